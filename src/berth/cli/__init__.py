@@ -1,0 +1,32 @@
+"""The `berth` command. Each command is a module, which imports what it needs only when it runs."""
+
+import os
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError
+
+from berth.errors import BerthError, InputError
+
+app = App(
+    name="berth",
+    help="Send each workload in a Kubernetes fleet to the best cluster and node, and say why.",
+    version=lambda: version("berth-scheduler"),
+)
+app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placements would go, and why.")
+app.command("berth.cli.scheduler:scheduler", name="scheduler", help="Bind pending pods to nodes.")
+app.command("berth.cli.sandbox:app", name="sandbox", help="Run a real fleet on this machine.")
+app.command("berth.cli.demo:demo", name="demo", help="Watch berth work on a sandbox.")
+
+
+def main() -> None:
+    try:
+        app(exit_on_error=False)
+    except CycloptsError:  # already printed
+        sys.exit(InputError.exit_code)
+    except BerthError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except BrokenPipeError:  # `berth ... | head`: keep the interpreter's last flush quiet too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

@@ -1,0 +1,91 @@
+"""Columns over nodes or clusters: a rule is decided once for each distinct value, not for each row."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Generic, TypeAlias, TypeVar
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
+
+from berth.objects.selectors import Requirement
+
+Mask: TypeAlias = NDArray[np.bool_]
+T = TypeVar("T", bound=Hashable)
+
+MAX_LABEL_COLUMNS = 256
+
+
+class Categorical(Generic[T]):
+    """A column of values interned to integers. Code 0 is `blank`."""
+
+    def __init__(self, values: Iterable[T], blank: T) -> None:
+        self._blank = blank
+        self._intern(values)
+
+    def _intern(self, values: Iterable[T]) -> None:
+        self._code_of = code_of = {self._blank: 0}
+        self.codes = np.array([code_of.setdefault(value, len(code_of)) for value in values], dtype=np.intp)
+
+    @property
+    def size(self) -> int:
+        """One more than the largest code."""
+        return len(self._code_of)
+
+    def __setitem__(self, row: int, value: T) -> None:
+        """May renumber every code."""
+        self.codes[row] = self._code_of.setdefault(value, len(self._code_of))
+        if self.size > 2 * len(self.codes):  # forget the values that no row has any more
+            values = list(self._code_of)
+            self._intern([values[code] for code in self.codes])
+
+    def where(self, test: Callable[[T], bool]) -> Mask:
+        return np.fromiter(map(test, self._code_of), np.bool_, self.size).take(self.codes)
+
+    def map(self, measure: Callable[[T], int]) -> NDArray[np.int32]:
+        return np.fromiter(map(measure, self._code_of), np.int32, self.size).take(self.codes)
+
+    def is_in(self, values: Iterable[T]) -> Mask:
+        wanted = np.zeros(self.size, np.bool_)
+        wanted[[self._code_of[value] for value in values if value in self._code_of]] = True
+        return wanted.take(self.codes)
+
+
+class LabelTable:
+    """One set of labels for each row. A key gets its column when it is first asked for."""
+
+    def __init__(self, rows: Sequence[Mapping[str, str]]) -> None:
+        self._rows = list(rows)
+        self._columns: LRUCache[str, Categorical[str | None]] = LRUCache(MAX_LABEL_COLUMNS)
+
+    def __setitem__(self, row: int, labels: Mapping[str, str]) -> None:
+        self._rows[row] = labels
+        for key, column in list(self._columns.items()):
+            column[row] = labels.get(key)
+
+    def column(self, key: str) -> Categorical[str | None]:
+        """Rows without the label have code 0."""
+        try:
+            return self._columns[key]
+        except KeyError:
+            column = self._columns[key] = Categorical([labels.get(key) for labels in self._rows], None)
+            return column
+
+    def select(self, selector: Iterable[Requirement]) -> Mask:
+        selected = np.ones(len(self._rows), np.bool_)
+        for requirement in selector:
+            selected &= self._meeting(requirement)
+        return selected
+
+    def _meeting(self, requirement: Requirement) -> Mask:
+        # Host names are all distinct, so the common operators must not visit each value.
+        column = self.column(requirement.key)
+        match requirement.operator:
+            case "In":
+                return column.is_in(requirement.values)
+            case "NotIn":
+                return ~column.is_in(requirement.values)
+            case "Exists":
+                return column.codes > 0
+            case "DoesNotExist":
+                return column.codes < 1
+        return column.where(requirement.accepts)

@@ -1,0 +1,1 @@
+"""What every capability reads: core kinds, quantities, selectors and manifests."""

@@ -1,0 +1,198 @@
+"""Volumes, claims and the objects that say where they can be attached."""
+
+from msgspec import field
+
+from berth.objects.meta import Int32, Model, Object, ObjectMeta, Resource
+from berth.objects.quantity import NO_RESOURCES, ResourceList
+from berth.objects.selectors import LabelSelector, NodeSelector
+
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+
+
+class ClaimResources(Model):
+    requests: ResourceList = NO_RESOURCES
+
+
+class ClaimSpec(Model):
+    access_modes: tuple[str, ...] = ()
+    resources: ClaimResources = ClaimResources()
+    selector: LabelSelector | None = None
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str = ""
+    volume_mode: str = "Filesystem"
+    volume_name: str = ""
+
+
+class Phase(Model):
+    phase: str = ""
+
+
+class PersistentVolumeClaim(Object):
+    resource = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+    spec: ClaimSpec = ClaimSpec()
+    status: Phase = Phase()
+
+    @property
+    def storage_class(self) -> str:
+        return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name or "")
+
+    @property
+    def bound(self) -> bool:
+        return bool(self.spec.volume_name) and BIND_COMPLETED in self.metadata.annotations
+
+    @property
+    def size(self) -> int:
+        return self.spec.resources.requests.get("storage", 0)
+
+
+class ClaimTemplate(Model):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: ClaimSpec = ClaimSpec()
+
+
+class ClaimSource(Model):
+    claim_name: str = ""
+
+
+class EphemeralSource(Model):
+    volume_claim_template: ClaimTemplate = field(default_factory=ClaimTemplate)
+
+
+class Disk(Model):
+    """Any of the disks that a pod can name without a claim. Each kind fills its own fields."""
+
+    read_only: bool = False
+    pd_name: str = ""
+    volume_id: str = field(default="", name="volumeID")
+    disk_uri: str = field(default="", name="diskURI")
+    iqn: str = ""
+    monitors: tuple[str, ...] = ()
+    pool: str = "rbd"
+    image: str = ""
+
+
+class DiskSources(Model):
+    """The disk fields that a pod's volume and a PersistentVolume have in common."""
+
+    gce_persistent_disk: Disk | None = None
+    aws_elastic_block_store: Disk | None = None
+    azure_disk: Disk | None = None
+    cinder: Disk | None = None
+    portworx_volume: Disk | None = None
+    iscsi: Disk | None = None
+    rbd: Disk | None = None
+
+
+class Volume(DiskSources):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
+
+
+class ClaimRef(Model):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class CSISource(Model):
+    driver: str = ""
+    volume_handle: str = ""
+
+
+class VolumeNodeAffinity(Model):
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(DiskSources):
+    access_modes: tuple[str, ...] = ()
+    capacity: ResourceList = NO_RESOURCES
+    claim_ref: ClaimRef | None = None
+    csi: CSISource | None = None
+    node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
+    storage_class_name: str = ""
+    volume_attributes_class_name: str = ""
+    volume_mode: str = "Filesystem"
+
+
+class PersistentVolume(Object):
+    resource = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+    spec: VolumeSpec = VolumeSpec()
+    status: Phase = Phase()
+
+    @property
+    def storage_class(self) -> str:
+        return self.metadata.annotations.get(_BETA_CLASS, self.spec.storage_class_name)
+
+    @property
+    def size(self) -> int:
+        return self.spec.capacity.get("storage", 0)
+
+
+class TopologyValues(Model):
+    key: str = ""
+    values: tuple[str, ...] = ()
+
+
+class TopologyTerm(Model):
+    match_label_expressions: tuple[TopologyValues, ...] = ()
+
+
+class StorageClass(Object):
+    resource = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
+class AttachLimit(Model):
+    count: Int32 | None = None
+
+
+class NodeDriver(Model):
+    name: str = ""
+    allocatable: AttachLimit = AttachLimit()
+
+
+class CSINodeSpec(Model):
+    drivers: tuple[NodeDriver, ...] = ()
+
+
+class CSINode(Object):
+    resource = Resource("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
+    spec: CSINodeSpec = CSINodeSpec()
+
+
+class CSIDriverSpec(Model):
+    storage_capacity: bool = False
+
+
+class CSIDriver(Object):
+    resource = Resource("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False)
+    spec: CSIDriverSpec = CSIDriverSpec()
+
+
+class CSIStorageCapacity(Object):
+    resource = Resource("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities")
+    storage_class_name: str = ""
+    node_topology: LabelSelector | None = None
+    capacity: str | int | None = None
+    maximum_volume_size: str | int | None = None
+
+
+class AttachmentSource(Model):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Model):
+    attacher: str = ""
+    node_name: str = ""
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(Object):
+    resource = Resource("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", namespaced=False)
+    spec: AttachmentSpec = AttachmentSpec()

@@ -1,0 +1,1 @@
+"""Choosing clusters for a Placement."""

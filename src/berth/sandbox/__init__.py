@@ -1,0 +1,1 @@
+"""A real fleet on loopback. Only the kubelets are simulated."""

@@ -1,0 +1,1 @@
+"""The scheduling cycle and the cluster state that it reads."""
