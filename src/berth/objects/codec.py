@@ -50,6 +50,8 @@ def convert(document: Any, model: type[T]) -> T:
         return msgspec.convert(_without_nulls(document), model, dec_hook=_from_json)
     except msgspec.ValidationError as error:
         raise _field_error(str(error)) from None
+    except RecursionError:
+        raise FieldError("", "nested too deeply to be a Kubernetes object") from None
 
 
 def encode(value: Any) -> bytes:

@@ -1,0 +1,115 @@
+"""Finding the objects in what `-f` names: files, folders and standard input."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from berth.errors import InputError
+from berth.objects.codec import FieldError, convert
+from berth.objects.yaml import load_documents
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 2**30
+_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One object as it was written. It has a `kind` and an `apiVersion`; nothing else is checked yet."""
+
+    source: str
+    """The file and the place in it, or the server."""
+    body: dict[str, Any]
+
+    @property
+    def kind(self) -> str:
+        return str(self.body["kind"])
+
+    @property
+    def group(self) -> str:
+        return str(self.body["apiVersion"]).rpartition("/")[0]
+
+    def to(self, model: type[T]) -> T:
+        """Raises InputError."""
+        try:
+            return convert(self.body, model)
+        except FieldError as error:
+            raise self.error(error) from None
+
+    def error(self, problem: object) -> InputError:
+        return InputError(f"{self}: {problem}")
+
+    def __str__(self) -> str:
+        metadata = self.body.get("metadata")
+        metadata = metadata if isinstance(metadata, dict) else {}
+        parts = (metadata.get("namespace"), metadata.get("name") or metadata.get("generateName"))
+        name = "/".join(str(part) for part in parts if part)
+        return f"{self.source}: {self.kind} {name}".rstrip()
+
+
+def read_manifests(
+    paths: Iterable[str], on_error: Callable[[InputError], None], *, recursive: bool = False
+) -> Iterator[Manifest]:
+    """The objects in order, with Lists opened. What cannot be read goes to `on_error`."""
+    for path in paths:
+        files = _files_in(Path(path), recursive) if path != "-" and Path(path).is_dir() else [path]
+        if not files:
+            hint = "" if recursive else "; -R looks in its subfolders too"
+            on_error(InputError(f"{path}: the folder has no {', '.join(_SUFFIXES)} file{hint}"))
+        for file in files:
+            source = "standard input" if file == "-" else file
+            try:
+                for number, document in enumerate(load_documents(_read(file)), start=1):
+                    yield from _objects_in(document, source, f"document {number}", on_error)
+            except InputError as error:
+                on_error(InputError(f"{source}: {error}"))
+            except OSError as error:
+                on_error(InputError(f"{source}: {error.strerror}"))
+
+
+def _files_in(folder: Path, recursive: bool) -> list[str]:
+    entries = folder.rglob("*") if recursive else folder.glob("*")
+    return [str(entry) for entry in sorted(entries) if entry.suffix in _SUFFIXES and not entry.is_dir()]
+
+
+def _read(file: str) -> bytes:
+    if "://" in file:
+        raise InputError("URLs are not fetched; download the file, or pipe it to `-f -`")
+    data = bytearray()
+    with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as stream:
+        while chunk := stream.read(2**20):
+            data += chunk
+            if len(data) > MAX_FILE_BYTES:
+                raise InputError(f"larger than {MAX_FILE_BYTES >> 30} GiB; split it")
+    return bytes(data)
+
+
+def _objects_in(
+    document: Any, source: str, place: str, on_error: Callable[[InputError], None]
+) -> Iterator[Manifest]:
+    if not isinstance(document, dict):
+        fix = (
+            "separate objects with `---`"
+            if isinstance(document, list)
+            else "write apiVersion, kind and metadata"
+        )
+        on_error(InputError(f"{source}: {place} is not a Kubernetes object; {fix}"))
+    elif missing := [
+        key for key in ("apiVersion", "kind") if not (document.get(key) and isinstance(document[key], str))
+    ]:
+        on_error(InputError(f"{source}: {place}: {' and '.join(missing)} not set; add what is missing"))
+    elif document["kind"].endswith("List") and "items" in document:
+        items = document["items"] or []
+        if not isinstance(items, list):
+            on_error(InputError(f"{source}: {place}: items: write a list, with `- ` before each object"))
+            return
+        # The API server leaves these out of the items of a PodList and its like.
+        implied = {"apiVersion": document["apiVersion"], "kind": document["kind"].removesuffix("List")}
+        for index, item in enumerate(items):
+            whole = implied | item if implied["kind"] and isinstance(item, dict) else item
+            yield from _objects_in(whole, source, f"{place}, items[{index}]", on_error)
+    else:
+        yield Manifest(source, document)
