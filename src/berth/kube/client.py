@@ -1,0 +1,343 @@
+"""The verbs of the Kubernetes API, for one cluster.
+
+Reads return models, or plain dicts. Writes return the reply as it came, since most callers have no use
+for it: `berth.objects.codec.decode(reply, Model)` reads it. Every failure is an ApiError.
+"""
+
+import asyncio
+import builtins
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import structlog
+
+from berth.errors import InputError
+from berth.kube.connection import Connection
+from berth.kube.errors import (
+    ApiError,
+    Conflict,
+    Expired,
+    Forbidden,
+    NotFound,
+    TooLarge,
+    Unauthorized,
+    Unreachable,
+)
+from berth.kube.transport import JSON, SIZE_LIMIT, TIMEOUT_SECONDS, Query, Transport
+from berth.objects.codec import FieldError, convert, decode, encode
+from berth.objects.meta import Model, Object, Resource, object_key
+
+__all__ = ["ApiError", "Client", "Conflict", "Forbidden", "NotFound", "Unauthorized", "Unreachable"]
+
+PAGE_SIZE = 500
+_LIST_ATTEMPTS = 3
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+
+T = TypeVar("T")
+ObjectT = TypeVar("ObjectT", bound=Object)
+Document = dict[str, Any]
+
+log = structlog.get_logger()
+
+
+class Identity(Model):
+    """What the server itself guarantees of any object, however wrong the rest of it is."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name)
+
+
+class Identified(Model):
+    metadata: Identity = Identity()
+
+
+class _ListMeta(Model):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Served(Model):
+    name: str
+    kind: str
+    namespaced: bool = False
+
+
+class _Discovery(Model):
+    resources: tuple[_Served, ...] = ()
+
+
+class Client:
+    """Use it as an async context manager. `timeout` is the deadline of each request, in seconds."""
+
+    def __init__(
+        self, connection: Connection, *, timeout: float = TIMEOUT_SECONDS, size_limit: int = SIZE_LIMIT
+    ) -> None:
+        self.connection = connection
+        self._timeout = timeout
+        self._size_limit = size_limit
+        self._discovered: dict[tuple[str, str], Resource] = {}
+
+    async def __aenter__(self) -> Self:
+        self._transport = Transport(self.connection, self._size_limit)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._transport.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: Any = None,
+        content_type: str = JSON,
+    ) -> bytes:
+        """`path` is already quoted, as by `path_of`. `body` is bytes, or a value to send as JSON."""
+        data = body if body is None or isinstance(body, bytes) else encode(body)
+        return await self._transport.request(method, path, query, data, content_type, self._timeout)
+
+    async def get(self, model: type[ObjectT], name: str, namespace: str = "") -> ObjectT:
+        """Raises InputError if the object does not fit the model."""
+        document = await self.get_dict(model.resource, name, namespace)
+        try:
+            return convert(document, model)
+        except FieldError as error:
+            raise InputError(f"{model.resource.kind} {object_key(namespace, name)}: {error}") from None
+
+    async def get_dict(self, resource: Resource, name: str, namespace: str = "") -> Document:
+        return self.read(await self.request("GET", self._object_path(resource, name, namespace)), Document)
+
+    async def list(
+        self, model: type[ObjectT], namespace: str = "", label_selector: str = "", field_selector: str = ""
+    ) -> list[ObjectT]:
+        """No namespace means all. An object that does not fit the model is logged and left out."""
+
+        def read(items: Iterable[msgspec.Raw]) -> Iterator[ObjectT]:
+            for item in items:
+                try:
+                    yield decode(item, model)
+                except FieldError as error:
+                    log_invalid(model.resource, self.read(item, Identified).metadata.key, error)
+
+        return await self._collect(model.resource, namespace, selectors(label_selector, field_selector), read)
+
+    async def list_dicts(
+        self, resource: Resource, namespace: str = "", label_selector: str = "", field_selector: str = ""
+    ) -> builtins.list[Document]:
+        """Each has its `apiVersion` and `kind`, which the server leaves out of most lists."""
+        header = {"apiVersion": resource.api_version, "kind": resource.kind}
+        return await self._collect(
+            resource,
+            namespace,
+            selectors(label_selector, field_selector),
+            lambda items: (header | self.read(item, Document) for item in items),
+        )
+
+    async def pages(self, resource: Resource, namespace: str, query: Query) -> AsyncGenerator[Page]:
+        """One consistent list. Raises Expired if the server drops its snapshot before the last page."""
+        path = path_of(resource, namespace)
+        size, position = PAGE_SIZE, dict[str, str]()
+        while True:
+            try:
+                reply = await self.request("GET", path, query={**query, "limit": size, **position})
+            except TooLarge:
+                if size == 1:
+                    raise
+                size = max(size // 5, 1)
+                continue
+            page = self.read(reply, Page)
+            yield page
+            if not page.metadata.next_page:
+                return
+            position = {"continue": page.metadata.next_page}
+
+    def watch(
+        self, resource: Resource, namespace: str, query: Query, silence: float
+    ) -> AsyncGenerator[builtins.list[bytes]]:
+        """Batches of undecoded events; the first is empty. `informer.Reflector` is the way to use it."""
+        return self._transport.lines(path_of(resource, namespace), {**query, "watch": "true"}, silence)
+
+    async def create(
+        self,
+        resource: Resource,
+        body: Mapping[str, Any] | bytes,
+        namespace: str = "",
+        *,
+        name: str = "",
+        subresource: str = "",
+    ) -> bytes:
+        """`name` goes with `subresource`, as for a pod's `binding`."""
+        path = path_of(resource, namespace or self.connection.namespace, name, subresource)
+        return await self.request("POST", path, body=body)
+
+    async def apply(
+        self,
+        resource: Resource,
+        body: Mapping[str, Any],
+        namespace: str = "",
+        *,
+        subresource: str = "",
+        field_manager: str = "berth",
+        force: bool = True,
+    ) -> bytes:
+        """Server-side apply. `body` holds every field that `field_manager` owns, and its `metadata.name`."""
+        metadata = body.get("metadata") or {}
+        namespace = metadata.get("namespace") or namespace
+        return await self.request(
+            "PATCH",
+            self._object_path(resource, metadata.get("name", ""), namespace, subresource),
+            query={"fieldManager": field_manager, "force": str(force).lower()},
+            body={"apiVersion": resource.api_version, "kind": resource.kind, **body},
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def apply_manifest(
+        self, manifest: Mapping[str, Any], namespace: str = "", *, subresource: str = ""
+    ) -> bytes:
+        """Applies an object of any kind. For a CRD, returns once objects of its kind can follow."""
+        resource = await self.discover(manifest["apiVersion"], manifest["kind"])
+        reply = await self.apply(resource, manifest, namespace, subresource=subresource)
+        if resource.kind == "CustomResourceDefinition":
+            await self._until_served(manifest["spec"])
+        return reply
+
+    async def patch(
+        self,
+        resource: Resource,
+        name: str,
+        body: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        namespace: str = "",
+        *,
+        subresource: str = "",
+        strategy: Literal["merge", "strategic", "json"] = "merge",
+    ) -> bytes:
+        """With a `metadata.resourceVersion` in the body, raises Conflict if the object has changed."""
+        path = self._object_path(resource, name, namespace, subresource)
+        return await self.request("PATCH", path, body=body, content_type=_PATCH_TYPES[strategy])
+
+    async def delete(
+        self,
+        resource: Resource,
+        name: str,
+        namespace: str = "",
+        *,
+        uid: str = "",
+        grace_seconds: int | None = None,
+    ) -> bytes:
+        """Dependents go too, as with kubectl. With `uid`, a successor of the same name is a Conflict."""
+        options = {
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace_seconds,
+            "preconditions": {"uid": uid} if uid else None,
+        }
+        return await self.request("DELETE", self._object_path(resource, name, namespace), body=options)
+
+    async def discover(self, api_version: str, kind: str) -> Resource:
+        """Where the server keeps a kind. Raises NotFound if it has no such kind."""
+        if (api_version, kind) not in self._discovered:
+            with suppress(NotFound):
+                reply = await self.request("GET", _api_root(api_version))
+                for served in self.read(reply, _Discovery).resources:
+                    if "/" not in served.name:
+                        resource = Resource(api_version, served.kind, served.name, served.namespaced)
+                        self._discovered[api_version, served.kind] = resource
+        if (api_version, kind) not in self._discovered:
+            fix = "Check the spelling, and that its CRD is installed."
+            raise NotFound(f"{self.connection.server} has no kind {kind} in {api_version}. {fix}", 404)
+        return self._discovered[api_version, kind]
+
+    def read(self, reply: bytes | msgspec.Raw, shape: type[T]) -> T:
+        """For what any API server gets right, so that a failure means that something else answered."""
+        try:
+            return decode(reply, shape)
+        except (FieldError, msgspec.DecodeError, UnicodeDecodeError):
+            message = f"{self.connection.server} does not answer as an API server does. Check its address."
+            raise ApiError(message, outcome_unknown=True) from None
+
+    async def _collect(
+        self,
+        resource: Resource,
+        namespace: str,
+        query: Query,
+        read: Callable[[Iterable[msgspec.Raw]], Iterable[T]],
+    ) -> builtins.list[T]:
+        async def attempt() -> builtins.list[T]:
+            pages = self.pages(resource, namespace, query)
+            return [item async for page in pages for item in read(page.items or ())]
+
+        for _ in range(_LIST_ATTEMPTS - 1):
+            with suppress(Expired):
+                return await attempt()
+        return await attempt()
+
+    async def _until_served(self, definition: Mapping[str, Any]) -> None:
+        deadline = time.monotonic() + self._timeout
+        for version in definition["versions"]:
+            while version["served"]:
+                try:
+                    await self.discover(
+                        f"{definition['group']}/{version['name']}", definition["names"]["kind"]
+                    )
+                    break
+                except NotFound:
+                    if time.monotonic() > deadline:
+                        raise
+                    await asyncio.sleep(0.05)
+
+    def _object_path(self, resource: Resource, name: str, namespace: str, subresource: str = "") -> str:
+        if not name:  # The path would be the whole collection's, and a delete would empty it.
+            raise InputError(f"{resource.kind}: metadata.name is empty; give it a name")
+        return path_of(resource, namespace or self.connection.namespace, name, subresource)
+
+
+def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    path = _api_root(resource.api_version)
+    if namespace and resource.namespaced:
+        path += f"/namespaces/{_segment(namespace)}"
+    path += f"/{resource.plural}"
+    if name:
+        path += f"/{_segment(name)}"
+    return f"{path}/{subresource}" if subresource else path
+
+
+def selectors(label_selector: str, field_selector: str) -> Query:
+    query = {"labelSelector": label_selector, "fieldSelector": field_selector}
+    return {name: selector for name, selector in query.items() if selector}
+
+
+def log_invalid(resource: Resource, key: str, error: InputError) -> None:
+    log.warning("passing over an object that cannot be read", kind=resource.kind, key=key, error=str(error))
+
+
+@lru_cache(maxsize=256)
+def _api_root(api_version: str) -> str:
+    root = "/apis/" if "/" in api_version else "/api/"
+    return root + "/".join(map(_segment, api_version.split("/", 1)))
+
+
+def _segment(name: str) -> str:
+    # The server decodes a path before it splits it, so quoting cannot make these safe.
+    if "/" in name or name in (".", ".."):
+        raise InputError(f"{name!r} cannot be the name of a Kubernetes object")
+    return quote(name, safe="")

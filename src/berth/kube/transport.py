@@ -1,0 +1,230 @@
+"""HTTP to one API server: credentials, deadlines, size limits and 429. `client` builds the verbs on it.
+
+A scheduler's budget is the CPU that one request takes, so whatever can be is worked out once.
+"""
+
+import asyncio
+import math
+import ssl
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from berth.errors import InputError
+from berth.kube import errors
+from berth.kube.backoff import backoff
+from berth.kube.connection import Connection
+from berth.kube.credentials import Credential
+from berth.kube.errors import TooLarge, Unauthorized
+
+TIMEOUT_SECONDS = 30.0
+SIZE_LIMIT = 64 << 20
+JSON = "application/json"
+_CONNECT_SECONDS = 10.0
+_REFRESH_PAUSE_SECONDS = 1.0
+_TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
+
+Query = Mapping[str, str | int]
+
+
+@dataclass(frozen=True, repr=False)
+class _Login:
+    credential: Credential
+    headers: CIMultiDict[str]
+    tls: ssl.SSLContext
+
+
+class Transport:
+    def __init__(self, connection: Connection, size_limit: int = SIZE_LIMIT) -> None:
+        self._connection = connection
+        self._size_limit = size_limit
+        base = URL(connection.server)
+        self._scheme, self._authority = base.scheme, base.raw_authority
+        self._prefix = base.raw_path.rstrip("/")
+        self._proxy = URL(connection.proxy) if connection.proxy else None
+        self._login: _Login | None = None
+        self._login_expires = self._refreshed_at = -math.inf
+        self._refreshing: asyncio.Task[_Login | Unauthorized] | None = None
+        self._session = aiohttp.ClientSession(
+            # Callers bound their own concurrency. A shared limit would queue a Lease renewal behind binds.
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+        )
+
+    async def close(self) -> None:
+        if self._refreshing:
+            self._refreshing.cancel()
+            await asyncio.wait([self._refreshing])
+        await self._session.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: bytes | None,
+        content_type: str,
+        seconds: float,
+    ) -> bytes:
+        response = await self._open(method, path, query, body, content_type, seconds, stream=False)
+        assert isinstance(response, bytes)
+        return response
+
+    async def lines(self, path: str, query: Query, silence: float) -> AsyncGenerator[list[bytes]]:
+        """Yields an empty batch once the stream is open, then whole lines as they arrive."""
+        response = await self._open(
+            "GET", path, query, None, JSON, min(silence, TIMEOUT_SECONDS), stream=True
+        )
+        assert isinstance(response, aiohttp.ClientResponse)
+        with closing(response):
+            yield []
+            partial = bytearray()
+            while chunk := await self._next_chunk(response, silence):
+                *lines, rest = chunk.split(b"\n")
+                if lines:
+                    lines[0] = bytes(partial) + lines[0]
+                    partial.clear()
+                    yield lines
+                partial += rest
+                if len(partial) > self._size_limit:
+                    raise self._too_large(response)
+
+    async def _next_chunk(self, response: aiohttp.ClientResponse, silence: float) -> bytes:
+        try:
+            async with asyncio.timeout(silence):
+                return await response.content.readany()
+        except _TRANSPORT_ERRORS as error:
+            raise errors.from_transport(self._connection.server, error, silence) from None
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: bytes | None,
+        content_type: str,
+        seconds: float,
+        stream: bool,
+    ) -> bytes | aiohttp.ClientResponse:
+        """Tries again only after a 401 or a 429, which prove that the request had no effect."""
+        url = URL.build(
+            scheme=self._scheme,
+            authority=self._authority,
+            path=self._prefix + path,
+            query_string=urlencode(query) if query else "",
+            encoded=True,
+        )
+        login = self._login
+        if login is None or time.monotonic() >= self._login_expires:
+            login = await self._refreshed_login()
+        deadline = time.monotonic() + seconds
+        attempts = 0
+        while True:
+            attempts += 1
+            headers = login.headers
+            if content_type != JSON:
+                headers = headers.copy()
+                headers["Content-Type"] = content_type
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    response = await self._session.request(
+                        method,
+                        url,
+                        data=body,
+                        headers=headers,
+                        ssl=login.tls,
+                        server_hostname=self._connection.tls_server_name or None,
+                        proxy=self._proxy,
+                        allow_redirects=False,
+                    )
+                    succeeded = 200 <= response.status < 300
+                    if succeeded and stream:
+                        return response
+                    reply = await self._read(response)
+            except _TRANSPORT_ERRORS as error:
+                raise errors.from_transport(self._connection.server, error, seconds) from None
+            if succeeded:
+                return reply
+            if response.status == 401 and attempts == 1:
+                rejected, login = login, await self._login_after(login)
+                if login is not rejected and time.monotonic() < deadline:
+                    continue
+            elif response.status == 429:
+                asked = response.headers.get("Retry-After", "")
+                pause = (float(asked) if asked.isdecimal() else 0) + backoff(attempts, 0.1, 1.0)
+                if time.monotonic() + pause < deadline:
+                    await asyncio.sleep(pause)
+                    continue
+            raise errors.from_reply(self._connection.server, path, response.status, reply)
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        chunks, size = [], 0
+        try:
+            while not response.content.at_eof():
+                chunks.append(await response.content.readany())
+                size += len(chunks[-1])
+                if size > self._size_limit:
+                    raise self._too_large(response)
+        finally:
+            response.close()  # A connection that was read to the end is back in the pool already.
+        return b"".join(chunks)
+
+    def _too_large(self, response: aiohttp.ClientResponse) -> TooLarge:
+        message = f"{self._connection.server} sent a reply of over {self._size_limit / 2**20:g} MiB"
+        return TooLarge(message, response.status, outcome_unknown=True)
+
+    async def _login_after(self, rejected: _Login) -> _Login:
+        """Many requests are rejected together; one refresh serves them all."""
+        if self._login is rejected and time.monotonic() >= self._refreshed_at + _REFRESH_PAUSE_SECONDS:
+            self._login_expires = -math.inf
+        if self._login and time.monotonic() < self._login_expires:
+            return self._login
+        return await self._refreshed_login()
+
+    async def _refreshed_login(self) -> _Login:
+        """The refresh is a task of its own, so that one caller's cancellation does not fail the others."""
+        paused = time.monotonic() < self._refreshed_at + _REFRESH_PAUSE_SECONDS
+        if self._refreshing is None or (self._refreshing.done() and not paused):
+            self._refreshing = asyncio.create_task(self._refresh())
+        result = await asyncio.shield(self._refreshing)
+        if isinstance(result, Unauthorized):
+            raise Unauthorized(str(result))
+        return result
+
+    async def _refresh(self) -> _Login | Unauthorized:
+        try:
+            credential = await self._connection.credentials.fetch()
+            self._login = self._log_in(credential)
+        except (Unauthorized, InputError) as error:
+            return Unauthorized(str(error))
+        finally:
+            self._refreshed_at = time.monotonic()
+        self._login_expires = self._refreshed_at + credential.good_for
+        return self._login
+
+    def _log_in(self, credential: Credential) -> _Login:
+        # Connections are pooled by TLS context, so a new certificate gets new connections.
+        old = self._login
+        if old and (old.credential.certificate, old.credential.key) == (
+            credential.certificate,
+            credential.key,
+        ):
+            if old.credential.token == credential.token:
+                return old
+            tls = old.tls
+        else:
+            tls = self._connection.tls_context(credential)
+        headers = CIMultiDict(self._connection.impersonation)
+        headers["Accept"] = headers["Content-Type"] = JSON
+        headers["Accept-Encoding"] = "gzip" if self._connection.compression else "identity"
+        headers["User-Agent"] = "berth"
+        if credential.token:
+            headers["Authorization"] = f"Bearer {credential.token}"
+        return _Login(credential, headers, tls)
