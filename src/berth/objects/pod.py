@@ -51,6 +51,10 @@ class Toleration(Model):
         )
 
 
+def tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> bool:
+    return any(toleration.tolerates(taint) for toleration in tolerations)
+
+
 class PreferredNodeTerm(Model):
     weight: Int32 = 0
     preference: NodeSelectorTerm = NodeSelectorTerm()

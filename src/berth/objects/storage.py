@@ -73,6 +73,12 @@ class Disk(Model):
     pool: str = "rbd"
     image: str = ""
 
+    @property
+    def identities(self) -> list[str]:
+        """Two disks of a kind are the same if they share one. A Ceph image has one for each monitor."""
+        ceph = [f"{monitor}/{self.pool}/{self.image}" for monitor in self.monitors]
+        return ceph or [self.pd_name or self.volume_id or self.disk_uri or self.iqn]
+
 
 class DiskSources(Model):
     """The disk fields that a pod's volume and a PersistentVolume have in common."""
@@ -84,6 +90,10 @@ class DiskSources(Model):
     portworx_volume: Disk | None = None
     iscsi: Disk | None = None
     rbd: Disk | None = None
+
+    def disks(self) -> list[tuple[str, Disk]]:
+        """The one that is set, if any, with its field's name."""
+        return [(kind, disk) for kind in DiskSources.__struct_fields__ if (disk := getattr(self, kind))]
 
 
 class Volume(DiskSources):
@@ -181,6 +191,17 @@ class CSIStorageCapacity(Object):
     node_topology: LabelSelector | None = None
     capacity: str | int | None = None
     maximum_volume_size: str | int | None = None
+
+    def __post_init__(self) -> None:
+        ResourceList.from_json(
+            {"capacity": self.capacity or 0, "maximumVolumeSize": self.maximum_volume_size or 0}
+        )
+
+    @property
+    def largest(self) -> int:
+        """The largest volume that can be made, in thousandths like a claim's size."""
+        limit = self.capacity if self.maximum_volume_size is None else self.maximum_volume_size
+        return ResourceList.from_json({"storage": limit or 0})["storage"]
 
 
 class AttachmentSource(Model):

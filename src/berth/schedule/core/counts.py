@@ -1,0 +1,190 @@
+"""Counts of pods by node, kept current as pods come and go, so that no decision walks the pods.
+
+What is true is stored sparsely. Dense columns exist only for what was asked about lately.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import product
+from typing import Generic, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.columns import Categorical, Mask
+from berth.schedule.core.footprint import Cohort, PodQuery
+from berth.schedule.core.nodes import Nodes
+
+Counts: TypeAlias = NDArray[np.int32]
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
+
+MAX_COLUMNS = 1024
+
+
+def bump(counts: dict[K, int], key: K, by: int) -> None:
+    """Add to a count, and drop it at zero."""
+    if total := counts.get(key, 0) + by:
+        counts[key] = total
+    else:
+        del counts[key]
+
+
+def discard(index: dict[K, set[V]], key: K, member: V) -> None:
+    """Take a member out of a set, and drop the set when it is empty."""
+    index[key].discard(member)
+    if not index[key]:
+        del index[key]
+
+
+def by_domain(
+    counts: Counts, domains: Categorical[str | None], among: Mask | None = None
+) -> NDArray[np.intp]:
+    """The total for each value of a topology label, by its code. Nodes without the label count nowhere."""
+    rows = (counts > 0 if among is None else (counts > 0) & among).nonzero()[0]
+    totals = np.bincount(domains.codes[rows].repeat(counts[rows]), minlength=domains.size)
+    totals[0] = 0
+    return totals
+
+
+class Holders(Generic[K]):
+    """How many pods on each node hold a thing: a port, a claim, an affinity term."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self.rows: dict[K, dict[int, int]] = {}
+        self._nodes = nodes
+        self._columns: dict[K, Counts] = {}
+        nodes.when_widened.append(self._columns.clear)
+
+    def add(self, key: K, row: int, pods: int) -> bool:
+        """Count a pod in (1) or out (-1). True if it is the first or the last to hold `key`."""
+        rows = self.rows.setdefault(key, {})
+        is_first = not rows
+        bump(rows, row, pods)
+        if not rows:
+            del self.rows[key]
+        if (column := self._columns.get(key)) is not None:
+            column[row] += pods
+        return is_first or not rows
+
+    def column(self, key: K) -> Counts:
+        if key not in self._columns:
+            if len(self._columns) >= MAX_COLUMNS:
+                del self._columns[next(iter(self._columns))]
+            self._columns[key] = self.total([key])
+        return self._columns[key]
+
+    def total(self, keys: Iterable[K]) -> Counts:
+        rows: list[int] = []
+        pods: list[int] = []
+        for key in keys:
+            if held := self.rows.get(key):
+                rows += held
+                pods += held.values()
+        return np.bincount(np.array(rows, np.intp), pods, self._nodes.width).astype(np.int32)
+
+
+_Anchor: TypeAlias = tuple[str | None, tuple[str, str] | None]
+"""A namespace and a label that a pod must have. None stands for any."""
+
+
+class QueryIndex(Generic[K]):
+    """Finds, among many queries, the few that could select a pod."""
+
+    def __init__(self) -> None:
+        self._anchored: dict[_Anchor, set[K]] = {}
+        self._anchors: dict[K, set[_Anchor]] = {}
+
+    def add(self, key: K, query: PodQuery) -> None:
+        namespaces = query.namespaces if query.namespace_selector is None else (None,)
+        choices: list[set[_Anchor]] = [
+            {(namespace, (needed.key, value)) for namespace, value in product(namespaces, needed.values)}
+            for needed in query.selector
+            if needed.operator == "In"
+        ] or [{(namespace, None) for namespace in namespaces}]
+        least_crowded = min(choices, key=lambda anchors: sum(len(self._anchored.get(a, ())) for a in anchors))
+        self._anchors[key] = least_crowded
+        for anchor in least_crowded:
+            self._anchored.setdefault(anchor, set()).add(key)
+
+    def remove(self, key: K) -> None:
+        for anchor in self._anchors.pop(key):
+            discard(self._anchored, anchor, key)
+
+    def candidates(self, cohort: Cohort) -> Iterator[K]:
+        """Each at most once, since a query's anchors exclude one another."""
+        if self._anchored:
+            for anchor in product((cohort.namespace, None), (*cohort.labels.items(), None)):
+                yield from self._anchored.get(anchor, ())
+
+
+class PodCounts:
+    """How many pods on each node a set of queries all select."""
+
+    def __init__(self, nodes: Nodes, selects: Callable[[PodQuery, Cohort], bool]) -> None:
+        self._selects = selects
+        self._cohorts = Holders[Cohort](nodes)
+        self._by_namespace: dict[str, set[Cohort]] = {}
+        self._by_label: dict[str, dict[str, set[Cohort]]] = {}
+        """Only for the label keys that queries have used."""
+        self.forget_columns()
+        nodes.when_widened.append(self.forget_columns)
+
+    def forget_columns(self) -> None:
+        self._columns: dict[tuple[PodQuery, ...], Counts] = {}
+        self._queries = QueryIndex[tuple[PodQuery, ...]]()
+
+    def add(self, cohort: Cohort, row: int, pods: int) -> None:
+        if self._cohorts.add(cohort, row, pods):
+            entries = [
+                (self._by_label[key], value) for key, value in cohort.labels.items() if key in self._by_label
+            ]
+            for index, value in (*entries, (self._by_namespace, cohort.namespace)):
+                if pods > 0:
+                    index.setdefault(value, set()).add(cohort)
+                else:
+                    discard(index, value, cohort)
+        for queries in self._queries.candidates(cohort):
+            if self._all_select(queries, cohort):
+                self._columns[queries][row] += pods
+
+    def column(self, *queries: PodQuery) -> Counts:
+        column = self._columns.get(queries)
+        if column is None:
+            if len(self._columns) >= MAX_COLUMNS:
+                oldest = next(iter(self._columns))
+                del self._columns[oldest]
+                self._queries.remove(oldest)
+            selected = (
+                cohort for cohort in self._candidates(queries[0]) if self._all_select(queries, cohort)
+            )
+            column = self._columns[queries] = self._cohorts.total(selected)
+            self._queries.add(queries, queries[0])
+        return column
+
+    def _all_select(self, queries: tuple[PodQuery, ...], cohort: Cohort) -> bool:
+        return all(self._selects(query, cohort) for query in queries)
+
+    def _candidates(self, query: PodQuery) -> Iterator[Cohort]:
+        """The fewest cohorts that are sure to include all that the query selects."""
+        namespaces = query.namespaces if query.namespace_selector is None else self._by_namespace
+        choices = [_look_up(self._by_namespace, namespaces)]
+        for needed in query.selector:
+            if needed.operator in ("In", "Exists"):
+                index = self._label_index(needed.key)
+                choices.append(_look_up(index, needed.values or index))
+        for cohorts in min(choices, key=lambda sets: sum(map(len, sets))):
+            yield from cohorts
+
+    def _label_index(self, key: str) -> dict[str, set[Cohort]]:
+        if key not in self._by_label:
+            if len(self._by_label) >= MAX_COLUMNS:
+                del self._by_label[next(iter(self._by_label))]
+            index = self._by_label[key] = {}
+            for cohort in self._cohorts.rows:
+                if key in cohort.labels:
+                    index.setdefault(cohort.labels[key], set()).add(cohort)
+        return self._by_label[key]
+
+
+def _look_up(index: Mapping[str, set[Cohort]], values: Iterable[str]) -> list[set[Cohort]]:
+    return [index[value] for value in set(values) if value in index]

@@ -1,0 +1,140 @@
+"""All that a pod means to other pods once it has a node. The cluster keeps this, and not the pod."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Literal, NamedTuple, Self
+
+from berth.objects.meta import Labels
+from berth.objects.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
+from berth.objects.requests import Requests, pod_requests
+from berth.objects.selectors import Selector, matches
+from berth.objects.storage import Volume
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class Cohort(NamedTuple):
+    """Pods that no selector can tell apart."""
+
+    namespace: str
+    labels: Labels
+    terminating: bool
+
+
+class PodQuery(NamedTuple):
+    """Pods with these labels, in a namespace that is listed or selected."""
+
+    selector: Selector
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None
+    include_terminating: bool = True
+
+    def selects(self, cohort: Cohort, namespace_labels: Mapping[str, str]) -> bool:
+        in_namespace = cohort.namespace in self.namespaces or (
+            self.namespace_selector is not None and matches(self.namespace_selector, namespace_labels)
+        )
+        return (
+            in_namespace
+            and (self.include_terminating or not cohort.terminating)
+            and matches(self.selector, cohort.labels)
+        )
+
+
+NO_PODS = PodQuery((), ())
+
+
+class Term(NamedTuple):
+    """An inter-pod affinity term."""
+
+    query: PodQuery
+    topology_key: str
+    kind: Literal["affinity", "anti-affinity", "preference"]
+    weight: int = 0
+    """Of a preference; negative if it repels."""
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    address: str
+
+
+class InlineDisk(NamedTuple):
+    """A disk that a pod names itself, without a claim."""
+
+    kind: str
+    identity: str
+    read_only: bool
+
+
+class Footprint(NamedTuple):
+    requests: Requests
+    cohort: Cohort
+    terms: tuple[Term, ...]
+    ports: tuple[HostPort, ...]
+    claims: tuple[str, ...]
+    """Keys of its PersistentVolumeClaims, ephemeral ones included."""
+    disks: tuple[InlineDisk, ...]
+
+    @classmethod
+    def of(cls, pod: Pod) -> Self:
+        meta, spec = pod.metadata, pod.spec
+        claims, disks = [], list[InlineDisk]()
+        for volume in spec.volumes:
+            if name := claim_name(pod, volume):
+                claims.append(f"{meta.namespace}/{name}")
+            for kind, disk in volume.disks():
+                disks += [InlineDisk(kind, identity, disk.read_only) for identity in disk.identities]
+        return cls(
+            pod_requests(pod),
+            _cohort(meta.namespace, meta.labels, meta.deletion_timestamp is not None),
+            _terms(meta.namespace, spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity),
+            _host_ports(spec),
+            tuple(dict.fromkeys(claims)),
+            tuple(disks),
+        )
+
+
+def claim_name(pod: Pod, volume: Volume) -> str | None:
+    if volume.persistent_volume_claim:
+        return volume.persistent_volume_claim.claim_name
+    return f"{pod.name}-{volume.name}" if volume.ephemeral else None
+
+
+_cohort = lru_cache(maxsize=4096)(Cohort)  # replicas share one
+
+
+@lru_cache(maxsize=4096)
+def _terms(namespace: str, attracting: PodAffinity, repelling: PodAffinity) -> tuple[Term, ...]:
+    def query(term: PodAffinityTerm) -> PodQuery:
+        if term.label_selector is None:
+            return NO_PODS
+        if term.namespace_selector is None:
+            return PodQuery(term.label_selector.requirements, term.namespaces or (namespace,))
+        return PodQuery(
+            term.label_selector.requirements, term.namespaces, term.namespace_selector.requirements
+        )
+
+    return (
+        *(Term(query(term), term.topology_key, "affinity") for term in attracting.required),
+        *(Term(query(term), term.topology_key, "anti-affinity") for term in repelling.required),
+        *(
+            Term(
+                query(each.pod_affinity_term),
+                each.pod_affinity_term.topology_key,
+                "preference",
+                sign * each.weight,
+            )
+            for sign, affinity in ((1, attracting), (-1, repelling))
+            for each in affinity.preferred
+        ),
+    )
+
+
+def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    ports = []
+    for container in spec.containers + tuple([init for init in spec.init_containers if init.is_sidecar]):
+        for port in container.ports:
+            if number := port.host_port or (port.container_port if spec.host_network else 0):
+                ports.append(HostPort(port.protocol or "TCP", number, port.host_ip or ANY_ADDRESS))
+    return tuple(ports)

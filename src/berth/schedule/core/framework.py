@@ -1,0 +1,82 @@
+"""What a plugin is.
+
+A plugin reads the cluster and never changes it. It takes and returns arrays over all rows. The arrays
+that it returns may be shared with a cache: nobody else writes to them, or keeps them past the decision.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.columns import Mask
+from berth.objects.pod import Pod
+from berth.schedule.core.cluster import Change, Cluster
+from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.storage import ClaimBinding
+
+State = TypeVar("State")
+Scores: TypeAlias = NDArray[np.int32] | int
+"""From 0 to 100 on the feasible rows, and anything on the others. One number stands for every row."""
+
+MAX_SCORE = 100
+
+
+class Rejection(NamedTuple):
+    reason: str
+    nodes: Mask
+    before_filters: bool = False
+    """This reason is given for these nodes even if an earlier plugin rejects them too."""
+
+
+class Unschedulable(Exception):  # noqa: N818 - an answer, not a fault
+    """Raised by `pre_filter` when no node could do. The text is the reason."""
+
+
+class Plugin:
+    def __init__(self, cluster: Cluster) -> None:
+        self.name = type(self).__name__
+        self.cluster = cluster
+        self.nodes = cluster.nodes
+
+
+class FilterPlugin(Plugin, ABC, Generic[State]):
+    retry_on: ClassVar[Change] = Change.NOTHING
+    """Besides a change to a node: what can undo this plugin's rejections."""
+    gives_every_reason: ClassVar[bool] = False
+    """Whether a node that is rejected several times reports each reason, or only the first."""
+
+    @abstractmethod
+    def pre_filter(self, pod: Pod, footprint: Footprint) -> State | None:
+        """What `filter` needs to know of the pod, or None if the plugin has nothing to check."""
+
+    @abstractmethod
+    def filter(self, state: State, /) -> Iterable[Rejection]: ...
+
+    def reserve(self, state: State, row: int, /) -> Sequence[ClaimBinding]:
+        """What must be held for the pod, and written before its Binding, if it goes to `row`."""
+        return ()
+
+
+class ScorePlugin(Plugin, ABC, Generic[State]):
+    @abstractmethod
+    def pre_score(self, pod: Pod, footprint: Footprint) -> State | None:
+        """What `score` needs to know of the pod, or None if the plugin has no opinion."""
+
+    @abstractmethod
+    def score(self, state: State, feasible: Mask, /) -> Scores:
+        """Called only when two or more nodes are feasible."""
+
+
+class Profile(NamedTuple):
+    filters: tuple[type[FilterPlugin[Any]], ...]
+    """In order: a node reports the first that rejects it."""
+    weights: dict[type[ScorePlugin[Any]], int]
+
+
+def share_of_highest(raw: NDArray[np.int32], feasible: Mask) -> Scores:
+    """Values of zero or more, scaled so that the highest on a feasible node is 100."""
+    highest = int((raw * feasible).max())
+    return MAX_SCORE * raw // highest if highest else 0

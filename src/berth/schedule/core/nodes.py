@@ -1,0 +1,229 @@
+"""The nodes as columns, and the caches that depend on them.
+
+Every column has `width` entries. A row that is not `present` is spare, or belongs to a node that
+pods name but that is unknown or deleted: its pods count again when the node appears.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.columns import Categorical, LabelTable, Mask
+from berth.objects.meta import NO_LABELS, Labels
+from berth.objects.node import Node, Taint
+from berth.objects.pod import Toleration, tolerated
+from berth.objects.quantity import NO_RESOURCES, ResourceList
+from berth.objects.requests import Requests, in_units
+from berth.objects.selectors import NodeSelector, NodeSelectorTerm, equal_to
+
+Amounts: TypeAlias = NDArray[np.int64]
+Rows: TypeAlias = NDArray[np.intp] | slice
+P = ParamSpec("P")
+R = TypeVar("R")
+K = TypeVar("K", bound=Hashable)
+
+CACHE_SIZE = 512
+MAX_AMOUNT = 2**53
+"""Amounts are capped here (8 PiB) so that sums cannot overflow. A capped request fits no node."""
+
+
+class _Traits(NamedTuple):
+    """All that scheduling reads of a node, so a heartbeat is no change."""
+
+    labels: Labels = NO_LABELS
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    allocatable: ResourceList = NO_RESOURCES
+    images: tuple[tuple[str, int], ...] = ()
+
+
+_NO_NODE = _Traits()
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.width = 0
+        self.count = 0
+        self.names: list[str] = []
+        self.row_of: dict[str, int] = {}
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.unschedulable: Mask = np.zeros(0, np.bool_)
+        self.allocatable: defaultdict[str, Amounts] = defaultdict(self._zeros)
+        self.free: defaultdict[str, Amounts] = defaultdict(self._zeros)
+        self.non_zero_cpu, self.non_zero_memory = self._zeros(), self._zeros()
+        self.images: dict[str, dict[int, int]] = {}
+        """Image name to its size on each row that has it."""
+        self.clock = 0
+        self.changed_at = self._zeros()
+        """The `clock` when each row's resources or pods last changed."""
+        self.when_widened: list[Callable[[], None]] = []
+
+        self._traits: list[_Traits] = []
+        self._spare_rows: list[int] = []
+        self._cache_clearers: list[Callable[[], None]] = []
+        self.matching = self.cached(self._matching)
+        self.repelling = self.cached(self._repelling)
+        self._widen()
+
+    def put(self, node: Node) -> bool:
+        """Add or update a node. True if a pod that did not fit before might now."""
+        images = tuple(
+            (sys.intern(name), image.size_bytes) for image in node.status.images for name in image.names
+        )
+        allocatable = node.status.allocatable or node.status.capacity
+        traits = _Traits(node.metadata.labels, node.spec.taints, node.spec.unschedulable, allocatable, images)
+        row = self.row(node.name)
+        before = self._traits[row] if self.present[row] else None
+        if traits != before:
+            self._write(row, traits, present=True)
+        return before is None or traits != before._replace(images=images)
+
+    def delete(self, name: str) -> None:
+        if (row := self.row_of.get(name)) is not None:
+            self._write(row, _NO_NODE, present=False)
+            self.release_if_unused(row)
+
+    def row(self, name: str) -> int:
+        """The node's row, which is made if there is none."""
+        if name not in self.row_of:
+            if not self._spare_rows:
+                self._widen()
+            row = self.row_of[name] = self._spare_rows.pop()
+            self.names[row] = name
+        return self.row_of[name]
+
+    def release_if_unused(self, row: int) -> None:
+        if not self.present[row] and self.free["pods"][row] == 0:
+            del self.row_of[self.names[row]]
+            self._spare_rows.append(row)
+
+    def charge(self, row: int, requests: Requests, pods: int) -> None:
+        """Count one pod in (`pods` is 1) or out (-1)."""
+        self.free["pods"][row] -= pods
+        for resource, amount in requests.amounts:
+            self.free[resource][row] -= pods * min(amount, MAX_AMOUNT)
+        cpu, memory = requests.non_zero
+        self.non_zero_cpu[row] += pods * min(cpu, MAX_AMOUNT)
+        self.non_zero_memory[row] += pods * min(memory, MAX_AMOUNT)
+        self._touch(row)
+
+    def cached(self, compute: Callable[P, R], size: int = CACHE_SIZE) -> Callable[P, R]:
+        """`compute`, remembered until a node changes. It must not read pods, and its results are shared."""
+        remembering = lru_cache(size)(compute)
+        self._cache_clearers.append(remembering.cache_clear)
+        return cast("Callable[P, R]", remembering)
+
+    def clear_caches(self) -> None:
+        for clear in self._cache_clearers:
+            clear()
+
+    def named(self, *names: str) -> Mask:
+        mask = np.zeros(self.width, np.bool_)
+        mask[[self.row_of[name] for name in names if name in self.row_of]] = True
+        return mask
+
+    def matching_term(self, term: NodeSelectorTerm) -> Mask:
+        mask = self.labels.select(term.match_expressions)
+        for field in term.match_fields:
+            named = self.named(*field.values if field.key == "metadata.name" else ())
+            mask &= named if field.operator == "In" else ~named
+        return mask if term.match_expressions or term.match_fields else np.zeros_like(mask)
+
+    def _matching(self, labels: Labels, selector: NodeSelector | None) -> Mask:
+        """The nodes that have these labels and meet the selector."""
+        mask = self.labels.select(equal_to(labels))
+        if selector is not None:
+            any_term = np.zeros_like(mask)
+            for term in selector.node_selector_terms:
+                any_term |= self.matching_term(term)
+            mask &= any_term
+        return mask
+
+    def _repelling(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        """The nodes with a taint that keeps such a pod off."""
+
+        def repels(taint: Taint) -> bool:
+            return taint.effect in ("NoSchedule", "NoExecute") and not tolerated(taint, tolerations)
+
+        return self.taints.where(lambda taints: any(map(repels, taints)))
+
+    def _write(self, row: int, traits: _Traits, *, present: bool) -> None:
+        before, self._traits[row] = self._traits[row], traits
+        self.count += present - bool(self.present[row])
+        self.present[row] = present
+        self.unschedulable[row] = traits.unschedulable
+        self.labels[row] = traits.labels
+        self.taints[row] = traits.taints
+        for resource, amount in (dict.fromkeys(before.allocatable, 0) | in_units(traits.allocatable)).items():
+            capped = min(amount, MAX_AMOUNT - 1)
+            self.free[resource][row] += capped - self.allocatable[resource][row]
+            self.allocatable[resource][row] = capped
+        for image in dict(before.images):
+            del self.images[image][row]
+            if not self.images[image]:
+                del self.images[image]
+        for image, size in traits.images:
+            self.images.setdefault(image, {})[row] = size
+        self._touch(row)
+        self.clear_caches()
+
+    def _touch(self, row: int) -> None:
+        self.clock += 1
+        self.changed_at[row] = self.clock
+
+    def _zeros(self) -> Amounts:
+        return np.zeros(self.width, np.int64)
+
+    def _widen(self) -> None:
+        extra = 4 + self.width // 16  # small steps: every decision pays for the spare rows too
+
+        def wider(column: NDArray[Any]) -> NDArray[Any]:
+            return np.concatenate([column, np.zeros(extra, column.dtype)])
+
+        self._spare_rows += reversed(range(self.width, self.width + extra))
+        self.width += extra
+        self.names += [""] * extra
+        self._traits += [_NO_NODE] * extra
+        self.present, self.unschedulable = wider(self.present), wider(self.unschedulable)
+        self.non_zero_cpu, self.non_zero_memory = wider(self.non_zero_cpu), wider(self.non_zero_memory)
+        self.changed_at = wider(self.changed_at)
+        for columns in (self.allocatable, self.free):
+            columns.update({resource: wider(column) for resource, column in columns.items()})
+        self.labels = LabelTable([traits.labels for traits in self._traits])
+        self.taints = Categorical([traits.taints for traits in self._traits], ())
+        self.clear_caches()
+        for callback in self.when_widened:
+            callback()
+
+
+@dataclass(slots=True)
+class _Computed:
+    values: NDArray[np.int32]
+    clock: int
+
+
+class RowCache(Generic[K]):
+    """Caches a column in which each entry depends on its own row alone, and recomputes only changed rows."""
+
+    def __init__(self, nodes: Nodes, compute: Callable[[K, Rows], NDArray[Any]]) -> None:
+        self._nodes = nodes
+        self._compute = compute
+        self._entry = lru_cache(CACHE_SIZE // 2)(self._compute_all)
+        nodes.when_widened.append(self._entry.cache_clear)
+
+    def __call__(self, key: K) -> NDArray[np.int32]:
+        entry = self._entry(key)
+        if entry.clock != self._nodes.clock:
+            rows = (self._nodes.changed_at > entry.clock).nonzero()[0]
+            entry.values[rows] = self._compute(key, rows)
+            entry.clock = self._nodes.clock
+        return entry.values
+
+    def _compute_all(self, key: K) -> _Computed:
+        return _Computed(self._compute(key, slice(None)).astype(np.int32), self._nodes.clock)

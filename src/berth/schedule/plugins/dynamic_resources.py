@@ -1,0 +1,19 @@
+"""berth cannot allocate devices for resource claims, so it must not bind a pod that has one."""
+
+from collections.abc import Iterable
+
+from berth.objects.pod import Pod
+from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.framework import FilterPlugin, Rejection, Unschedulable
+
+
+class DynamicResources(FilterPlugin[None]):
+    def pre_filter(self, pod: Pod, footprint: Footprint) -> None:
+        if pod.spec.resource_claims:
+            raise Unschedulable(
+                "berth does not support dynamic resource claims (spec.resourceClaims); "
+                "request the device as an extended resource, or use another scheduler for this pod"
+            )
+
+    def filter(self, state: None) -> Iterable[Rejection]:
+        return ()

@@ -1,0 +1,44 @@
+"""Keeps pods off nodes whose taints they do not tolerate, or makes those nodes less attractive."""
+
+from collections.abc import Iterator
+
+from berth.columns import Mask
+from berth.objects.node import Taint
+from berth.objects.pod import Pod, Toleration, tolerated
+from berth.schedule.core.cluster import Cluster
+from berth.schedule.core.counts import Counts
+from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.framework import (
+    MAX_SCORE,
+    FilterPlugin,
+    Rejection,
+    ScorePlugin,
+    Scores,
+    share_of_highest,
+)
+
+
+class TaintToleration(FilterPlugin[Mask], ScorePlugin[tuple[Toleration, ...]]):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._discouraging = self.nodes.cached(self._count_discouraging)
+
+    def pre_filter(self, pod: Pod, footprint: Footprint) -> Mask:
+        return self.nodes.repelling(pod.spec.tolerations)
+
+    def filter(self, repelling: Mask) -> Iterator[Rejection]:
+        yield Rejection("node(s) had untolerated taint(s)", repelling)
+
+    def pre_score(self, pod: Pod, footprint: Footprint) -> tuple[Toleration, ...]:
+        return pod.spec.tolerations
+
+    def score(self, tolerations: tuple[Toleration, ...], feasible: Mask) -> Scores:
+        counts = self._discouraging(tolerations)
+        return MAX_SCORE if counts is None else MAX_SCORE - share_of_highest(counts, feasible)
+
+    def _count_discouraging(self, tolerations: tuple[Toleration, ...]) -> Counts | None:
+        def discourages(taint: Taint) -> bool:
+            return taint.effect == "PreferNoSchedule" and not tolerated(taint, tolerations)
+
+        counts = self.nodes.taints.map(lambda taints: sum(map(discourages, taints)))
+        return counts if counts.any() else None

@@ -1,0 +1,180 @@
+"""A pod goes where its bound volumes can be reached, and where its late claims can get a volume."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.columns import Mask
+from berth.objects.meta import NO_LABELS
+from berth.objects.pod import Pod
+from berth.objects.selectors import NodeSelector, Requirement, matches
+from berth.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from berth.schedule.core.cluster import Change, Cluster
+from berth.schedule.core.footprint import (
+    Footprint,
+    claim_name,
+)
+from berth.schedule.core.framework import FilterPlugin, Rejection, Unschedulable
+from berth.schedule.core.storage import ClaimBinding
+
+_NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
+_NO_VOLUME = -1
+
+
+class _LateClaim(NamedTuple):
+    """A claim that waits for its first pod."""
+
+    claim: PersistentVolumeClaim
+    volumes: list[PersistentVolume]
+    choice: NDArray[np.intp]
+    """For each row, the index in `volumes` of the one that it would get there."""
+
+
+class _Claims(NamedTuple):
+    bound: list[PersistentVolume]
+    late: list[_LateClaim]
+
+
+class VolumeBinding(FilterPlugin[_Claims]):
+    retry_on = Change.STORAGE
+    gives_every_reason = True
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._storage = cluster.storage
+        self._rows_reaching = self.nodes.cached(self._find_rows_reaching, size=16384)
+
+    def pre_filter(self, pod: Pod, footprint: Footprint) -> _Claims | None:
+        if not footprint.claims:
+            return None
+        claims = {claim.name: claim for claim in self._usable_claims(pod)}.values()
+        late = [claim for claim in claims if not claim.bound]
+        if not all(map(self._waits_for_pod, late)):
+            raise Unschedulable("pod has unbound immediate PersistentVolumeClaims")
+        bound = [claim.spec.volume_name for claim in claims if claim.bound]
+        for name in bound:
+            if name not in self._storage.volumes:
+                raise Unschedulable(f'persistentvolume "{name}" not found')
+        matched: list[_LateClaim] = []
+        for claim in sorted(late, key=lambda claim: claim.size):
+            matched.append(self._match(claim, matched))
+        return _Claims([self._storage.volumes[name] for name in bound], matched)
+
+    def filter(self, claims: _Claims) -> Iterator[Rejection]:
+        nodes = self.nodes
+        out_of_reach, no_volume, no_room = np.zeros((3, nodes.width), np.bool_)
+        for volume in claims.bound:
+            out_of_reach |= ~nodes.matching(NO_LABELS, volume.spec.node_affinity.required)
+        for late in claims.late:
+            if selected := self._storage.selected_node(late.claim):
+                no_volume |= ~nodes.named(selected)
+        for claim, _, choice in claims.late:
+            storage_class = self._storage.classes[claim.storage_class]
+            needs_new = (choice == _NO_VOLUME) & ~no_volume & ~no_room
+            no_volume |= needs_new & ~self._provisions_on(storage_class)
+            no_room |= needs_new & ~no_volume & ~self._has_room(claim, storage_class)
+        yield Rejection("node(s) didn't match PersistentVolume's node affinity", out_of_reach)
+        yield Rejection("node(s) didn't find available persistent volumes to bind", no_volume)
+        yield Rejection("node(s) did not have enough free storage", no_room)
+
+    def reserve(self, claims: _Claims, row: int) -> list[ClaimBinding]:
+        return [
+            ClaimBinding(
+                claim.key,
+                "" if choice[row] == _NO_VOLUME else volumes[choice[row]].name,
+                self.nodes.names[row],
+            )
+            for claim, volumes, choice in claims.late
+        ]
+
+    def _usable_claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
+        for volume in pod.spec.volumes:
+            if not (name := claim_name(pod, volume)):
+                continue
+            claim = self._storage.claims.get(f"{pod.namespace}/{name}")
+            named = f'persistentvolumeclaim "{name}"'
+            if claim is None:
+                waiting = f"waiting for ephemeral volume controller to create the {named}"
+                raise Unschedulable(waiting if volume.ephemeral else f"{named} not found")
+            if claim.status.phase == "Lost":
+                raise Unschedulable(
+                    f'{named} bound to non-existent persistentvolume "{claim.spec.volume_name}"'
+                )
+            if claim.metadata.deletion_timestamp:
+                raise Unschedulable(f"{named} is being deleted")
+            owner = claim.metadata.controller
+            if volume.ephemeral and (owner is None or owner.uid != pod.metadata.uid):
+                raise Unschedulable(f"PVC {claim.key} was not created for pod {pod.key} (pod is not owner)")
+            yield claim
+
+    def _waits_for_pod(self, claim: PersistentVolumeClaim) -> bool:
+        storage_class = self._storage.classes.get(claim.storage_class)
+        late = storage_class is not None and storage_class.volume_binding_mode == "WaitForFirstConsumer"
+        return late and not claim.spec.volume_name
+
+    def _match(self, claim: PersistentVolumeClaim, earlier: list[_LateClaim]) -> _LateClaim:
+        """On each node, the smallest volume that suits the claim and that no earlier claim takes there."""
+        volumes = [] if self._storage.selected_node(claim) else self._suitable_volumes(claim)
+        choice = np.full(self.nodes.width, _NO_VOLUME)
+        positions = [
+            ({each.name: index for index, each in enumerate(late.volumes)}, late.choice) for late in earlier
+        ]
+        for index, volume in reversed(list(enumerate(volumes))):  # smaller ones overwrite larger
+            rows = self._rows_reaching(volume.spec.node_affinity.required)
+            for position, taken in positions:
+                if volume.name in position:
+                    rows = rows[taken[rows] != position[volume.name]]
+            choice[rows] = index
+        return _LateClaim(claim, volumes, choice)
+
+    def _suitable_volumes(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
+        """Smallest first. One that is reserved for the claim is the only choice."""
+        wanted, size = claim.spec, claim.size
+        kind = (claim.storage_class, wanted.volume_mode, wanted.volume_attributes_class_name)
+        selector = wanted.selector.requirements if wanted.selector else ()
+        suitable = []
+        for volume in self._storage.volumes.values():
+            reserved = self._storage.is_reserved_for(volume, claim)
+            if not reserved and (self._storage.is_taken(volume) or volume.status.phase != "Available"):
+                continue
+            spec = volume.spec
+            same_kind = (volume.storage_class, spec.volume_mode, spec.volume_attributes_class_name) == kind
+            if not same_kind or volume.size < size or volume.metadata.deletion_timestamp:
+                continue
+            if reserved:
+                return [volume]
+            if set(wanted.access_modes) <= set(spec.access_modes) and matches(
+                selector, volume.metadata.labels
+            ):
+                suitable.append(volume)
+        return sorted(suitable, key=lambda volume: (volume.size, volume.name))
+
+    def _find_rows_reaching(self, affinity: NodeSelector | None) -> NDArray[np.intp]:
+        return self.nodes.matching(NO_LABELS, affinity).nonzero()[0]
+
+    def _provisions_on(self, storage_class: StorageClass) -> Mask:
+        provisions = storage_class.provisioner not in _NO_PROVISIONER
+        allowed = np.full(self.nodes.width, provisions and not storage_class.allowed_topologies)
+        for term in storage_class.allowed_topologies if provisions else ():
+            if labels := term.match_label_expressions:
+                allowed |= self.nodes.labels.select(
+                    Requirement(each.key, "In", each.values) for each in labels
+                )
+        return allowed
+
+    def _has_room(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Mask:
+        """Everywhere, unless the driver publishes its free capacity."""
+        driver = self._storage.drivers.get(storage_class.provisioner)
+        if driver is None or not driver.spec.storage_capacity or not claim.size:
+            return np.ones(self.nodes.width, np.bool_)
+        room = np.zeros(self.nodes.width, np.bool_)
+        for pool in self._storage.capacities.values():
+            if (
+                pool.storage_class_name == storage_class.name
+                and pool.node_topology
+                and pool.largest >= claim.size
+            ):
+                room |= self.nodes.labels.select(pool.node_topology.requirements)
+        return room
