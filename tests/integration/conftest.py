@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
+from berth.kube.client import Client
+from berth.kube.kubeconfig import load_connection
+from berth.objects.meta import Namespace
 from berth.sandbox.sandbox import Sandbox
 
 session_fixture = pytest_asyncio.fixture(scope="session", loop_scope="session")
@@ -59,7 +62,27 @@ async def new_cluster(sandbox):
 
 
 @pytest.fixture
-async def namespace(cluster):
+async def client(cluster):
+    async with Client(load_connection(cluster.kubeconfig)) as client:
+        yield client
+
+
+@pytest.fixture
+async def namespace(client):
     """The name of a fresh namespace in `cluster`."""
-    await cluster.kubectl("create", "namespace", name := unique_name())
+    await client.create(Namespace.resource, {"metadata": {"name": (name := unique_name())}})
     return name
+
+
+@pytest.fixture
+async def full_client(full_cluster):
+    async with Client(load_connection(full_cluster.kubeconfig)) as client:
+        yield client
+
+
+@pytest.fixture
+async def full_namespace(full_client):
+    """The name of a fresh namespace in `full_cluster`. It is deleted afterwards, with its workloads."""
+    await full_client.create(Namespace.resource, {"metadata": {"name": (name := unique_name())}})
+    yield name
+    await full_client.delete(Namespace.resource, name)

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 import ssl
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,8 @@ from typing import Any
 
 import aiohttp
 
+from berth.kube.client import Client
+from berth.kube.kubeconfig import load_connection
 from berth.objects import yaml
 from berth.sandbox import credentials
 from berth.sandbox.etcd import ENDPOINT, Etcd
@@ -141,8 +142,10 @@ class Cluster:
         return await self._group.run(command, stdin=stdin, env=kubectl_environment(self.kubeconfig))
 
     async def apply(self, *manifests: Mapping[str, Any]) -> None:
-        items = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
-        await self.kubectl("apply", "--server-side", "--validate=false", "--filename=-", stdin=items)
+        """In order. For thousands of objects, use a client of your own and send several at once."""
+        async with Client(load_connection(self.kubeconfig)) as client:
+            for manifest in manifests:
+                await client.apply_manifest(manifest)
 
     def user_kubeconfig(self, user: str, groups: Sequence[str] = ()) -> Path:
         """For a user who may do only what RBAC grants to that name or those groups."""
@@ -152,7 +155,7 @@ class Cluster:
     async def service_account_kubeconfig(self, namespace: str, name: str) -> Path:
         """With a day's token for a ServiceAccount that exists."""
         token = await self.kubectl(
-            "create", "token", f"--namespace={namespace}", "--duration=24h", "--", name
+            "create", "token", f"--namespace={namespace}", "--duration=24h", name
         )
         return self._write_kubeconfig(f"kubeconfig-{next(self._serial)}", {"token": token.strip()})
 

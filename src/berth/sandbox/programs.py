@@ -43,6 +43,7 @@ async def program(name: str) -> Path:
                     await asyncio.sleep(0.1)
                 if not complete.exists():
                     shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted install left
+                    prefix.mkdir()
                     await _install(package, version, prefix)
                     complete.touch()
     except OSError as error:
@@ -57,7 +58,6 @@ async def _install(package: str, version: str, prefix: Path) -> None:
     from rattler import exceptions
 
     print(f"Installing {package} {version} from {CHANNEL} into {prefix} (once)...", file=sys.stderr)
-    prefix.mkdir()
     client = rattler.Client.default_client(timeout=INSTALL_SECONDS)
     try:
         with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as downloads:
