@@ -105,13 +105,13 @@ def from_transport(server: str, error: Exception, seconds: float) -> Unreachable
                 "Check certificate-authority and tls-server-name in the kubeconfig."
             )
         case aiohttp.ClientSSLError():
-            cause = f"the TLS handshake failed ({_cause(error)}). Check that this port serves HTTPS."
+            cause = f"the TLS handshake failed ({describe(error)}). Check that this port serves HTTPS."
         case aiohttp.ClientProxyConnectionError():
-            cause = f"the proxy at {error.host}:{error.port} does not answer ({_cause(error)})."
+            cause = f"the proxy at {error.host}:{error.port} does not answer ({describe(error)})."
         case aiohttp.ClientHttpProxyError():
             cause = f"the proxy answered {error.status}. Check proxy-url, HTTPS_PROXY and NO_PROXY."
         case aiohttp.ClientConnectorError():
-            cause = f"{_cause(error)}. {check}"
+            cause = f"{describe(error)}. {check}"
         case aiohttp.ConnectionTimeoutError():
             cause = f"the connection timed out. {check}"
         case TimeoutError():
@@ -119,7 +119,7 @@ def from_transport(server: str, error: Exception, seconds: float) -> Unreachable
         case aiohttp.ClientResponseError():
             cause, sent = f"its answer is not HTTP. {check}", True
         case _:
-            cause, sent = f"the connection was lost ({_cause(error)}).", True
+            cause, sent = f"the connection was lost ({describe(error)}).", True
     return Unreachable(f"cannot reach the API server at {server}: {cause}", outcome_unknown=sent)
 
 
@@ -137,7 +137,7 @@ def _missing_permission(message: str) -> str:
     return f". Bind that user to a {'Role' if namespaced else 'ClusterRole'} with the rule {rule}."
 
 
-def _cause(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
     cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
     if isinstance(cause, ssl.SSLError):
         return f"TLS: {cause.reason or 'error'}".replace("_", " ")
