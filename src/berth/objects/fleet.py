@@ -1,0 +1,199 @@
+"""Open Cluster Management's clusters, their sets and their scores. Every field of the CRDs is declared."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, TypeAlias
+
+import msgspec
+from msgspec import Meta
+
+from berth.objects.meta import Condition, Int32, Model, Object, ObjectMeta, Resource, Time
+from berth.objects.quantity import ResourceList
+from berth.objects.selectors import LabelSelector, Selector, equal_to
+
+GROUP = "cluster.open-cluster-management.io"
+CLUSTER_SET_LABEL = f"{GROUP}/clusterset"
+
+EFFECTS = ("NoSelect", "PreferNoSelect", "NoSelectIfNew")
+SELECTOR_TYPES = ("ExclusiveClusterSetLabel", "LabelSelector")
+MAX_SCORE = 100
+
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_KEY = rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$"
+
+
+def one_of(choices: tuple[str, ...]) -> Meta:
+    """For the schema alone. `check_choice` enforces it, as msgspec's own error would not list the choices."""
+    return Meta(extra_json_schema={"enum": list(choices)})
+
+
+def within(limit: int) -> Meta:
+    """For the schema alone. `check_within` enforces it."""
+    return Meta(extra_json_schema={"minimum": -limit, "maximum": limit})
+
+
+def check_choice(field: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{field} cannot be {value!r}; write one of {', '.join(choices)}")
+
+
+def check_within(field: str, value: int, limit: int) -> None:
+    if abs(value) > limit:
+        raise ValueError(f"{field} cannot be {value}; write a whole number from {-limit} to {limit}")
+
+
+Key: TypeAlias = Annotated[str, Meta(max_length=316, pattern=_KEY)]
+Value: TypeAlias = Annotated[str, Meta(max_length=1024)]
+Effect: TypeAlias = Annotated[str, one_of(EFFECTS)]
+NamespaceName: TypeAlias = Annotated[str, Meta(max_length=63, pattern=f"^{_DNS_LABEL}$")]
+
+
+class ObservedCondition(Condition):
+    observed_generation: int = 0
+
+
+class Taint(Model):
+    key: Key
+    effect: Effect
+    value: Value = ""
+    time_added: Time | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("effect", self.effect, EFFECTS)
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class ClientConfig(Model):
+    url: str
+    ca_bundle: Annotated[str, Meta(extra_json_schema={"format": "byte"})] = ""
+
+
+class ManagedClusterSpec(Model):
+    hub_accepts_client: bool = False
+    lease_duration_seconds: Int32 = 60
+    managed_cluster_client_configs: tuple[ClientConfig, ...] = ()
+    taints: tuple[Taint, ...] = ()
+
+
+class Claim(Model):
+    name: Annotated[str, Meta(min_length=1, max_length=253)] = ""
+    value: Annotated[str, Meta(min_length=1, max_length=1024)] = ""
+
+
+class ClusterVersion(Model):
+    kubernetes: str = ""
+
+
+class ManagedNamespaceStatus(Model):
+    cluster_set: str
+    name: NamespaceName
+    conditions: tuple[ObservedCondition, ...] = ()
+
+
+class ManagedClusterStatus(Model):
+    # Not ResourceLists, because CEL reads the quantities as they are spelled.
+    allocatable: dict[str, int | str] = msgspec.field(default_factory=dict)
+    capacity: dict[str, int | str] = msgspec.field(default_factory=dict)
+    cluster_claims: tuple[Claim, ...] = ()
+    conditions: tuple[ObservedCondition, ...] = ()
+    managed_namespaces: tuple[ManagedNamespaceStatus, ...] = ()
+    version: ClusterVersion = ClusterVersion()
+
+    def __post_init__(self) -> None:
+        for field, quantities in ("allocatable", self.allocatable), ("capacity", self.capacity):
+            try:
+                ResourceList.from_json(quantities)
+            except ValueError as error:
+                raise ValueError(f"{field}.{error}") from None
+
+
+class ClusterMeta(ObjectMeta):
+    finalizers: tuple[str, ...] = ()
+
+
+class ManagedCluster(Object):
+    resource = Resource(f"{GROUP}/v1", "ManagedCluster", "managedclusters", namespaced=False)
+    metadata: ClusterMeta
+    spec: ManagedClusterSpec = ManagedClusterSpec()
+    status: ManagedClusterStatus = ManagedClusterStatus()
+
+    @property
+    def claims(self) -> Mapping[str, str]:
+        return {claim.name: claim.value for claim in self.status.cluster_claims}
+
+
+class SetSelector(Model):
+    selector_type: Annotated[str, one_of(SELECTOR_TYPES)] = "ExclusiveClusterSetLabel"
+    label_selector: LabelSelector | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("selectorType", self.selector_type, SELECTOR_TYPES)
+
+
+class ManagedNamespace(Model):
+    name: NamespaceName
+
+
+class ManagedClusterSetSpec(Model):
+    cluster_selector: SetSelector = SetSelector()
+    managed_namespaces: tuple[ManagedNamespace, ...] = ()
+
+
+class ConditionsStatus(Model):
+    conditions: tuple[ObservedCondition, ...] = ()
+
+
+class ManagedClusterSet(Object):
+    resource = Resource(f"{GROUP}/v1beta2", "ManagedClusterSet", "managedclustersets", namespaced=False)
+    spec: ManagedClusterSetSpec = ManagedClusterSetSpec()
+    status: ConditionsStatus = ConditionsStatus()
+
+    def selector(self) -> Selector | None:
+        """What the labels of a member match, or None if there can be no member. Raises FieldError."""
+        selector = self.spec.cluster_selector
+        if selector.selector_type == "ExclusiveClusterSetLabel":
+            return equal_to({CLUSTER_SET_LABEL: self.name})
+        if selector.label_selector is None:
+            return None
+        selector.label_selector.validate("spec.clusterSelector.labelSelector")
+        return selector.label_selector.requirements
+
+
+class BindingSpec(Model):
+    cluster_set: Annotated[str, Meta(min_length=1)] = ""
+
+
+class ManagedClusterSetBinding(Object):
+    """Lets the Placements of its namespace use the set that has its name."""
+
+    resource = Resource(f"{GROUP}/v1beta2", "ManagedClusterSetBinding", "managedclustersetbindings")
+    spec: BindingSpec = BindingSpec()
+    status: ConditionsStatus = ConditionsStatus()
+
+
+class Score(Model):
+    name: str
+    value: Annotated[int, within(MAX_SCORE)]
+
+    def __post_init__(self) -> None:
+        check_within("value", self.value, MAX_SCORE)
+
+
+class ScoreStatus(Model):
+    conditions: tuple[ObservedCondition, ...] = ()
+    scores: tuple[Score, ...] = ()
+    valid_until: Time | None = None
+
+    def __post_init__(self) -> None:
+        if len({score.name for score in self.scores}) < len(self.scores):
+            [(name, _)] = Counter(score.name for score in self.scores).most_common(1)
+            raise ValueError(f"scores has {name!r} more than once; keep one")
+
+
+class AddOnPlacementScore(Object):
+    """Scores of the cluster that has the name of its namespace."""
+
+    resource = Resource(f"{GROUP}/v1alpha1", "AddOnPlacementScore", "addonplacementscores")
+    status: ScoreStatus = ScoreStatus()

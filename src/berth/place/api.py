@@ -1,0 +1,195 @@
+"""Placement and PlacementDecision. Every field of the CRDs is declared.
+
+Decoding refuses what the CRDs refuse. What they accept, yet cannot be followed, is found in `policy`.
+"""
+
+import re
+from typing import Annotated
+
+from msgspec import Meta
+
+from berth.objects.fleet import (
+    EFFECTS,
+    GROUP,
+    Effect,
+    Key,
+    ObservedCondition,
+    Value,
+    check_choice,
+    check_within,
+    one_of,
+    within,
+)
+from berth.objects.meta import Int32, Model, Object, Resource, Time
+from berth.objects.selectors import LabelSelector, Requirement
+
+PLACEMENT_LABEL = f"{GROUP}/placement"
+GROUP_NAME_LABEL = f"{GROUP}/decision-group-name"
+GROUP_INDEX_LABEL = f"{GROUP}/decision-group-index"
+DISABLE_ANNOTATION = f"{GROUP}/experimental-scheduling-disable"
+
+MAX_WEIGHT = 10
+COORDINATE_TYPES = ("BuiltIn", "AddOn")
+SORT_ORDERS = ("ClusterName", "Score")
+TOPOLOGY_KEY_TYPES = ("Label", "Claim")
+UNSATISFIABLE_ACTIONS = ("DoNotSchedule", "ScheduleAnyway")
+_GROUP_SIZE = "^((100|[1-9][0-9]{0,1})%|[1-9][0-9]*)$"
+
+
+class ClaimSelector(Model):
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+class CelSelector(Model):
+    cel_expressions: tuple[str, ...] = ()
+
+
+class GroupClusterSelector(Model):
+    label_selector: LabelSelector = LabelSelector()
+    claim_selector: ClaimSelector = ClaimSelector()
+
+
+class ClusterSelector(GroupClusterSelector):
+    cel_selector: CelSelector = CelSelector()
+
+
+class Predicate(Model):
+    required_cluster_selector: ClusterSelector = ClusterSelector()
+
+
+class Toleration(Model):
+    key: Key = ""
+    operator: str = "Equal"
+    value: Value = ""
+    effect: Effect | None = None
+    toleration_seconds: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.effect is not None:
+            check_choice("effect", self.effect, EFFECTS)
+
+
+class AddOnScore(Model):
+    resource_name: str
+    score_name: str
+
+
+class ScoreCoordinate(Model):
+    type: Annotated[str, one_of(COORDINATE_TYPES)] = "BuiltIn"
+    built_in: str = ""
+    add_on: AddOnScore | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("type", self.type, COORDINATE_TYPES)
+
+
+class PrioritizerConfig(Model):
+    score_coordinate: ScoreCoordinate
+    weight: Annotated[int, within(MAX_WEIGHT)] = 1
+
+    def __post_init__(self) -> None:
+        check_within("weight", self.weight, MAX_WEIGHT)
+
+
+class PrioritizerPolicy(Model):
+    mode: str = "Additive"
+    configurations: tuple[PrioritizerConfig, ...] = ()
+
+
+class DecisionGroup(Model):
+    group_name: Annotated[str, Meta(pattern="^[a-zA-Z0-9][-A-Za-z0-9_.]{0,61}[a-zA-Z0-9]$")]
+    group_cluster_selector: GroupClusterSelector
+
+
+class GroupStrategy(Model):
+    decision_groups: tuple[DecisionGroup, ...] = ()
+    clusters_per_decision_group: Int32 | Annotated[str, Meta(extra_json_schema={"pattern": _GROUP_SIZE})] = (
+        "100%"
+    )
+
+    def __post_init__(self) -> None:
+        size = self.clusters_per_decision_group
+        if isinstance(size, str) and not re.fullmatch(_GROUP_SIZE, size):
+            raise ValueError(
+                f"clustersPerDecisionGroup cannot be {size!r}; "
+                "write a number of clusters, or a whole percentage from 1% to 100%"
+            )
+
+
+class DecisionStrategy(Model):
+    group_strategy: GroupStrategy = GroupStrategy()
+
+
+class SpreadConstraint(Model):
+    topology_key: Key
+    topology_key_type: Annotated[str, one_of(TOPOLOGY_KEY_TYPES)]
+    max_skew: Annotated[int, Meta(ge=1, lt=2**31)] = 1
+    when_unsatisfiable: Annotated[str, one_of(UNSATISFIABLE_ACTIONS)] = "ScheduleAnyway"
+
+    def __post_init__(self) -> None:
+        check_choice("topologyKeyType", self.topology_key_type, TOPOLOGY_KEY_TYPES)
+        check_choice("whenUnsatisfiable", self.when_unsatisfiable, UNSATISFIABLE_ACTIONS)
+
+
+class SpreadPolicy(Model):
+    spread_constraints: Annotated[tuple[SpreadConstraint, ...], Meta(max_length=8)] = ()
+
+
+class PlacementSpec(Model):
+    cluster_sets: tuple[str, ...] = ()
+    number_of_clusters: Int32 | None = None
+    predicates: tuple[Predicate, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    prioritizer_policy: PrioritizerPolicy = PrioritizerPolicy()
+    decision_strategy: DecisionStrategy = DecisionStrategy()
+    spread_policy: SpreadPolicy = SpreadPolicy()
+    sort_by: Annotated[str, one_of(SORT_ORDERS)] = "ClusterName"
+    score_rate_limit: Annotated[str, Meta(pattern="^[0-9]+[hms]$")] = "1m"
+
+    def __post_init__(self) -> None:
+        check_choice("sortBy", self.sort_by, SORT_ORDERS)
+
+
+class DecisionGroupStatus(Model):
+    # A default is not written, so a number whose 0 must be written defaults to None.
+    decision_group_index: Int32 | None = None
+    decision_group_name: str = ""
+    decisions: tuple[str, ...] = ()
+    cluster_count: Int32 = 0
+
+
+class PlacementStatus(Model):
+    number_of_selected_clusters: Int32 | None = None
+    decision_groups: tuple[DecisionGroupStatus, ...] = ()
+    conditions: tuple[ObservedCondition, ...] = ()
+    last_score_update_time: Time | None = None
+
+
+class Placement(Object):
+    resource = Resource(f"{GROUP}/v1beta1", "Placement", "placements")
+    spec: PlacementSpec
+    status: PlacementStatus = PlacementStatus()
+
+    @property
+    def scheduling_disabled(self) -> bool:
+        """Whether controllers must leave its decisions alone."""
+        return self.metadata.annotations.get(DISABLE_ANNOTATION) == "true"
+
+
+class ClusterDecision(Model):
+    cluster_name: str
+    reason: str
+    score: int | None = None
+
+
+class PlacementDecisionStatus(Model):
+    decisions: tuple[ClusterDecision, ...]
+
+
+class PlacementDecision(Object):
+    resource = Resource(f"{GROUP}/v1beta1", "PlacementDecision", "placementdecisions")
+    status: PlacementDecisionStatus | None = None
+
+    @property
+    def clusters(self) -> list[str]:
+        return [decision.cluster_name for decision in self.status.decisions] if self.status else []

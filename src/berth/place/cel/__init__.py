@@ -1,0 +1,1 @@
+"""CEL expressions over a ManagedCluster, with the functions that Open Cluster Management offers."""

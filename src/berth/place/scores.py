@@ -1,0 +1,87 @@
+"""AddOnPlacementScores as columns, and what is wrong with those that cannot be used."""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.objects.fleet import AddOnPlacementScore
+
+NAMES_IN_A_WARNING = 3
+
+
+class State(IntEnum):
+    USABLE = 0
+    MISSING = 1
+    NO_STATUS = 2
+    NO_ENTRY = 3
+    EXPIRED = 4
+
+
+class ScoreColumn:
+    """The entry `entry` of each cluster's AddOnPlacementScore `resource`. With None, any entry will do."""
+
+    def __init__(
+        self, resource: str, entry: str | None, scores: Sequence[AddOnPlacementScore | None]
+    ) -> None:
+        self.resource = resource
+        self.entry = entry
+        self.values = np.zeros(len(scores), np.int64)
+        self.valid_until = np.full(len(scores), np.inf)
+        self._states = np.zeros(len(scores), np.int8)
+        for row, score in enumerate(scores):
+            self[row] = score
+
+    def __setitem__(self, row: int, score: AddOnPlacementScore | None) -> None:
+        self._states[row], self.values[row], self.valid_until[row] = self._read(score)
+
+    def _read(self, score: AddOnPlacementScore | None) -> tuple[State, int, float]:
+        if score is None:
+            return State.MISSING, 0, np.inf
+        if not score.status.scores:
+            return State.NO_STATUS, 0, np.inf
+        for item in score.status.scores:
+            if self.entry in (item.name, None):
+                until = score.status.valid_until
+                return State.USABLE, item.value, until.timestamp() if until else np.inf
+        return State.NO_ENTRY, 0, np.inf
+
+    def states(self, rows: NDArray[np.intp], now: float) -> NDArray[np.int8]:
+        states = self._states[rows]
+        states[self.valid_until[rows] < now] = State.EXPIRED
+        return states
+
+    def problem(self, state: int) -> str:
+        problem = {
+            State.MISSING: "is missing",
+            State.NO_STATUS: "has no status.scores",
+            State.NO_ENTRY: f"has no entry {self.entry!r}",
+            State.EXPIRED: "has expired",
+        }[State(state)]
+        return f"AddOnPlacementScore {self.resource!r} {problem}"
+
+    def warnings(
+        self, states: NDArray[np.int8], names: NDArray[np.object_], rows: NDArray[np.intp]
+    ) -> Iterator[str]:
+        """One for each kind of problem, however many clusters have it. `states` are those of `rows`."""
+        if not states.any():
+            return
+        for state in np.unique(states[states > 0]).tolist():
+            yield f"{self.problem(state)} for {_some_of(names, rows[states == state])}: {self._advice(state)}"
+
+    def _advice(self, state: int) -> str:
+        if self.entry is not None:
+            effect = f"{self.entry!r} counts as 0"
+        elif state == State.MISSING:
+            effect = "scores() is an error in CEL"
+        else:
+            effect = "CEL still reads it" if state == State.EXPIRED else "scores() is empty in CEL"
+        if state == State.NO_STATUS:
+            return f"{effect}. `kubectl apply` drops a status; use `kubectl patch --subresource=status`"
+        return effect
+
+
+def _some_of(names: NDArray[np.object_], rows: NDArray[np.intp]) -> str:
+    shown, rest = ", ".join(names[rows[:NAMES_IN_A_WARNING]]), len(rows) - NAMES_IN_A_WARNING
+    return f"{shown} and {rest} more" if rest > 0 else shown
