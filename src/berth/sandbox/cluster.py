@@ -154,9 +154,7 @@ class Cluster:
 
     async def service_account_kubeconfig(self, namespace: str, name: str) -> Path:
         """With a day's token for a ServiceAccount that exists."""
-        token = await self.kubectl(
-            "create", "token", f"--namespace={namespace}", "--duration=24h", name
-        )
+        token = await self.kubectl("create", "token", f"--namespace={namespace}", "--duration=24h", name)
         return self._write_kubeconfig(f"kubeconfig-{next(self._serial)}", {"token": token.strip()})
 
     def _write_kubeconfig(self, file: str, user: Mapping[str, str]) -> Path:

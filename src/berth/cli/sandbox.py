@@ -1,0 +1,120 @@
+"""`berth sandbox`."""
+
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import App, Parameter, validators
+
+from berth.errors import BerthError
+
+if TYPE_CHECKING:
+    from berth.sandbox.background import Status
+
+app = App(name="sandbox", help="Run a real fleet on this machine. Only the kubelets are simulated.")
+
+Directory = Annotated[
+    Path | None,
+    Parameter(
+        name="--dir",
+        help="Where it keeps its state. Default: $BERTH_SANDBOX_DIR, then ~/.local/state/berth/sandbox.",
+    ),
+]
+
+
+@app.command
+def up(
+    *,
+    clusters: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=32))] = 3,
+    nodes: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=5000))] = 3,
+    directory: Directory = None,
+) -> None:
+    """Start a hub and its clusters, and leave them running.
+
+    Parameters
+    ----------
+    clusters
+        How many clusters beside the hub, at most 32.
+    nodes
+        How many nodes in each, at most 5000. One in four has GPUs.
+    """
+    import asyncio
+
+    from berth.sandbox.background import Background
+    from berth.sandbox.sandbox import install
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    asyncio.run(install())
+    print(f"Starting a hub and {clusters} cluster{'' if clusters == 1 else 's'}...", file=sys.stderr)
+    started = Background(directory).up(clusters, nodes)
+    _describe(started)
+    berth = f"BERTH_SANDBOX_DIR={shlex.quote(started.directory)} berth" if directory else "berth"
+    context = "cluster1" if clusters else "hub"
+    print(
+        f"\nUse it:\n  export KUBECONFIG={shlex.quote(str(started.kubeconfig))}\n"
+        f"  {berth} sandbox kubectl --context {context} get nodes\n"
+        f"  berth scheduler --context {context}    # nothing else schedules pods here\n"
+        f"Stop it:\n  {berth} sandbox down"
+    )
+
+
+@app.command
+def down(*, directory: Directory = None) -> None:
+    """Stop the sandbox, and delete its clusters."""
+    from berth.sandbox.background import Background
+
+    background = Background(directory)
+    print("The sandbox is down." if background.down() else f"No sandbox is up in {background.directory}.")
+
+
+@app.command
+def status(
+    *,
+    output: Annotated[
+        Literal["json", "yaml"] | None, Parameter(name=["--output", "-o"], help="A format for programs.")
+    ] = None,
+    directory: Directory = None,
+) -> None:
+    """Show whether the sandbox is up, and how to reach it."""
+    import msgspec
+
+    from berth.objects import yaml
+    from berth.sandbox.background import Background
+
+    current = Background(directory).status()
+    if output == "json":
+        print(msgspec.json.format(msgspec.json.encode(current)).decode())
+    elif output == "yaml":
+        print(yaml.dump(msgspec.to_builtins(current)), end="")
+    else:
+        _describe(current)
+
+
+@app.command(help_flags=[], version_flags=[], end_of_options_delimiter="\0")  # no argument can be that
+def kubectl(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
+    """Run kubectl against the sandbox. Every argument is kubectl's."""
+    from berth.sandbox.background import Background
+    from berth.sandbox.files import kubectl_environment
+
+    current = Background().status()
+    if not (current.kubectl and current.kubeconfig):
+        raise BerthError(
+            f"no sandbox is ready in {current.directory}; run `berth sandbox up`, or set BERTH_SANDBOX_DIR"
+        )
+    os.execve(current.kubectl, ["kubectl", *arguments], kubectl_environment(Path(current.kubeconfig)))
+
+
+def _describe(current: "Status") -> None:
+    if current.state == "stopped":
+        print(f"No sandbox is up in {current.directory}. Start one with `berth sandbox up`.")
+    elif current.state == "starting":
+        print(f"The sandbox in {current.directory} is starting.")
+    else:
+        print("The sandbox is up. Control planes are real; kubelets are simulated, and run no containers.")
+        print(f"\n{'CONTEXT':<11}{'SERVER':<25}STATE")
+        for cluster in current.clusters:
+            print(f"{cluster.name:<11}{cluster.server:<25}{'ready' if cluster.ready else 'restarting'}")
+        print(f"\nkubeconfig: {current.kubeconfig}\nkubectl:    {current.kubectl}")
