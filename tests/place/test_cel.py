@@ -159,7 +159,7 @@ def test_an_error_is_no_match_even_negated_but_can_be_absorbed(expression):
     assert reasons(f"{expression} || true") == ()
 
 
-@pytest.mark.parametrize("expression", ["", *REFUSED.strip().splitlines()])
+@pytest.mark.parametrize("expression", ["", "\ud800", *REFUSED.strip().splitlines()])
 def test_what_does_not_compile_is_a_misconfiguration(expression):
     field = "spec.predicates[0].requiredClusterSelector.celSelector.celExpressions[1]: "
     assert decide_with("true", expression).misconfiguration.startswith(field)

@@ -142,6 +142,9 @@ def test_a_misconfiguration_selects_nothing_and_names_the_field(spec, message):
         (lambda: placement(tolerations=[{"effect": "NoSchedule"}]), "spec.tolerations[0]: effect cannot be"),
         (lambda: placement(decisionStrategy=strategy("0%")), "a whole percentage from 1% to 100%"),
         (lambda: placement(decisionStrategy=strategy("101%")), "clustersPerDecisionGroup cannot be '101%'"),
+        (lambda: placement(decisionStrategy=strategy(a={})), "groupName cannot be 'a'; write 2 to 63"),
+        (lambda: placement(tolerations=[{"key": "gpu=a"}]), "key cannot be 'gpu=a'; write a name"),
+        (lambda: placement(scoreRateLimit="1m30s"), "write a time such as 30s"),
         (lambda: placement(sortBy="score"), "write one of ClusterName, Score"),
         (
             lambda: score("a", cpu=-101),

@@ -1,5 +1,6 @@
 """Open Cluster Management's clusters, their sets and their scores. Every field of the CRDs is declared."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, TypeAlias
@@ -32,6 +33,20 @@ def within(limit: int) -> Meta:
     return Meta(extra_json_schema={"minimum": -limit, "maximum": limit})
 
 
+def shaped(pattern: str) -> Meta:
+    """For the schema alone. `check_shape` enforces it."""
+    return Meta(extra_json_schema={"pattern": pattern})
+
+
+def check_shape(field: str, value: str, pattern: str, fix: str) -> None:
+    if not re.fullmatch(pattern, value):
+        raise ValueError(f"{field} cannot be {value[:80]!r}; write {fix}")
+
+
+def check_key(field: str, key: str) -> None:
+    check_shape(field, key, _KEY, "a name of letters, digits, '-', '_' and '.', after any prefix/")
+
+
 def check_choice(field: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{field} cannot be {value!r}; write one of {', '.join(choices)}")
@@ -42,7 +57,7 @@ def check_within(field: str, value: int, limit: int) -> None:
         raise ValueError(f"{field} cannot be {value}; write a whole number from {-limit} to {limit}")
 
 
-Key: TypeAlias = Annotated[str, Meta(max_length=316, pattern=_KEY)]
+Key: TypeAlias = Annotated[str, Meta(max_length=316), shaped(_KEY)]
 Value: TypeAlias = Annotated[str, Meta(max_length=1024)]
 Effect: TypeAlias = Annotated[str, one_of(EFFECTS)]
 NamespaceName: TypeAlias = Annotated[str, Meta(max_length=63, pattern=f"^{_DNS_LABEL}$")]
@@ -59,6 +74,7 @@ class Taint(Model):
     time_added: Time | None = None
 
     def __post_init__(self) -> None:
+        check_key("key", self.key)
         check_choice("effect", self.effect, EFFECTS)
 
     def __str__(self) -> str:

@@ -3,7 +3,6 @@
 Decoding refuses what the CRDs refuse. What they accept, yet cannot be followed, is found in `policy`.
 """
 
-import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -16,8 +15,11 @@ from berth.objects.fleet import (
     ObservedCondition,
     Value,
     check_choice,
+    check_key,
+    check_shape,
     check_within,
     one_of,
+    shaped,
     within,
 )
 from berth.objects.meta import Int32, Model, Object, Resource, Time
@@ -33,6 +35,8 @@ COORDINATE_TYPES = ("BuiltIn", "AddOn")
 SORT_ORDERS = ("ClusterName", "Score")
 TOPOLOGY_KEY_TYPES = ("Label", "Claim")
 UNSATISFIABLE_ACTIONS = ("DoNotSchedule", "ScheduleAnyway")
+_GROUP_NAME = "^[a-zA-Z0-9][-A-Za-z0-9_.]{0,61}[a-zA-Z0-9]$"
+_INTERVAL = "^[0-9]+[hms]$"
 _GROUP_SIZE = "^((100|[1-9][0-9]{0,1})%|[1-9][0-9]*)$"
 
 
@@ -65,6 +69,8 @@ class Toleration(Model):
     toleration_seconds: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
 
     def __post_init__(self) -> None:
+        if self.key:
+            check_key("key", self.key)
         if self.effect is not None:
             check_choice("effect", self.effect, EFFECTS)
 
@@ -97,23 +103,22 @@ class PrioritizerPolicy(Model):
 
 
 class DecisionGroup(Model):
-    group_name: Annotated[str, Meta(pattern="^[a-zA-Z0-9][-A-Za-z0-9_.]{0,61}[a-zA-Z0-9]$")]
+    group_name: Annotated[str, shaped(_GROUP_NAME)]
     group_cluster_selector: GroupClusterSelector
+
+    def __post_init__(self) -> None:
+        fix = "2 to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+        check_shape("groupName", self.group_name, _GROUP_NAME, fix)
 
 
 class GroupStrategy(Model):
     decision_groups: tuple[DecisionGroup, ...] = ()
-    clusters_per_decision_group: Int32 | Annotated[str, Meta(extra_json_schema={"pattern": _GROUP_SIZE})] = (
-        "100%"
-    )
+    clusters_per_decision_group: Int32 | Annotated[str, shaped(_GROUP_SIZE)] = "100%"
 
     def __post_init__(self) -> None:
-        size = self.clusters_per_decision_group
-        if isinstance(size, str) and not re.fullmatch(_GROUP_SIZE, size):
-            raise ValueError(
-                f"clustersPerDecisionGroup cannot be {size!r}; "
-                "write a number of clusters, or a whole percentage from 1% to 100%"
-            )
+        if isinstance(size := self.clusters_per_decision_group, str):
+            fix = "a number of clusters, or a whole percentage from 1% to 100%"
+            check_shape("clustersPerDecisionGroup", size, _GROUP_SIZE, fix)
 
 
 class DecisionStrategy(Model):
@@ -127,6 +132,7 @@ class SpreadConstraint(Model):
     when_unsatisfiable: Annotated[str, one_of(UNSATISFIABLE_ACTIONS)] = "ScheduleAnyway"
 
     def __post_init__(self) -> None:
+        check_key("topologyKey", self.topology_key)
         check_choice("topologyKeyType", self.topology_key_type, TOPOLOGY_KEY_TYPES)
         check_choice("whenUnsatisfiable", self.when_unsatisfiable, UNSATISFIABLE_ACTIONS)
 
@@ -144,10 +150,11 @@ class PlacementSpec(Model):
     decision_strategy: DecisionStrategy = DecisionStrategy()
     spread_policy: SpreadPolicy = SpreadPolicy()
     sort_by: Annotated[str, one_of(SORT_ORDERS)] = "ClusterName"
-    score_rate_limit: Annotated[str, Meta(pattern="^[0-9]+[hms]$")] = "1m"
+    score_rate_limit: Annotated[str, shaped(_INTERVAL)] = "1m"
 
     def __post_init__(self) -> None:
         check_choice("sortBy", self.sort_by, SORT_ORDERS)
+        check_shape("scoreRateLimit", self.score_rate_limit, _INTERVAL, "a time such as 30s, 5m or 1h")
 
 
 class DecisionGroupStatus(Model):

@@ -35,10 +35,12 @@ def decide(placement: Placement, fleet: Fleet, now: datetime) -> Decision:
 
     decided = entries.own > 0
     tolerated_until = table.taints.tolerated_until(policy.tolerations, decided)
-    feasible = np.flatnonzero(matched.passing & (clock < tolerated_until))
+    feasible = (matched.passing & (clock < tolerated_until)).nonzero()[0]
 
     scored = [score(prioritizer, feasible, fleet, entries, clock) for prioritizer in policy.prioritizers]
-    totals = sum((s.prioritizer.weight * s.values for s in scored), np.zeros(len(feasible), np.int64))
+    totals = np.zeros(len(feasible), np.int64)
+    for part in scored:
+        totals += part.prioritizer.weight * part.values
     selected = _best(feasible, totals, spec.number_of_clusters)
 
     trace = Trace(
@@ -73,7 +75,7 @@ def _best(rows: Rows, totals: NDArray[np.int64], wanted: int | None) -> Rows:
     if wanted is None or wanted >= len(rows):
         return rows
     order = np.arange(len(rows)) - totals * len(rows)
-    return np.sort(rows[np.argpartition(order, wanted)[:wanted]])
+    return np.sort(rows[order.argpartition(wanted)[:wanted]])
 
 
 def _satisfaction(spec: PlacementSpec, has_binding: bool, trace: Trace) -> tuple[str, str]:
@@ -116,6 +118,6 @@ def _warnings(placement: Placement, fleet: Fleet, trace: Trace) -> Iterator[str]
         column, rows = fleet.scores(resource, None), np.flatnonzero(readers)
         yield from column.warnings(column.states(rows, trace.now), names, rows)
     for scored in trace.scored:
-        if scored.source:
-            column, states = scored.source
+        if scored.problems:
+            column, states = scored.problems
             yield from column.warnings(states, names, trace.feasible)

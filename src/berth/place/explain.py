@@ -127,8 +127,8 @@ def _unmet(kind: str, selector: tuple[Requirement, ...], values: Mapping[str, st
 
 def _contribution(scored: Scored, position: int, cluster: ManagedCluster) -> Contribution:
     prioritizer, note = scored.prioritizer, ""
-    if scored.source:
-        column, states = scored.source
+    if scored.problems:
+        column, states = scored.problems
         note = column.problem(states[position]) if states[position] else ""
     elif resource := RESOURCES.get(prioritizer.name):
         if resource not in cluster.status.allocatable:

@@ -20,6 +20,7 @@ from berth.objects.fleet import (
     ManagedClusterSetBinding,
 )
 from berth.objects.meta import Object
+from berth.objects.selectors import Selector
 from berth.place.amounts import approximate_float
 from berth.place.api import PlacementDecision
 from berth.place.history import Entries, History
@@ -42,9 +43,10 @@ class ClusterTable:
         self.clusters = tuple(sorted(clusters, key=lambda cluster: cluster.name))
         self.names = np.array([cluster.name for cluster in self.clusters], dtype=object)
         self.row_of: dict[str, int] = {name: row for row, name in enumerate(self.names)}
-        self.live: Mask = np.array([not c.metadata.deletion_timestamp for c in self.clusters], np.bool_)
-        self.labels = LabelTable([cluster.metadata.labels for cluster in self.clusters])
-        self.claims = LabelTable([cluster.claims for cluster in self.clusters])
+        self._live: Mask = np.array([not c.metadata.deletion_timestamp for c in self.clusters], np.bool_)
+        self._labels = LabelTable([cluster.metadata.labels for cluster in self.clusters])
+        self._claims = LabelTable([cluster.claims for cluster in self.clusters])
+        self._selections: LRUCache[tuple[Selector, Selector], Mask] = LRUCache(MAX_CACHED_COLUMNS)
         self._allocatable: dict[str, NDArray[np.float64]] = {}
 
     def __len__(self) -> int:
@@ -55,11 +57,21 @@ class ClusterTable:
             vars(self).pop("taints", None)
         # A new tuple, because earlier decisions explain themselves from the old one.
         self.clusters = (*self.clusters[:row], cluster, *self.clusters[row + 1 :])
-        self.live[row] = not cluster.metadata.deletion_timestamp
-        self.labels[row] = cluster.metadata.labels
-        self.claims[row] = cluster.claims
+        self._live[row] = not cluster.metadata.deletion_timestamp
+        self._labels[row] = cluster.metadata.labels
+        self._claims[row] = cluster.claims
+        self._selections.clear()
         for resource, column in self._allocatable.items():
             column[row] = _allocatable(cluster, resource)
+
+    def select(self, labels: Selector, claims: Selector = ()) -> Mask:
+        """The live clusters that match both. The mask is shared, so never change it."""
+        try:
+            return self._selections[labels, claims]
+        except KeyError:
+            selected = self._live & self._labels.select(labels) & self._claims.select(claims)
+            self._selections[labels, claims] = selected
+            return selected
 
     @cached_property
     def taints(self) -> TaintTable:
@@ -150,10 +162,12 @@ class Fleet:
     def scores(self, resource: str, entry: str | None) -> ScoreColumn:
         """One entry of the AddOnPlacementScores called `resource`. With None, only their state."""
         names = self.table.names
-        if (column := self._score_columns.get((resource, entry))) is None:
+        try:
+            return self._score_columns[resource, entry]
+        except KeyError:
             column = ScoreColumn(resource, entry, [self._scores.get((name, resource)) for name in names])
             self._score_columns[resource, entry] = column
-        return column
+            return column
 
     def verdicts(self, program: "Program", rows: Rows) -> NDArray[np.object_]:
         """For each of `rows`, "" if the expression is true, or else why it is not."""

@@ -6,7 +6,6 @@ from itertools import count
 
 from berth.place.fleet import ClusterTable, Rows
 from berth.place.policy import Policy
-from berth.place.predicates import select
 
 PAGE_SIZE = 100
 
@@ -48,7 +47,7 @@ def _group_size(size: int | str, selected: int) -> int:
 
 def _lots(policy: Policy, rows: Rows, table: ClusterTable) -> Iterator[tuple[str, tuple[str, ...]]]:
     for name, match in policy.groups:
-        taken = select(match, table)[rows]
+        taken = table.select(match.labels, match.claims)[rows]
         yield name, tuple(table.names[rows[taken]].tolist())
         rows = rows[~taken]
     yield "", tuple(table.names[rows].tolist())

@@ -29,23 +29,22 @@ def members(sets: Sequence[ManagedClusterSet], table: ClusterTable) -> tuple[Mas
     for cluster_set in sets:
         try:
             if (selector := cluster_set.selector()) is not None:
-                found |= table.labels.select(selector)
+                found |= table.select(selector)
         except FieldError as error:
             warnings.append(f"ManagedClusterSet {cluster_set.name!r} selects no cluster: {error}")
-    return found & table.live, warnings
-
-
-def select(match: Match, table: ClusterTable) -> Mask:
-    """By labels and claims alone."""
-    return table.labels.select(match.labels) & table.claims.select(match.claims)
+    return found, warnings
 
 
 def match_any(predicates: Sequence[Match], candidates: Mask, fleet: Fleet) -> Matched:
     if not predicates:
         return Matched(candidates)
-    matched = Matched(np.zeros_like(candidates))
+    matched = Matched(np.zeros(len(candidates), np.bool_))
     for index, predicate in enumerate(predicates):
-        rows = np.flatnonzero(candidates & ~matched.passing & select(predicate, fleet.table))
+        selected = candidates & fleet.table.select(predicate.labels, predicate.claims)
+        if not predicate.programs:
+            matched.passing |= selected
+            continue
+        rows = np.flatnonzero(selected & ~matched.passing)
         for position, program in enumerate(predicate.programs):
             verdicts = fleet.verdicts(program, rows)
             matched.verdicts[index, position] = rows, verdicts

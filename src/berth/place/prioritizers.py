@@ -3,6 +3,7 @@
 The float arithmetic is in Open Cluster Management's order, because each result is truncated.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,29 +23,36 @@ class Scored(NamedTuple):
 
     prioritizer: Prioritizer
     values: NDArray[np.int64]
-    source: tuple[ScoreColumn, NDArray[np.int8]] | None = None
-    """The column, and the State of each row."""
+    problems: tuple[ScoreColumn, NDArray[np.int8]] | None = None
+    """The column, and the State of each row. None if all can be used."""
     valid_until: float = np.inf
 
 
 def score(prioritizer: Prioritizer, rows: Rows, fleet: Fleet, entries: Entries, now: float) -> Scored:
     match prioritizer.source:
         case AddOnScore(resource_name, score_name):
-            column = fleet.scores(resource_name, score_name)
-            states = column.states(rows, now)
-            usable = states == 0
-            valid_until = column.valid_until[rows].min(initial=np.inf, where=usable)
-            return Scored(prioritizer, column.values[rows] * usable, (column, states), valid_until)
+            return _add_on(prioritizer, fleet.scores(resource_name, score_name), rows, now)
         case "Steady":
-            return Scored(prioritizer, np.where(entries.own[rows] > 0, 100, 0))
+            return Scored(prioritizer, np.minimum(entries.own[rows], 1) * 100)
         case "Balance":
-            return Scored(prioritizer, _balance(entries.others[rows], entries.most_others))
+            return Scored(prioritizer, _balance(entries.most_others)[entries.others[rows]])
         case name:
             return Scored(prioritizer, _relative(fleet.table.allocatable(RESOURCES[name])[rows]))
 
 
-def _balance(counts: NDArray[np.intp], most: int) -> NDArray[np.int64]:
-    return 2 * (100 * (0.5 - counts / max(most, 1))).astype(np.int64)
+def _add_on(prioritizer: Prioritizer, column: ScoreColumn, rows: Rows, now: float) -> Scored:
+    values, valid_until, problems = column.values[rows], column.valid_until[rows], None
+    if now > column.all_usable_until:
+        states = column.states(rows, now)
+        unusable = np.flatnonzero(states)
+        values[unusable], valid_until[unusable], problems = 0, np.inf, (column, states)
+    return Scored(prioritizer, values, problems, valid_until.min(initial=np.inf))
+
+
+@lru_cache(maxsize=64)
+def _balance(most: int) -> NDArray[np.int64]:
+    """The score for each number of entries, up to the most that any cluster has."""
+    return 2 * (100 * (0.5 - np.arange(most + 1) / max(most, 1))).astype(np.int64)
 
 
 def _relative(amounts: NDArray[np.float64]) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +36,12 @@ class ScoreColumn:
 
     def __setitem__(self, row: int, score: AddOnPlacementScore | None) -> None:
         self._states[row], self.values[row], self.valid_until[row] = self._read(score)
+        vars(self).pop("all_usable_until", None)
+
+    @cached_property
+    def all_usable_until(self) -> float:
+        """Up to this moment no row has a problem, which is usual, and spares looking at each."""
+        return -np.inf if self._states.any() else float(self.valid_until.min(initial=np.inf))
 
     def _read(self, score: AddOnPlacementScore | None) -> tuple[State, int, float]:
         if score is None:
@@ -65,8 +72,6 @@ class ScoreColumn:
         self, states: NDArray[np.int8], names: NDArray[np.object_], rows: NDArray[np.intp]
     ) -> Iterator[str]:
         """One for each kind of problem, however many clusters have it. `states` are those of `rows`."""
-        if not states.any():
-            return
         for state in np.unique(states[states > 0]).tolist():
             yield f"{self.problem(state)} for {_some_of(names, rows[states == state])}: {self._advice(state)}"
 

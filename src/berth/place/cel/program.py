@@ -32,8 +32,8 @@ _STATUS_CODE = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 class Program:
     def __init__(self, source: str) -> None:
         """Raises ValueError."""
-        if len(source) > MAX_LENGTH:
-            raise ValueError(f"is longer than {MAX_LENGTH} characters; split it into several expressions")
+        if len(source.encode()) > MAX_LENGTH:
+            raise ValueError(f"is longer than {MAX_LENGTH} bytes; split it into several expressions")
         checker, runner = _environments()
         try:
             syntax = tree(runner.compile(source, disable_check=True).serialize())
