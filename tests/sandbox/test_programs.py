@@ -86,6 +86,7 @@ async def test_a_platform_without_the_package():
 
 
 async def test_offline(monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(programs, "CHANNEL", f"http://127.0.0.1:{closed.getsockname()[1]}/channel")
