@@ -6,6 +6,7 @@ for it: `berth.objects.codec.decode(reply, Model)` reads it. Every failure is an
 
 import asyncio
 import builtins
+import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -41,6 +42,7 @@ _PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
     "json": "application/json-patch+json",
 }
+_NOT_PLAIN_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 T = TypeVar("T")
 ObjectT = TypeVar("ObjectT", bound=Object)
@@ -208,7 +210,7 @@ class Client:
             "PATCH",
             self._object_path(resource, metadata.get("name", ""), namespace, subresource),
             query={"fieldManager": field_manager, "force": str(force).lower()},
-            body={"apiVersion": resource.api_version, "kind": resource.kind, **body},
+            body=_yaml_safe({"apiVersion": resource.api_version, "kind": resource.kind, **body}),
             content_type="application/apply-patch+yaml",
         )
 
@@ -328,6 +330,11 @@ def selectors(label_selector: str, field_selector: str) -> Query:
 
 def log_invalid(resource: Resource, key: str, error: InputError) -> None:
     log.warning("passing over an object that cannot be read", kind=resource.kind, key=key, error=str(error))
+
+
+def _yaml_safe(body: Document) -> bytes:
+    """The server reads an apply as YAML, which refuses or folds a few characters that JSON leaves bare."""
+    return _NOT_PLAIN_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", encode(body).decode()).encode()
 
 
 @lru_cache(maxsize=256)

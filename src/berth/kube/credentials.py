@@ -164,6 +164,8 @@ def read_file(path: Path) -> bytes:
             data = file.read(FILE_LIMIT + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"cannot read {str(path)!r}: not a file name") from None
     if len(data) > FILE_LIMIT:
         raise InputError(f"{path} is over {FILE_LIMIT >> 20} MiB; check that it is the right file")
     return data

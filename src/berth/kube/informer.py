@@ -82,7 +82,7 @@ class Reflector(Generic[ObjectT]):
 
     @property
     def stale_seconds(self) -> float:
-        """How long changes may have gone unseen: 0 while connected, infinite before the first list."""
+        """Since the watch was found broken: 0 while connected, infinite before the first list."""
         return 0.0 if self._stale_since is None else time.monotonic() - self._stale_since
 
     async def run(self) -> None:

@@ -115,11 +115,11 @@ class Leadership:
             if not term.expired():
                 raise
         finally:
-            release = clean and self.held and self.release_on_exit
+            lost = term.expired() or not self.held
             self._deadline = -math.inf
-            if release:
+            if clean and not lost and self.release_on_exit:
                 await self._release()
-        if term.expired():
+        if lost:
             cause = self._problem or "this process was paused, or had no time to renew it"
             raise LeadershipLostError(f"lost the Lease {self._namespace}/{self._name}, so stopping: {cause}")
 

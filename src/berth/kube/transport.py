@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 import aiohttp
+import structlog
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -28,9 +29,12 @@ SIZE_LIMIT = 64 << 20
 JSON = "application/json"
 _CONNECT_SECONDS = 10.0
 _REFRESH_PAUSE_SECONDS = 1.0
+_RENEW_AGAIN_SECONDS = 10.0
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 
 Query = Mapping[str, str | int]
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, repr=False)
@@ -201,12 +205,16 @@ class Transport:
     async def _refresh(self) -> _Login | Unauthorized:
         try:
             credential = await self._connection.credentials.fetch()
-            self._login = self._log_in(credential)
+            self._login, good_for = self._log_in(credential), credential.good_for
         except (Unauthorized, InputError) as error:
-            return Unauthorized(str(error))
+            if not self._login:
+                return Unauthorized(str(error))
+            # Files may be halfway through a rotation. The server will say if the old ones no longer do.
+            log.warning("cannot renew the credentials; keeping the last ones", error=str(error))
+            good_for = _RENEW_AGAIN_SECONDS
         finally:
             self._refreshed_at = time.monotonic()
-        self._login_expires = self._refreshed_at + credential.good_for
+        self._login_expires = self._refreshed_at + good_for
         return self._login
 
     def _log_in(self, credential: Credential) -> _Login:

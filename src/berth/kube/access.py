@@ -1,0 +1,63 @@
+"""Asking at start-up for every permission, so that what is missing is said once and not hours later."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from berth.kube.client import Client
+from berth.kube.errors import Forbidden
+from berth.objects.meta import Model, Resource
+
+_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
+
+
+class Permission(NamedTuple):
+    resource: Resource
+    verbs: tuple[str, ...]
+    subresource: str = ""
+    namespace: str = ""
+    """Empty for all."""
+    name: str = ""
+
+    def __str__(self) -> str:
+        group = f".{self.resource.group}" if self.resource.group else ""
+        subresource = f"/{self.subresource}" if self.subresource else ""
+        scope = f" in namespace {self.namespace}" if self.namespace else ""
+        return f"{', '.join(self.verbs)} {self.resource.plural}{group}{subresource}{scope}"
+
+
+class _Verdict(Model):
+    allowed: bool = False
+
+
+class _Review(Model):
+    status: _Verdict
+
+
+async def require(client: Client, permissions: Iterable[Permission]) -> None:
+    """Raises Forbidden, which lists all that are missing."""
+
+    async def allowed(permission: Permission, verb: str) -> bool:
+        attributes = {
+            "verb": verb,
+            "group": permission.resource.group,
+            "resource": permission.resource.plural,
+            "subresource": permission.subresource,
+            "namespace": permission.namespace,
+            "name": permission.name,
+        }
+        reply = await client.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
+        return client.read(reply, _Review).status.allowed
+
+    async def refused(permission: Permission) -> Permission:
+        verbs = [verb for verb in permission.verbs if not await allowed(permission, verb)]
+        return permission._replace(verbs=tuple(verbs))
+
+    async with asyncio.TaskGroup() as group:
+        checks = [group.create_task(refused(permission)) for permission in permissions]
+    if missing := [str(check.result()) for check in checks if check.result().verbs]:
+        raise Forbidden(
+            f"{client.connection.server}: this user is forbidden to {'; '.join(missing)}. "
+            "Grant these permissions with a ClusterRole, and bind the user to it.",
+            403,
+        )
