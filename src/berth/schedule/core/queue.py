@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change
+from berth.schedule.core.counts import discard
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
@@ -105,9 +106,12 @@ class SchedulingQueue:
     def park(self, key: str, until: Change) -> None:
         self._parked.setdefault(until, set()).add(key)
 
-    def notice(self, change: Change) -> None:
-        if self._parked:
+    def notice(self, change: Change) -> bool:
+        """Whether any parked pod waits for this change."""
+        awaited = any(until & change for until in self._parked)
+        if awaited:
             self._changes |= change
+        return awaited
 
     def _wake(self, now: float) -> None:
         woken = [
@@ -135,5 +139,5 @@ class SchedulingQueue:
         return entry
 
     def _unpark(self, key: str) -> None:
-        for keys in self._parked.values():
-            keys.discard(key)
+        for until in list(self._parked):
+            discard(self._parked, until, key)

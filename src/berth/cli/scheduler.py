@@ -1,0 +1,33 @@
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from berth.cli.options import Context, Kubeconfig
+
+
+def scheduler(
+    *,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    scheduler_name: Annotated[str, Parameter(help="Schedule the pods with this schedulerName.")] = "berth",
+    lease_namespace: Annotated[str, Parameter(help="Where replicas elect their leader.")] = "kube-system",
+    port: Annotated[int, Parameter(help="For /healthz, /readyz and /metrics. 0 takes a free one.")] = 0,
+    host: Annotated[str, Parameter(help="The address of that port.")] = "127.0.0.1",
+    log_level: Literal["debug", "info", "warning", "error"] = "info",
+) -> None:
+    """Bind the pending pods whose schedulerName is berth, until stopped."""
+    from berth.kube import logs, process
+    from berth.kube.client import Client
+    from berth.kube.health import serve_health
+    from berth.kube.kubeconfig import load_connection
+    from berth.schedule.live.service import SchedulerService
+
+    async def main() -> None:
+        async with Client(load_connection(kubeconfig, context)) as client:
+            service = SchedulerService(client, scheduler_name, lease_namespace)
+            await service.check_permissions()
+            async with serve_health(port, service.ready, host):
+                await service.run()
+
+    logs.configure(log_level)
+    process.run(main())
