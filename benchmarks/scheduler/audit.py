@@ -1,0 +1,42 @@
+"""Finds broken hard constraints among bound pods. It shares no code with the scheduler's rules."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from benchmarks.scheduler.workloads import Manifest
+from berth.objects.quantity import parse_quantity
+
+
+def violations(nodes: list[Manifest], pods: list[Manifest]) -> Iterator[str]:
+    """For the constraints that `workloads` uses, in which every selector is a pod's own `app` label."""
+    node_named = {node["metadata"]["name"]: node for node in nodes}
+    used, apart, spread = Counter(), Counter(), defaultdict(Counter)
+    for pod in pods:
+        spec, name = pod["spec"], pod["metadata"]["name"]
+        if not (node := spec.get("nodeName")):
+            continue
+        labels, app = node_named[node]["metadata"]["labels"], pod["metadata"].get("labels", {}).get("app")
+        used[node, "pods"] += 1
+        for container in spec["containers"]:
+            for resource, amount in container["resources"].get("requests", {}).items():
+                used[node, resource] += parse_quantity(amount)
+        if not spec.get("nodeSelector", {}).items() <= labels.items():
+            yield f"{name} is on {node}, outside its node selector"
+        anti_affinity = spec.get("affinity", {}).get("podAntiAffinity", {})
+        for term in anti_affinity.get("requiredDuringSchedulingIgnoredDuringExecution", ()):
+            apart[app, labels[term["topologyKey"]]] += 1
+        for constraint in spec.get("topologySpreadConstraints", ()):
+            spread[app, constraint["topologyKey"], constraint["maxSkew"]][
+                labels[constraint["topologyKey"]]
+            ] += 1
+
+    for (node, resource), amount in used.items():
+        if amount > parse_quantity(node_named[node]["status"]["allocatable"].get(resource, "0")):
+            yield f"{node} is overcommitted on {resource}"
+    for (app, domain), count in apart.items():
+        if count > 1:
+            yield f"{count} pods of {app} share {domain}"
+    for (app, key, max_skew), counts in spread.items():
+        per_domain = [counts[domain] for domain in {node["metadata"]["labels"][key] for node in nodes}]
+        if max(per_domain) - min(per_domain) > max_skew:
+            yield f"{app} is spread unevenly: {dict(counts)}"

@@ -1,0 +1,171 @@
+"""berth, kube-scheduler and the bare bind limit drain the same backlog, each on a fresh control plane."""
+
+import argparse
+import asyncio
+import re
+import statistics
+import sys
+import time
+from contextlib import aclosing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import psutil
+
+from benchmarks.scheduler import workloads
+from benchmarks.scheduler.audit import violations
+from benchmarks.scheduler.loading import for_each, load
+from benchmarks.scheduler.workloads import Manifest
+from berth.kube import process
+from berth.kube.client import Client, path_of
+from berth.kube.events import EVENTS
+from berth.kube.kubeconfig import load_connection
+from berth.objects import yaml
+from berth.objects.pod import Pod
+from berth.sandbox.cluster import Cluster
+from berth.sandbox.programs import program
+from berth.sandbox.sandbox import Sandbox
+
+BERTH, KUBE, KUBE_ALL_NODES, LIMIT = "berth", "kube-scheduler", "kube-scheduler-all-nodes", "bind-limit"
+SILENCE_SECONDS = 120
+EVENTS_SETTLE_SECONDS = 5
+
+
+class Result(NamedTuple):
+    pods_per_second: float
+    first_bind_seconds: float = 0
+    last_event_seconds: float = 0
+    events: float = 0
+    cpu_ms_per_pod: float = 0
+    peak_mib: float = 0
+
+
+async def measure(contender: str, nodes: list[Manifest], pods: list[Manifest]) -> Result:
+    async with Sandbox() as sandbox:
+        cluster = await sandbox.add_cluster("benchmark", controller_manager=False, kubelets=False)
+        async with Client(load_connection(cluster.kubeconfig)) as client:
+            await load(client, nodes, pods, BERTH if contender == BERTH else "default-scheduler")
+            if contender == LIMIT:
+                return await bind_without_deciding(client, nodes, pods)
+            result = await drain(sandbox, await command(contender, cluster), client, len(pods))
+            if broken := list(violations(nodes, await client.list_dicts(Pod.resource))):
+                raise SystemExit(f"{contender} broke {len(broken)} hard constraints, such as: {broken[0]}")
+            return result
+
+
+async def command(contender: str, cluster: Cluster) -> list[str]:
+    if contender == BERTH:
+        return [sys.executable, "-m", "berth", "scheduler", f"--kubeconfig={cluster.kubeconfig}"]
+    config = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(cluster.kubeconfig), "qps": 10_000, "burst": 10_000},
+        "percentageOfNodesToScore": 100 if contender == KUBE_ALL_NODES else 0,
+    }
+    (file := cluster.directory / "kube-scheduler.yaml").write_text(yaml.dump(config))
+    return [str(await program("kube-scheduler")), f"--config={file}", "--secure-port=0"]
+
+
+async def bind_without_deciding(client: Client, nodes: list[Manifest], pods: list[Manifest]) -> Result:
+    async def bind(index: int) -> None:
+        name, node = pods[index]["metadata"]["name"], nodes[index % len(nodes)]["metadata"]["name"]
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
+        await client.create(Pod.resource, binding, "default", name=name, subresource="binding")
+
+    started = time.monotonic()
+    await for_each(range(len(pods)), bind, at_once=64)
+    return Result(len(pods) / (time.monotonic() - started))
+
+
+async def drain(sandbox: Sandbox, command: list[str], client: Client, count: int) -> Result:
+    """Times the binds with a watch of its own, which counts lines and decodes nothing."""
+    version = (await _first_page(client, path_of(Pod.resource)))["metadata"]["resourceVersion"]
+    query = {"resourceVersion": version, "fieldSelector": "spec.nodeName!="}
+    async with aclosing(client.watch(Pod.resource, "", query, SILENCE_SECONDS)) as batches:
+        await anext(batches)
+        started = time.monotonic()
+        log = sandbox.directory / "scheduler.log"
+        scheduler = sandbox.group.start("scheduler", command, log=log, cwd=sandbox.directory)
+        bound, first = len(await anext(batches)), time.monotonic()
+        while bound < count:
+            bound += len(await anext(batches))
+        last = time.monotonic()
+    events, last_event, cpu_seconds = await _until_events_end(client, psutil.Process(scheduler.pid), count)
+    peak_mib = _peak_mib(scheduler.pid)
+    scheduler.kill()
+    return Result(
+        count / (last - first),
+        first - started,
+        last_event - first,
+        events,
+        1000 * cpu_seconds / count,
+        peak_mib,
+    )
+
+
+async def _until_events_end(
+    client: Client, scheduler: psutil.Process, count: int
+) -> tuple[int, float, float]:
+    """How many there are, when the last was seen, and the scheduler's CPU seconds until then."""
+    events, seen_at, cpu_seconds = -1, time.monotonic(), 0.0
+    while events < count and time.monotonic() - seen_at < EVENTS_SETTLE_SECONDS:
+        page = await _first_page(client, path_of(EVENTS, "default"))
+        if (now_there := len(page["items"]) + page["metadata"].get("remainingItemCount", 0)) > events:
+            events, seen_at, cpu_seconds = now_there, time.monotonic(), sum(scheduler.cpu_times()[:2])
+        await asyncio.sleep(0.25)
+    return events, seen_at, cpu_seconds
+
+
+async def _first_page(client: Client, path: str) -> Manifest:
+    return msgspec.json.decode(await client.request("GET", path, query={"limit": 1}))
+
+
+def _peak_mib(pid: int) -> float:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def report(workload: str, results: dict[str, Result]) -> None:
+    titles = "Pods/s | berth's ratio | First bind, s | Last Event, s | Events | CPU ms a pod | Peak MiB"
+    print(f"\n| {workload} | {titles} |\n|---{'|--:' * 7}|")
+    for contender, (rate, *rest) in results.items():
+        ratio = f"{results[BERTH].pods_per_second / rate:.2f}" if BERTH in results else ""
+        cells = [
+            format(value, f",.{digits}f") if value else ""
+            for value, digits in zip(rest, (1, 1, 0, 2, 0), strict=True)
+        ]
+        print(f"| {contender} | {rate:,.0f} | {ratio} | {' | '.join(cells)} |", flush=True)
+
+
+async def compare(options: argparse.Namespace) -> None:
+    nodes = list(workloads.nodes(options.nodes))
+    for workload in options.workloads:
+        pods = workloads.pods(options.pods, workload)
+        runs = {contender: [] for contender in options.contenders}
+        for run in range(1, options.runs + 1):
+            for contender, results in runs.items():
+                results.append(await measure(contender, nodes, pods))
+                print(
+                    f"{workload}, run {run}: {contender}: {results[-1].pods_per_second:,.0f} pods/s",
+                    file=sys.stderr,
+                )
+        medians = {
+            name: Result(*map(statistics.median, zip(*results, strict=True)))
+            for name, results in runs.items()
+        }
+        report(workload, medians)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5_000)
+    parser.add_argument("--pods", type=int, default=10_000)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=workloads.WORKLOADS)
+    usual = (BERTH, LIMIT, KUBE)
+    parser.add_argument("--contenders", nargs="+", choices=(*usual, KUBE_ALL_NODES), default=usual)
+    process.run(compare(parser.parse_args()))
+
+
+if __name__ == "__main__":
+    main()
