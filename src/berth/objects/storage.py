@@ -101,6 +101,11 @@ class Volume(DiskSources):
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
 
+    @property
+    def is_storage(self) -> bool:
+        """False for a Secret, an emptyDir and the other kinds that any node can give any pod."""
+        return self != Volume(name=self.name)
+
 
 class ClaimRef(Model):
     namespace: str = ""

@@ -66,7 +66,8 @@ class Cluster:
         if isinstance(item, Namespace):
             return self._label_namespace(item.name, item.metadata.labels)
         if isinstance(item, _OWNERS):
-            self.replicas.put(item)
+            if self.replicas.put(item):
+                self.nodes.clear_caches()
         elif type(item) in self.storage.stores:
             self.storage.put(item)
             return Change.STORAGE
@@ -84,6 +85,7 @@ class Cluster:
             self.storage.delete(kind, key)
             return Change.STORAGE
         self.replicas.delete(kind.resource, key)
+        self.nodes.clear_caches()
         return Change.NOTHING
 
     def place(self, key: str, footprint: Footprint, node: str) -> Change:

@@ -83,38 +83,49 @@ class Holders(Generic[K]):
         return np.bincount(np.array(rows, np.intp), pods, self._nodes.width).astype(np.int32)
 
 
-_Anchor: TypeAlias = tuple[str | None, tuple[str, str] | None]
-"""A namespace and a label that a pod must have. None stands for any."""
+_Label: TypeAlias = tuple[str, str]
 
 
 class QueryIndex(Generic[K]):
-    """Finds, among many queries, the few that could select a pod."""
+    """Finds, among many queries, the few that could select a pod.
+
+    Each is filed under the namespaces and the values of one label that a pod must have. None stands for any.
+    """
 
     def __init__(self) -> None:
-        self._anchored: dict[_Anchor, set[K]] = {}
-        self._anchors: dict[K, set[_Anchor]] = {}
+        self._filed: dict[str | None, dict[_Label | None, set[K]]] = {}
+        self._places: dict[K, set[tuple[str | None, _Label | None]]] = {}
 
     def add(self, key: K, query: PodQuery) -> None:
+        def crowding(places: set[tuple[str | None, _Label | None]]) -> int:
+            return sum(len(self._filed.get(namespace, {}).get(label, ())) for namespace, label in places)
+
         namespaces = query.namespaces if query.namespace_selector is None else (None,)
-        choices: list[set[_Anchor]] = [
-            {(namespace, (needed.key, value)) for namespace, value in product(namespaces, needed.values)}
+        choices: list[list[_Label | None]] = [
+            [(needed.key, value) for value in needed.values]
             for needed in query.selector
             if needed.operator == "In"
-        ] or [{(namespace, None) for namespace in namespaces}]
-        least_crowded = min(choices, key=lambda anchors: sum(len(self._anchored.get(a, ())) for a in anchors))
-        self._anchors[key] = least_crowded
-        for anchor in least_crowded:
-            self._anchored.setdefault(anchor, set()).add(key)
+        ]
+        self._places[key] = min(
+            (set(product(namespaces, labels)) for labels in choices or [[None]]), key=crowding
+        )
+        for namespace, label in self._places[key]:
+            self._filed.setdefault(namespace, {}).setdefault(label, set()).add(key)
 
     def remove(self, key: K) -> None:
-        for anchor in self._anchors.pop(key):
-            discard(self._anchored, anchor, key)
+        for namespace, label in self._places.pop(key):
+            discard(self._filed[namespace], label, key)
+            if not self._filed[namespace]:
+                del self._filed[namespace]
 
-    def candidates(self, cohort: Cohort) -> Iterator[K]:
-        """Each at most once, since a query's anchors exclude one another."""
-        if self._anchored:
-            for anchor in product((cohort.namespace, None), (*cohort.labels.items(), None)):
-                yield from self._anchored.get(anchor, ())
+    def candidates(self, cohort: Cohort) -> list[K]:
+        """Each at most once, since a query's places exclude one another."""
+        found: list[K] = []
+        for namespace in (cohort.namespace, None):
+            if by_label := self._filed.get(namespace):
+                for label in (*cohort.labels.items(), None):
+                    found += by_label.get(label, ())
+        return found
 
 
 class PodCounts:

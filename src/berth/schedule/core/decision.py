@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.storage import ClaimBinding
 
 
-class Ranked(NamedTuple):
+class Ranked(Struct, frozen=True):
     node: str
     scores: Mapping[str, int]
     """Weighted, by plugin. Empty when only one node was feasible."""
@@ -31,7 +33,7 @@ class Explanation(NamedTuple):
     rejected: list[Rejected]
 
 
-class Decision(NamedTuple):
+class Decision(Struct, frozen=True):
     nodes: int
     feasible: int = 0
     chosen: Ranked | None = None

@@ -81,6 +81,8 @@ class Footprint(NamedTuple):
         meta, spec = pod.metadata, pod.spec
         claims, disks = [], list[InlineDisk]()
         for volume in spec.volumes:
+            if not volume.is_storage:
+                continue
             if name := claim_name(pod, volume):
                 claims.append(f"{meta.namespace}/{name}")
             for kind, disk in volume.disks():

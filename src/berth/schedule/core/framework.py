@@ -2,6 +2,11 @@
 
 A plugin reads the cluster and never changes it. It takes and returns arrays over all rows. The arrays
 that it returns may be shared with a cache: nobody else writes to them, or keeps them past the decision.
+
+`pre_filter` and `pre_score` run once for all pods that are alike, and again when what they may read has
+changed: the pod's namespace, labels, owner and spec, `cluster.replicas`, and the nodes apart from their pods.
+What depends on other pods belongs in `filter` and `score`. A pod with claims or disks is like no other, so
+`pre_filter` may also read its name and its storage.
 """
 
 from abc import ABC, abstractmethod
@@ -9,6 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from berth.columns import Mask
@@ -24,7 +30,7 @@ Scores: TypeAlias = NDArray[np.int32] | int
 MAX_SCORE = 100
 
 
-class Rejection(NamedTuple):
+class Rejection(Struct, gc=False):
     reason: str
     nodes: Mask
     before_filters: bool = False
@@ -66,8 +72,8 @@ class ScorePlugin(Plugin, ABC, Generic[State]):
         """What `score` needs to know of the pod, or None if the plugin has no opinion."""
 
     @abstractmethod
-    def score(self, state: State, feasible: Mask, /) -> Scores:
-        """Called only when two or more nodes are feasible."""
+    def score(self, state: State, feasible: Mask, /) -> Scores | None:
+        """Called only when two or more nodes are feasible. None is no opinion after all."""
 
 
 class Profile(NamedTuple):

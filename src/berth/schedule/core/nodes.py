@@ -29,6 +29,7 @@ R = TypeVar("R")
 K = TypeVar("K", bound=Hashable)
 
 CACHE_SIZE = 512
+JOURNAL_SIZE = 4096
 MAX_AMOUNT = 2**53
 """Amounts are capped here (8 PiB) so that sums cannot overflow. A capped request fits no node."""
 
@@ -66,6 +67,7 @@ class Nodes:
 
         self._traits: list[_Traits] = []
         self._spare_rows: list[int] = []
+        self._journal = np.zeros(JOURNAL_SIZE, np.intp)
         self._cache_clearers: list[Callable[[], None]] = []
         self.matching = self.cached(self._matching)
         self.repelling = self.cached(self._repelling)
@@ -113,8 +115,14 @@ class Nodes:
         self.non_zero_memory[row] += pods * min(memory, MAX_AMOUNT)
         self._touch(row)
 
+    def changed_since(self, clock: int) -> Rows:
+        """All rows if the journal has begun again since."""
+        if clock // JOURNAL_SIZE != self.clock // JOURNAL_SIZE:
+            return slice(None)
+        return self._journal[clock % JOURNAL_SIZE + 1 : self.clock % JOURNAL_SIZE + 1]
+
     def cached(self, compute: Callable[P, R], size: int = CACHE_SIZE) -> Callable[P, R]:
-        """`compute`, remembered until a node changes. It must not read pods, and its results are shared."""
+        """`compute`, remembered until a node or an owner's selector changes. It must not read pods."""
         remembering = lru_cache(size)(compute)
         self._cache_clearers.append(remembering.cache_clear)
         return cast("Callable[P, R]", remembering)
@@ -176,6 +184,7 @@ class Nodes:
     def _touch(self, row: int) -> None:
         self.clock += 1
         self.changed_at[row] = self.clock
+        self._journal[self.clock % JOURNAL_SIZE] = row
 
     def _zeros(self) -> Amounts:
         return np.zeros(self.width, np.int64)
@@ -220,7 +229,7 @@ class RowCache(Generic[K]):
     def __call__(self, key: K) -> NDArray[np.int32]:
         entry = self._entry(key)
         if entry.clock != self._nodes.clock:
-            rows = (self._nodes.changed_at > entry.clock).nonzero()[0]
+            rows = self._nodes.changed_since(entry.clock)
             entry.values[rows] = self._compute(key, rows)
             entry.clock = self._nodes.clock
         return entry.values

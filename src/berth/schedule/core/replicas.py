@@ -1,6 +1,6 @@
 """Which pods are replicas of one another, by the Services and controllers that select them."""
 
-from functools import lru_cache
+from typing import Any
 
 from berth.objects.meta import Labels, Resource
 from berth.objects.owners import ReplicaSet, ReplicationController, Service, StatefulSet
@@ -12,17 +12,14 @@ class Replicas:
     def __init__(self) -> None:
         self._services: dict[str, dict[str, Labels]] = {}
         self._controllers: dict[tuple[str, str, str], Selector] = {}
-        self._selected_by_services = lru_cache(maxsize=4096)(self._merge_services)
 
-    def put(self, owner: Service | ReplicationController | ReplicaSet | StatefulSet) -> None:
+    def put(self, owner: Service | ReplicationController | ReplicaSet | StatefulSet) -> bool:
+        """True if its selector is news."""
         selector = owner.spec.selector
-        if not isinstance(selector, Labels):
-            self._controllers[_identity(owner.resource, owner.key)] = selector.requirements
-        elif isinstance(owner, Service):
-            self._services.setdefault(owner.namespace, {})[owner.name] = selector
-            self._selected_by_services.cache_clear()
-        else:
-            self._controllers[_identity(owner.resource, owner.key)] = equal_to(selector)
+        if isinstance(owner, Service):
+            return _store(self._services.setdefault(owner.namespace, {}), owner.name, owner.spec.selector)
+        requirements = equal_to(selector) if isinstance(selector, Labels) else selector.requirements
+        return _store(self._controllers, _identity(owner.resource, owner.key), requirements)
 
     def delete(self, resource: Resource, key: str) -> None:
         self._controllers.pop(_identity(resource, key), None)
@@ -31,7 +28,6 @@ class Replicas:
             del self._services[namespace][name]
             if not self._services[namespace]:
                 del self._services[namespace]
-            self._selected_by_services.cache_clear()
 
     def selector(self, pod: Pod) -> Selector:
         """Empty if nothing groups the pod with others."""
@@ -43,11 +39,16 @@ class Replicas:
             )
         return selector
 
-    def _merge_services(self, namespace: str, labels: Labels) -> Selector:
+    def _selected_by_services(self, namespace: str, labels: Labels) -> Selector:
         selectors = self._services.get(namespace, {}).values()
         return equal_to(
             {key: labels[key] for each in selectors if each.items() <= labels.items() for key in each}
         )
+
+
+def _store(store: dict[Any, Any], key: object, selector: object) -> bool:
+    before, store[key] = store.get(key), selector
+    return before != selector
 
 
 def _identity(resource: Resource, key: str) -> tuple[str, str, str]:

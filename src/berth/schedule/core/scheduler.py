@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,94 +11,80 @@ from berth.columns import Mask
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Ranked, Rejected
-from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.framework import FilterPlugin, Profile, Rejection, Scores, Unschedulable
+from berth.schedule.core.framework import FilterPlugin, Profile, Rejection, Scores
+from berth.schedule.core.preparation import Prepared, Preparer
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
 NO_NODES = "no nodes available to schedule pods"
 
 
-class _Verdict(NamedTuple):
-    plugin: FilterPlugin[Any]
-    state: Any
-    rejections: list[Rejection]
-
-
-class _Opinion(NamedTuple):
-    plugin: str
-    weight: int
-    scores: Scores
+_Verdict: TypeAlias = tuple[FilterPlugin[Any], list[Rejection]]
+_Opinion: TypeAlias = tuple[str, int, Scores]
+"""A plugin's name, weight and scores."""
 
 
 class Scheduler:
     def __init__(self, cluster: Cluster, profile: Profile, seed: int = 0) -> None:
         self.cluster = cluster
-        plugins: dict[Any, Any] = {kind: kind(cluster) for kind in {*profile.filters, *profile.weights}}
-        self._filters = [plugins[kind] for kind in profile.filters]
-        self._scorers = [(plugins[kind], weight) for kind, weight in profile.weights.items()]
+        self._prepare = Preparer(cluster, profile).prepare
         self._random = random.Random(seed)
 
     def decide(self, pod: Pod, *, explain: bool = False) -> Decision:
         """Where the pod would go. The cluster stays as it is."""
-        return self._decide(pod, Footprint.of(pod), explain)
+        return self._decide(pod, self._prepare(pod), explain)
 
     def schedule(self, pod: Pod, *, explain: bool = False) -> Decision:
         """Decide, and reserve the node and the volumes, so that later decisions count the pod."""
-        footprint = Footprint.of(pod)
-        decision = self._decide(pod, footprint, explain)
+        prepared = self._prepare(pod)
+        decision = self._decide(pod, prepared, explain)
         if decision.chosen:
-            self.cluster.place(pod.key, footprint, decision.chosen.node)
+            self.cluster.place(pod.key, prepared.footprint, decision.chosen.node)
             for binding in decision.claims:
                 self.cluster.storage.hold(binding)
         return decision
 
-    def _decide(self, pod: Pod, footprint: Footprint, explain: bool) -> Decision:
+    def _decide(self, pod: Pod, prepared: Prepared, explain: bool) -> Decision:
         nodes = self.cluster.nodes
         if pod.spec.scheduling_gates:
             return self._refuse(GATED, Change.NOTHING, explain)
         if not nodes.count:
             return self._refuse(NO_NODES, Change.NODE, explain)
+        if prepared.refusal:
+            plugin, reason = prepared.refusal
+            return self._refuse(self._unavailable([reason]), plugin.retry_on, explain)
 
-        verdicts = []
-        for plugin in self._filters:
-            try:
-                state = plugin.pre_filter(pod, footprint)
-            except Unschedulable as reason:
-                return self._refuse(self._unavailable([str(reason)]), plugin.retry_on, explain)
-            if state is not None:
-                verdicts.append(_Verdict(plugin, state, list(plugin.filter(state))))
-
-        infeasible = ~nodes.present
-        for verdict in verdicts:
-            for rejection in verdict.rejections:
-                infeasible |= rejection.nodes
-        feasible = ~infeasible
+        verdicts = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
+        feasible = _feasible(nodes.present, verdicts)
         count = int(np.count_nonzero(feasible))
         if not count:
             return self._diagnose(verdicts, explain)
 
-        opinions = self._score(pod, footprint, feasible) if count > 1 else []
+        opinions = [
+            (plugin.name, weight, scores)
+            for plugin, state, weight in (prepared.scorers if count > 1 else ())
+            if (scores := plugin.score(state, feasible)) is not None
+        ]
         totals = _totals(opinions, feasible)
-        tied = (totals == totals.max()).nonzero()[0]
-        row = int(tied[self._random.randrange(len(tied))])
-        totals[row] = 0
+        row = self._take_best(totals)
         return Decision(
             nodes=nodes.count,
             feasible=count,
             chosen=self._ranked(row, opinions),
             runner_up=self._ranked(int(totals.argmax()), opinions) if count > 1 else None,
-            claims=tuple([claim for plugin, state, _ in verdicts for claim in plugin.reserve(state, row)]),
+            claims=tuple(
+                [claim for plugin, state in prepared.filters for claim in plugin.reserve(state, row)]
+            ),
             explanation=Explanation(self._ranking(row, totals, opinions), self._rejected(verdicts))
             if explain
             else None,
         )
 
-    def _score(self, pod: Pod, footprint: Footprint, feasible: Mask) -> list[_Opinion]:
-        return [
-            _Opinion(plugin.name, weight, plugin.score(state, feasible))
-            for plugin, weight in self._scorers
-            if (state := plugin.pre_score(pod, footprint)) is not None
-        ]
+    def _take_best(self, totals: NDArray[np.int32]) -> int:
+        """One of the highest rows, at random. It is struck from `totals`."""
+        tied = (totals == totals[totals.argmax()]).nonzero()[0]
+        row: int = tied.item(int(self._random.random() * len(tied)))
+        totals[row] = 0
+        return row
 
     def _ranked(self, row: int, opinions: list[_Opinion]) -> Ranked:
         return Ranked(
@@ -145,22 +131,30 @@ class Scheduler:
         """Each rejected node goes to the first plugin that rejects it."""
         unblamed = self.cluster.nodes.present
         for early in (True, False):
-            for plugin, _, rejections in verdicts:
+            for plugin, rejections in verdicts:
                 reached = unblamed
-                for reason, nodes, before_filters in rejections:
-                    if before_filters != early:
+                for rejection in rejections:
+                    if rejection.before_filters != early:
                         continue
-                    blamed = nodes & (reached if plugin.gives_every_reason else unblamed)
-                    if blamed.any():
-                        unblamed = unblamed & ~nodes
-                        yield plugin, reason, blamed
+                    blamed = rejection.nodes & (reached if plugin.gives_every_reason else unblamed)
+                    if np.count_nonzero(blamed):
+                        unblamed = unblamed & ~blamed
+                        yield plugin, rejection.reason, blamed
+
+
+def _feasible(present: Mask, verdicts: list[_Verdict]) -> Mask:
+    infeasible = ~present
+    for _, rejections in verdicts:
+        for rejection in rejections:
+            infeasible |= rejection.nodes
+    return ~infeasible
 
 
 def _totals(opinions: list[_Opinion], feasible: Mask) -> NDArray[np.int32]:
     """Ranks the rows: above zero where feasible, else zero. Scores that are equal everywhere are left out."""
-    totals = np.ones(len(feasible), np.int32)
+    totals = ones = feasible.astype(np.int32)
     for _, weight, scores in opinions:
         if not isinstance(scores, int):
-            totals += scores if weight == 1 else weight * scores
-    totals *= feasible
+            totals = totals + (scores if weight == 1 else weight * scores)
+    totals *= ones
     return totals

@@ -13,17 +13,19 @@ _TOO_SMALL_TO_MATTER = 23 * 2**20
 _ENOUGH_PER_CONTAINER = 1000 * 2**20
 
 
-class ImageLocality(ScorePlugin[tuple[str, ...]]):
+class ImageLocality(ScorePlugin[Scores]):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._scores = self.nodes.cached(self._score_images)
         self._bytes_saved = self.nodes.cached(self._weigh_image, size=64)
 
-    def pre_score(self, pod: Pod, footprint: Footprint) -> tuple[str, ...]:
-        return tuple([container.image for container in pod.spec.init_containers + pod.spec.containers])
+    def pre_score(self, pod: Pod, footprint: Footprint) -> Scores:
+        return self._scores(
+            tuple(container.image for container in pod.spec.init_containers + pod.spec.containers)
+        )
 
-    def score(self, images: tuple[str, ...], feasible: Mask) -> Scores:
-        return self._scores(images)
+    def score(self, scores: Scores, feasible: Mask) -> Scores:
+        return scores
 
     def _score_images(self, images: tuple[str, ...]) -> Scores:
         held = [image for image in map(_with_tag, images) if image in self.nodes.images]

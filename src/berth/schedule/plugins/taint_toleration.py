@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from berth.columns import Mask
 from berth.objects.node import Taint
 from berth.objects.pod import Pod, Toleration, tolerated
@@ -18,27 +20,27 @@ from berth.schedule.core.framework import (
 )
 
 
-class TaintToleration(FilterPlugin[Mask], ScorePlugin[tuple[Toleration, ...]]):
+class TaintToleration(FilterPlugin[Mask], ScorePlugin[Counts | int]):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._discouraging = self.nodes.cached(self._count_discouraging)
 
-    def pre_filter(self, pod: Pod, footprint: Footprint) -> Mask:
-        return self.nodes.repelling(pod.spec.tolerations)
+    def pre_filter(self, pod: Pod, footprint: Footprint) -> Mask | None:
+        repelling = self.nodes.repelling(pod.spec.tolerations)
+        return repelling if np.count_nonzero(repelling) else None
 
     def filter(self, repelling: Mask) -> Iterator[Rejection]:
         yield Rejection("node(s) had untolerated taint(s)", repelling)
 
-    def pre_score(self, pod: Pod, footprint: Footprint) -> tuple[Toleration, ...]:
-        return pod.spec.tolerations
+    def pre_score(self, pod: Pod, footprint: Footprint) -> Counts | int:
+        return self._discouraging(pod.spec.tolerations)
 
-    def score(self, tolerations: tuple[Toleration, ...], feasible: Mask) -> Scores:
-        counts = self._discouraging(tolerations)
-        return MAX_SCORE if counts is None else MAX_SCORE - share_of_highest(counts, feasible)
+    def score(self, counts: Counts | int, feasible: Mask) -> Scores:
+        return MAX_SCORE if isinstance(counts, int) else MAX_SCORE - share_of_highest(counts, feasible)
 
-    def _count_discouraging(self, tolerations: tuple[Toleration, ...]) -> Counts | None:
+    def _count_discouraging(self, tolerations: tuple[Toleration, ...]) -> Counts | int:
         def discourages(taint: Taint) -> bool:
             return taint.effect == "PreferNoSchedule" and not tolerated(taint, tolerations)
 
         counts = self.nodes.taints.map(lambda taints: sum(map(discourages, taints)))
-        return counts if counts.any() else None
+        return counts if counts.any() else 0

@@ -1,0 +1,58 @@
+"""PreFilter and PreScore: the part of a decision that pods which are alike share."""
+
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from berth.objects.meta import Labels, ObjectMeta, OwnerReference
+from berth.objects.pod import Pod, PodSpec
+from berth.schedule.core.cluster import Cluster
+from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.framework import FilterPlugin, Profile, ScorePlugin, Unschedulable
+from berth.schedule.core.nodes import CACHE_SIZE
+
+
+class Prepared(Struct):
+    """The plugins that have something to say about a pod, each with its state."""
+
+    footprint: Footprint
+    filters: list[tuple[FilterPlugin[Any], Any]] = field(default_factory=list)
+    scorers: list[tuple[ScorePlugin[Any], Any, int]] = field(default_factory=list)
+    refusal: tuple[FilterPlugin[Any], str] | None = None
+
+
+class Preparer:
+    def __init__(self, cluster: Cluster, profile: Profile) -> None:
+        plugins: dict[Any, Any] = {kind: kind(cluster) for kind in {*profile.filters, *profile.weights}}
+        self._filters = [plugins[kind] for kind in profile.filters]
+        self._scorers = [(plugins[kind], weight) for kind, weight in profile.weights.items()]
+        self._shared = cluster.nodes.cached(self._prepare_alike, size=2 * CACHE_SIZE)
+
+    def prepare(self, pod: Pod) -> Prepared:
+        meta, spec = pod.metadata, pod.spec
+        if spec.volumes:
+            if any(volume.is_storage for volume in spec.volumes):
+                return self._prepare(pod)
+            spec = replace(spec, volumes=())  # Each pod's token volume has a name of its own.
+        return self._shared(meta.namespace, meta.labels, meta.owner_references, spec)
+
+    def _prepare_alike(
+        self, namespace: str, labels: Labels, owners: tuple[OwnerReference, ...], spec: PodSpec
+    ) -> Prepared:
+        return self._prepare(
+            Pod(ObjectMeta(namespace=namespace, labels=labels, owner_references=owners), spec)
+        )
+
+    def _prepare(self, pod: Pod) -> Prepared:
+        prepared = Prepared(footprint := Footprint.of(pod))
+        for plugin in self._filters:
+            try:
+                if (state := plugin.pre_filter(pod, footprint)) is not None:
+                    prepared.filters.append((plugin, state))
+            except Unschedulable as reason:
+                return Prepared(footprint, refusal=(plugin, str(reason)))
+        for scorer, weight in self._scorers:
+            if (state := scorer.pre_score(pod, footprint)) is not None:
+                prepared.scorers.append((scorer, state, weight))
+        return prepared
