@@ -1,9 +1,10 @@
 """Binding late claims: say which volume or node each gets, then wait for the volume controller."""
 
 import asyncio
+from contextlib import suppress
 
 from berth.errors import BerthError
-from berth.kube.client import Client
+from berth.kube.client import Client, Conflict
 from berth.objects.storage import (
     BOUND_BY_CONTROLLER,
     SELECTED_NODE,
@@ -15,6 +16,7 @@ from berth.schedule.core.storage import ClaimBinding, Storage
 
 BIND_TIMEOUT_SECONDS = 600
 CONCURRENT_WRITES = 8
+CONFLICT_PAUSE_SECONDS = 0.2
 
 
 class ClaimBinder:
@@ -31,15 +33,22 @@ class ClaimBinder:
 
     async def bind(self, bindings: tuple[ClaimBinding, ...]) -> None:
         """Returns when the cache shows every claim bound. Raises BerthError if one will not be."""
-        async with self._slots:
-            versions = [await self._write(binding) for binding in bindings]
-        for binding, version in zip(bindings, versions, strict=True):
-            try:
-                async with asyncio.timeout(BIND_TIMEOUT_SECONDS):
-                    await self._until_bound(binding, version)
-            except TimeoutError:
-                problem = f"not bound after {BIND_TIMEOUT_SECONDS} s; see its Events"
-                raise _failure(binding, problem) from None
+        try:
+            async with asyncio.timeout(BIND_TIMEOUT_SECONDS):
+                replaced = {binding: await self._request(binding) for binding in bindings}
+                while keys := {key for each in bindings for key in self._awaited(each, replaced[each])}:
+                    await self._until_changed(keys)
+        except TimeoutError:
+            late = next((each for each in bindings if not self._claim(each).bound), bindings[0])
+            raise _failure(late, f"not bound after {BIND_TIMEOUT_SECONDS} s; see its Events") from None
+
+    async def _request(self, binding: ClaimBinding) -> str | None:
+        """Pods that share a claim race to write the same thing. The loser finds it done."""
+        while True:
+            with suppress(Conflict):
+                async with self._slots:
+                    return await self._write(binding)
+            await asyncio.sleep(CONFLICT_PAUSE_SECONDS)
 
     async def _write(self, binding: ClaimBinding) -> str | None:
         """Gives the version that it replaced, if it wrote. It never overwrites one that it has not seen."""
@@ -68,14 +77,14 @@ class ClaimBinder:
         )
         return version
 
-    async def _until_bound(self, binding: ClaimBinding, replaced: str | None) -> None:
-        while True:
-            claim = self._claim(binding)
-            if claim.bound and claim.spec.volume_name in self._storage.volumes:
-                return
-            if not claim.spec.volume_name:
-                self._check_still_wanted(binding, claim, replaced)
-            await self._until_changed(binding.claim, claim.spec.volume_name or binding.volume)
+    def _awaited(self, binding: ClaimBinding, replaced: str | None) -> tuple[str, ...]:
+        """The keys of the objects that must still change: none once the claim is bound."""
+        claim = self._claim(binding)
+        if claim.bound and claim.spec.volume_name in self._storage.volumes:
+            return ()
+        if not claim.spec.volume_name:
+            self._check_still_wanted(binding, claim, replaced)
+        return binding.claim, claim.spec.volume_name or binding.volume
 
     def _check_still_wanted(
         self, binding: ClaimBinding, claim: PersistentVolumeClaim, replaced: str | None
@@ -91,7 +100,7 @@ class ClaimBinder:
             if volume.metadata.resource_version != replaced and not reserved:
                 raise _failure(binding, f"volume {binding.volume} is no longer reserved for it")
 
-    async def _until_changed(self, *keys: str) -> None:
+    async def _until_changed(self, keys: set[str]) -> None:
         changed = asyncio.Event()
         for key in keys:
             self._watchers.setdefault(key, set()).add(changed)

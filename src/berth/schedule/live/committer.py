@@ -124,6 +124,9 @@ class Committer:
     def _on_change(self, key: str, change: Change) -> None:
         if change is Change.STORAGE:
             self._claims.notice(key)
+        self._wake(change)
+
+    def _wake(self, change: Change) -> None:
         if self.queue.notice(change):
             self._news.set()
 
@@ -163,21 +166,27 @@ class Committer:
             self._start_bind(reservation)
 
     async def _bind_claims(self, reservation: _Reservation) -> None:
-        """This can take minutes, so the node is checked again."""
-        pod = reservation.pod
         try:
             await self._claims.bind(reservation.decision.claims)
         except BerthError as error:
             self._give_up(reservation, str(error))
             return
-        self._cluster.remove(pod.key)
-        recheck = self._scheduler.schedule(replace(pod, spec=replace(pod.spec, node_name=reservation.node)))
-        if recheck.node:
+        if self._still_fits(reservation):
             self._start_bind(reservation)
         else:
             self._give_up(
                 reservation, f"the pod no longer fits node {reservation.node} now that its claims are bound"
             )
+
+    def _still_fits(self, reservation: _Reservation) -> bool:
+        """For a Binding that has waited, perhaps for minutes. The reservation stays either way."""
+        placed = replace(reservation.pod, spec=replace(reservation.pod.spec, node_name=reservation.node))
+        self._cluster.remove(placed.key)
+        try:
+            recheck = self._scheduler.decide(placed)
+        finally:
+            self._cluster.put(placed)
+        return recheck.node is not None and not recheck.claims
 
     def _start_bind(self, reservation: _Reservation) -> None:
         task = asyncio.create_task(self._bind(reservation))
@@ -199,34 +208,36 @@ class Committer:
             # A conflict means that the pod has moved on, perhaps to a node: the watch will say.
             overtaken = isinstance(error, Conflict | NotFound)
             reservation.in_doubt = was_in_doubt or error.outcome_unknown
-            if reservation.in_doubt or overtaken:
-                self._bind_again(reservation, error)
-            else:
+            if not (reservation.in_doubt or overtaken):
                 self._give_up(reservation, f"binding rejected: {error}")
+            elif self._reservations.get(reservation.pod.key) is reservation:
+                reservation.waiting = asyncio.create_task(self._bind_again(reservation, error))
         else:
             reservation.in_doubt = False
 
-    def _bind_again(self, reservation: _Reservation, error: ApiError) -> None:
+    async def _bind_again(self, reservation: _Reservation, error: ApiError) -> None:
         """The same Binding, to the same node, after a pause in which it holds up no other pod."""
-
-        async def after_a_pause() -> None:
-            await asyncio.sleep(backoff(reservation.attempts))
-            if reservation.attempts > 1:
-                log.warning("still no answer to a Binding", pod=reservation.pod.key, error=str(error))
-                self._events.record(reservation.pod, "FailedScheduling", "Binding", str(error), warning=True)
-            while len(self._binds) >= 2 * BINDS_IN_FLIGHT:
-                await asyncio.wait(self._binds, return_when=asyncio.FIRST_COMPLETED)
+        pod = reservation.pod
+        reservation.attempts += 1
+        await asyncio.sleep(backoff(reservation.attempts))
+        if reservation.attempts > 1:
+            log.warning("a Binding has not landed yet", pod=pod.key, error=str(error))
+            self._events.record(pod, "FailedScheduling", "Binding", str(error), warning=True)
+        while len(self._binds) >= 2 * BINDS_IN_FLIGHT:
+            await asyncio.wait(self._binds, return_when=asyncio.FIRST_COMPLETED)
+        if self._still_fits(reservation):
             self._start_bind(reservation)
-
-        if self._reservations.get(reservation.pod.key) is reservation:
-            reservation.attempts += 1
-            reservation.waiting = asyncio.create_task(after_a_pause())
+        else:
+            # Only a write to the pod voids what was sent. With the version in it, this is never a repeat.
+            version = pod.metadata.resource_version
+            problem = f"node {reservation.node} no longer fits, so the Binding of version {version} is void"
+            self.reporter.report(pod.key, "SchedulerError", f"{problem}: {error}")
 
     def _give_up(self, reservation: _Reservation, problem: str) -> None:
         key = reservation.pod.key
         if self._reservations.get(key) is reservation:
             self._end_reservation(key)
-            self.queue.notice(self._cluster.remove(key))
+            self._wake(self._cluster.remove(key))
             log.warning("cannot bind a pod; it will be tried again", pod=key, error=problem)
             self._fail(key, problem)
 
@@ -242,7 +253,7 @@ class Committer:
                 reservation.waiting.cancel()
             for binding in reservation.decision.claims:
                 self._cluster.storage.release(binding)
-                self.queue.notice(Change.STORAGE)
+                self._wake(Change.STORAGE)
         return reservation
 
     async def _settle(self) -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import structlog
 
-from berth.kube.client import ApiError, Client, NotFound, Unreachable
+from berth.kube.client import ApiError, Client, Conflict, NotFound, Unauthorized, Unreachable
 from berth.kube.workqueue import WorkQueue
 from berth.objects.pod import Pod
 
@@ -60,7 +60,7 @@ class Fence:
         except NotFound:
             pass
         except ApiError as error:
-            if error.busy or isinstance(error, Unreachable):
+            if error.busy or isinstance(error, Unreachable | Unauthorized | Conflict):
                 raise
             log.warning("cannot fence this pod; going on without", pod=key, error=str(error))
             self.notice(key)

@@ -1,10 +1,12 @@
 """The scheduler process: wait for the Lease, list the cluster, then commit until the Lease is lost."""
 
 import asyncio
+import re
 from functools import partial
 
 import structlog
 
+from berth.errors import InputError
 from berth.kube.access import Permission, require
 from berth.kube.client import ApiError, Client
 from berth.kube.events import EVENTS, EventRecorder
@@ -19,12 +21,17 @@ from berth.schedule.live.committer import Committer
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 RETRY_SECONDS = 1.0
+_NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
+"""What both a Lease's name and an Event's reportingController allow."""
 
 log = structlog.get_logger()
 
 
 class SchedulerService:
     def __init__(self, client: Client, name: str, lease_namespace: str) -> None:
+        if not _NAME.fullmatch(name):
+            rule = "use at most 63 small letters and digits, with '-' or '.' between them"
+            raise InputError(f"--scheduler-name: {name!r} cannot name a scheduler; {rule}")
         self._client = client
         self._name = name
         self._lease = lease_namespace, f"{name}-scheduler"
