@@ -31,6 +31,7 @@ _INTEGER = re.compile(
 )
 _FLOAT = re.compile(r"[-+]?(?:\.\d+|\d+(?:\.\d*)?)(?:[eE][-+]?\d+)?")
 _SPACE = re.compile(r"\s*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
@@ -61,6 +62,8 @@ def _json_documents(text: str) -> list[Any] | None:
         while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
             document, position = json.JSONDecoder().raw_decode(text, position)
             documents.append(document)
+        if _SURROGATE.search(text):
+            json.dumps(documents, ensure_ascii=False).encode()  # Half a pair is no text, and fails here.
         return documents
     return None
 

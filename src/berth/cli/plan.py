@@ -1,0 +1,136 @@
+"""`berth plan`."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from berth.cli.options import Context, Kubeconfig
+from berth.cli.terminal import Progress, escaped
+from berth.errors import InputError
+
+if TYPE_CHECKING:
+    from berth.fleet.plan import Plan, PodAnswer
+    from berth.objects.manifests import Manifest
+
+_STANDARD_INPUT = "\0"  # no argument can be that
+
+plan = App(name="plan", help_flags=[], version_flags=[])
+_parser = App(name="berth plan", version_flags=[])
+
+
+@plan.default
+def _forward(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
+    """cyclopts would take a lone `-` among the paths for a flag."""
+    _parser([_STANDARD_INPUT if each == "-" else each for each in arguments], exit_on_error=False)
+
+
+@_parser.default
+def _run(
+    *,
+    filename: Annotated[
+        list[str] | None, Parameter(alias="-f", consume_multiple=1, negative=(), json_list=False)
+    ] = None,
+    recursive: Annotated[bool, Parameter(alias="-R", negative=())] = False,
+    namespace: Annotated[str | None, Parameter(alias="-n")] = None,
+    now: str | None = None,
+    explain: Annotated[bool, Parameter(negative=())] = False,
+    output: Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show where pending pods and Placements would go, and why. Nothing is changed.
+
+    Parameters
+    ----------
+    filename
+        Manifests or dumps: files, folders, or - for standard input. Default: the live cluster.
+    recursive
+        Read subfolders too.
+    namespace
+        With -f, the namespace of objects that name none. Without, the only one that is shown.
+    now
+        The time at which scores and tolerations are judged, like 2026-01-31T12:00:00Z.
+    explain
+        Show why each node or cluster lost, and the scores of the rest.
+    output
+        A format for programs.
+    """
+    from berth.cli.plan_report import as_json, as_text, as_yaml
+    from berth.fleet.plan import Plan
+    from berth.fleet.snapshot import Snapshot
+    from berth.objects.manifests import read_manifests
+
+    moment = datetime.now(UTC) if now is None else _parse_time(now)
+    snapshot = Snapshot(namespace or "default")
+    # JSON and YAML are written as they are decided, which on a terminal is progress enough.
+    progress = Progress(enabled=not (output and sys.stdout.isatty()))
+
+    def add(manifest: "Manifest") -> None:
+        snapshot.add(manifest)
+        progress.show("Read {:,} objects", snapshot.size)
+
+    try:
+        if filename is None:
+            _read_live(kubeconfig, context, add)
+        else:
+            gc.disable()  # Manifests have no cycles, and looking for some is slow.
+            paths = ["-" if each == _STANDARD_INPUT else each for each in filename]
+            for manifest in read_manifests(paths, snapshot.findings.errors.append, recursive=recursive):
+                add(manifest)
+        decided = Plan(snapshot, moment, explain=explain, only="" if filename else namespace or "")
+        render = {"json": as_json, "yaml": as_yaml, None: as_text}[output]
+        sys.stdout.writelines(render(_counted(decided, progress), decided.placements))
+        sys.stdout.flush()
+    finally:
+        gc.enable()
+        progress.clear()
+
+    findings = snapshot.findings
+    for level, messages in (("warning", findings.warnings), ("error", findings.errors)):
+        for message in messages:
+            print(f"{level}: {escaped(str(message))}", file=sys.stderr)
+    if findings.errors:
+        sys.exit(InputError.exit_code)
+
+
+def _parse_time(text: str) -> datetime:
+    from berth.objects.codec import convert
+    from berth.objects.meta import Time
+
+    try:
+        return convert(escaped(text), Time)
+    except InputError as error:
+        raise InputError(f"--now {text!r}: {error}") from None
+
+
+def _read_live(kubeconfig: Path | None, context: str | None, add: Callable[["Manifest"], None]) -> None:
+    import asyncio
+
+    from berth.fleet.live import read_cluster
+    from berth.kube import logs
+    from berth.kube.client import Client
+    from berth.kube.kubeconfig import load_connection
+
+    try:
+        connection = load_connection(kubeconfig, context)
+    except InputError as error:
+        raise InputError(f"{error}. To plan from files instead, use -f") from None
+
+    async def read() -> None:
+        async with Client(connection) as client:
+            await read_cluster(client, add)
+
+    logs.configure("error")
+    asyncio.run(read())
+
+
+def _counted(decided: "Plan", progress: Progress) -> Iterator["PodAnswer"]:
+    for count, answer in enumerate(decided.pods(), start=1):
+        progress.show("Decided {:,} of {:,} pods", count, decided.pod_count)
+        yield answer
+    progress.clear()

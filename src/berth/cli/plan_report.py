@@ -1,0 +1,130 @@
+"""A plan in words and tables, or as JSON or YAML. Each gives the output in pieces."""
+
+from collections.abc import Iterable, Iterator
+from textwrap import indent
+
+import msgspec
+
+from berth.cli.terminal import escaped, table
+from berth.fleet.findings import some_of
+from berth.fleet.plan import PlacementAnswer, PodAnswer
+from berth.objects import yaml
+from berth.place.explain import Outcome
+from berth.schedule.core.decision import Explanation
+
+RANKS_SHOWN = 10
+NAMES_SHOWN = 5
+
+_NONE = "<none>"
+_REST = "-o json lists them all"
+
+
+def as_json(pods: Iterable[PodAnswer], placements: list[PlacementAnswer]) -> Iterator[str]:
+    for opening, answers in (('{\n  "pods": [', pods), (',\n  "placements": [', placements)):
+        yield opening
+        separator = ""
+        for answer in answers:
+            text = msgspec.json.format(msgspec.json.encode(answer.to_json())).decode()
+            yield f"{separator}\n{text}".replace("\n", "\n    ")
+            separator = ","
+        yield "\n  ]" if separator else "]"
+    yield "\n}\n"
+
+
+def as_yaml(pods: Iterable[PodAnswer], placements: list[PlacementAnswer]) -> Iterator[str]:
+    for key, answers in (("pods", pods), ("placements", placements)):
+        pieces = (yaml.dump([answer.to_json()]) for answer in answers)
+        first = next(pieces, None)
+        yield f"{key}:\n{first}" if first else f"{key}: []\n"
+        yield from pieces
+
+
+def as_text(pods: Iterable[PodAnswer], placements: list[PlacementAnswer]) -> Iterator[str]:
+    """Nothing comes until every pod is decided."""
+    sections = [*_placement_sections(placements), *_pod_sections(pods)]
+    if sections:
+        yield "\n\n".join(sections) + "\n"
+
+
+def _placement_sections(answers: list[PlacementAnswer]) -> Iterator[str]:
+    rows = [("NAMESPACE", "PLACEMENT", "SATISFIED", "REASON", "CLUSTERS")]
+    for namespace, name, decision, _ in answers:
+        satisfied = "yes" if decision.satisfied else "no"
+        rows.append((namespace, name, satisfied, decision.reason, ", ".join(decision.clusters) or _NONE))
+    if answers:
+        yield "\n".join(table(rows))
+    for answer in answers:
+        if answer.explained:
+            yield "\n".join(_why_clusters(answer))
+
+
+def _why_clusters(answer: PlacementAnswer) -> Iterator[str]:
+    decision, outcomes = answer.decision, answer.decision.explain()
+    yield escaped(
+        f"Placement {answer.namespace}/{answer.name}: {decision.misconfiguration or decision.message}"
+    )
+    if ranked := [outcome for outcome in outcomes if outcome.rank]:
+        names = [each.prioritizer + (f" x{each.weight}" * (each.weight != 1)) for each in ranked[0].scores]
+        rows = map(_cluster_row, ranked[:RANKS_SHOWN])
+        yield from table([("", "CLUSTER", "TOTAL", *names, ""), *rows], "  ")
+        if rest := ranked[RANKS_SHOWN:]:
+            selected = sum(not outcome.lost_at for outcome in rest)
+            yield f"    and {len(rest):,} more, of which {selected:,} selected; {_REST}"
+    lost: dict[tuple[str, ...], list[str]] = {}
+    for outcome in outcomes:
+        if not outcome.rank:
+            lost.setdefault(outcome.reasons, []).append(outcome.cluster)
+    commonest = sorted(lost.items(), key=lambda item: -len(item[1]))
+    yield from _ruled_out([("; ".join(reasons), clusters) for reasons, clusters in commonest])
+    for group in decision.groups[:RANKS_SHOWN] if len(decision.groups) > 1 else ():
+        label = f"{group.index} ({group.name})" if group.name else group.index
+        yield escaped(f"  Group {label}: {some_of(group.clusters, NAMES_SHOWN) or _NONE}")
+    if len(decision.groups) > RANKS_SHOWN:
+        yield f"    and {len(decision.groups) - RANKS_SHOWN:,} more groups; {_REST}"
+
+
+def _cluster_row(outcome: Outcome) -> tuple[str | int, ...]:
+    weighted = (each.weight * each.score for each in outcome.scores)
+    notes = "; ".join([*outcome.reasons, *(each.note for each in outcome.scores if each.note)])
+    return "" if outcome.lost_at else "*", outcome.cluster, outcome.total or 0, *weighted, notes
+
+
+def _pod_sections(answers: Iterable[PodAnswer]) -> Iterator[str]:
+    rows, unplaced, explanations = [("NAMESPACE", "POD", "NODE")], dict[str, list[str]](), []
+    for namespace, name, decision in answers:
+        rows.append((namespace, name, decision.node or _NONE))
+        if decision.node is None:
+            unplaced.setdefault(decision.message, []).append(f"{namespace}/{name}")
+        if decision.explanation is not None:
+            fit = f"{decision.node}, of {decision.feasible:,} that fit" if decision.node else decision.message
+            heading = escaped(f"Pod {namespace}/{name}: {fit}")
+            explanations.append("\n".join([heading, *_why_nodes(decision.explanation)]))
+    if not (count := len(rows) - 1):
+        return
+    yield "\n".join(table(rows))
+    yield from explanations
+    for message, pods in unplaced.items() if not explanations else ():
+        yield f"No node for {escaped(some_of(pods, NAMES_SHOWN))}:\n{indent(escaped(message), '  ')}"
+    placed = count - sum(map(len, unplaced.values()))
+    yield f"{placed:,} of {count:,} pending {'pod fits' if count == 1 else 'pods fit'}."
+
+
+def _why_nodes(explanation: Explanation) -> Iterator[str]:
+    ranked = explanation.feasible
+    if len(ranked) > 1:
+        rows = [
+            ("" if rank else "*", each.node, each.total, *each.scores.values())
+            for rank, each in enumerate(ranked[:RANKS_SHOWN])
+        ]
+        yield from table([("", "NODE", "TOTAL", *ranked[0].scores), *rows], "  ")
+    if rest := ranked[RANKS_SHOWN:]:
+        yield f"    and {len(rest):,} more, with totals from {rest[0].total} to {rest[-1].total}; {_REST}"
+    commonest = sorted(explanation.rejected, key=lambda each: -len(each.nodes))
+    yield from _ruled_out([(f"{each.reason} ({each.plugin})", each.nodes) for each in commonest])
+
+
+def _ruled_out(groups: list[tuple[str, list[str]]]) -> Iterator[str]:
+    for reason, names in groups[:RANKS_SHOWN]:
+        yield escaped(f"  - {some_of(names, NAMES_SHOWN)}: {reason}")
+    if len(groups) > RANKS_SHOWN:
+        yield f"    and {len(groups) - RANKS_SHOWN:,} more reasons; {_REST}"

@@ -1,0 +1,173 @@
+"""Brings a snapshot to where a scheduler would find it: pods admitted, workloads expanded, claims bound."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from berth.errors import InputError
+from berth.fleet.admission import Admission, with_label_keys
+from berth.fleet.names import NameGenerator
+from berth.fleet.ownership import Ownership
+from berth.fleet.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.fleet.snapshot import KINDS, Entry, SettledPod, Snapshot
+from berth.fleet.validation import check_claim, check_pod
+from berth.fleet.volumes import VolumeController
+from berth.fleet.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
+from berth.objects.codec import FieldError
+from berth.objects.meta import Labels, Object, ObjectMeta, OwnerReference
+from berth.objects.pod import Pod, PodSpec
+from berth.objects.storage import ClaimSource, ClaimTemplate, PersistentVolumeClaim, Volume
+from berth.schedule.core import cluster
+from berth.schedule.core.queue import urgency
+
+MAX_MADE = 150_000
+"""Of pods that workloads make, and of their claims. It is the most pods that Kubernetes supports."""
+
+
+class Arrival:
+    def __init__(self, snapshot: Snapshot) -> None:
+        models = (KINDS[each.resource.kind] for each in cluster.KINDS if each is not Pod)
+        self.cluster = cluster.Cluster(item for model in models for item in snapshot.objects(model))
+        self.pending: list[Pod] = []
+        """In the order of the scheduler's queue."""
+
+        pods = snapshot.objects(Pod)
+        self._findings = snapshot.findings
+        self._admission = Admission(
+            snapshot.objects(PriorityClass), snapshot.objects(RuntimeClass), snapshot.objects(LimitRange)
+        )
+        self._volumes = VolumeController(self.cluster.storage)
+        self._ownership = Ownership(pods, snapshot.objects(ReplicaSet))
+        self._names = NameGenerator()
+        self._pod_keys = {pod.key for pod in pods}
+        self._pods_left = self._claims_left = MAX_MADE
+
+        self._add_claims(snapshot.entries(PersistentVolumeClaim))
+        makers: tuple[type[Object], ...] = (Pod, Deployment, ReplicaSet, StatefulSet, Job)
+        entries: list[Entry[Any]] = [entry for model in makers for entry in snapshot.entries(model)]
+        for entry in sorted(entries, key=lambda entry: entry.position):
+            try:
+                (self._add_pod if isinstance(entry.item, Pod) else self._add_workload)(entry)
+            except FieldError as error:
+                self._findings.errors.append(InputError(f"{entry}: {error}"))
+        self.pending.sort(key=urgency)
+
+    def _add_claims(self, entries: list[Entry[PersistentVolumeClaim]]) -> None:
+        # Those that name a volume go first, so that no other takes it.
+        for entry in sorted(entries, key=lambda entry: not entry.item.spec.volume_name):
+            claim = entry.item
+            bound_by_hand = claim.status.phase == "Bound" and not claim.bound
+            if (bound_by_hand or not entry.stored) and (problem := self._volumes.create(claim)):
+                self._findings.warn(entry, problem)
+
+    def _add_pod(self, entry: Entry[Pod]) -> None:
+        pod = entry.item
+        if isinstance(pod, SettledPod):
+            if pod.footprint:
+                self.cluster.place(pod.key, pod.footprint, pod.spec.node_name)
+        elif entry.stored:
+            check_pod(pod.spec)
+            self.pending.append(pod)
+        else:
+            self._create_pod(replace(pod, spec=self._admit(pod.spec, entry)), entry)
+
+    def _add_workload(self, entry: Entry[Workload]) -> None:
+        workload = entry.item
+        if isinstance(workload, ReplicaSet) and (entry.stored or workload.metadata.owner_references):
+            return
+        workload.spec.validate()
+        if not workload.wanted or workload.metadata.deletion_timestamp:
+            return
+        if existing := self._ownership.pods_of(workload):
+            if existing < workload.wanted:
+                problem = "has fewer pods than it wants; only a workload with no pods at all is expanded"
+                self._findings.warn(entry, problem)
+            return
+        try:
+            spec = self._admit(workload.spec.template.spec, entry)
+        except FieldError as error:
+            raise FieldError("", f"spec.template.{error}") from None
+        claims = workload.spec.volume_claim_templates if isinstance(workload, StatefulSet) else ()
+        for index, claim in enumerate(claims):
+            check_claim(f"spec.volumeClaimTemplates[{index}].spec", claim.spec)
+        self._count(workload, len(claims) + sum(volume.ephemeral is not None for volume in spec.volumes))
+        if isinstance(workload, Deployment):
+            self.cluster.put(workload := workload.replica_set())
+        self._expand(workload, spec, claims, entry)
+
+    def _count(self, workload: Workload, claims_each: int) -> None:
+        pods, claims = workload.wanted, workload.wanted * claims_each
+        if pods > self._pods_left or claims > self._claims_left:
+            raise FieldError(
+                "spec.parallelism" if isinstance(workload, Job) else "spec.replicas",
+                f"{pods:,} is too many; one plan makes at most {MAX_MADE:,} pods and as many claims",
+            )
+        self._pods_left -= pods
+        self._claims_left -= claims
+
+    def _expand(
+        self,
+        workload: ReplicaSet | StatefulSet | Job,
+        spec: PodSpec,
+        claims: tuple[ClaimTemplate, ...],
+        entry: Entry[Any],
+    ) -> None:
+        namespace, usual_labels = workload.namespace, workload.spec.template.metadata.labels
+        for name, labels in workload.replicas():
+            if name.endswith("-"):
+                name = self._names.generate(namespace, name, self._pod_keys)
+            elif f"{namespace}/{name}" in self._pod_keys:
+                self._findings.warn(entry, "a pod of another owner has the name of one of its pods")
+                continue
+            metadata = ObjectMeta(
+                name,
+                namespace=namespace,
+                labels=Labels(usual_labels | labels) if labels else usual_labels,
+                owner_references=_owned_by(workload),
+            )
+            for claim in claims:
+                self._create_claim(claim, namespace, f"{claim.metadata.name}-{name}", (), entry)
+            self._create_pod(Pod(metadata, _with_claims(spec, claims, name) if claims else spec), entry)
+
+    def _admit(self, spec: PodSpec, entry: Entry[Any]) -> PodSpec:
+        for doubt in self._admission.doubts(spec):
+            self._findings.warn(entry, doubt)
+        return self._admission.admit(spec, entry.item.namespace)
+
+    def _create_pod(self, pod: Pod, entry: Entry[Any]) -> None:
+        pod = replace(pod, spec=with_label_keys(pod.spec, pod.metadata.labels))
+        self._pod_keys.add(pod.key)
+        for volume in pod.spec.volumes:
+            if volume.ephemeral:
+                template, name = volume.ephemeral.volume_claim_template, f"{pod.name}-{volume.name}"
+                self._create_claim(template, pod.namespace, name, _owned_by(pod), entry)
+        if pod.awaits_node:
+            self.pending.append(pod)
+        else:
+            self.cluster.put(pod)
+
+    def _create_claim(
+        self,
+        template: ClaimTemplate,
+        namespace: str,
+        name: str,
+        owners: tuple[OwnerReference, ...],
+        entry: Entry[Any],
+    ) -> None:
+        metadata = replace(template.metadata, name=name, namespace=namespace, owner_references=owners)
+        claim = PersistentVolumeClaim(metadata, template.spec)
+        if claim.key not in self.cluster.storage.claims and (problem := self._volumes.create(claim)):
+            self._findings.warn(entry, problem)
+
+
+def _owned_by(owner: Object) -> tuple[OwnerReference]:
+    kind = owner.resource
+    return (OwnerReference(kind.api_version, kind.kind, owner.name, owner.metadata.uid, controller=True),)
+
+
+def _with_claims(spec: PodSpec, claims: Iterable[ClaimTemplate], pod_name: str) -> PodSpec:
+    """A StatefulSet's claim replaces a volume of the same name."""
+    names = [claim.metadata.name for claim in claims]
+    own = (Volume(name=name, persistent_volume_claim=ClaimSource(f"{name}-{pod_name}")) for name in names)
+    return replace(spec, volumes=(*own, *(volume for volume in spec.volumes if volume.name not in names)))

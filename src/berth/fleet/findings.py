@@ -1,0 +1,26 @@
+"""What is wrong with the input. A plan goes on past all of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from berth.errors import InputError
+
+
+@dataclass
+class Findings:
+    errors: list[InputError] = field(default_factory=list)
+    """One for each file or object that was left out."""
+    _warnings: dict[str, list[str]] = field(default_factory=dict)
+
+    def warn(self, subject: object, problem: str) -> None:
+        self._warnings.setdefault(problem, []).append(str(subject))
+
+    @property
+    def warnings(self) -> list[str]:
+        """One for each problem, however many objects have it."""
+        return [f"{some_of(subjects, 1)}: {problem}" for problem, subjects in self._warnings.items()]
+
+
+def some_of(names: Sequence[str], limit: int) -> str:
+    shown, rest = ", ".join(names[:limit]), len(names) - limit
+    return f"{shown} and {rest:,} more" if rest > 0 else shown

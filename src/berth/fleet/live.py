@@ -1,0 +1,44 @@
+"""A snapshot of a running cluster. It only lists."""
+
+from collections.abc import Callable
+
+from berth.fleet.snapshot import KINDS
+from berth.kube.client import Client, Document, Forbidden, NotFound
+from berth.objects.fleet import GROUP
+from berth.objects.manifests import Manifest
+from berth.objects.meta import Resource
+
+
+async def read_cluster(client: Client, add: Callable[[Manifest], None]) -> None:
+    """One page at a time. Raises ApiError; a Forbidden names every kind that was refused."""
+    refused: dict[Resource, Forbidden] = {}
+    # Pods go last, so that a workload that is made meanwhile is not seen without them.
+    for resource in sorted((model.resource for model in KINDS.values()), key=lambda each: each.kind == "Pod"):
+        header = {"apiVersion": resource.api_version, "kind": resource.kind}
+        try:
+            async for page in client.pages(resource, "", {}):
+                for item in page.items or ():
+                    add(Manifest(client.connection.server, header | client.read(item, Document)))
+        except NotFound:
+            if resource.group != GROUP:
+                raise
+        except Forbidden as error:
+            if await _is_served(client, resource):
+                refused[resource] = error
+    if refused:
+        first, *others = refused
+        names = ", ".join(f"{each.plural}.{each.group}".rstrip(".") for each in others)
+        raise Forbidden(
+            f"{refused[first]} It must also list {names}." if others else str(refused[first]), 403
+        )
+
+
+async def _is_served(client: Client, resource: Resource) -> bool:
+    """The server checks permissions first, so it refuses even a kind that it does not have."""
+    try:
+        await client.discover(resource.api_version, resource.kind)
+    except NotFound:
+        return False
+    except Forbidden:
+        pass
+    return True

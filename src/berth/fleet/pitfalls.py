@@ -1,0 +1,40 @@
+"""Input that is valid, and yet seldom what its writer meant."""
+
+from datetime import datetime
+
+from berth.fleet.admission import affinity_terms
+from berth.fleet.snapshot import Snapshot
+from berth.objects.fleet import AddOnPlacementScore
+from berth.objects.node import HOSTNAME, Node
+from berth.objects.pod import Pod
+
+
+def warn_of_nodes(snapshot: Snapshot, pending: list[Pod]) -> None:
+    """A kubelet reports these of a real node. People leave them out."""
+    by_host = any(map(_goes_by_host, pending))
+    for entry in snapshot.entries(Node) if pending else ():
+        node = entry.item
+        if "pods" not in (node.status.allocatable or node.status.capacity):
+            snapshot.findings.warn(entry, 'no pod fits, as status.allocatable has no pods; add `pods: "110"`')
+        if by_host and HOSTNAME not in node.metadata.labels:
+            snapshot.findings.warn(entry, f"no label {HOSTNAME}, which a pod has as its topologyKey; add it")
+
+
+def warn_of_scores(snapshot: Snapshot, now: datetime, said: list[str]) -> None:
+    """`said` are the warnings of Placements, which tell more about the scores that they use."""
+    text = "\n".join(set(said))
+    for entry in snapshot.entries(AddOnPlacementScore):
+        status = entry.item.status
+        if not status.scores:
+            problem, fix = "has no status.scores", "dump it with its status, or add one"
+        elif status.valid_until and status.valid_until < now:
+            problem, fix = "has expired", "renew status.validUntil, or plan for another time with --now"
+        else:
+            continue
+        if f"{entry.item.name!r} {problem}" not in text:
+            snapshot.findings.warn(entry, f"{problem}; {fix}")
+
+
+def _goes_by_host(pod: Pod) -> bool:
+    keys = [term.topology_key for term in affinity_terms(pod.spec)]
+    return HOSTNAME in keys + [each.topology_key for each in pod.spec.topology_spread_constraints]

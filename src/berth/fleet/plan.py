@@ -1,0 +1,124 @@
+"""Every pending pod and every Placement of a snapshot, decided."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from berth.fleet.arrival import Arrival
+from berth.fleet.pitfalls import warn_of_nodes, warn_of_scores
+from berth.fleet.snapshot import Snapshot
+from berth.place import decision as place
+from berth.place.api import Placement
+from berth.place.decide import decide
+from berth.place.explain import Outcome
+from berth.place.fleet import KINDS, Fleet
+from berth.schedule.core import decision as schedule
+from berth.schedule.core.scheduler import Scheduler
+from berth.schedule.plugins.default import DEFAULT_PROFILE
+
+
+class PodAnswer(NamedTuple):
+    namespace: str
+    name: str
+    decision: schedule.Decision
+
+    def to_json(self) -> dict[str, Any]:
+        decision = self.decision
+        answer: dict[str, Any] = {
+            "namespace": self.namespace,
+            "name": self.name,
+            "node": decision.node,
+            "message": decision.message,
+        }
+        if decision.explanation is not None:
+            feasible = sorted(decision.explanation.feasible, key=lambda each: each.node)
+            answer["feasible"] = [each.node for each in feasible]
+            answer["scores"] = {each.node: each.scores for each in feasible if each.scores}
+            answer["rejected"] = [each._asdict() for each in decision.explanation.rejected]
+        return answer
+
+
+class PlacementAnswer(NamedTuple):
+    namespace: str
+    name: str
+    decision: place.Decision
+    explained: bool
+
+    def to_json(self) -> dict[str, Any]:
+        decision = self.decision
+        answer: dict[str, Any] = {
+            "namespace": self.namespace,
+            "name": self.name,
+            "clusters": list(decision.clusters),
+            "satisfied": decision.satisfied,
+            "reason": decision.reason,
+            "groups": [
+                {"name": group.name, "index": group.index, "clusters": list(group.clusters)}
+                for group in decision.groups
+            ],
+        }
+        if self.explained:
+            answer["message"] = decision.message
+            answer["misconfiguration"] = decision.misconfiguration
+            answer["candidates"] = list(map(_candidate, decision.explain()))
+        return answer
+
+
+class Plan:
+    """What is wrong with the input is in `snapshot.findings` once this is made.
+
+    `only` limits the answers to one namespace. The pods of the others still take their room.
+    """
+
+    def __init__(self, snapshot: Snapshot, now: datetime, *, explain: bool = False, only: str = "") -> None:
+        self._explain, self._only = explain, only
+        self._arrival = Arrival(snapshot)
+        self.pod_count = sum(self._shows(pod.namespace) for pod in self._arrival.pending)
+        self.placements = self._place(snapshot, now)
+        warn_of_nodes(snapshot, self._arrival.pending)
+        warn_of_scores(snapshot, now, [said for each in self.placements for said in each.decision.warnings])
+        if not (self.pod_count or self.placements or snapshot.findings.errors):
+            snapshot.findings.warn(
+                "nothing to decide", "found no pending pod, no workload that would make one, and no Placement"
+            )
+
+    def pods(self) -> Iterator[PodAnswer]:
+        """In queue order, and only once. They come one by one, as explanations can outgrow memory."""
+        scheduler = Scheduler(self._arrival.cluster, DEFAULT_PROFILE)
+        for pod in self._arrival.pending:
+            shown = self._shows(pod.namespace)
+            decision = scheduler.schedule(pod, explain=self._explain and shown)
+            if shown:
+                yield PodAnswer(pod.namespace, pod.name, decision)
+
+    def _place(self, snapshot: Snapshot, now: datetime) -> list[PlacementAnswer]:
+        fleet = Fleet(item for model in KINDS for item in snapshot.objects(model))
+        answers = []
+        for entry in snapshot.entries(Placement):
+            if self._shows(entry.item.namespace):
+                decision = decide(entry.item, fleet, now)
+                answers.append(
+                    PlacementAnswer(entry.item.namespace, entry.item.name, decision, self._explain)
+                )
+                if decision.misconfiguration:
+                    snapshot.findings.warn(entry, f"misconfigured: {decision.misconfiguration}")
+                for warning in decision.warnings:
+                    snapshot.findings.warn(entry, warning)
+        return answers
+
+    def _shows(self, namespace: str) -> bool:
+        return self._only in ("", namespace)
+
+
+def _candidate(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "cluster": outcome.cluster,
+        "lostAt": outcome.lost_at,
+        "reasons": list(outcome.reasons),
+        "rank": outcome.rank,
+        "total": outcome.total,
+        "scores": [
+            {"prioritizer": each.prioritizer, "weight": each.weight, "score": each.score, "note": each.note}
+            for each in outcome.scores
+        ],
+    }

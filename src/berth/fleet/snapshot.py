@@ -1,0 +1,130 @@
+"""The objects that a plan is made from: typed, named, in their namespaces, and each only once."""
+
+from collections import defaultdict
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from berth.errors import InputError
+from berth.fleet.findings import Findings
+from berth.fleet.names import NameGenerator
+from berth.fleet.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.fleet.validation import check_object
+from berth.fleet.workloads import Deployment, Job, ReplicaSet, StatefulSet
+from berth.objects.codec import FieldError
+from berth.objects.manifests import Manifest
+from berth.objects.meta import Object, ObjectMeta
+from berth.objects.pod import Pod, PodSpec, PodStatus
+from berth.place import fleet
+from berth.place.api import Placement
+from berth.schedule.core import cluster
+from berth.schedule.core.footprint import Footprint
+
+_MODELS: tuple[type[Object], ...] = (
+    *cluster.KINDS,
+    *fleet.KINDS,
+    Placement,
+    PriorityClass,
+    RuntimeClass,
+    LimitRange,
+    Deployment,
+    Job,
+    # These two replace the scheduler's, which have no template.
+    ReplicaSet,
+    StatefulSet,
+)
+KINDS = {model.resource.kind: model for model in _MODELS}
+_KINDS_IN_LOWER_CASE = {kind.lower(): model for kind, model in KINDS.items()}
+
+ObjectT = TypeVar("ObjectT", bound=Object)
+
+
+class Entry(NamedTuple, Generic[ObjectT]):
+    item: ObjectT
+    source: str
+    position: int
+    stored: bool
+    """An API server has already admitted it, so it is taken as it is."""
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.item.resource.kind} {self.item.key}"
+
+
+class SettledPod(Pod):
+    """All that is kept of a stored pod that awaits no node. They are most of a large cluster."""
+
+    footprint: Footprint | None = None
+    """None once it has finished."""
+
+
+class Snapshot:
+    """`namespace` is that of objects that name none."""
+
+    def __init__(self, namespace: str = "default") -> None:
+        self.findings = Findings()
+        self.size = 0
+        self._namespace = namespace
+        self._entries: defaultdict[type[Object], dict[str, Entry[Any]]] = defaultdict(dict)
+        self._names = NameGenerator()
+
+    def add(self, manifest: Manifest) -> None:
+        """A bad object goes to `findings`, and one of no use is passed over."""
+        if not (model := self._model_of(manifest)):
+            return
+        try:
+            item = self._identified(manifest.to(model))
+            check_object(item)
+        except InputError as error:
+            self.findings.errors.append(manifest.error(error) if isinstance(error, FieldError) else error)
+            return
+        stored = _is_stored(item, manifest.body.get("status"))
+        if stored and isinstance(item, Pod) and not item.awaits_node:
+            item = _settled(item)
+        entries, entry = self._entries[model], Entry(item, manifest.source, self.size, stored)
+        if earlier := entries.get(item.key):
+            self.findings.warn(entry, f"already given in {earlier.source}; the last one counts")
+        entries[item.key] = entry
+        self.size += 1
+
+    def entries(self, model: type[ObjectT]) -> list[Entry[ObjectT]]:
+        return list(self._entries[model].values())
+
+    def objects(self, model: type[ObjectT]) -> list[ObjectT]:
+        return [entry.item for entry in self._entries[model].values()]
+
+    def _model_of(self, manifest: Manifest) -> type[Object] | None:
+        if not (model := _KINDS_IN_LOWER_CASE.get(manifest.kind.lower())):
+            return None
+        for field, right in (("kind", model.resource.kind), ("apiVersion", model.resource.api_version)):
+            if (written := manifest.body[field]) != right:
+                self.findings.warn(
+                    manifest, f"passed over, as its {field} is {written}; did you mean {right}?"
+                )
+                return None
+        return model
+
+    def _identified(self, item: Object) -> Object:
+        metadata = item.metadata
+        namespace = (metadata.namespace or self._namespace) if item.resource.namespaced else ""
+        if not (name := metadata.name):
+            if not metadata.generate_name:
+                raise FieldError("metadata.name", "not set; add a name or a generateName")
+            name = self._names.generate(namespace, metadata.generate_name, self._entries[type(item)])
+        return replace(item, metadata=replace(metadata, name=name, namespace=namespace))
+
+
+def _is_stored(item: Object, status: object) -> bool:
+    """By what only a server writes. A dump may have been stripped of its uids."""
+    written = status if isinstance(status, dict) else {}
+    if isinstance(item, Pod):
+        return item.spec.priority is not None and bool(item.metadata.uid or written.get("qosClass"))
+    return bool(item.metadata.uid or written)
+
+
+def _settled(pod: Pod) -> SettledPod:
+    was = pod.metadata
+    metadata = ObjectMeta(
+        was.name, namespace=was.namespace, labels=was.labels, owner_references=was.owner_references
+    )
+    footprint = Footprint.of(pod) if pod.spec.node_name and not pod.finished else None
+    return SettledPod(metadata, PodSpec(node_name=pod.spec.node_name), PodStatus(), footprint)

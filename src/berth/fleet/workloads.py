@@ -1,0 +1,194 @@
+"""Workloads, and the pods that their controllers would make first."""
+
+import re
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import NamedTuple, TypeAlias
+
+from msgspec import field
+from msgspec.structs import replace
+
+from berth.fleet.names import digest
+from berth.objects import owners
+from berth.objects.codec import FieldError, encode
+from berth.objects.meta import Condition, Int32, Labels, Model, Object, ObjectMeta, Resource
+from berth.objects.pod import PodSpec
+from berth.objects.selectors import LabelSelector, matches
+from berth.objects.storage import ClaimTemplate
+
+TEMPLATE_HASH = "pod-template-hash"
+JOB_NAME = "job-name"
+
+_BATCH = "batch.kubernetes.io/"
+_JOB_CONTROLLER = "kubernetes.io/job-controller"
+_JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+_INDEX_RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
+
+
+class Replica(NamedTuple):
+    """What sets one pod apart from its template."""
+
+    name: str
+    """If it ends in a hyphen, it is only the prefix."""
+    labels: dict[str, str]
+
+
+class PodTemplate(Model):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: PodSpec = PodSpec()
+
+
+class ReplicatedSpec(owners.SelectsBySelector):
+    replicas: Int32 = 1
+    template: PodTemplate = field(default_factory=PodTemplate)
+
+    def validate(self) -> None:
+        _check_count("spec.replicas", self.replicas)
+        self.selector.validate("spec.selector")
+        if not self.selector.requirements:
+            raise FieldError("spec.selector", "not set; add matchLabels with the template's labels")
+        if not matches(self.selector.requirements, self.template.metadata.labels):
+            raise FieldError("spec.template.metadata.labels", "spec.selector does not match; make them agree")
+
+
+class ReplicaSet(owners.ReplicaSet):
+    spec: ReplicatedSpec = field(default_factory=ReplicatedSpec)
+
+    @property
+    def wanted(self) -> int:
+        return self.spec.replicas
+
+    def replicas(self) -> Iterator[Replica]:
+        return (Replica(f"{self.name}-", {}) for _ in range(self.wanted))
+
+
+class DeploymentSpec(ReplicatedSpec):
+    paused: bool = False
+
+
+class Deployment(Object):
+    resource = Resource("apps/v1", "Deployment", "deployments")
+    spec: DeploymentSpec = field(default_factory=DeploymentSpec)
+
+    @property
+    def wanted(self) -> int:
+        return 0 if self.spec.paused else self.spec.replicas
+
+    def replica_set(self) -> ReplicaSet:
+        selector, template = self.spec.selector, self.spec.template
+        revision = _revision(self, template)
+        stamp = {TEMPLATE_HASH: revision}
+        labelled = replace(template.metadata, labels=Labels(template.metadata.labels | stamp))
+        return ReplicaSet(
+            ObjectMeta(f"{self.name}-{revision}", namespace=self.namespace),
+            ReplicatedSpec(
+                LabelSelector(Labels(selector.match_labels | stamp), selector.match_expressions),
+                self.wanted,
+                PodTemplate(labelled, template.spec),
+            ),
+        )
+
+
+class Ordinals(Model):
+    start: Int32 = 0
+
+
+class StatefulSetSpec(ReplicatedSpec):
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
+
+    def validate(self) -> None:
+        super().validate()
+        _check_count("spec.ordinals.start", self.ordinals.start)
+        for index, claim in enumerate(self.volume_claim_templates):
+            if not claim.metadata.name:
+                raise FieldError(f"spec.volumeClaimTemplates[{index}].metadata.name", "not set; add it")
+
+
+class StatefulSet(owners.StatefulSet):
+    spec: StatefulSetSpec = field(default_factory=StatefulSetSpec)
+
+    @property
+    def wanted(self) -> int:
+        return self.spec.replicas
+
+    def replicas(self) -> Iterator[Replica]:
+        revision = f"{self.name}-{_revision(self, self.spec.template)}"
+        for ordinal in islice(count(self.spec.ordinals.start), self.wanted):
+            labels = {
+                "statefulset.kubernetes.io/pod-name": f"{self.name}-{ordinal}",
+                "apps.kubernetes.io/pod-index": str(ordinal),
+                "controller-revision-hash": revision,
+            }
+            yield Replica(f"{self.name}-{ordinal}", labels)
+
+
+class JobSpec(Model):
+    template: PodTemplate = field(default_factory=PodTemplate)
+    parallelism: Int32 = 1
+    completions: Int32 | None = None
+    completion_mode: str = "NonIndexed"
+    suspend: bool = False
+    managed_by: str = _JOB_CONTROLLER
+    manual_selector: bool = False
+
+    def validate(self) -> None:
+        _check_count("spec.parallelism", self.parallelism)
+        _check_count("spec.completions", self.completions or 0)
+        if self.completion_mode not in ("NonIndexed", "Indexed"):
+            raise FieldError("spec.completionMode", f"{self.completion_mode!r} is not NonIndexed or Indexed")
+        if self.completion_mode == "Indexed" and self.completions is None:
+            raise FieldError("spec.completions", "not set; an Indexed Job needs it")
+
+
+class JobStatus(Model):
+    conditions: tuple[Condition, ...] = ()
+    succeeded: Int32 = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
+
+    def open_indexes(self, completions: int) -> Iterator[int]:
+        done = _INDEX_RANGE.findall(f"{self.completed_indexes},{self.failed_indexes}")
+        index = 0
+        for first, last in sorted((int(first), int(last or first)) for first, last in done):
+            yield from range(index, min(first, completions))
+            index = max(index, last + 1)
+        yield from range(index, completions)
+
+
+class Job(Object):
+    resource = Resource("batch/v1", "Job", "jobs")
+    spec: JobSpec = field(default_factory=JobSpec)
+    status: JobStatus = JobStatus()
+
+    @property
+    def wanted(self) -> int:
+        spec, status = self.spec, self.status
+        ended = any(each.type in _JOB_ENDINGS and each.status == "True" for each in status.conditions)
+        if ended or spec.suspend or spec.managed_by != _JOB_CONTROLLER:
+            return 0
+        if spec.completions is None:  # a work queue: one success means that it is empty
+            return 0 if status.succeeded else spec.parallelism
+        return max(min(spec.parallelism, spec.completions - status.succeeded), 0)
+
+    def replicas(self) -> Iterator[Replica]:
+        own = {JOB_NAME: self.name, "controller-uid": self.metadata.uid or digest(self.key.encode(), 32)}
+        labels = {} if self.spec.manual_selector else own | {_BATCH + key: own[key] for key in own}
+        if self.spec.completion_mode != "Indexed":
+            return (Replica(f"{self.name}-", labels) for _ in range(self.wanted))
+        return (
+            Replica(f"{self.name}-{index}-", labels | {f"{_BATCH}job-completion-index": str(index)})
+            for index in islice(self.status.open_indexes(self.spec.completions or 0), self.wanted)
+        )
+
+
+Workload: TypeAlias = Deployment | ReplicaSet | StatefulSet | Job
+
+
+def _revision(workload: Object, template: PodTemplate) -> str:
+    return digest(workload.key.encode() + encode(template), 10)
+
+
+def _check_count(field: str, value: int) -> None:
+    if value < 0:
+        raise FieldError(field, f"{value} is negative; write 0 or more")
