@@ -1,0 +1,93 @@
+"""Late claims, with the real volume controller. The tests play the provisioner."""
+
+import pytest
+import pytest_asyncio
+
+from berth.objects.storage import SELECTED_NODE
+from tests.integration.scheduling import least_privileged, staged
+from tests.schedule.builders import DRIVER, claim, node, pod, storage_class, taint, volume
+from tests.waiting import eventually
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="session")
+async def kubeconfig(full_cluster):
+    return await least_privileged(full_cluster)
+
+
+@pytest.fixture
+async def stage(full_cluster, kubeconfig):
+    async with staged(full_cluster, kubeconfig) as stage:
+        yield stage
+
+
+async def selected_node(stage):
+    async def annotation():
+        return (await stage.get("PersistentVolumeClaim", "data")).metadata.annotations.get(SELECTED_NODE)
+
+    return await eventually(annotation)
+
+
+async def provision(stage, on):
+    uid = (await stage.get("PersistentVolumeClaim", "data")).metadata.uid
+    await stage.add(
+        volume(
+            stage.name, on=on, of=stage.name, claimRef={"namespace": stage.name, "name": "data", "uid": uid}
+        )
+    )
+
+
+async def test_each_volume_goes_to_one_claim(stage):
+    ours = stage.name
+    await stage.add(
+        node("left"), node("right"), storage_class(ours), claim("a", of=ours), claim("b", of=ours)
+    )
+    await stage.add(pod("a", claims=["a"]))
+    await stage.add(pod("b", claims=["b"]))
+    stage.start()
+    for name in "ab":
+        await stage.waiting(name, "didn't find available persistent volumes to bind")
+    for name, place in (("a", "right"), ("b", "left")):
+        await stage.add(volume(f"{ours}-{place}", on=place, of=ours))
+        assert await stage.bound(name) == place
+        assert (await stage.get("PersistentVolumeClaim", name)).spec.volume_name == f"{ours}-{place}"
+
+
+async def test_pods_that_share_a_claim_wait_together_for_its_volume(stage):
+    await stage.add(
+        node("left"), node("right"), storage_class(stage.name, DRIVER), claim("data", of=stage.name)
+    )
+    await stage.add(*(pod(name, claims=["data"]) for name in "abc"))
+    scheduler = stage.start()
+    chosen = await selected_node(stage)
+    assert not (await stage.get("Pod", "a")).spec.node_name
+    await provision(stage, chosen)
+    assert [await stage.bound(name) for name in "abc"] == [chosen] * 3
+    assert "cannot bind a pod" not in scheduler.log
+
+
+async def test_a_provisioner_that_gives_up_gets_another_node(stage):
+    await stage.add(node("left"), storage_class(stage.name, DRIVER), claim("data", of=stage.name))
+    await stage.add(pod("user", claims=["data"]))
+    stage.start()
+    assert await selected_node(stage) == "left"
+    await stage.patch("Node", "left", spec={"unschedulable": True})
+    await stage.add(node("right"))
+    await stage.patch("PersistentVolumeClaim", "data", metadata={"annotations": {SELECTED_NODE: None}})
+    assert "could not make a volume for node left" in (await stage.event("user", "FailedScheduling"))["note"]
+    assert await selected_node(stage) == "right"
+    await provision(stage, "right")
+    assert await stage.bound("user") == "right"
+
+
+async def test_a_node_that_no_longer_suits_is_left_to_a_waiting_pod(stage):
+    await stage.add(node("only", "1"), storage_class(stage.name, DRIVER), claim("data", of=stage.name))
+    await stage.add(pod("user", "1", claims=["data"]))
+    stage.start()
+    await selected_node(stage)
+    await stage.patch("Node", "only", spec={"taints": [taint("reserved")]})
+    await stage.add(pod("tolerant", "1", tolerations=[{"operator": "Exists"}]), pod("witness"))
+    await stage.waiting("witness", "untolerated taint")
+    await stage.waiting("tolerant", "Insufficient cpu")
+    await provision(stage, "only")
+    assert await stage.bound("tolerant") == "only"
+    await stage.waiting("user", "untolerated taint")
