@@ -15,6 +15,7 @@ app = App(
 )
 app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placements would go, and why.")
 app.command("berth.cli.scheduler:scheduler", name="scheduler", help="Bind pending pods to nodes.")
+app.command("berth.cli.scorer:scorer", name="scorer", help="Serve a scorer: metrics in, scores out.")
 app.command("berth.cli.sandbox:app", name="sandbox", help="Run a real fleet on this machine.")
 app.command("berth.cli.demo:demo", name="demo", help="Watch berth work on a sandbox.")
 
