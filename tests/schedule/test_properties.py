@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from berth.schedule.core.cluster import Change
 from tests.schedule.builders import MODELS, read, scheduler_of
 from tests.schedule.model import Model
-from tests.schedule.worlds import Dice
+from tests.schedule.worlds import NODES, Dice
 
 seeds = st.integers(0, 2**32)
 histories = given(seed=seeds, steps=st.lists(seeds, min_size=20, max_size=40))
@@ -124,7 +124,10 @@ def test_so_they_do_when_caches_overflow(seed, steps):
 def test_a_change_that_lets_a_pod_fit_is_one_that_it_waits_for(seed, steps):
     dice = Dice(seed)
     world = World(dice)
-    probes = [read(dice.pending("probe", volumes=0.3)) for _ in range(12)]
+    manifests = [dice.pending("probe", volumes=0.3) for _ in range(12)]
+    for manifest in manifests[4:]:  # With one candidate, no other node's reasons widen what it waits for.
+        manifest["spec"]["nodeName"] = dice.choice(NODES)
+    probes = list(map(read, manifests))
     waits_for = {}
     for step in map(Dice, steps):
         change = world.change(step)
