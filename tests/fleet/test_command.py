@@ -54,6 +54,12 @@ def test_bad_flags(arguments, said):
     assert (done.returncode, done.stdout, done.stderr.count(said)) == (2, "", 1)
 
 
+@pytest.mark.parametrize("path", ["", "x" * 5000], ids=["empty", "long"])
+def test_a_path_that_cannot_exist(path):
+    result = command("-f", path)
+    assert (result.code, result.err.count("error: ")) == (2, 1)
+
+
 def test_every_way_to_name_the_files(tmp_path):
     first, *rest = sorted(EXAMPLE.iterdir())
     expected = command("-f", EXAMPLE, "-o", "json")

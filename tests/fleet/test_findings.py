@@ -48,7 +48,8 @@ def beside(**term):
 @pytest.mark.parametrize(
     ("bad", "said"),
     [
-        (pod(""), "Pod: metadata.name: not set"),
+        (pod(""), "document 2: Pod: metadata.name: not set"),
+        (pod("x", meta={"namespace": "ML"}), "metadata.namespace: cannot be 'ML'"),
         (pod("x", containers=[]), "Pod default/x: spec.containers: not set"),
         (
             pod("x", "2 cores"),

@@ -95,6 +95,14 @@ def test_scaling_up_is_not_planned_and_says_so():
     assert "StatefulSet default/db: has fewer pods than it wants" in result.err
 
 
+def test_the_spelling_of_json_changes_nothing():
+    labels = {"app": "web", "tier": "front"}
+    plain, other = workload("Deployment", "web", replicas=2), workload("Deployment", "web", replicas=2.0)
+    plain["spec"]["template"]["metadata"]["labels"] = labels
+    other["spec"]["template"]["metadata"]["labels"] = dict(reversed(labels.items()))
+    assert run([plain]) == run([other])
+
+
 def test_generated_names_differ_and_repeat():
     objects = [workload("Job", None, meta={"generateName": "run-"})] * 2 + [
         pod(None, meta={"generateName": "p-"})

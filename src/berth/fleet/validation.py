@@ -1,5 +1,6 @@
 """What the API server would refuse, as far as it bears on the answer. Each check raises FieldError."""
 
+import re
 from collections.abc import Iterator
 
 from berth.objects.codec import FieldError
@@ -19,6 +20,7 @@ from berth.objects.quantity import ResourceList
 from berth.objects.selectors import NODE_OPERATORS, LabelSelector, NodeSelector, NodeSelectorTerm, equal_to
 from berth.objects.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass
 
+_NAMESPACE = re.compile(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
 _BUILT_IN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -28,6 +30,9 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 def check_object(item: Object) -> None:
     """Pods and workloads are checked later, once their defaults are known."""
+    if not _NAMESPACE.fullmatch(item.namespace):
+        rule = "use at most 63 lower-case letters, digits and '-', with no '-' at either end"
+        raise FieldError("metadata.namespace", f"cannot be {item.namespace!r}; {rule}")
     match item:
         case Node():
             for index, taint in enumerate(item.spec.taints):

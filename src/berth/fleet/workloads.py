@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from berth.fleet.names import digest
 from berth.objects import owners
-from berth.objects.codec import FieldError, encode
+from berth.objects.codec import FieldError
 from berth.objects.meta import Condition, Int32, Labels, Model, Object, ObjectMeta, Resource
 from berth.objects.pod import PodSpec
 from berth.objects.selectors import LabelSelector, matches
@@ -76,7 +76,7 @@ class Deployment(Object):
 
     def replica_set(self) -> ReplicaSet:
         selector, template = self.spec.selector, self.spec.template
-        revision = _revision(self, template)
+        revision = _revision(self)
         stamp = {TEMPLATE_HASH: revision}
         labelled = replace(template.metadata, labels=Labels(template.metadata.labels | stamp))
         return ReplicaSet(
@@ -113,7 +113,7 @@ class StatefulSet(owners.StatefulSet):
         return self.spec.replicas
 
     def replicas(self) -> Iterator[Replica]:
-        revision = f"{self.name}-{_revision(self, self.spec.template)}"
+        revision = f"{self.name}-{_revision(self)}"
         for ordinal in islice(count(self.spec.ordinals.start), self.wanted):
             labels = {
                 "statefulset.kubernetes.io/pod-name": f"{self.name}-{ordinal}",
@@ -185,8 +185,9 @@ class Job(Object):
 Workload: TypeAlias = Deployment | ReplicaSet | StatefulSet | Job
 
 
-def _revision(workload: Object, template: PodTemplate) -> str:
-    return digest(workload.key.encode() + encode(template), 10)
+def _revision(workload: Object) -> str:
+    """A plan sees one template of each workload, so its name tells revisions apart."""
+    return digest(workload.key.encode(), 10)
 
 
 def _check_count(field: str, value: int) -> None:

@@ -1,6 +1,6 @@
 """Finding the objects in what `-f` names: files, folders and standard input."""
 
-import sys
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +55,8 @@ def read_manifests(
 ) -> Iterator[Manifest]:
     """The objects in order, with Lists opened. What cannot be read goes to `on_error`."""
     for path in paths:
-        files = _files_in(Path(path), recursive) if path != "-" and Path(path).is_dir() else [path]
+        is_folder = path != "-" and os.path.isdir(path)  # noqa: PTH112 (Path raises, and takes "" for ".")
+        files = _files_in(Path(path), recursive) if is_folder else [path]
         if not files:
             hint = "" if recursive else "; -R looks in its subfolders too"
             on_error(InputError(f"{path}: the folder has no {', '.join(_SUFFIXES)} file{hint}"))
@@ -79,7 +80,7 @@ def _read(file: str) -> bytes:
     if "://" in file:
         raise InputError("URLs are not fetched; download the file, or pipe it to `-f -`")
     data = bytearray()
-    with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as stream:
+    with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
         while chunk := stream.read(2**20):
             data += chunk
             if len(data) > MAX_FILE_BYTES:
@@ -112,4 +113,6 @@ def _objects_in(
             whole = implied | item if implied["kind"] and isinstance(item, dict) else item
             yield from _objects_in(whole, source, f"{place}, items[{index}]", on_error)
     else:
-        yield Manifest(source, document)
+        metadata = document.get("metadata")
+        has_name = isinstance(metadata, dict) and metadata.get("name")
+        yield Manifest(source if has_name else f"{source}: {place}", document)

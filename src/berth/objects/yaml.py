@@ -57,10 +57,10 @@ def dump(value: Any) -> str:
 
 def _json_documents(text: str) -> list[Any] | None:
     """None if it is not JSON: YAML may begin with a brace too."""
-    documents, position = [], 0
+    documents, position, decoder = [], 0, json.JSONDecoder(parse_float=_number)
     with suppress(ValueError, RecursionError):
         while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-            document, position = json.JSONDecoder().raw_decode(text, position)
+            document, position = decoder.raw_decode(text, position)
             documents.append(document)
         if _SURROGATE.search(text):
             json.dumps(documents, ensure_ascii=False).encode()  # Half a pair is no text, and fails here.
@@ -151,9 +151,15 @@ def _plain_scalar(text: str) -> Any:
     digits = text.replace("_", "")
     if integer := _INTEGER.fullmatch(digits):
         return int(digits, 8 if integer[1] else 0)
-    if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
-        return int(number) if number.is_integer() and abs(number) < 1e21 else number
+    if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)):
+        return _number(digits)
     return text
+
+
+def _number(text: str) -> int | float:
+    """kubectl sends 2.0 as 2."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 1e21 else number
 
 
 def _refusal(event: Any, problem: str) -> InputError:
