@@ -27,7 +27,8 @@ from berth.sandbox.cluster import Cluster
 from berth.sandbox.programs import program
 from berth.sandbox.sandbox import Sandbox
 
-BERTH, KUBE, KUBE_ALL_NODES, LIMIT = "berth", "kube-scheduler", "kube-scheduler-all-nodes", "bind-limit"
+BERTH, KUBE, KUBE_ALL_NODES = "berth", "kube-scheduler", "kube-scheduler-all-nodes"
+LIMIT, UNWATCHED_LIMIT = "bind-limit", "bind-limit-unwatched"
 SILENCE_SECONDS = 120
 EVENTS_SETTLE_SECONDS = 5
 
@@ -46,8 +47,8 @@ async def measure(contender: str, nodes: list[Manifest], pods: list[Manifest]) -
         cluster = await sandbox.add_cluster("benchmark", controller_manager=False, kubelets=False)
         async with Client(load_connection(cluster.kubeconfig)) as client:
             await load(client, nodes, pods, BERTH if contender == BERTH else "default-scheduler")
-            if contender == LIMIT:
-                return await bind_without_deciding(client, nodes, pods)
+            if contender in (LIMIT, UNWATCHED_LIMIT):
+                return await bind_without_deciding(client, nodes, pods, watched=contender == LIMIT)
             result = await drain(sandbox, await command(contender, cluster), client, len(pods))
             if broken := list(violations(nodes, await client.list_dicts(Pod.resource))):
                 raise SystemExit(f"{contender} broke {len(broken)} hard constraints, such as: {broken[0]}")
@@ -67,30 +68,38 @@ async def command(contender: str, cluster: Cluster) -> list[str]:
     return [str(await program("kube-scheduler")), f"--config={file}", "--secure-port=0"]
 
 
-async def bind_without_deciding(client: Client, nodes: list[Manifest], pods: list[Manifest]) -> Result:
+async def bind_without_deciding(
+    client: Client, nodes: list[Manifest], pods: list[Manifest], *, watched: bool
+) -> Result:
     async def bind(index: int) -> None:
         name, node = pods[index]["metadata"]["name"], nodes[index % len(nodes)]["metadata"]["name"]
         binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
         await client.create(Pod.resource, binding, "default", name=name, subresource="binding")
 
-    started = time.monotonic()
-    await for_each(range(len(pods)), bind, at_once=64)
-    return Result(len(pods) / (time.monotonic() - started))
+    timing = asyncio.create_task(time_binds(client, await _version(client), len(pods))) if watched else None
+    first = time.monotonic()
+    await for_each(range(len(pods)), bind, at_once=48)
+    first, last = await timing if timing else (first, time.monotonic())
+    return Result(len(pods) / (last - first))
 
 
-async def drain(sandbox: Sandbox, command: list[str], client: Client, count: int) -> Result:
-    """Times the binds with a watch of its own, which counts lines and decodes nothing."""
-    version = (await _first_page(client, path_of(Pod.resource)))["metadata"]["resourceVersion"]
+async def time_binds(client: Client, version: str, count: int) -> tuple[float, float]:
+    """When the first and the last were seen, by a watch that counts lines and decodes nothing."""
     query = {"resourceVersion": version, "fieldSelector": "spec.nodeName!="}
     async with aclosing(client.watch(Pod.resource, "", query, SILENCE_SECONDS)) as batches:
         await anext(batches)
-        started = time.monotonic()
-        log = sandbox.directory / "scheduler.log"
-        scheduler = sandbox.group.start("scheduler", command, log=log, cwd=sandbox.directory)
         bound, first = len(await anext(batches)), time.monotonic()
         while bound < count:
             bound += len(await anext(batches))
-        last = time.monotonic()
+        return first, time.monotonic()
+
+
+async def drain(sandbox: Sandbox, command: list[str], client: Client, count: int) -> Result:
+    version, started = await _version(client), time.monotonic()
+    scheduler = sandbox.group.start(
+        "scheduler", command, log=sandbox.directory / "scheduler.log", cwd=sandbox.directory
+    )
+    first, last = await time_binds(client, version, count)
     events, last_event, cpu_seconds = await _until_events_end(client, psutil.Process(scheduler.pid), count)
     peak_mib = _peak_mib(scheduler.pid)
     scheduler.kill()
@@ -115,6 +124,10 @@ async def _until_events_end(
             events, seen_at, cpu_seconds = now_there, time.monotonic(), sum(scheduler.cpu_times()[:2])
         await asyncio.sleep(0.25)
     return events, seen_at, cpu_seconds
+
+
+async def _version(client: Client) -> str:
+    return (await _first_page(client, path_of(Pod.resource)))["metadata"]["resourceVersion"]
 
 
 async def _first_page(client: Client, path: str) -> Manifest:
@@ -163,7 +176,9 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=workloads.WORKLOADS)
     usual = (BERTH, LIMIT, KUBE)
-    parser.add_argument("--contenders", nargs="+", choices=(*usual, KUBE_ALL_NODES), default=usual)
+    parser.add_argument(
+        "--contenders", nargs="+", choices=(*usual, KUBE_ALL_NODES, UNWATCHED_LIMIT), default=usual
+    )
     process.run(compare(parser.parse_args()))
 
 

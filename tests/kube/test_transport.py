@@ -37,6 +37,10 @@ async def write(client):
     return await client.create(Pod.resource, {})
 
 
+async def patch(client):
+    return await client.patch(Pod.resource, "web", {})
+
+
 async def hang(_):
     await asyncio.Event().wait()
 
@@ -77,7 +81,8 @@ async def test_a_429_is_sent_again_no_sooner_than_asked(serve):
         (hang_up, 0, True, "connection was lost"),
     ],
 )
-async def test_a_refusal_is_told_from_an_unknown_outcome(serve, handler, status, unknown, message):
+@pytest.mark.parametrize("write", [write, patch])
+async def test_a_refusal_is_told_from_an_unknown_outcome(serve, write, handler, status, unknown, message):
     calls = []
 
     async def counted(request):
@@ -94,6 +99,43 @@ async def test_a_server_that_hangs_meets_the_deadline(serve):
     with pytest.raises(Unreachable, match=r"no answer within 0\.1 s") as caught:
         await write(await serve(hang, timeout=0.1))
     assert caught.value.outcome_unknown
+
+
+async def test_posts_keep_their_connection_until_the_server_ends_it(serve):
+    ports = []
+
+    async def handler(request):
+        ports.append(request.transport.get_extra_info("peername")[1])
+        response = web.StreamResponse()  # chunked
+        if len(ports) == 2:
+            response.force_close()
+        await response.prepare(request)
+        for part in request.raw_path.encode(), await request.read():
+            await response.write(part)
+        return response
+
+    client = await serve(handler, prefix="/c-1")
+    replies = [await client.create(Namespace.resource, {"n": n}) for n in range(3)]
+    assert replies == [b'/c-1/api/v1/namespaces{"n":%d}' % n for n in range(3)]
+    assert ports[0] == ports[1] != ports[2]
+
+
+async def test_a_late_reply_never_reaches_the_next_caller(serve):
+    arrived, answer = asyncio.Event(), asyncio.Event()
+
+    async def handler(request):
+        body = await request.read()
+        arrived.set()
+        await answer.wait()
+        return web.Response(body=body)
+
+    client = await serve(handler)
+    abandoned = asyncio.create_task(client.create(Pod.resource, b"first"))
+    await arrived.wait()
+    abandoned.cancel()
+    await asyncio.wait([abandoned])
+    answer.set()
+    assert await client.create(Pod.resource, b"second") == b"second"
 
 
 async def test_a_closed_port_names_the_server_or_the_proxy():

@@ -19,6 +19,7 @@ import aiohttp
 import msgspec
 
 from berth.errors import BerthError
+from berth.kube.post_lane import NotHttpError
 
 _MESSAGE_LIMIT = 2000
 _DENIAL = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"( in the namespace)?')
@@ -116,7 +117,7 @@ def from_transport(server: str, error: Exception, seconds: float) -> Unreachable
             cause = f"the connection timed out. {check}"
         case TimeoutError():
             cause, sent = f"no answer within {seconds:g} s.", True
-        case aiohttp.ClientResponseError():
+        case aiohttp.ClientResponseError() | NotHttpError():
             cause, sent = f"its answer is not HTTP. {check}", True
         case _:
             cause, sent = f"the connection was lost ({describe(error)}).", True

@@ -23,6 +23,7 @@ from berth.kube.backoff import backoff
 from berth.kube.connection import Connection
 from berth.kube.credentials import Credential
 from berth.kube.errors import TooLarge, Unauthorized
+from berth.kube.post_lane import PostLane, Reply, ReplyTooLargeError
 
 TIMEOUT_SECONDS = 30.0
 SIZE_LIMIT = 64 << 20
@@ -42,15 +43,15 @@ class _Login:
     credential: Credential
     headers: CIMultiDict[str]
     tls: ssl.SSLContext
+    lane: PostLane
 
 
 class Transport:
     def __init__(self, connection: Connection, size_limit: int = SIZE_LIMIT) -> None:
         self._connection = connection
         self._size_limit = size_limit
-        base = URL(connection.server)
-        self._scheme, self._authority = base.scheme, base.raw_authority
-        self._prefix = base.raw_path.rstrip("/")
+        self._server = URL(connection.server)
+        self._prefix = self._server.raw_path.rstrip("/")
         self._proxy = URL(connection.proxy) if connection.proxy else None
         self._login: _Login | None = None
         self._login_expires = self._refreshed_at = -math.inf
@@ -66,6 +67,8 @@ class Transport:
         if self._refreshing:
             self._refreshing.cancel()
             await asyncio.wait([self._refreshing])
+        if self._login:
+            self._login.lane.close()
         await self._session.close()
 
     async def request(
@@ -98,7 +101,7 @@ class Transport:
                     yield lines
                 partial += rest
                 if len(partial) > self._size_limit:
-                    raise self._too_large(response)
+                    raise self._too_large(response.status)
 
     async def _next_chunk(self, response: aiohttp.ClientResponse, silence: float) -> bytes:
         try:
@@ -118,71 +121,87 @@ class Transport:
         stream: bool,
     ) -> bytes | aiohttp.ClientResponse:
         """Tries again only after a 401 or a 429, which prove that the request had no effect."""
-        url = URL.build(
-            scheme=self._scheme,
-            authority=self._authority,
-            path=self._prefix + path,
-            query_string=urlencode(query) if query else "",
-            encoded=True,
-        )
         login = self._login
         if login is None or time.monotonic() >= self._login_expires:
             login = await self._refreshed_login()
         deadline = time.monotonic() + seconds
-        attempts = 0
+        attempt = 0
         while True:
-            attempts += 1
-            headers = login.headers
-            if content_type != JSON:
-                headers = headers.copy()
-                headers["Content-Type"] = content_type
+            attempt += 1
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    response = await self._session.request(
-                        method,
-                        url,
-                        data=body,
-                        headers=headers,
-                        ssl=login.tls,
-                        server_hostname=self._connection.tls_server_name or None,
-                        proxy=self._proxy,
-                        allow_redirects=False,
-                    )
-                    succeeded = 200 <= response.status < 300
-                    if succeeded and stream:
-                        return response
-                    reply = await self._read(response)
+                    reply = await self._send(login, method, path, query, body, content_type, stream)
+            except ReplyTooLargeError as error:
+                raise self._too_large(error.status) from None
             except _TRANSPORT_ERRORS as error:
                 raise errors.from_transport(self._connection.server, error, seconds) from None
-            if succeeded:
+            if not isinstance(reply, Reply):
                 return reply
-            if response.status == 401 and attempts == 1:
+            if 200 <= reply.status < 300:
+                return reply.body
+            if reply.status == 401 and attempt == 1:
                 rejected, login = login, await self._login_after(login)
                 if login is not rejected and time.monotonic() < deadline:
                     continue
-            elif response.status == 429:
-                asked = response.headers.get("Retry-After", "")
-                pause = (float(asked) if asked.isdecimal() else 0) + backoff(attempts, 0.1, 1.0)
+            elif reply.status == 429:
+                asked = float(reply.retry_after) if reply.retry_after.isdecimal() else 0
+                pause = asked + backoff(attempt, 0.1, 1.0)
                 if time.monotonic() + pause < deadline:
                     await asyncio.sleep(pause)
                     continue
-            raise errors.from_reply(self._connection.server, path, response.status, reply)
+            raise errors.from_reply(self._connection.server, path, reply.status, reply.body)
+
+    async def _send(
+        self,
+        login: _Login,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: bytes | None,
+        content_type: str,
+        stream: bool,
+    ) -> Reply | aiohttp.ClientResponse:
+        """A stream that has opened is returned unread."""
+        # Where the lane cannot connect, aiohttp tries too: its errors say why.
+        is_plain_post = method == "POST" and content_type == JSON and not (query or self._proxy)
+        if is_plain_post and (reply := await login.lane.post(self._prefix + path, body or b"")):
+            return reply
+        url = URL.build(
+            scheme=self._server.scheme,
+            authority=self._server.raw_authority,
+            path=self._prefix + path,
+            query_string=urlencode(query or {}),
+            encoded=True,
+        )
+        headers = login.headers.copy()
+        headers["Content-Type"] = content_type
+        response = await self._session.request(
+            method,
+            url,
+            data=body,
+            headers=headers,
+            ssl=login.tls,
+            server_hostname=self._connection.tls_server_name or None,
+            proxy=self._proxy,
+            allow_redirects=False,
+        )
+        if stream and 200 <= response.status < 300:
+            return response
+        return Reply(response.status, await self._read(response), response.headers.get("Retry-After", ""))
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         chunks, size = [], 0
-        try:
+        with closing(response):  # A connection that was read to the end is back in the pool already.
             while not response.content.at_eof():
                 chunks.append(await response.content.readany())
                 size += len(chunks[-1])
                 if size > self._size_limit:
-                    raise self._too_large(response)
-        finally:
-            response.close()  # A connection that was read to the end is back in the pool already.
+                    raise ReplyTooLargeError(response.status)
         return b"".join(chunks)
 
-    def _too_large(self, response: aiohttp.ClientResponse) -> TooLarge:
+    def _too_large(self, status: int) -> TooLarge:
         message = f"{self._connection.server} sent a reply of over {self._size_limit / 2**20:g} MiB"
-        return TooLarge(message, response.status, outcome_unknown=True)
+        return TooLarge(message, status, outcome_unknown=True)
 
     async def _login_after(self, rejected: _Login) -> _Login:
         """Many requests are rejected together; one refresh serves them all."""
@@ -235,4 +254,7 @@ class Transport:
         headers["User-Agent"] = "berth"
         if credential.token:
             headers["Authorization"] = f"Bearer {credential.token}"
-        return _Login(credential, headers, tls)
+        if old:
+            old.lane.close()
+        lane = PostLane(self._server, headers, tls, self._connection.tls_server_name, self._size_limit)
+        return _Login(credential, headers, tls, lane)

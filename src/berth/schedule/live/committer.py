@@ -35,7 +35,9 @@ from berth.schedule.live.fence import Fence
 from berth.schedule.live.reporter import Reporter
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
-BINDS_IN_FLIGHT = 64
+BINDS_IN_FLIGHT = 48
+BINDS_DECIDED = 256
+"""In flight or next in line. Deciding in long runs is cheaper, and the server never waits for a decision."""
 SLICE_SECONDS = 0.02
 """The longest run of decisions before the watch and the Lease get a turn."""
 SETTLE_SECONDS = 5.0
@@ -69,6 +71,7 @@ class Committer:
         self._claims = ClaimBinder(client, self._cluster.storage)
         self._reservations: dict[str, _Reservation] = {}
         self._binds: set[asyncio.Task[None]] = set()
+        self._in_flight = asyncio.Semaphore(BINDS_IN_FLIGHT)
         self._news = asyncio.Event()
 
     @property
@@ -133,7 +136,7 @@ class Committer:
     def _decide_some(self) -> float:
         """Gives the seconds until there is more to do, unless news comes first."""
         now = started = time.monotonic()
-        while len(self._binds) < BINDS_IN_FLIGHT:
+        while len(self._binds) < BINDS_DECIDED:
             if now - started > SLICE_SECONDS:
                 return 0
             if (pod := self.queue.pop(now)) is None:
@@ -195,10 +198,14 @@ class Committer:
 
     def _bind_ended(self, task: asyncio.Task[None]) -> None:
         self._binds.remove(task)
-        if len(self._binds) <= BINDS_IN_FLIGHT // 2:  # Decisions cost less in a run than one by one.
+        if len(self._binds) <= BINDS_DECIDED // 2:
             self._news.set()
 
     async def _bind(self, reservation: _Reservation) -> None:
+        async with self._in_flight:
+            await self._send(reservation)
+
+    async def _send(self, reservation: _Reservation) -> None:
         if self._reservations.get(reservation.pod.key) is not reservation or not self._leadership.held:
             return
         was_in_doubt, reservation.in_doubt = reservation.in_doubt, True
@@ -223,8 +230,6 @@ class Committer:
         if reservation.attempts > 1:
             log.warning("a Binding has not landed yet", pod=pod.key, error=str(error))
             self._events.record(pod, "FailedScheduling", "Binding", str(error), warning=True)
-        while len(self._binds) >= 2 * BINDS_IN_FLIGHT:
-            await asyncio.wait(self._binds, return_when=asyncio.FIRST_COMPLETED)
         if self._still_fits(reservation):
             self._start_bind(reservation)
         else:
