@@ -2,16 +2,22 @@
 
 import os
 import sys
-from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
 from berth.errors import BerthError, InputError
 
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("berth-scheduler")
+
+
 app = App(
     name="berth",
     help="Send each workload in a Kubernetes fleet to the best cluster and node, and say why.",
-    version=lambda: version("berth-scheduler"),
+    version=_version,
 )
 app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placements would go, and why.")
 app.command("berth.cli.scheduler:scheduler", name="scheduler", help="Bind pending pods to nodes.")
@@ -21,6 +27,8 @@ app.command("berth.cli.demo:demo", name="demo", help="Watch berth work on a sand
 
 
 def main() -> None:
+    # berth's arrays are small: a pool of BLAS threads would only slow the start and spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(exit_on_error=False)
     except CycloptsError:  # already printed

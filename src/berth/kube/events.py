@@ -93,6 +93,7 @@ class EventRecorder:
         self._recent: TTLCache[_Statement, _Series] = TTLCache(maxsize=8192, ttl=1800)
         self._in_flight = 0
         self._has_work = asyncio.Event()
+        self._looking = asyncio.Lock()
         self._closing = False
         self._complained_at = -math.inf
 
@@ -135,17 +136,24 @@ class EventRecorder:
             self._drop(self.pending, "no time left before exit")
 
     async def _keep_writing(self) -> None:
-        while self._new or self._repeats or not self._closing:
-            if series := self._next_due():
-                self._recent[series.statement] = series
-                self._in_flight += 1
-                await self._write_with_retries(series)
-                self._in_flight -= 1
-            elif self._new or self._repeats:
-                await asyncio.sleep(_POLL_SECONDS)
-            else:
-                self._has_work.clear()
-                await self._has_work.wait()
+        while series := await self._take():
+            self._recent[series.statement] = series
+            self._in_flight += 1
+            await self._write_with_retries(series)
+            self._in_flight -= 1
+
+    async def _take(self) -> _Series | None:
+        """None when all is written and the recorder is closing."""
+        async with self._looking:  # One writer polls; the others wait behind it at no cost.
+            while self._new or self._repeats or not self._closing:
+                if series := self._next_due():
+                    return series
+                if self._new or self._repeats:
+                    await asyncio.sleep(_POLL_SECONDS)
+                else:
+                    self._has_work.clear()
+                    await self._has_work.wait()
+        return None
 
     def _next_due(self) -> _Series | None:
         hurry = self._closing or self.pending >= self._limit * _NEARLY_FULL
