@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
+from berth.cli.terminal import table
 from berth.errors import BerthError
 
 if TYPE_CHECKING:
     from berth.sandbox.background import Status
 
-app = App(name="sandbox", help="Run a real fleet on this machine. Only the kubelets are simulated.")
+app = App(
+    name="sandbox", help="Run a real fleet on this machine. Only kubelets and their metrics are simulated."
+)
 
 Directory = Annotated[
     Path | None,
@@ -113,8 +116,12 @@ def _describe(current: "Status") -> None:
     elif current.state == "starting":
         print(f"The sandbox in {current.directory} is starting.")
     else:
-        print("The sandbox is up. Control planes are real; kubelets are simulated, and run no containers.")
-        print(f"\n{'CONTEXT':<11}{'SERVER':<25}STATE")
-        for cluster in current.clusters:
-            print(f"{cluster.name:<11}{cluster.server:<25}{'ready' if cluster.ready else 'restarting'}")
+        print(
+            "The sandbox is up. Control planes and Prometheus are real; kubelets and metrics are simulated.\n"
+        )
+        rows = [
+            (c.name, c.server, c.prometheus or "", "ready" if c.ready else "restarting")
+            for c in current.clusters
+        ]
+        print(*table([("CONTEXT", "SERVER", "PROMETHEUS", "STATE"), *rows]), sep="\n")
         print(f"\nkubeconfig: {current.kubeconfig}\nkubectl:    {current.kubectl}")

@@ -29,6 +29,7 @@ class ClusterStatus(msgspec.Struct):
     server: str
     ready: bool
     pids: dict[str, int]
+    prometheus: str | None = None
 
 
 class Status(msgspec.Struct):

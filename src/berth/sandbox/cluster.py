@@ -9,15 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import aiohttp
-
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.objects import yaml
 from berth.sandbox import credentials
 from berth.sandbox.etcd import ENDPOINT, Etcd
 from berth.sandbox.files import kubectl_environment, write_private
-from berth.sandbox.processes import Command, Process, ProcessGroup
+from berth.sandbox.monitoring.server import Prometheus
+from berth.sandbox.processes import Command, Process, ProcessGroup, serves
 from berth.sandbox.programs import program
 
 # Without these two, a node is schedulable and a namespace takes pods from the moment it exists.
@@ -35,13 +34,20 @@ class Cluster:
         self.name = name
         self.directory = directory
         self.processes: dict[str, Process] = {}
-        """By program: kube-apiserver, kube-controller-manager, kubelets."""
+        """By program: kube-apiserver, kube-controller-manager, kubelets, prometheus, prometheus-feed."""
+        self.prometheus: Prometheus | None = None
+        """The first that was started."""
         self._etcd = etcd
         self._group = group
         self._has_controller_manager = controller_manager
         self._port = group.reserve_port()
         self.server = f"https://127.0.0.1:{self._port}"
         self._serial = itertools.count(1)
+        self._starters = {
+            "kube-apiserver": self.start_api_server,
+            "kube-controller-manager": self.start_controller_manager,
+            "kubelets": self.start_kubelets,
+        }
 
         directory.mkdir(mode=0o700, parents=True)
         self._authority = credentials.Authority()
@@ -62,11 +68,7 @@ class Cluster:
 
     async def start(self, name: str) -> None:
         """Start one of `processes` again."""
-        await {
-            "kube-apiserver": self.start_api_server,
-            "kube-controller-manager": self.start_controller_manager,
-            "kubelets": self.start_kubelets,
-        }[name]()
+        await self._starters[name]()
 
     async def start_api_server(self) -> None:
         """Returns when it is ready. After a stop it has the same address and data."""
@@ -136,6 +138,35 @@ class Cluster:
         command = [sys.executable, "-Pm", "berth.sandbox.kubelet", str(self.kubeconfig), str(ready)]
         await self._start("kubelets", command).wait_until(partial(asyncio.to_thread, ready.exists))
 
+    async def start_prometheus(
+        self,
+        *,
+        tls: bool = False,
+        targets: Sequence[str] = (),
+        rules: Sequence[Mapping[str, Any]] = (),
+        scrape_seconds: int = 1,
+    ) -> Prometheus:
+        """Its history covers the nodes and pods that exist now. Each call starts another.
+
+        `targets` are further `host:port`s to scrape, and `rules` are Prometheus rule groups.
+        """
+        name = f"prometheus-{next(self._serial)}" if self.prometheus else "prometheus"
+        prometheus = Prometheus(
+            self.directory / name,
+            self.kubeconfig,
+            self._group,
+            self._start,
+            tls=tls,
+            targets=targets,
+            rules=rules,
+            scrape_seconds=scrape_seconds,
+        )
+        self.prometheus = self.prometheus or prometheus
+        self._starters |= {f"{name}-feed": prometheus.start_feed, name: prometheus.start_server}
+        await prometheus.start_feed()
+        await prometheus.start_server()
+        return prometheus
+
     async def kubectl(self, *arguments: str, stdin: str = "") -> str:
         """Its output. Raises BerthError if it fails."""
         command = [str(await program("kubectl")), *arguments]
@@ -168,11 +199,4 @@ class Cluster:
         return process
 
     async def _serves(self, path: str) -> bool:
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,
-                session.get(self.server + path, ssl=self._tls) as response,
-            ):
-                return response.ok
-        except (aiohttp.ClientError, TimeoutError):
-            return False
+        return await serves(self.server + path, self._tls)

@@ -2,10 +2,13 @@
 
 import asyncio
 import socket
+import ssl
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+
+import aiohttp
 
 from berth.errors import BerthError
 from berth.sandbox.files import log_tail
@@ -14,6 +17,18 @@ START_SECONDS = 180
 COMMAND_SECONDS = 120
 
 Command = Sequence[str | Path]
+
+
+async def serves(url: str, tls: ssl.SSLContext | bool = True, containing: str = "") -> bool:
+    """A readiness check for `Process.wait_until`."""
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,
+            session.get(url, ssl=tls) as response,
+        ):
+            return response.ok and containing in await response.text()
+    except (aiohttp.ClientError, TimeoutError):
+        return False
 
 
 class Process:

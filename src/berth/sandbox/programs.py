@@ -21,6 +21,7 @@ _PACKAGES = {
     "kube-controller-manager": ("kubernetes-server", _KUBERNETES),
     "kube-scheduler": ("kubernetes-server", _KUBERNETES),
     "kubectl": ("kubernetes-client", _KUBERNETES),
+    "prometheus": ("prometheus", "2.34.0"),
 }
 
 

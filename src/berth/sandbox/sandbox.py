@@ -107,7 +107,7 @@ class Sandbox:
 
 async def install() -> None:
     """Fetch what every sandbox needs, unless it is in the cache."""
-    await together(program("etcd"), program("kube-apiserver"), program("kubectl"))
+    await together(program("etcd"), program("kube-apiserver"), program("kubectl"), program("prometheus"))
 
 
 async def together(*steps: Coroutine[Any, Any, T]) -> list[T]:

@@ -41,6 +41,8 @@ async def supervise(background: Background, clusters: int, nodes: int) -> None:
     async def add(name: str, count: int) -> None:
         cluster = await sandbox.add_cluster(name)
         await cluster.apply(*starter_nodes(name, count))
+        if name != "hub":
+            await cluster.start_prometheus(scrape_seconds=min(1 + count // 50, 30))
 
     async with Sandbox(background.fleet) as sandbox:
         await together(add("hub", 0), *(add(f"cluster{index + 1}", nodes) for index in range(clusters)))
@@ -66,7 +68,13 @@ async def supervise(background: Background, clusters: int, nodes: int) -> None:
 
 async def _publish(sandbox: Sandbox, background: Background) -> None:
     clusters = [
-        ClusterStatus(name, cluster.server, cluster.processes.keys() <= cluster.pids.keys(), cluster.pids)
+        ClusterStatus(
+            name,
+            cluster.server,
+            cluster.processes.keys() <= cluster.pids.keys(),
+            cluster.pids,
+            cluster.prometheus.url if cluster.prometheus else None,
+        )
         for name, cluster in sandbox.clusters.items()
     ]
     kubectl = await program("kubectl")
