@@ -25,9 +25,10 @@ def scorer(
 
     from berth.errors import InputError
     from berth.kube import logs, process
+    from berth.net.addresses import http_url
     from berth.scorers.builtin import BUILT_IN
     from berth.scorers.server import serve_forever
-    from berth.scorers.settings import Settings, http_url
+    from berth.scorers.settings import Settings
 
     built_in = BUILT_IN[name]
     if file and not built_in.reads_file:

@@ -1,13 +1,8 @@
 """Where an API server is, how to trust it, and who to be there."""
 
-import ipaddress
 import ssl
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
-
-from yarl import URL
 
 from berth.errors import InputError
 from berth.kube.credentials import Credential, CredentialSource, Stored
@@ -62,25 +57,3 @@ def _load_client_certificate(context: ssl.SSLContext, credential: Credential) ->
         raise InputError(
             f"cannot load client-key: {error.strerror}; set TMPDIR to a writable folder"
         ) from None
-
-
-def proxy_from_environment(server: URL) -> str:
-    """HTTPS_PROXY, HTTP_PROXY and NO_PROXY as kubectl reads them: with CIDR ranges, never for loopback."""
-    proxies = getproxies_environment()
-    proxy = proxies.get(server.scheme, "")
-    if not proxy or is_loopback(server):
-        return ""
-    for entry in map(str.strip, proxies.get("no", "").split(",")):
-        if proxy_bypass_environment(f"{server.host}:{server.port}", {"no": entry.replace("*.", ".")}):
-            return ""
-        with suppress(ValueError):
-            if ipaddress.ip_address(server.host or "") in ipaddress.ip_network(entry, strict=False):
-                return ""
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def is_loopback(server: URL) -> bool:
-    try:
-        return ipaddress.ip_address(server.host or "").is_loopback
-    except ValueError:
-        return server.host == "localhost"

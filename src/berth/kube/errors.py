@@ -11,7 +11,6 @@ ApiError            any other status, or a reply that makes no sense
 """
 # ruff: noqa: N818 (the names are those of the statuses)
 
-import os
 import re
 import ssl
 
@@ -20,6 +19,7 @@ import msgspec
 
 from berth.errors import BerthError
 from berth.kube.post_lane import NotHttpError
+from berth.net.causes import describe, printable
 
 _MESSAGE_LIMIT = 2000
 _DENIAL = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"( in the namespace)?')
@@ -124,11 +124,6 @@ def from_transport(server: str, error: Exception, seconds: float) -> Unreachable
     return Unreachable(f"cannot reach the API server at {server}: {cause}", outcome_unknown=sent)
 
 
-def printable(text: str) -> str:
-    """One line that cannot steer a terminal."""
-    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
-
-
 def _missing_permission(message: str) -> str:
     """A quota or an admission policy answers 403 too, and no Role would help there."""
     if not (denial := _DENIAL.search(message)):
@@ -136,12 +131,3 @@ def _missing_permission(message: str) -> str:
     verb, resource, group, namespaced = denial.groups()
     rule = f'{{apiGroups: ["{group}"], resources: ["{resource}"], verbs: ["{verb}"]}}'
     return f". Bind that user to a {'Role' if namespaced else 'ClusterRole'} with the rule {rule}."
-
-
-def describe(error: BaseException) -> str:
-    cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
-    if isinstance(cause, ssl.SSLError):
-        return f"TLS: {cause.reason or 'error'}".replace("_", " ")
-    if isinstance(cause, OSError) and cause.errno:
-        return (os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)).lower()
-    return "closed by the other side"

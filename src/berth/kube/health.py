@@ -8,7 +8,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from berth.errors import BerthError, InputError
-from berth.kube.errors import describe
+from berth.net.causes import describe
 
 log = structlog.get_logger()
 

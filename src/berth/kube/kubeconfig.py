@@ -13,8 +13,9 @@ import msgspec
 from yarl import URL
 
 from berth.errors import InputError
-from berth.kube.connection import Connection, is_loopback, proxy_from_environment
+from berth.kube.connection import Connection
 from berth.kube.credentials import EXEC_API_VERSIONS, Credential, ExecPlugin, Stored, read_file
+from berth.net.addresses import is_loopback, proxy_from_environment
 from berth.objects.codec import convert
 from berth.objects.meta import Model
 from berth.objects.yaml import load_documents

@@ -8,12 +8,13 @@ import numpy as np
 import structlog
 
 from berth.errors import InputError
+from berth.net.addresses import http_url
 from berth.scorers import tables
 from berth.scorers.api import Score, Scorer, Series, per_series
 from berth.scorers.llm import LanguageModel
 from berth.scorers.power import PowerScore
 from berth.scorers.prediction import Tuning, busy_score
-from berth.scorers.settings import Settings, http_url
+from berth.scorers.settings import Settings
 
 _KUBE_PROMETHEUS = "http://kube-prometheus-kube-prome-prometheus.monitoring.svc:9090"
 _OPENSHIFT_THANOS = "https://thanos-querier.openshift-monitoring.svc.cluster.local:9091"

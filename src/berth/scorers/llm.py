@@ -9,8 +9,8 @@ import msgspec
 from yarl import URL
 
 from berth.errors import BerthError
-from berth.kube.connection import proxy_from_environment
-from berth.kube.errors import describe
+from berth.net.addresses import proxy_from_environment
+from berth.net.causes import describe
 from berth.scorers.api import Score, Series
 from berth.scorers.prompt import forecast_in, prompt_for
 

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from berth.errors import BerthError, InputError
 from berth.kube import process
-from berth.kube.errors import describe
+from berth.net.causes import describe
 from berth.objects.codec import encode
 from berth.scorers import wire
 from berth.scorers.api import Scorer

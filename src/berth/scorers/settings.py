@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from yarl import URL
-
 from berth.errors import InputError
 from berth.objects.yaml import load_documents
 
@@ -63,17 +61,6 @@ class Settings:
             raise InputError(f"{self.file}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
         except InputError as error:
             raise InputError(f"{self.file}: {error}") from None
-
-
-def http_url(name: str, text: str, example: str) -> URL:
-    """The message leaves the text out, as it may hold a key."""
-    try:
-        url = URL(text)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
-        raise InputError(f"{name}: expected an address like {example}, with no user or password")
-    return url
 
 
 def _read(file: Path, limit: int) -> bytes:

@@ -1,0 +1,1 @@
+"""What all of berth's network clients share."""

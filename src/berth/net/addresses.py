@@ -1,0 +1,42 @@
+"""URLs that users give, and the way to them."""
+
+import ipaddress
+from contextlib import suppress
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+from yarl import URL
+
+from berth.errors import InputError
+
+
+def http_url(name: str, text: str, example: str) -> URL:
+    """The message leaves the text out, as it may hold a key."""
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+        raise InputError(f"{name}: expected an address like {example}, with no user or password")
+    return url
+
+
+def proxy_from_environment(server: URL) -> str:
+    """HTTPS_PROXY, HTTP_PROXY and NO_PROXY as kubectl reads them: with CIDR ranges, never for loopback."""
+    proxies = getproxies_environment()
+    proxy = proxies.get(server.scheme, "")
+    if not proxy or is_loopback(server):
+        return ""
+    for entry in map(str.strip, proxies.get("no", "").split(",")):
+        if proxy_bypass_environment(f"{server.host}:{server.port}", {"no": entry.replace("*.", ".")}):
+            return ""
+        with suppress(ValueError):
+            if ipaddress.ip_address(server.host or "") in ipaddress.ip_network(entry, strict=False):
+                return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def is_loopback(server: URL) -> bool:
+    try:
+        return ipaddress.ip_address(server.host or "").is_loopback
+    except ValueError:
+        return server.host == "localhost"

@@ -1,0 +1,203 @@
+"""One JSON call to a server that may hang, flood or lie: a scorer, or Prometheus."""
+
+import asyncio
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from berth.errors import BerthError, InputError
+from berth.net.addresses import proxy_from_environment
+from berth.net.causes import describe, printable
+
+DEADLINE_SECONDS = 30.0
+_REDIRECTS = 3
+_COMPLAINT_BYTES = 8 << 10
+_QUOTE_LENGTH = 300
+
+
+class CallError(BerthError):
+    """`status` is the HTTP status, or 0 if that was not the fault. The message holds no token."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str = field(default="", repr=False)
+    absence: str = ""
+    """Why there is none, to be said if the server turns out to want one."""
+
+
+NO_TOKEN = Token()
+
+
+@dataclass(frozen=True)
+class Answer:
+    body: bytearray
+    warning: str
+    """The text of the first Warning header."""
+
+
+class _Complaint(msgspec.Struct):
+    error: object = None
+    detail: object = None
+
+
+class Caller:
+    """Use it as an async context manager. `ca_file` adds authorities to the system's, and may be rotated."""
+
+    def __init__(self, ca_file: Path | None = None, *, seconds: float = DEADLINE_SECONDS) -> None:
+        self._ca_file = ca_file
+        self._seconds = seconds
+        self._tls: ssl.SSLContext | None = None
+        self._ca_changed = 0
+        if ca_file:
+            self._trust()
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # With a limit, hung servers would hold up the others.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None),
+            headers={"User-Agent": "berth", "Accept": "application/json"},
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def call(
+        self,
+        address: str,
+        *,
+        limit: int,
+        query: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        token: Token = NO_TOKEN,
+    ) -> Answer:
+        """A GET, or with a body a POST. Raises CallError unless it gives 200 and at most `limit` bytes."""
+        url = _parse(address)
+        if not (token.text.isascii() and token.text.isprintable()):
+            raise CallError(f"the token for {shown(address)} is not one line of ASCII text")
+        try:
+            async with asyncio.timeout(self._seconds):
+                return await self._follow(url.update_query(query or {}), body, token, limit)
+        except CallError as error:
+            raise CallError(f"{shown(address)} {error}", error.status) from None
+        except (aiohttp.ClientError, OSError, ValueError, InputError) as error:
+            raise CallError(f"cannot reach {shown(address)}: {self._cause(error)}") from None
+
+    async def _follow(self, url: URL, body: bytes | None, token: Token, limit: int) -> Answer:
+        headers = {} if body is None else {"Content-Type": "application/json"}
+        if token.text:
+            headers["Authorization"] = f"Bearer {token.text}"
+        for _ in range(_REDIRECTS + 1):
+            async with self._session.request(
+                "GET" if body is None else "POST",
+                url,
+                data=body,
+                headers=headers,
+                ssl=self._trust() if url.scheme == "https" else True,
+                proxy=proxy_from_environment(url) or None,
+                allow_redirects=False,
+            ) as response:
+                if response.status == 200:
+                    warning = response.headers.get("Warning", "").removeprefix("299 - ").strip('"')
+                    return Answer(await _read(response, limit), quoted(warning, token))
+                if response.status not in (301, 302, 307, 308) or "Location" not in response.headers:
+                    raise await _refusal(response, token)
+                origin, url = url.origin(), url.join(URL(response.headers["Location"]))
+                if url.origin() != origin:
+                    raise CallError("redirects to another host, which berth does not follow", response.status)
+        raise CallError(f"redirects more than {_REDIRECTS} times")
+
+    def _trust(self) -> ssl.SSLContext:
+        try:
+            changed = self._ca_file.stat().st_mtime_ns if self._ca_file else 0
+            if self._tls is None or changed != self._ca_changed:
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+                context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+                context.load_default_certs()
+                if self._ca_file:
+                    context.load_verify_locations(self._ca_file)
+                self._tls, self._ca_changed = context, changed
+        except ssl.SSLError:
+            raise InputError(f"{self._ca_file}: expected certificates in PEM form") from None
+        except OSError as error:
+            raise InputError(f"{self._ca_file}: {error.strerror}") from None
+        return self._tls
+
+    def _cause(self, error: Exception) -> str:
+        match error:
+            case TimeoutError():
+                return f"no answer within {self._seconds:g} s"
+            case aiohttp.ClientConnectorCertificateError(certificate_error=ssl.SSLError() as tls):
+                why = getattr(tls, "verify_message", "").rstrip(".")
+                return f"its TLS certificate is not trusted ({why}); give its authority with --ca-file"
+            case aiohttp.ClientProxyConnectionError():
+                return f"the proxy at {error.host}:{error.port} does not answer ({describe(error)})"
+            case aiohttp.ClientHttpProxyError():
+                return f"the proxy answered {error.status}; check HTTPS_PROXY and NO_PROXY"
+            case aiohttp.ClientResponseError():
+                return "its answer is not HTTP"
+            case InputError():
+                return str(error)
+            case ValueError():
+                return "its address, its redirect or the proxy's address is not a URL that can be used"
+        return describe(error)
+
+
+def shown(address: str) -> str:
+    """Without the password and the query, which may be secrets."""
+    return printable(str(_parse(address).with_user(None).with_query(None).with_fragment(None)))[
+        :_QUOTE_LENGTH
+    ]
+
+
+def quoted(text: str, token: Token) -> str:
+    """A server's words, fit for a log. Some repeat the token that they were sent."""
+    return printable(text.replace(token.text, "[token]") if token.text else text)[:_QUOTE_LENGTH]
+
+
+def _parse(address: str) -> URL:
+    try:
+        url = URL(address.strip())
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise CallError("an address is not a URL like http://host:8000/path")
+    return url
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
+    body = bytearray()
+    if (response.content_length or 0) <= limit:
+        async for chunk in response.content.iter_any():
+            body += chunk
+            if len(body) > limit:
+                break
+        else:
+            return body
+    raise CallError(f"sent a reply of over {limit / 2**20:g} MiB")
+
+
+async def _refusal(response: aiohttp.ClientResponse, token: Token) -> CallError:
+    """Quotes only the fields in which APIs explain an error: the message may be shown far from here."""
+    message = f"answered {response.status}"
+    try:
+        complaint = msgspec.json.decode(await _read(response, _COMPLAINT_BYTES), type=_Complaint)
+    except (CallError, ValueError, RecursionError):
+        complaint = _Complaint()
+    if isinstance(text := complaint.error or complaint.detail, str):
+        message += f": {quoted(text, token)}"
+    if response.status in (401, 403):
+        message += "; check the token" if token.text else f"; {token.absence or 'it was sent no token'}"
+    return CallError(message, response.status)

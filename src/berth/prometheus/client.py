@@ -1,0 +1,99 @@
+"""Instant and range queries. Every failure is a CallError."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from berth.net.calls import NO_TOKEN, Caller, CallError, Token, quoted, shown
+from berth.objects.scoring_api import QUERY_RANGE_PATH
+
+QUERY_PATH = "/api/v1/query"
+SIZE_LIMIT = 64 << 20
+
+T = TypeVar("T")
+_Point = tuple[float, str]
+
+
+class Series(NamedTuple):
+    labels: dict[str, str]
+    points: list[tuple[float, float]]
+    """Unix seconds and a value, which may be NaN or infinite. Native histograms give none."""
+
+
+class _WireSeries(msgspec.Struct, gc=False):
+    metric: dict[str, str]
+    values: tuple[_Point, ...] = ()
+    value: _Point | None = None
+
+
+class _Data(msgspec.Struct, rename="camel"):
+    result_type: str = "matrix"
+    result: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Reply(msgspec.Struct):
+    status: str = "success"
+    error: str = ""
+    data: _Data | None = None
+
+
+@dataclass(frozen=True)
+class Prometheus:
+    """Times are Unix seconds."""
+
+    caller: Caller
+    url: str
+    """What comes before `/api/v1`."""
+    token: Token = NO_TOKEN
+
+    async def instant(self, query: str, time: float) -> list[Series]:
+        """One point in each series. A scalar is a series with no labels."""
+        data = await self._ask(QUERY_PATH, {"query": query, "time": _seconds(time)})
+        match data.result_type:
+            case "scalar":
+                return [self._series(_WireSeries({}, value=self._read(data.result, _Point)))]
+            case "vector":
+                return [self._series(each) for each in self._read(data.result, list[_WireSeries])]
+        raise CallError("the query gives a range or a string; wrap a range in a function such as rate()")
+
+    async def range(self, query: str, start: float, end: float, step: float) -> list[Series]:
+        raw = await self.raw_range(query, start, end, step)
+        return [self._series(self._read(each, _WireSeries)) for each in raw]
+
+    async def raw_range(
+        self, query: str, start: float, end: float, step: float, path: str = QUERY_RANGE_PATH
+    ) -> list[msgspec.Raw]:
+        """The JSON of each series, untouched."""
+        times = {"start": _seconds(start), "end": _seconds(end), "step": _seconds(step)}
+        data = await self._ask(path, {"query": query, **times})
+        return self._read(data.result, list[msgspec.Raw])
+
+    async def _ask(self, path: str, query: Mapping[str, str]) -> _Data:
+        address = self.url.rstrip("/") + path if path else self.url
+        answer = await self.caller.call(address, limit=SIZE_LIMIT, query=query, token=self.token)
+        reply = self._read(answer.body, _Reply)
+        if reply.status != "success":
+            raise CallError(f"{shown(address)} refused the query: {quoted(reply.error, self.token)}")
+        return reply.data or _Data()
+
+    def _read(self, data: bytearray | msgspec.Raw, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except (ValueError, RecursionError):
+            raise self._not_prometheus() from None
+
+    def _series(self, wire: _WireSeries) -> Series:
+        points = [wire.value] if wire.value else wire.values
+        try:
+            return Series(wire.metric, [(time, float(value)) for time, value in points])
+        except ValueError:
+            raise self._not_prometheus() from None
+
+    def _not_prometheus(self) -> CallError:
+        return CallError(f"{shown(self.url)} does not answer as Prometheus does; check its address")
+
+
+def _seconds(value: float) -> str:
+    return f"{value:.3f}".removesuffix(".000")
