@@ -51,6 +51,7 @@ def scorer() -> Iterator[tuple[psutil.Process, str]]:
             yield psutil.Process(process.pid), url
         finally:
             process.terminate()
+            process.communicate()
 
 
 def start_seconds() -> float:

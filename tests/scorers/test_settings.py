@@ -47,7 +47,12 @@ async def test_applications_and_their_own_devices_come_from_the_file():
         ("static", "a/b: []", "'a/b': a table's name"),
         ("static", "a: [{metric: {}, score: high}]", "a[0].score: Expected `float`"),
         ("static", "a: [{metric: {}, score: }]", "a[0]: Object missing required field `score`"),
-        ("static", '{"a": [{"metric": {}, "score": NaN}]}', "a[0].score"),
+        ("static", '{"a": [{"metric": {}, "score": NaN}]}', "a[0]: score is nan"),
+        (
+            "ai-workload",
+            "applications: [{name: a, device_candidates: [' all']}]",
+            "[0]: ' all' is empty or has",
+        ),
         ("static", "a: [{metric: {gpu: 0}, score: 1}]", "gpu: 0 is not text; put it in quotes"),
         ("static", "a: [{metric: {}, score: 1}, {metric: {}, score: 2}]", "a[1].metric: the same as in a[0]"),
         ("ai-workload", "applications: []", "missing required field `static_score`"),

@@ -1,9 +1,10 @@
 """The tables of the static and ai-workload scorers: their shape, their checks and their defaults."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import msgspec
 
@@ -11,18 +12,25 @@ from berth.objects.codec import FieldError, convert
 from berth.objects.meta import Labels
 from berth.scorers.api import Score, Series
 
-Name = Annotated[str, msgspec.Meta(min_length=1)]
-
 
 class Row(msgspec.Struct, forbid_unknown_fields=True):
     metric: Labels
-    score: Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
+    score: float
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.score):
+            raise ValueError(f"score is {self.score}; write a number, or remove the row")
 
 
 class Application(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    name: Name
-    device_candidates: tuple[Name, ...]
-    pod_alias: tuple[Name, ...] = ()
+    name: str
+    device_candidates: tuple[str, ...]
+    pod_alias: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in (self.name, *self.device_candidates):
+            if not name or name != name.strip():
+                raise ValueError(f"{name!r} is empty or has spaces around it; correct the name")
 
 
 class _StaticScores(msgspec.Struct):
