@@ -10,7 +10,7 @@ import math
 import socket
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from types import TracebackType
 from typing import Any, Self
@@ -23,6 +23,8 @@ from berth.kube.client import Client
 from berth.kube.clock import micro_time
 from berth.kube.errors import ApiError, Conflict, NotFound
 from berth.objects.meta import Model, Object, Resource
+
+STAND_AGAIN_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -231,3 +233,27 @@ class Leadership:
         if not self._problem:
             self._log.warning("cannot update the Lease; trying again", error=problem)
         self._problem = problem
+
+
+async def lead_repeatedly(
+    client: Client, namespace: str, name: str, lead: Callable[[Leadership], Awaitable[None]]
+) -> None:
+    """Calls `lead` for each term, and stands for the Lease again after a loss or an ApiError.
+
+    Runs until cancelled. It fails only before its first term, where a failure means a wrong set-up.
+    """
+    identity = None
+    while True:
+        leadership = Leadership(client, namespace, name)
+        leadership.identity = identity or leadership.identity  # Our own Lease need not expire first.
+        try:
+            async with leadership:
+                # Our own last term may have left writes on their way, as a stranger's may.
+                leadership.took_over |= identity is not None
+                identity = leadership.identity
+                await lead(leadership)
+        except* (LeadershipLostError, ApiError) as failures:
+            if identity is None:
+                raise
+            log.warning("standing for the Lease again", error=str(failures.exceptions[0]))
+        await asyncio.sleep(STAND_AGAIN_SECONDS)

@@ -8,10 +8,10 @@ import structlog
 
 from berth.errors import InputError
 from berth.kube.access import Permission, require
-from berth.kube.client import ApiError, Client
+from berth.kube.client import Client
 from berth.kube.events import EVENTS, EventRecorder
 from berth.kube.informer import Reflector
-from berth.kube.lease import Leadership, LeadershipLostError, Lease
+from berth.kube.lease import Leadership, Lease, lead_repeatedly
 from berth.objects.meta import Object
 from berth.objects.pod import Pod
 from berth.objects.storage import PersistentVolume, PersistentVolumeClaim
@@ -20,7 +20,6 @@ from berth.schedule.live import metrics
 from berth.schedule.live.committer import Committer
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-RETRY_SECONDS = 1.0
 _NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 """What both a Lease's name and an Event's reportingController allow."""
 
@@ -62,22 +61,10 @@ class SchedulerService:
     async def run(self) -> None:
         """Runs until cancelled. It fails only before its first term, where a failure means a wrong set-up."""
         async with EventRecorder(self._client, self._name, hold_while=self._binding, writers=32) as events:
-            identity = None
-            while True:
-                leadership = Leadership(self._client, *self._lease)
-                leadership.identity = identity or leadership.identity  # Our own Lease need not expire first.
-                try:
-                    async with leadership:
-                        # Our own last term may have left Bindings on their way, as a stranger's may.
-                        fence, identity = leadership.took_over or identity is not None, leadership.identity
-                        await self._lead(leadership, events, fence=fence)
-                except* (LeadershipLostError, ApiError) as failures:
-                    if identity is None:
-                        raise
-                    log.warning("standing for the Lease again", error=str(failures.exceptions[0]))
-                await asyncio.sleep(RETRY_SECONDS)
+            await lead_repeatedly(self._client, *self._lease, partial(self._lead, events=events))
 
-    async def _lead(self, leadership: Leadership, events: EventRecorder, *, fence: bool) -> None:
+    async def _lead(self, leadership: Leadership, events: EventRecorder) -> None:
+        fence = leadership.took_over
         # Listing starts only now: the list then holds every pod that a former leader can have read.
         committer = self._committer = Committer(self._client, self._name, leadership, events)
         self._reflectors = [self._reflector(kind, committer) for kind in KINDS]
