@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
+from berth.fleet.install import DEFINITIONS
+from berth.kube import installer
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.objects.meta import Namespace
@@ -45,6 +47,28 @@ async def cluster(sandbox):
 async def full_cluster(sandbox):
     """Shared. With a controller manager and simulated kubelets."""
     return await sandbox.add_cluster("full")
+
+
+@session_fixture
+async def hub(sandbox):
+    """Shared. An API server alone, with berth's CRDs. Nothing finishes the deletion of a namespace there."""
+    hub = await sandbox.add_cluster("hub", controller_manager=False, kubelets=False)
+    async with Client(load_connection(hub.kubeconfig)) as client:
+        await installer.install(client, DEFINITIONS)
+    return hub
+
+
+@pytest.fixture
+async def hub_client(hub):
+    async with Client(load_connection(hub.kubeconfig)) as client:
+        yield client
+
+
+@pytest.fixture
+async def hub_namespace(hub_client):
+    """The name of a fresh namespace in `hub`."""
+    await hub_client.create(Namespace.resource, {"metadata": {"name": (name := unique_name())}})
+    return name
 
 
 @pytest.fixture

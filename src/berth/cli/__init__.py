@@ -22,6 +22,11 @@ app = App(
 app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placements would go, and why.")
 app.command("berth.cli.scheduler:scheduler", name="scheduler", help="Bind pending pods to nodes.")
 app.command("berth.cli.scorer:scorer", name="scorer", help="Serve a scorer: metrics in, scores out.")
+app.command("berth.cli.install:install", name="install", help="Install berth's CRDs on a hub.")
+app.command("berth.cli.join:join", name="join", help="Register a cluster with a hub that has no OCM.")
+app.command("berth.cli.join:leave", name="leave", help="Undo a join, and revoke the cluster's credential.")
+app.command("berth.cli.hub:hub", name="hub", help="Run the fleet's controllers.")
+app.command("berth.cli.agent:agent", name="agent", help="Report a cluster and its scores to its hub.")
 app.command("berth.cli.sandbox:app", name="sandbox", help="Run a real fleet on this machine.")
 app.command("berth.cli.demo:demo", name="demo", help="Watch berth work on a sandbox.")
 

@@ -1,7 +1,7 @@
 """Flags that mean the same in every command, and in kubectl."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -12,3 +12,11 @@ Kubeconfig = Annotated[
     ),
 ]
 Context = Annotated[str | None, Parameter(help="The kubeconfig context. Default: the current one.")]
+
+LeaseNamespace = Annotated[str, Parameter(help="Where replicas elect their leader.")]
+Port = Annotated[int, Parameter(help="For /healthz, /readyz and /metrics. 0 takes a free one.")]
+Host = Annotated[str, Parameter(help="The address of that port.")]
+LogLevel = Literal["debug", "info", "warning", "error"]
+
+AddonNamespace = Annotated[str, Parameter(help="The agent's namespace in its cluster.")]
+AddonName = Annotated[str, Parameter(help="The hub credential is in the Secret NAME-hub-kubeconfig there.")]

@@ -1,8 +1,8 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.options import Context, Kubeconfig
+from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLevel, Port
 
 
 def scheduler(
@@ -10,10 +10,10 @@ def scheduler(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     scheduler_name: Annotated[str, Parameter(help="Schedule the pods with this schedulerName.")] = "berth",
-    lease_namespace: Annotated[str, Parameter(help="Where replicas elect their leader.")] = "kube-system",
-    port: Annotated[int, Parameter(help="For /healthz, /readyz and /metrics. 0 takes a free one.")] = 0,
-    host: Annotated[str, Parameter(help="The address of that port.")] = "127.0.0.1",
-    log_level: Literal["debug", "info", "warning", "error"] = "info",
+    lease_namespace: LeaseNamespace = "kube-system",
+    port: Port = 0,
+    host: Host = "127.0.0.1",
+    log_level: LogLevel = "info",
 ) -> None:
     """Bind the pending pods whose schedulerName is berth, until stopped."""
     from berth.kube import logs, process

@@ -21,6 +21,11 @@ MAX_SCORE = 100
 
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _KEY = rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$"
+_DECIMAL = r"(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
+QUANTITY_SCHEMA = {"pattern": rf"^(\+|-)?{_DECIMAL}(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?{_DECIMAL}))?$"}
+
+REQUIRED = Meta(extra={"required": True})
+"""For the schema alone: a field with a default that the CRD still lists as required."""
 
 
 def one_of(choices: tuple[str, ...]) -> Meta:
@@ -30,12 +35,23 @@ def one_of(choices: tuple[str, ...]) -> Meta:
 
 def within(limit: int) -> Meta:
     """For the schema alone. `check_within` enforces it."""
-    return Meta(extra_json_schema={"minimum": -limit, "maximum": limit})
+    return Meta(extra_json_schema={"format": "int32", "minimum": -limit, "maximum": limit})
 
 
 def shaped(pattern: str) -> Meta:
     """For the schema alone. `check_shape` enforces it."""
     return Meta(extra_json_schema={"pattern": pattern})
+
+
+def keyed_by(*fields: str) -> Meta:
+    """For the schema alone: these fields tell a list's items apart, so an apply merges item by item."""
+    keys = list(fields)
+    return Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys})
+
+
+def defaulting_to(value: object) -> Meta:
+    """For the schema alone, where the default is an object, 0 or empty."""
+    return Meta(extra_json_schema={"default": value})
 
 
 def check_shape(field: str, value: str, pattern: str, fix: str) -> None:
@@ -59,6 +75,7 @@ def check_within(field: str, value: int, limit: int) -> None:
 
 Key: TypeAlias = Annotated[str, Meta(max_length=316), shaped(_KEY)]
 Value: TypeAlias = Annotated[str, Meta(max_length=1024)]
+Quantity: TypeAlias = int | Annotated[str, Meta(extra_json_schema=QUANTITY_SCHEMA)]
 Effect: TypeAlias = Annotated[str, one_of(EFFECTS)]
 NamespaceName: TypeAlias = Annotated[str, Meta(max_length=63, pattern=f"^{_DNS_LABEL}$")]
 
@@ -67,11 +84,14 @@ class ObservedCondition(Condition):
     observed_generation: int = 0
 
 
+Conditions: TypeAlias = Annotated[tuple[ObservedCondition, ...], keyed_by("type")]
+
+
 class Taint(Model):
     key: Key
     effect: Effect
     value: Value = ""
-    time_added: Time | None = None
+    time_added: Annotated[Time | None, Meta(extra_json_schema={"nullable": True})] = None
 
     def __post_init__(self) -> None:
         check_key("key", self.key)
@@ -105,16 +125,16 @@ class ClusterVersion(Model):
 class ManagedNamespaceStatus(Model):
     cluster_set: str
     name: NamespaceName
-    conditions: tuple[ObservedCondition, ...] = ()
+    conditions: Conditions = ()
 
 
 class ManagedClusterStatus(Model):
     # Not ResourceLists, because CEL reads the quantities as they are spelled.
-    allocatable: dict[str, int | str] = msgspec.field(default_factory=dict)
-    capacity: dict[str, int | str] = msgspec.field(default_factory=dict)
+    allocatable: dict[str, Quantity] = msgspec.field(default_factory=dict)
+    capacity: dict[str, Quantity] = msgspec.field(default_factory=dict)
     cluster_claims: tuple[Claim, ...] = ()
-    conditions: tuple[ObservedCondition, ...] = ()
-    managed_namespaces: tuple[ManagedNamespaceStatus, ...] = ()
+    conditions: Conditions = ()
+    managed_namespaces: Annotated[tuple[ManagedNamespaceStatus, ...], keyed_by("clusterSet", "name")] = ()
     version: ClusterVersion = ClusterVersion()
 
     def __post_init__(self) -> None:
@@ -140,8 +160,19 @@ class ManagedCluster(Object):
         return {claim.name: claim.value for claim in self.status.cluster_claims}
 
 
+class ClusterClaimSpec(Model):
+    value: Annotated[str, Meta(min_length=1, max_length=1024)] = ""
+
+
+class ClusterClaim(Object):
+    """A fact about the cluster that holds it. The agent copies it into the ManagedCluster's status."""
+
+    resource = Resource(f"{GROUP}/v1alpha1", "ClusterClaim", "clusterclaims", namespaced=False)
+    spec: ClusterClaimSpec = ClusterClaimSpec()
+
+
 class SetSelector(Model):
-    selector_type: Annotated[str, one_of(SELECTOR_TYPES)] = "ExclusiveClusterSetLabel"
+    selector_type: Annotated[str, one_of(SELECTOR_TYPES), REQUIRED] = "ExclusiveClusterSetLabel"
     label_selector: LabelSelector | None = None
 
     def __post_init__(self) -> None:
@@ -152,9 +183,12 @@ class ManagedNamespace(Model):
     name: NamespaceName
 
 
+_BY_SET_LABEL = {"selectorType": "ExclusiveClusterSetLabel"}
+
+
 class ManagedClusterSetSpec(Model):
-    cluster_selector: SetSelector = SetSelector()
-    managed_namespaces: tuple[ManagedNamespace, ...] = ()
+    cluster_selector: Annotated[SetSelector, defaulting_to(_BY_SET_LABEL)] = SetSelector()
+    managed_namespaces: Annotated[tuple[ManagedNamespace, ...], keyed_by("name")] = ()
 
 
 class ConditionsStatus(Model):
@@ -163,7 +197,9 @@ class ConditionsStatus(Model):
 
 class ManagedClusterSet(Object):
     resource = Resource(f"{GROUP}/v1beta2", "ManagedClusterSet", "managedclustersets", namespaced=False)
-    spec: ManagedClusterSetSpec = ManagedClusterSetSpec()
+    spec: Annotated[ManagedClusterSetSpec, defaulting_to({"clusterSelector": _BY_SET_LABEL})] = (
+        ManagedClusterSetSpec()
+    )
     status: ConditionsStatus = ConditionsStatus()
 
     def selector(self) -> Selector | None:
@@ -198,8 +234,8 @@ class Score(Model):
 
 
 class ScoreStatus(Model):
-    conditions: tuple[ObservedCondition, ...] = ()
-    scores: tuple[Score, ...] = ()
+    conditions: Conditions = ()
+    scores: Annotated[tuple[Score, ...], keyed_by("name")] = ()
     valid_until: Time | None = None
 
     def __post_init__(self) -> None:

@@ -10,14 +10,16 @@ from msgspec import Meta
 from berth.objects.fleet import (
     EFFECTS,
     GROUP,
+    REQUIRED,
+    Conditions,
     Effect,
     Key,
-    ObservedCondition,
     Value,
     check_choice,
     check_key,
     check_shape,
     check_within,
+    defaulting_to,
     one_of,
     shaped,
     within,
@@ -81,7 +83,7 @@ class AddOnScore(Model):
 
 
 class ScoreCoordinate(Model):
-    type: Annotated[str, one_of(COORDINATE_TYPES)] = "BuiltIn"
+    type: Annotated[str, one_of(COORDINATE_TYPES), REQUIRED] = "BuiltIn"
     built_in: str = ""
     add_on: AddOnScore | None = None
 
@@ -162,13 +164,13 @@ class DecisionGroupStatus(Model):
     decision_group_index: Int32 | None = None
     decision_group_name: str = ""
     decisions: tuple[str, ...] = ()
-    cluster_count: Int32 = 0
+    cluster_count: Annotated[Int32, defaulting_to(0)] = 0
 
 
 class PlacementStatus(Model):
     number_of_selected_clusters: Int32 | None = None
     decision_groups: tuple[DecisionGroupStatus, ...] = ()
-    conditions: tuple[ObservedCondition, ...] = ()
+    conditions: Conditions = ()
     last_score_update_time: Time | None = None
 
 

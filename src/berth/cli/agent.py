@@ -1,0 +1,65 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from berth.cli.options import AddonName, AddonNamespace, Context, Host, LogLevel, Port
+from berth.errors import InputError
+
+
+def agent(
+    *,
+    kubeconfig: Annotated[
+        Path | None,
+        Parameter(alias="--managed-kubeconfig", help="The kubeconfig of the cluster that the agent serves."),
+    ] = None,
+    context: Context = None,
+    hub_kubeconfig: Annotated[
+        Path | None, Parameter(help="The way to the hub. Default: the Secret that `berth join` made.")
+    ] = None,
+    cluster_name: Annotated[
+        str, Parameter(help="The cluster's name on the hub. Default: the one that it joined with.")
+    ] = "",
+    addon_namespace: AddonNamespace = "dynamic-scoring",
+    addon_name: AddonName = "dynamic-scoring-framework",
+    policy_watcher: Annotated[
+        bool, Parameter(negative=(), help="Keep a ClusterClaim that says whether OCM Policies comply.")
+    ] = False,
+    policy_namespace: Annotated[str, Parameter(help="Of those Policies. Default: the cluster's name.")] = "",
+    policy_claim: Annotated[str, Parameter(help="The name of that claim.")] = "policy-watcher-claim",
+    policy_stable_seconds: Annotated[
+        int, Parameter(validator=validators.Number(gte=0), help="How long they must comply first.")
+    ] = 120,
+    port: Port = 0,
+    host: Host = "127.0.0.1",
+    log_level: LogLevel = "info",
+) -> None:
+    """Report a cluster's heartbeat, size, claims and scores to its hub, until stopped."""
+    from berth.fleet import agent as service
+    from berth.kube import logs, process
+    from berth.kube.client import Client
+    from berth.kube.health import serve_health
+    from berth.kube.kubeconfig import load_connection
+    from berth.kube.parts import AgentContext
+    from berth.members import policies
+    from berth.members.credential import stored_connection
+
+    watching = policies.Settings(policy_namespace, policy_claim, policy_stable_seconds)
+    options = service.Options(
+        policy_watcher=watching if policy_watcher else None,
+    )
+
+    async def main() -> None:
+        async with Client(load_connection(kubeconfig, context)) as local:
+            if hub_kubeconfig:
+                connection = load_connection(hub_kubeconfig)
+            else:
+                connection = await stored_connection(local, addon_namespace, addon_name)
+            if not cluster_name and connection.namespace == "default":
+                raise InputError(f"{hub_kubeconfig} does not say which cluster this is; give --cluster-name")
+            async with Client(connection) as hub, serve_health(port, lambda: True, host):
+                place = AgentContext(hub, local, cluster_name or connection.namespace, addon_namespace)
+                await service.run(place, service.parts(options))
+
+    logs.configure(log_level)
+    process.run(main())

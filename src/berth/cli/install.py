@@ -1,0 +1,42 @@
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from berth.cli.options import Context, Kubeconfig
+from berth.cli.terminal import table
+from berth.errors import BerthError
+
+
+def install(
+    *,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    print_only: Annotated[
+        bool, Parameter(name="--print", negative=(), help="Print the CRDs as YAML, and contact no cluster.")
+    ] = False,
+    downgrade: Annotated[
+        bool, Parameter(negative=(), help="Also replace CRDs that a later version of berth installed.")
+    ] = False,
+) -> None:
+    """Install or upgrade berth's CRDs on a hub. Those of another product are left alone."""
+    from berth.fleet.install import DEFINITIONS
+    from berth.kube import installer, process
+    from berth.kube.client import Client
+    from berth.kube.kubeconfig import load_connection
+    from berth.objects.yaml import dump
+
+    if print_only:
+        sys.stdout.write("---\n".join(dump(installer.stamped(definition)) for definition in DEFINITIONS))
+        return
+
+    async def main() -> list[installer.Outcome]:
+        async with Client(load_connection(kubeconfig, context)) as client:
+            return await installer.install(client, DEFINITIONS, downgrade=downgrade)
+
+    outcomes = process.run(main())
+    if outcomes is None:
+        raise BerthError("stopped before every CRD was installed; run `berth install` again")
+    print(*table((outcome.name, outcome.note or outcome.action) for outcome in outcomes), sep="\n")
+    if failed := [outcome.name for outcome in outcomes if outcome.failed]:
+        raise BerthError(f"could not install {', '.join(failed)}")

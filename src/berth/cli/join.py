@@ -1,0 +1,142 @@
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from berth.cli.options import AddonName, AddonNamespace, Context, Kubeconfig
+from berth.cli.terminal import escaped
+from berth.errors import BerthError, InputError
+
+if TYPE_CHECKING:
+    from berth.kube.connection import Connection
+
+Name = Annotated[str, Parameter(help="The cluster's name on the hub.")]
+HubKubeconfig = Annotated[Path | None, Parameter(help="The hub's kubeconfig. Default: the cluster's.")]
+HubContext = Annotated[str | None, Parameter(help="The hub's context in it. Default: the current one.")]
+
+
+def join(
+    name: Name,
+    /,
+    *,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    hub_kubeconfig: HubKubeconfig = None,
+    hub_context: HubContext = None,
+    label: Annotated[
+        tuple[str, ...],
+        Parameter(alias="-l", negative=(), help="KEY=VALUE for the ManagedCluster. Can be repeated."),
+    ] = (),
+    hub_server: Annotated[
+        str, Parameter(help="The hub's URL as the agent reaches it, if not as in the hub's kubeconfig.")
+    ] = "",
+    write_credential: Annotated[
+        Path | None, Parameter(help="Also save the agent's hub kubeconfig in this file, which is secret.")
+    ] = None,
+    addon_namespace: AddonNamespace = "dynamic-scoring",
+    addon_name: AddonName = "dynamic-scoring-framework",
+) -> None:
+    """Register the cluster of --kubeconfig and --context with a hub that has no OCM."""
+    from berth.kube import process
+    from berth.kube.client import Client
+    from berth.kube.kubeconfig import load_connection
+    from berth.members import join as joining
+
+    membership = joining.Membership(name, addon_namespace, addon_name)
+    labels = _labels(label)
+    to_hub = _hub_connection(kubeconfig, hub_kubeconfig, hub_context)
+    if write_credential:
+        _refuse_to_overwrite(write_credential)
+
+    async def main() -> bytes:
+        async with Client(to_hub) as hub, Client(load_connection(kubeconfig, context)) as local:
+            return await joining.join(
+                hub, local, membership, labels=labels, hub_server=hub_server, report=_say
+            )
+
+    if (credential := process.run(main())) is None:
+        raise BerthError(f"stopped before {name} had joined; run the command again")
+    if write_credential:
+        _save_secretly(write_credential, credential)
+    print(f"{name} has joined. Run `berth agent` against it.")
+
+
+def leave(
+    name: Name,
+    /,
+    *,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    hub_kubeconfig: HubKubeconfig = None,
+    hub_context: HubContext = None,
+    hub_only: Annotated[bool, Parameter(negative=(), help="Do not contact the cluster: it is gone.")] = False,
+    addon_namespace: AddonNamespace = "dynamic-scoring",
+    addon_name: AddonName = "dynamic-scoring-framework",
+) -> None:
+    """Revoke a cluster's credential, and remove what `berth join` made for it."""
+    from berth.kube import process
+    from berth.kube.client import Client
+    from berth.kube.kubeconfig import load_connection
+    from berth.members import leave as leaving
+    from berth.members.join import Membership
+
+    membership = Membership(name, addon_namespace, addon_name)
+    to_hub = _hub_connection(kubeconfig, hub_kubeconfig, hub_context)
+
+    async def main() -> bool:
+        async with Client(to_hub) as hub:
+            if hub_only:
+                return await leaving.leave(hub, None, membership, _say)
+            async with Client(load_connection(kubeconfig, context)) as local:
+                return await leaving.leave(hub, local, membership, _say)
+
+    if (was_member := process.run(main())) is None:
+        raise BerthError(f"stopped before {name} had left; run the command again")
+    print(f"{name} has left." if was_member else f"{name} is not a member of the hub at {to_hub.server}.")
+
+
+def _say(line: str) -> None:
+    print(escaped(line))
+
+
+def _hub_connection(
+    kubeconfig: Path | None, hub_kubeconfig: Path | None, context: str | None
+) -> "Connection":
+    from berth.kube.kubeconfig import load_connection
+
+    if not (hub_kubeconfig or context):
+        raise InputError("say which hub, with --hub-kubeconfig or --hub-context")
+    return load_connection(hub_kubeconfig or kubeconfig, context)
+
+
+def _labels(flags: tuple[str, ...]) -> dict[str, str]:
+    labels = {}
+    for pair in filter(None, map(str.strip, ",".join(flags).split(","))):
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--label: {pair!r} has no value; write KEY=VALUE")
+        labels[key] = value
+    return labels
+
+
+def _refuse_to_overwrite(path: Path) -> None:
+    """The likeliest slip is to name one's own kubeconfig."""
+    from berth.kube.credentials import read_file
+    from berth.members.credential import HEADER
+
+    if os.path.lexists(path) and not (path.is_file() and (read_file(path) or HEADER).startswith(HEADER)):
+        raise InputError(
+            f"--write-credential: {path} exists, and `berth join` did not write it; name a new file"
+        )
+
+
+def _save_secretly(path: Path, content: bytes) -> None:
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:  # for its owner alone
+            draft.write(content)
+        Path(draft.name).replace(path)
+    except OSError as error:
+        fix = "The cluster has joined; run the command again with another path."
+        raise InputError(f"--write-credential: cannot write {path}: {error.strerror}. {fix}") from None

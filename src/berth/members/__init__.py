@@ -1,0 +1,1 @@
+"""Which clusters are in the fleet, what they hold, and whether they are alive."""

@@ -1,0 +1,56 @@
+"""The names by which the hub, an agent and `berth join` recognise each other's work."""
+
+from datetime import datetime
+from typing import Any
+
+from berth.objects.fleet import GROUP, ClusterMeta, ManagedCluster, ManagedClusterSpec, ObservedCondition
+from berth.objects.meta import Model, Object
+
+JOINED_LABEL = "berth.dev/joined"
+"""On all that `berth join` made."""
+JOINED = {JOINED_LABEL: "true"}
+JOINED_SELECTOR = f"{JOINED_LABEL}=true"
+
+HEARTBEAT_LEASE = "managed-cluster-lease"
+PROBLEM_ANNOTATION = "berth.dev/api-server-problem"
+"""On the heartbeat Lease, while the agent lives and its own cluster does not answer."""
+
+ADDON_NAME = "dynamic-scoring-framework"
+DEFAULT_LEASE_SECONDS = 60
+
+
+class _MemberStatus(Model):
+    conditions: tuple[ObservedCondition, ...] = ()
+
+
+class Member(Object):
+    """A ManagedCluster without what its agent reports, so that a bad report cannot hide it from the hub."""
+
+    resource = ManagedCluster.resource
+    metadata: ClusterMeta
+    spec: ManagedClusterSpec = ManagedClusterSpec()
+    status: _MemberStatus = _MemberStatus()
+
+    def condition(self, kind: str) -> ObservedCondition | None:
+        return next((each for each in self.status.conditions if each.type == kind), None)
+
+
+def joined_by_berth(metadata: ClusterMeta) -> bool:
+    """OCM puts a finalizer on each cluster that it manages, also on one that it takes over from berth."""
+    taken_over = any(finalizer.startswith(f"{GROUP}/") for finalizer in metadata.finalizers)
+    return metadata.labels.get(JOINED_LABEL) == "true" and not taken_over
+
+
+def lease_seconds(spec: ManagedClusterSpec) -> int:
+    """How long a cluster may be silent."""
+    return spec.lease_duration_seconds if spec.lease_duration_seconds > 0 else DEFAULT_LEASE_SECONDS
+
+
+def condition_json(kind: str, status: str, reason: str, message: str, since: datetime) -> dict[str, Any]:
+    return {
+        "type": kind,
+        "status": status,
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": since.replace(microsecond=0),
+    }

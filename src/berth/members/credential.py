@@ -1,0 +1,172 @@
+"""A cluster's identity on the hub: what it may do there, and the Secret in which the cluster keeps it."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from msgspec import Meta
+from yarl import URL
+
+from berth.errors import InputError
+from berth.kube.access import Permission
+from berth.kube.client import ApiError, Client, Document, NotFound, Unauthorized
+from berth.kube.connection import Connection
+from berth.kube.credentials import Credential, Stored
+from berth.kube.events import EVENTS
+from berth.kube.lease import Lease
+from berth.members.api import HEARTBEAT_LEASE, JOINED
+from berth.net.addresses import proxy_from_environment
+from berth.objects.codec import convert
+from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
+from berth.objects.meta import Model, Resource
+from berth.objects.work import ManifestWork, Secret
+from berth.objects.yaml import dump, load_documents
+
+ACCOUNT = "berth-agent"
+KUBECONFIG_KEY = "kubeconfig"
+HEADER = b"# A cluster's credential for its hub, written by `berth join`. Keep it secret.\n"
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+
+class _Section(Model, rename="kebab"):
+    """Of a kubeconfig's cluster, user or context: only what `kubeconfig` writes."""
+
+    server: str = ""
+    certificate_authority_data: bytes = b""
+    tls_server_name: str = ""
+    insecure_skip_tls_verify: bool = False
+    token: str = ""
+    namespace: str = "default"
+
+
+class _Entry(Model):
+    cluster: _Section = _Section()
+    user: _Section = _Section()
+    context: _Section = _Section()
+
+
+class _Kubeconfig(Model):
+    clusters: Annotated[tuple[_Entry, ...], Meta(min_length=1)]
+    users: Annotated[tuple[_Entry, ...], Meta(min_length=1)]
+    contexts: Annotated[tuple[_Entry, ...], Meta(min_length=1)]
+
+
+def secret_name(addon: str) -> str:
+    return f"{addon}-hub-kubeconfig"
+
+
+def permissions(cluster: str) -> list[Permission]:
+    """The whole of what the cluster's credential may do on the hub."""
+    read = "get", "list", "watch"
+    write = "create", "update", "patch", "delete"
+    return [
+        Permission(ManagedCluster.resource, read, name=cluster),
+        Permission(ManagedCluster.resource, ("patch",), "status", name=cluster),
+        Permission(ManifestWork.resource, read, namespace=cluster),
+        Permission(ManifestWork.resource, ("patch",), "status", cluster),
+        Permission(AddOnPlacementScore.resource, (*read, *write), namespace=cluster),
+        Permission(AddOnPlacementScore.resource, ("update", "patch"), "status", cluster),
+        Permission(EVENTS, ("create", "patch"), namespace=cluster),
+        Permission(Lease.resource, ("create", "patch"), namespace=cluster, name=HEARTBEAT_LEASE),
+    ]
+
+
+def grants(cluster: str) -> Iterator[tuple[Resource, Document]]:
+    """The roles that hold those permissions, each followed by its binding."""
+    subject = {"kind": SERVICE_ACCOUNTS.kind, "namespace": cluster, "name": ACCOUNT}
+    for kind, name, namespace in ("ClusterRole", f"berth:cluster:{cluster}", ""), ("Role", ACCOUNT, cluster):
+        metadata = {"name": name, "namespace": namespace, "labels": JOINED}
+        rules = [_rule(each) for each in permissions(cluster) if each.namespace == namespace]
+        binding = {"roleRef": {"kind": kind, "name": name}, "subjects": [subject]}
+        for each, content in (kind, {"rules": rules}), (f"{kind}Binding", binding):
+            yield (
+                Resource(_RBAC, each, f"{each.lower()}s", bool(namespace)),
+                {"metadata": metadata, **content},
+            )
+
+
+def _rule(permission: Permission) -> dict[str, Any]:
+    resource = "/".join(filter(None, (permission.resource.plural, permission.subresource)))
+    rule = {"apiGroups": [permission.resource.group], "resources": [resource], "verbs": permission.verbs}
+    return rule | {"resourceNames": [permission.name]} if permission.name else rule
+
+
+def kubeconfig(hub: Connection, cluster: str, token: str) -> bytes:
+    """Its namespace is the cluster's name, so an agent needs to be told nothing else."""
+    server = {
+        "server": hub.server,
+        "certificate-authority-data": base64.b64encode(hub.certificate_authority).decode(),
+        "tls-server-name": hub.tls_server_name,
+        "insecure-skip-tls-verify": hub.insecure_skip_tls_verify,
+    }
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "hub",
+        "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": ACCOUNT, "namespace": cluster}}],
+        "clusters": [{"name": "hub", "cluster": {key: value for key, value in server.items() if value}}],
+        "users": [{"name": ACCOUNT, "user": {"token": token}}],
+    }
+    return HEADER + dump(config).encode()
+
+
+def connection_in(secret: Secret) -> Connection:
+    """Not read as a kubeconfig file is: whoever can edit the Secret must not get to run a plugin here."""
+    try:
+        config = convert(next(load_documents(secret.data.get(KUBECONFIG_KEY, b"")), {}), _Kubeconfig)
+        hub, token = config.clusters[0].cluster, config.users[0].user.token
+        if not token:
+            raise InputError("it has no token")
+        return Connection(
+            https_address(hub.server),
+            config.contexts[0].context.namespace,
+            Stored(token.encode()),
+            hub.certificate_authority_data,
+            hub.tls_server_name,
+            hub.insecure_skip_tls_verify,
+            proxy_from_environment(URL(hub.server)),
+        )
+    except InputError as error:
+        fix = "Run `berth join` again or, if OCM made the Secret, mount it and give --hub-kubeconfig."
+        raise InputError(f"Secret {secret.key}: {KUBECONFIG_KEY}: {error}. {fix}") from None
+
+
+def https_address(text: str) -> str:
+    """A token must not travel in the clear. The message leaves the address out, as it may hold a password."""
+    with suppress(ValueError):
+        if (url := URL(text)).scheme == "https" and url.host and not url.user:
+            return str(url).rstrip("/")
+    raise InputError("the agent needs the hub's address as https://HOST:PORT; give it with --hub-server")
+
+
+async def stored_connection(local: Client, namespace: str, addon: str) -> Connection:
+    """The way to the hub that `berth join` left in the cluster. It follows a token that is replaced."""
+    name = secret_name(addon)
+    try:
+        connection = connection_in(await local.get(Secret, name, namespace))
+    except NotFound:
+        raise InputError(
+            f"{local.connection.server} has not joined a hub: it has no Secret {namespace}/{name}. "
+            "Run `berth join`, or give --hub-kubeconfig."
+        ) from None
+    return replace(connection, credentials=_InSecret(local, namespace, name, connection))
+
+
+@dataclass(frozen=True)
+class _InSecret:
+    local: Client
+    namespace: str
+    name: str
+    first: Connection
+
+    async def fetch(self) -> Credential:
+        try:
+            latest = connection_in(await self.local.get(Secret, self.name, self.namespace))
+        except (ApiError, InputError) as error:
+            raise Unauthorized(f"cannot read the hub's credential: {error}") from None
+        if (latest.server, latest.namespace) != (self.first.server, self.first.namespace):
+            raise Unauthorized("the cluster has joined another hub, or under another name; restart the agent")
+        return await latest.credentials.fetch()

@@ -1,0 +1,123 @@
+"""Undoing `berth join`. The credential goes first. A leave that was cut short can be run again."""
+
+from contextlib import suppress
+
+from berth.errors import BerthError
+from berth.kube.client import ApiError, Client, Document, NotFound
+from berth.kube.lease import Lease
+from berth.members import credential
+from berth.members.api import HEARTBEAT_LEASE, JOINED_LABEL, Member, joined_by_berth
+from berth.members.credential import ACCOUNT, SERVICE_ACCOUNTS
+from berth.members.join import (
+    CLUSTER_ID,
+    CLUSTER_NAME,
+    HUB_ID,
+    TOKEN_SECRET,
+    Membership,
+    Report,
+    find,
+    identity,
+)
+from berth.objects.meta import Model, Namespace, Resource
+from berth.objects.work import Secret
+
+_DERIVED = frozenset({"Event", "AddOnPlacementScore", "ManifestWork"})
+"""Kinds that only concern one cluster, and mean nothing once it has left."""
+_IN_EVERY_NAMESPACE = frozenset({("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")})
+
+
+class _GroupVersion(Model):
+    group_version: str
+
+
+class _Group(Model):
+    preferred_version: _GroupVersion
+
+
+class _Served(Model):
+    name: str
+    kind: str
+    namespaced: bool = False
+    verbs: tuple[str, ...] = ()
+
+
+class _Discovery(Model):
+    groups: tuple[_Group, ...] = ()
+    resources: tuple[_Served, ...] = ()
+
+
+async def leave(
+    hub: Client, local: Client | None, membership: Membership, report: Report = lambda _: None
+) -> bool:
+    """Gives whether it was a member. Without `local`, only the hub's side is undone."""
+    name = membership.name
+    member = await find(hub, Member, name)
+    if member and not joined_by_berth(member.metadata):
+        raise BerthError(f"berth does not manage the ManagedCluster {name}, so it is left alone")
+    if member and local and member.metadata.annotations.get(CLUSTER_ID) != await identity(local):
+        fix = "Check --context or, if that cluster is gone, give --hub-only."
+        raise BerthError(f"{local.connection.server} is not the cluster that joined as {name}. {fix}")
+
+    grants = [(resource, body["metadata"]["name"]) for resource, body in credential.grants(name)]
+    others = (SERVICE_ACCOUNTS, ACCOUNT), (Secret.resource, TOKEN_SECRET), (Lease.resource, HEARTBEAT_LEASE)
+    for resource, object_name in (*reversed(grants), *others, (Member.resource, name)):
+        if await _remove(hub, resource, object_name, name):
+            report(f"hub: deleted {resource.kind} {object_name}")
+    if outcome := await _remove_namespace(hub, name):
+        report(f"hub: {outcome}")
+
+    if local and (secret := await find(local, Secret, membership.secret, membership.namespace)):
+        notes = secret.metadata.annotations
+        if (notes.get(CLUSTER_NAME), notes.get(HUB_ID)) != (name, await identity(hub)):
+            report(f"cluster: kept Secret {secret.key}, which belongs to another membership")
+            return member is not None
+        await local.delete(Secret.resource, secret.name, secret.namespace, uid=secret.metadata.uid)
+        report(f"cluster: deleted Secret {secret.key}")
+        if outcome := await _remove_namespace(local, membership.namespace):
+            report(f"cluster: {outcome}")
+    return member is not None
+
+
+async def _remove(client: Client, resource: Resource, name: str, namespace: str = "") -> bool:
+    with suppress(NotFound):
+        metadata = (await client.get_dict(resource, name, namespace))["metadata"]
+        if JOINED_LABEL in metadata.get("labels", {}):
+            await client.delete(resource, name, namespace, uid=metadata["uid"])
+            return True
+    return False
+
+
+async def _remove_namespace(client: Client, name: str) -> str:
+    """Deleting a namespace deletes all that it holds, so it stays if anything in it may be someone else's."""
+    namespace = await find(client, Namespace, name)
+    if (
+        not namespace
+        or JOINED_LABEL not in namespace.metadata.labels
+        or namespace.metadata.deletion_timestamp
+    ):
+        return ""
+    try:
+        for resource in await _namespaced_kinds(client):
+            for each in filter(_is_foreign, await client.list_dicts(resource, name)):
+                return f"kept Namespace {name}, which holds {resource.kind} {each['metadata']['name']}"
+    except ApiError as error:
+        return f"kept Namespace {name}, since not all that it holds can be seen: {error}"
+    await client.delete(Namespace.resource, name, uid=namespace.metadata.uid)
+    return f"deleted Namespace {name}"
+
+
+def _is_foreign(document: Document) -> bool:
+    return (document["kind"], document["metadata"]["name"]) not in _IN_EVERY_NAMESPACE
+
+
+async def _namespaced_kinds(client: Client) -> list[Resource]:
+    groups = client.read(await client.request("GET", "/apis"), _Discovery).groups
+    kinds = []
+    for version in "v1", *(group.preferred_version.group_version for group in groups):
+        reply = await client.request("GET", f"/apis/{version}" if "/" in version else f"/api/{version}")
+        kinds += [
+            Resource(version, each.kind, each.name)
+            for each in client.read(reply, _Discovery).resources
+            if each.namespaced and {"list", "delete"} <= set(each.verbs) and each.kind not in _DERIVED
+        ]
+    return kinds
