@@ -53,6 +53,13 @@ def test_a_signal_lets_clean_up_run_and_exits_0(stop):
     ]
 
 
+def test_a_process_whose_log_nobody_reads_still_stops_cleanly():
+    with start(0.01) as child:
+        child.stderr.close()
+        child.terminate()
+        assert child.stdout.read() == "cleaning\nclean\n"
+
+
 def test_a_second_signal_does_not_wait():
     with start(100) as child:
         child.terminate()

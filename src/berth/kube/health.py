@@ -7,8 +7,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from berth.errors import BerthError, InputError
-from berth.net.causes import describe
+from berth.net.serving import listening
 
 log = structlog.get_logger()
 
@@ -16,8 +15,6 @@ log = structlog.get_logger()
 @asynccontextmanager
 async def serve_health(port: int, ready: Callable[[], bool], host: str = "127.0.0.1") -> AsyncIterator[int]:
     """Serves /healthz, /readyz and /metrics while the block runs. Gives the port; 0 picks a free one."""
-    if not 0 <= port <= 65535:
-        raise InputError(f"{port} is not a port; choose one from 1 to 65535, or 0 for any free one")
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -30,18 +27,6 @@ async def serve_health(port: int, ready: Callable[[], bool], host: str = "127.0.
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            cause = describe(error)
-            raise BerthError(
-                f"cannot serve health and metrics on {host}:{port}: {cause}; choose another port or address"
-            ) from None
-        port = runner.addresses[0][1]
+    async with listening(app, host, port) as port:
         log.info("serving /healthz, /readyz and /metrics", host=host, port=port)
         yield port
-    finally:
-        await runner.cleanup()

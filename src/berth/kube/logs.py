@@ -2,12 +2,23 @@
 
 import logging
 import sys
+from contextlib import suppress
 from typing import Literal
 
 import structlog
 from structlog.typing import Processor
 
 Level = Literal["debug", "info", "warning", "error"]
+
+
+class _Stderr:
+    def write(self, line: str) -> None:
+        with suppress(
+            OSError
+        ):  # Whoever read the log may be gone. The work goes on, and can still be stopped.
+            print(line, file=sys.stderr, flush=True)
+
+    debug = info = warning = error = critical = exception = write
 
 
 def configure(level: Level = "info") -> None:
@@ -26,7 +37,7 @@ def configure(level: Level = "info") -> None:
     structlog.configure(
         processors=[*stamps, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
     )
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=stamps))

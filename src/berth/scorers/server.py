@@ -2,10 +2,9 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -15,7 +14,7 @@ from aiohttp import web
 
 from berth.errors import BerthError, InputError
 from berth.kube import process
-from berth.net.causes import describe
+from berth.net.serving import listening
 from berth.objects.codec import encode
 from berth.scorers import wire
 from berth.scorers.api import Scorer
@@ -32,8 +31,6 @@ THREADS = 4
 T = TypeVar("T")
 
 log = structlog.get_logger()
-# aiohttp quotes a malformed header in its log, and that header may be Authorization.
-_SILENT = logging.Logger("berth.scorers.http", level=logging.CRITICAL + 1)
 
 
 def serve(*scorers: Scorer, port: int = 8000, host: str = "127.0.0.1") -> None:
@@ -51,8 +48,6 @@ async def serving(
     scorers: Sequence[Scorer], port: int = 0, host: str = "127.0.0.1", reset_path: str = ""
 ) -> AsyncIterator[int]:
     """Gives the port. `reset_path` is for clients that expect kept models: there are none to forget."""
-    if not 0 <= port <= 65535:
-        raise InputError(f"{port} is not a port; choose one from 1 to 65535, or 0 for any free one")
     if not scorers or len({scorer.prefix for scorer in scorers}) < len(scorers):
         raise InputError("serve one scorer, or several that each have their own prefix")
     scoring = _Scoring()
@@ -63,23 +58,12 @@ async def serving(
     for scorer in scorers:
         app.router.add_get(f"{scorer.prefix}/config", partial(_constant, wire.config_of(scorer)))
         app.router.add_post(f"{scorer.prefix}/scoring", partial(scoring.answer, scorer))
-    runner = web.AppRunner(
-        app, access_log=None, logger=_SILENT, shutdown_timeout=1, handler_cancellation=True
-    )
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            raise BerthError(
-                f"cannot serve on {host}:{port}: {describe(error)}; choose another port or address"
-            ) from None
-        port = runner.addresses[0][1]
-        log.info("serving", host=host, port=port, configs=[f"{scorer.prefix}/config" for scorer in scorers])
-        yield port
-    finally:
-        await runner.cleanup()
-        scoring.close()
+    with closing(scoring):
+        async with listening(app, host, port) as port:
+            log.info(
+                "serving", host=host, port=port, configs=[f"{scorer.prefix}/config" for scorer in scorers]
+            )
+            yield port
 
 
 class _RefusedError(Exception):
