@@ -3,7 +3,16 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from berth.cli.options import AddonName, AddonNamespace, Context, Host, LogLevel, Port
+from berth.cli.options import (
+    AddonName,
+    AddonNamespace,
+    CaFile,
+    Context,
+    Host,
+    LogLevel,
+    Port,
+    PrometheusTokenFile,
+)
 from berth.errors import InputError
 
 
@@ -22,6 +31,12 @@ def agent(
     ] = "",
     addon_namespace: AddonNamespace = "dynamic-scoring",
     addon_name: AddonName = "dynamic-scoring-framework",
+    prometheus: Annotated[str, Parameter(help="The URL to query for MetricScores that name none.")] = "",
+    prometheus_token_file: PrometheusTokenFile = None,
+    ca_file: CaFile = None,
+    resource_scores: Annotated[
+        bool, Parameter(help="Publish resource-usage-score: free CPU, memory, GPUs and TPUs.")
+    ] = True,
     policy_watcher: Annotated[
         bool, Parameter(negative=(), help="Keep a ClusterClaim that says whether OCM Policies comply.")
     ] = False,
@@ -43,11 +58,15 @@ def agent(
     from berth.kube.parts import AgentContext
     from berth.members import policies
     from berth.members.credential import stored_connection
+    from berth.score.agent.rounds import Settings
 
     watching = policies.Settings(policy_namespace, policy_claim, policy_stable_seconds)
     options = service.Options(
         policy_watcher=watching if policy_watcher else None,
+        scoring=Settings(prometheus, prometheus_token_file, ca_file),
+        resource_scores=resource_scores,
     )
+    options.scoring.check()
 
     async def main() -> None:
         async with Client(load_connection(kubeconfig, context)) as local:

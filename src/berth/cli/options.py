@@ -20,3 +20,7 @@ LogLevel = Literal["debug", "info", "warning", "error"]
 
 AddonNamespace = Annotated[str, Parameter(help="The agent's namespace in its cluster.")]
 AddonName = Annotated[str, Parameter(help="The hub credential is in the Secret NAME-hub-kubeconfig there.")]
+PrometheusTokenFile = Annotated[Path | None, Parameter(help="A file with the bearer token of --prometheus.")]
+CaFile = Annotated[
+    Path | None, Parameter(help="Further authorities to trust for Prometheus and scorers, in PEM form.")
+]

@@ -53,7 +53,7 @@ class Prometheus:
         data = await self._ask(QUERY_PATH, {"query": query, "time": _seconds(time)})
         match data.result_type:
             case "scalar":
-                return [self._series(_WireSeries({}, value=self._read(data.result, _Point)))]
+                return [self._series(_WireSeries({}, value=self._read(data.result, tuple[float, str])))]
             case "vector":
                 return [self._series(each) for each in self._read(data.result, list[_WireSeries])]
         raise CallError("the query gives a range or a string; wrap a range in a function such as rate()")

@@ -1,0 +1,174 @@
+"""Keeps the AddOnPlacementScores of one cluster in step with the latest rounds.
+
+Rounds never wait for the hub. Each write names the version that it was decided on, so a value that someone
+sets meanwhile is never lost.
+"""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import structlog
+
+from berth.kube.client import ApiError, Client, Conflict, NotFound, path_of
+from berth.kube.informer import Informer
+from berth.kube.workqueue import WorkQueue
+from berth.objects.codec import decode
+from berth.objects.fleet import ScoreStatus
+from berth.objects.meta import object_key
+from berth.score import api
+from berth.score.agent import metrics
+from berth.score.publication import Outcome, Published, next_status, remainder
+from berth.score.results import Trouble
+
+_WRITERS = 4
+_AGAIN_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class Target(NamedTuple):
+    kind: str
+    score_name: str
+    publishes: bool = True
+    """False for a score whose destination is None."""
+
+
+class Publisher:
+    """Looks after the objects that are labelled with one of `kinds`. Its keys are their names."""
+
+    def __init__(self, hub: Client, cluster: str, kinds: Collection[str]) -> None:
+        self._hub = hub
+        self._cluster = cluster
+        self._kinds = kinds
+        self._targets: Mapping[str, Target] | None = None
+        self._reports: dict[str, str] = {}  # the name of a report -> that of its target
+        self._outcomes: dict[str, Outcome] = {}
+        self._queue = WorkQueue("scores", longest_retry=5)
+        self._objects = Informer(hub, Published, lambda obj: self._seen(obj.key), self._seen, cluster)
+
+    def expect(self, targets: Mapping[str, Target]) -> None:
+        """The scores that there are. Nothing is deleted before the first call."""
+        before = self._targets or {}
+        self._outcomes = {
+            name: kept for name, kept in self._outcomes.items() if targets.get(name) == before[name]
+        }
+        self._targets = targets
+        self._reports = {api.report_name(name): name for name in targets}
+        for key in self._objects.store:
+            self._seen(key)
+
+    def put(self, name: str, outcome: Outcome) -> None:
+        self._outcomes[name] = outcome
+        self._queue.add(name)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._objects.run())
+            await self._objects.synced.wait()
+            await self._queue.run(self._reconcile, _WRITERS)
+
+    def _seen(self, key: str) -> None:
+        name = key.rpartition("/")[2]
+        self._queue.add(self._reports.get(name, name))
+
+    async def _reconcile(self, name: str) -> float | None:
+        if self._targets is None:
+            return None
+        try:
+            if name not in self._targets and name not in self._reports:
+                await self._withdraw(name)
+            elif outcome := self._outcomes.get(name):
+                await self._publish(name, self._targets[name], outcome)
+        except Conflict:  # The watch is behind, and will bring the key back sooner than this.
+            return _AGAIN_SECONDS
+        except ApiError:
+            if target := self._targets.get(name):
+                metrics.ROUNDS.labels(target.score_name, "failure").inc()
+            raise
+        return None
+
+    async def _publish(self, name: str, target: Target, outcome: Outcome) -> None:
+        current, trouble = self._stored(name), None
+        if not target.publishes:
+            await self._withdraw(name)
+            trouble = outcome.trouble
+        elif not current or self._is_own(current):
+            await self._write(name, target, outcome)
+        elif target.kind != api.RESOURCE_USAGE_KIND:  # That one is meant to give way to the add-on.
+            fix = "delete it if that publisher is gone, or rename the score"
+            trouble = Trouble("NameTaken", f"AddOnPlacementScore {name} is another publisher's; {fix}")
+        if trouble:
+            await self._write(api.report_name(name), target, replace(outcome, items=None, trouble=trouble))
+        else:
+            await self._withdraw(api.report_name(name))
+
+    async def _write(self, name: str, target: Target, outcome: Outcome) -> None:
+        marks = {
+            "labels": {api.KIND_LABEL: target.kind},
+            "annotations": {api.SCORE_ANNOTATION: target.score_name},
+        }
+        with metrics.timing(metrics.SEND_SECONDS, target.score_name):
+            if not (current := self._stored(name)):
+                resource = Published.resource
+                body = {
+                    "apiVersion": resource.api_version,
+                    "kind": resource.kind,
+                    "metadata": {"name": name, **marks},
+                }
+                current = decode(await self._hub.create(resource, body, self._cluster), Published)
+            elif not self._is_own(current):
+                return
+            elif not _is_marked(current, target):
+                current = decode(await self._patch(current, marks), Published)
+            await self._set_status(current, next_status(current, outcome, datetime.now(UTC)))
+
+    async def _withdraw(self, name: str) -> None:
+        if not (current := self._stored(name)) or not self._is_own(current):
+            return
+        if rest := remainder(current):
+            await self._set_status(current, rest)
+            return
+        same = {"uid": current.metadata.uid, "resourceVersion": current.metadata.resource_version}
+        try:
+            path = path_of(Published.resource, self._cluster, name)
+            await self._hub.request("DELETE", path, body={"preconditions": same})
+        except NotFound:
+            return
+        log.info("deleted an AddOnPlacementScore that is no longer wanted", name=name)
+
+    async def _set_status(self, current: Published, status: ScoreStatus) -> None:
+        if status != current.status:
+            whole = {
+                "conditions": status.conditions,
+                "scores": status.scores,
+                "validUntil": status.valid_until,
+            }
+            await self._patch(current, {}, {key: value or None for key, value in whole.items()})
+
+    async def _patch(
+        self, current: Published, metadata: Mapping[str, Any], status: Mapping[str, Any] | None = None
+    ) -> bytes:
+        """Not an apply, which would drop an item that the agent began and someone else then changed."""
+        body = {"metadata": {**metadata, "resourceVersion": current.metadata.resource_version}}
+        return await self._hub.request(
+            "PATCH",
+            path_of(Published.resource, self._cluster, current.name, "status" if status else ""),
+            query={"fieldManager": api.AGENT_MANAGER},
+            body=body | {"status": dict(status)} if status else body,
+            content_type="application/merge-patch+json",
+        )
+
+    def _stored(self, name: str) -> Published | None:
+        return self._objects.store.get(object_key(self._cluster, name))
+
+    def _is_own(self, current: Published) -> bool:
+        return current.metadata.labels.get(api.KIND_LABEL) in self._kinds
+
+
+def _is_marked(current: Published, target: Target) -> bool:
+    meta = current.metadata
+    marks = meta.labels.get(api.KIND_LABEL), meta.annotations.get(api.SCORE_ANNOTATION)
+    return marks == (target.kind, target.score_name)

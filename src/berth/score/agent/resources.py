@@ -1,0 +1,42 @@
+"""Publishes `resource-usage-score` from the cluster's own nodes and pods."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from berth.kube.informer import Reflector
+from berth.kube.parts import AgentContext
+from berth.objects.pod import Pod
+from berth.score.agent.publisher import Publisher, Target
+from berth.score.api import RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME
+from berth.score.publication import Outcome
+from berth.score.results import Trouble
+from berth.score.usage import Usage, UsageNode
+
+INTERVAL_SECONDS = 2.0
+"""Between looks at the sums, and so the least time between two writes."""
+LIFETIME = timedelta(minutes=5)
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_BLIND_SECONDS = 10.0
+_BLIND = Trouble("ClusterUnreachable", "the agent cannot watch the nodes and pods of its cluster")
+
+
+async def run(context: AgentContext, interval: float = INTERVAL_SECONDS) -> None:
+    usage = Usage()
+    watches = (
+        Reflector(context.local, UsageNode, usage.set_node, usage.remove_node),
+        Reflector(context.local, Pod, usage.set_pod, usage.remove_pod, field_selector=_UNFINISHED),
+    )
+    publisher = Publisher(context.hub, context.cluster, [RESOURCE_USAGE_KIND])
+    publisher.expect({RESOURCE_USAGE_NAME: Target(RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME)})
+    async with asyncio.TaskGroup() as group:
+        group.create_task(publisher.run())
+        for watch in watches:
+            group.create_task(watch.run())
+        for watch in watches:
+            await watch.synced.wait()
+        while True:
+            if any(watch.stale_seconds > _BLIND_SECONDS for watch in watches):
+                publisher.put(RESOURCE_USAGE_NAME, Outcome(None, datetime.now(UTC), LIFETIME, _BLIND))
+            else:
+                publisher.put(RESOURCE_USAGE_NAME, Outcome(usage.scores(), datetime.now(UTC), LIFETIME))
+            await asyncio.sleep(interval)

@@ -1,0 +1,154 @@
+"""Follows the ConfigMap, and runs one loop for each score in it."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import structlog
+
+from berth.errors import InputError
+from berth.kube.informer import Informer
+from berth.kube.parts import AgentContext
+from berth.net.calls import Caller, Token
+from berth.objects.meta import object_key
+from berth.objects.work import ConfigMap, Secret
+from berth.score import api
+from berth.score.agent import metrics
+from berth.score.agent.publisher import Publisher, Target
+from berth.score.agent.rounds import Rounds, Settings
+from berth.score.entries import Entry, ScorerEntry, interval_of, read_entries, secrets_of
+from berth.score.publication import VALID_INTERVALS, Outcome
+from berth.score.results import ScoringError, Trouble, check_storable
+
+_SCORER, _METRIC = api.DynamicScorer.resource.kind, api.MetricScore.resource.kind
+
+log = structlog.get_logger()
+
+
+async def run(context: AgentContext, settings: Settings) -> None:
+    async with Caller(settings.ca_file) as caller:
+        await _Scoring(context, caller, settings).run()
+
+
+@dataclass(frozen=True)
+class _Loop:
+    entry: Entry
+    task: asyncio.Task[None]
+    hurry: asyncio.Event
+
+
+class _Scoring:
+    def __init__(self, context: AgentContext, caller: Caller, settings: Settings) -> None:
+        self._context = context
+        self._rounds = Rounds(caller, context.cluster, settings, self._token_of)
+        self._publisher = Publisher(context.hub, context.cluster, (_SCORER, _METRIC))
+        self._loops: dict[str, _Loop] = {}
+        self._changed = asyncio.Event()
+        self._config = Informer(
+            context.local,
+            ConfigMap,
+            lambda _: self._changed.set(),
+            lambda _: self._changed.set(),
+            context.namespace,
+            field_selector=f"metadata.name={api.CONFIG_NAME}",
+        )
+        self._secrets = Informer(
+            context.local, Secret, lambda secret: self._hurry(secret.key), self._hurry, context.namespace
+        )
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for service in self._config, self._secrets, self._publisher:
+                    group.create_task(service.run())
+                await self._config.synced.wait()
+                await self._secrets.synced.wait()
+                while True:
+                    self._changed.clear()
+                    await self._follow_config(group)
+                    await self._changed.wait()
+        finally:
+            for loop in self._loops.values():
+                metrics.forget(self._context.cluster, loop.entry.name)
+
+    async def _follow_config(self, group: asyncio.TaskGroup) -> None:
+        key = object_key(self._context.namespace, api.CONFIG_NAME)
+        config = self._config.store.get(key)
+        try:
+            entries, problems = read_entries(config.data if config else {})
+        except InputError as error:
+            log.error("cannot read the ConfigMap; keeping the last one", key=key, error=str(error))
+            return
+        for problem in problems:
+            log.warning("passing over a score", key=key, error=problem)
+        names = {entry.name for entry in entries.values()}
+        for name, loop in list(self._loops.items()):
+            if entries.get(name) != loop.entry:
+                loop.task.cancel()
+                await asyncio.wait([loop.task])
+                del self._loops[name]
+                if loop.entry.name not in names:
+                    metrics.forget(self._context.cluster, loop.entry.name)
+        self._publisher.expect({name: _target(entry) for name, entry in entries.items()})
+        for name, entry in entries.items():
+            if name not in self._loops:
+                hurry = asyncio.Event()
+                self._loops[name] = _Loop(entry, group.create_task(self._keep_scoring(entry, hurry)), hurry)
+        log.info("scoring", scores=sorted(names))
+
+    async def _keep_scoring(self, entry: Entry, hurry: asyncio.Event) -> None:
+        trouble = None
+        while True:
+            hurry.clear()
+            due = time.monotonic() + interval_of(entry)
+            outcome = await self._round(entry)
+            self._publisher.put(entry.resource_name, outcome)
+            if outcome.trouble != trouble:
+                if trouble := outcome.trouble:
+                    log.warning("a score is in trouble", score=entry.name, **trouble._asdict())
+                else:
+                    log.info("a score has recovered", score=entry.name)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(hurry.wait(), due - time.monotonic())
+
+    async def _round(self, entry: Entry) -> Outcome:
+        started = time.monotonic()
+        try:
+            scores = await self._rounds.score(entry, time.time())
+            # A slow scorer's scores must last until its next ones.
+            lifetime = VALID_INTERVALS * max(interval_of(entry), time.monotonic() - started)
+            metrics.GAUGES.set(self._context.cluster, entry.name, scores.gauges, lifetime)
+            if _target(entry).publishes:
+                check_storable(scores.items)
+        except ScoringError as error:
+            trouble = Trouble(error.reason, str(error))
+        except Exception:  # A bug that one scorer brings out must not stop the others.
+            log.exception("a round crashed", score=entry.name)
+            trouble = Trouble("AgentFailed", "the round crashed; the agent's log has the traceback")
+        else:
+            metrics.ROUNDS.labels(entry.name, "success").inc()
+            metrics.CLAMPED.labels(entry.name).inc(scores.clamped)
+            valid_for = timedelta(seconds=lifetime)
+            return Outcome(scores.items, datetime.now(UTC), valid_for, scores.trouble, scores.clamped)
+        metrics.ROUNDS.labels(entry.name, "failure").inc()
+        return Outcome(None, datetime.now(UTC), timedelta(), trouble)
+
+    def _hurry(self, secret_key: str) -> None:
+        for loop in self._loops.values():
+            if secret_key.rpartition("/")[2] in secrets_of(loop.entry):
+                loop.hurry.set()
+
+    def _token_of(self, reference: api.SecretRef) -> Token:
+        key = object_key(self._context.namespace, reference.name)
+        if not (secret := self._secrets.store.get(key)):
+            return Token(absence=f"the cluster has no Secret {key}")
+        text = secret.data.get(reference.key, b"").decode("utf-8-sig", errors="replace").strip()
+        return Token(text, f"Secret {key} has nothing under the key {reference.key!r}")
+
+
+def _target(entry: Entry) -> Target:
+    if isinstance(entry, ScorerEntry):
+        return Target(_SCORER, entry.name, entry.summary.score_destination == api.TO_PLACEMENT_SCORE)
+    return Target(_METRIC, entry.name)
