@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pytest
 
 from berth.cli import app
-from berth.fleet.arrival import Arrival
-from berth.fleet.snapshot import KINDS, Snapshot
+from berth.fleet.plan.arrival import Arrival
+from berth.fleet.plan.snapshot import KINDS, Snapshot
 from berth.objects.manifests import Manifest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gpu-fleet"

@@ -132,6 +132,12 @@ def test_a_warning_does_not_fail(objects, said):
     assert said in line
 
 
+def test_another_products_kind_of_the_same_name_is_passed_over_silently():
+    foreign = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "metadata": {"name": "x"}}
+    result = run([node("n"), pod("a"), foreign])
+    assert (result.code, result.err, result.nodes) == (0, "", {"a": "n"})
+
+
 def test_the_last_duplicate_wins():
     assert run([node("n"), pod("a", "9"), pod("a", "1", {"namespace": "default"})]).nodes == {"a": "n"}
 

@@ -5,7 +5,7 @@ import json
 import socket
 import sys
 
-from berth.fleet.snapshot import KINDS
+from berth.fleet.plan.snapshot import KINDS
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.objects.meta import Resource

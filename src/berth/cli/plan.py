@@ -14,7 +14,7 @@ from berth.cli.terminal import Progress, escaped
 from berth.errors import InputError
 
 if TYPE_CHECKING:
-    from berth.fleet.plan import Plan, PodAnswer
+    from berth.fleet.plan.answers import Plan, PodAnswer
     from berth.objects.manifests import Manifest
 
 _STANDARD_INPUT = "\0"  # no argument can be that
@@ -61,8 +61,8 @@ def _run(
         A format for programs.
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml
-    from berth.fleet.plan import Plan
-    from berth.fleet.snapshot import Snapshot
+    from berth.fleet.plan.answers import Plan
+    from berth.fleet.plan.snapshot import Snapshot
     from berth.objects.manifests import read_manifests
 
     moment = datetime.now(UTC) if now is None else _parse_time(now)
@@ -111,7 +111,7 @@ def _parse_time(text: str) -> datetime:
 def _read_live(kubeconfig: Path | None, context: str | None, add: Callable[["Manifest"], None]) -> None:
     import asyncio
 
-    from berth.fleet.live import read_cluster
+    from berth.fleet.plan.live import read_cluster
     from berth.kube import logs
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection

@@ -6,8 +6,8 @@ from textwrap import indent
 import msgspec
 
 from berth.cli.terminal import escaped, table
-from berth.fleet.findings import some_of
-from berth.fleet.plan import PlacementAnswer, PodAnswer
+from berth.fleet.plan.answers import PlacementAnswer, PodAnswer
+from berth.fleet.plan.findings import some_of
 from berth.objects import yaml
 from berth.place.explain import Outcome
 from berth.schedule.core.decision import Explanation

@@ -13,11 +13,11 @@ from berth.objects.quantity import ResourceList
 T = TypeVar("T")
 
 _FIXES = {
-    "Expected `str`": "put the value in quotes",
-    "Expected `array`": "write a list, with `- ` before each item",
+    "Expected `str.*, got": "put the value in quotes",
+    "Expected `array.*, got": "write a list, with `- ` before each item",
     "Expected `object": "write `key: value` pairs",
-    "Expected `int": "write a whole number, without quotes",
-    "Expected `bool": "write true or false, without quotes",
+    "Expected `int.*, got": "write a whole number, without quotes",
+    "Expected `bool.*, got": "write true or false, without quotes",
     "RFC3339": "write a time like 2026-01-31T12:00:00Z",
     "timezone": "end the time with Z or an offset",
     "missing required field": "add it",
@@ -60,7 +60,7 @@ def encode(value: Any) -> bytes:
 
 def _field_error(report: str) -> FieldError:
     problem, field = re.fullmatch(r"(.*?)(?: - at `\$\.?(.*)`)?", report, re.DOTALL).groups("")  # type: ignore[union-attr]
-    fix = next((f"; {fix}" for sign, fix in _FIXES.items() if sign in problem), "")
+    fix = next((f"; {fix}" for sign, fix in _FIXES.items() if re.search(sign, problem)), "")
     return FieldError(field, problem + fix)
 
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from berth.fleet.policies import LimitRange, PriorityClass, RuntimeClass
-from berth.fleet.validation import check_pod, containers_of, spelled
+from berth.fleet.plan.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.fleet.plan.validation import check_pod, containers_of, spelled
 from berth.objects.codec import FieldError
 from berth.objects.meta import Labels, ObjectMeta
 from berth.objects.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, Toleration

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from berth.fleet.snapshot import KINDS
+from berth.fleet.plan.snapshot import KINDS
 from berth.kube.client import Client, Document, Forbidden, NotFound
 from berth.objects.fleet import GROUP
 from berth.objects.manifests import Manifest

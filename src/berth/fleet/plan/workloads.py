@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec import field
 from msgspec.structs import replace
 
-from berth.fleet.names import digest
+from berth.fleet.plan.names import digest
 from berth.objects import owners
 from berth.objects.codec import FieldError
 from berth.objects.meta import Condition, Int32, Labels, Model, Object, ObjectMeta, Resource

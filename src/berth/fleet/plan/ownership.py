@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from berth.fleet.workloads import JOB_NAME, ReplicaSet, Workload
+from berth.fleet.plan.workloads import JOB_NAME, ReplicaSet, Workload
 from berth.objects.meta import Labels
 from berth.objects.pod import Pod
 from berth.objects.selectors import matches

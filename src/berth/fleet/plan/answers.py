@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from berth.fleet.arrival import Arrival
-from berth.fleet.pitfalls import warn_of_nodes, warn_of_scores
-from berth.fleet.snapshot import Snapshot
+from berth.fleet.plan.arrival import Arrival
+from berth.fleet.plan.pitfalls import warn_of_nodes, warn_of_scores
+from berth.fleet.plan.snapshot import Snapshot
 from berth.place import decision as place
 from berth.place.api import Placement
 from berth.place.decide import decide

@@ -6,11 +6,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from berth.errors import InputError
-from berth.fleet.findings import Findings
-from berth.fleet.names import NameGenerator
-from berth.fleet.policies import LimitRange, PriorityClass, RuntimeClass
-from berth.fleet.validation import check_object
-from berth.fleet.workloads import Deployment, Job, ReplicaSet, StatefulSet
+from berth.fleet.plan.findings import Findings
+from berth.fleet.plan.names import NameGenerator
+from berth.fleet.plan.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.fleet.plan.validation import check_object
+from berth.fleet.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet
 from berth.objects.codec import FieldError
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Object, ObjectMeta
@@ -35,6 +35,7 @@ _MODELS: tuple[type[Object], ...] = (
 )
 KINDS = {model.resource.kind: model for model in _MODELS}
 _KINDS_IN_LOWER_CASE = {kind.lower(): model for kind, model in KINDS.items()}
+_KNOWN_DOMAINS = ("k8s.io", "open-cluster-management.io")
 
 ObjectT = TypeVar("ObjectT", bound=Object)
 
@@ -95,6 +96,8 @@ class Snapshot:
     def _model_of(self, manifest: Manifest) -> type[Object] | None:
         if not (model := _KINDS_IN_LOWER_CASE.get(manifest.kind.lower())):
             return None
+        if "." in manifest.group and not manifest.group.endswith(_KNOWN_DOMAINS):
+            return None  # another product's kind of the same name, such as Knative's Service
         for field, right in (("kind", model.resource.kind), ("apiVersion", model.resource.api_version)):
             if (written := manifest.body[field]) != right:
                 self.findings.warn(

@@ -6,14 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from berth.errors import InputError
-from berth.fleet.admission import Admission, with_label_keys
-from berth.fleet.names import NameGenerator
-from berth.fleet.ownership import Ownership
-from berth.fleet.policies import LimitRange, PriorityClass, RuntimeClass
-from berth.fleet.snapshot import KINDS, Entry, SettledPod, Snapshot
-from berth.fleet.validation import check_claim, check_pod
-from berth.fleet.volumes import VolumeController
-from berth.fleet.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
+from berth.fleet.plan.admission import Admission, with_label_keys
+from berth.fleet.plan.names import NameGenerator
+from berth.fleet.plan.ownership import Ownership
+from berth.fleet.plan.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.fleet.plan.snapshot import KINDS, Entry, SettledPod, Snapshot
+from berth.fleet.plan.validation import check_claim, check_pod
+from berth.fleet.plan.volumes import VolumeController
+from berth.fleet.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
 from berth.objects.codec import FieldError
 from berth.objects.meta import Labels, Object, ObjectMeta, OwnerReference
 from berth.objects.pod import Pod, PodSpec
