@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import yaml
 
@@ -13,10 +10,7 @@ from berth.objects.meta import Object, Resource
 from berth.objects.work import ManifestWork
 from berth.place.api import Placement
 from tests.integration.conftest import unique_name
-
-
-def berth(*arguments):
-    return subprocess.run([sys.executable, "-m", "berth", *arguments], capture_output=True, text=True)
+from tests.integration.membership import berth
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from berth.kube.credentials import Credential, Stored
 from berth.kube.events import EVENTS
 from berth.kube.lease import Lease
 from berth.members.api import HEARTBEAT_LEASE, JOINED
-from berth.net.addresses import proxy_from_environment
+from berth.net.addresses import http_url, proxy_from_environment
 from berth.objects.codec import convert
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
 from berth.objects.meta import Model, Resource
@@ -136,8 +136,8 @@ def connection_in(secret: Secret) -> Connection:
 
 def https_address(text: str) -> str:
     """A token must not travel in the clear. The message leaves the address out, as it may hold a password."""
-    with suppress(ValueError):
-        if (url := URL(text)).scheme == "https" and url.host and not url.user:
+    with suppress(InputError):
+        if (url := http_url("", text, "")).scheme == "https":
             return str(url).rstrip("/")
     raise InputError("the agent needs the hub's address as https://HOST:PORT; give it with --hub-server")
 

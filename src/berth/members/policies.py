@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from berth.kube.client import Client, NotFound
+from berth.kube.client import ApiError, Client, NotFound
 from berth.kube.informer import Informer
 from berth.kube.parts import AgentContext, keep_running
 from berth.members.compliance import COMPLIANT, Policy, Window
@@ -54,7 +54,7 @@ class _Watcher:
             group.create_task(keep_running("policies", self._policies.run))
             group.create_task(self._claims.run())
             await self._claims.synced.wait()
-            group.create_task(keep_running("policy-claim", self._keep_claiming))
+            group.create_task(self._keep_claiming())
             while True:  # Also while a write hangs, so that no blind spell goes unnoticed.
                 self._observe()
                 await asyncio.sleep(_TICK_SECONDS)
@@ -69,9 +69,17 @@ class _Watcher:
         return None
 
     async def _keep_claiming(self) -> None:
+        """There is no back-off: a claim must be withdrawn as soon as it can be."""
+        failing = False
         while True:
-            if value := self._observe():
-                await self._write(value, self._window.fingerprint if value == COMPLIANT else "")
+            try:
+                if value := self._observe():
+                    await self._write(value, self._window.fingerprint if value == COMPLIANT else "")
+                failing = False
+            except ApiError as error:
+                if not failing:
+                    log.warning("cannot write the claim; trying again", claim=self._claim, error=str(error))
+                failing = True
             await asyncio.sleep(_TICK_SECONDS)
 
     async def _write(self, value: str, policy_set: str) -> None:
