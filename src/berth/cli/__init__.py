@@ -21,6 +21,7 @@ app = App(
 )
 app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placements would go, and why.")
 app.command("berth.cli.scheduler:scheduler", name="scheduler", help="Bind pending pods to nodes.")
+app.command("berth.cli.score:app", name="score", help="List, set and try out the scores of clusters.")
 app.command("berth.cli.scorer:scorer", name="scorer", help="Serve a scorer: metrics in, scores out.")
 app.command("berth.cli.install:install", name="install", help="Install berth's CRDs on a hub.")
 app.command("berth.cli.join:join", name="join", help="Register a cluster with a hub that has no OCM.")

@@ -15,11 +15,14 @@ from berth.kube.installer import require_served
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
 from berth.kube.parts import Controller, keep_running
 from berth.members import availability
+from berth.score.hub import distribution, health
 
 NAME = "berth-hub"
 
 CONTROLLERS: dict[str, Controller] = {
     "availability": availability.CONTROLLER,
+    "scorer-health": health.CONTROLLER,
+    "score-distribution": distribution.CONTROLLER,
 }
 
 _LEADING = Gauge("berth_hub_leading", "1 while this replica holds the hub's Lease.")

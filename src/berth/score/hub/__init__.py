@@ -1,0 +1,1 @@
+"""The hub's side of scoring: checking scorers, sending them to the clusters, and reading what comes back."""

@@ -1,0 +1,89 @@
+"""The fleet's scores as they stand, for `berth score list`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+
+from berth.kube.client import Client
+from berth.kube.installer import require_served
+from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
+from berth.objects.meta import Model, Object, ObjectMeta, Time
+from berth.score.api import SCORED
+
+
+class _OwnedStatus(Model):
+    scores: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict, name="f:scores")
+
+
+class _Owned(Model):
+    status: _OwnedStatus = msgspec.field(default=_OwnedStatus(), name="f:status")
+
+
+class _Write(Model):
+    time: Time | None = None
+    fields: _Owned = msgspec.field(default=_Owned(), name="fieldsV1")
+
+
+class _Meta(ObjectMeta):
+    managed_fields: tuple[_Write, ...] = ()
+
+
+class _Score(AddOnPlacementScore):
+    metadata: _Meta
+
+
+class _Cluster(Object):
+    resource = ManagedCluster.resource
+
+
+class Row(Model, omit_defaults=False):
+    """One value, or an AddOnPlacementScore that has none."""
+
+    cluster: str
+    resource_name: str
+    score_name: str | None
+    value: int | None
+    updated: datetime | None
+    valid_until: datetime | None
+    expired: bool
+    problem: str | None
+
+
+async def read_board(
+    client: Client, now: datetime, *, cluster: str = "", resource_name: str = "", selector: str = ""
+) -> tuple[list[str], list[Row]]:
+    """The clusters, and their scores. A score in a namespace that is no cluster's counts for nothing."""
+    await require_served(client, (ManagedCluster.resource, AddOnPlacementScore.resource))
+    clusters = {each.name for each in await client.list(_Cluster, "", selector, _named(cluster))}
+    scores = await client.list(_Score, cluster, field_selector=_named(resource_name))
+    scores.sort(key=lambda score: (score.namespace, score.name))
+    return sorted(clusters), [
+        row for each in scores if each.namespace in clusters for row in _rows(each, now)
+    ]
+
+
+def _named(name: str) -> str:
+    escaped = name.translate({ord(sign): f"\\{sign}" for sign in "\\,="})
+    return name and f"metadata.name={escaped}"
+
+
+def _rows(score: _Score, now: datetime) -> Iterator[Row]:
+    status, created = score.status, score.metadata.creation_timestamp
+    expiry = status.valid_until, bool(status.valid_until and status.valid_until <= now)
+    failed = next((each for each in status.conditions if (each.type, each.status) == (SCORED, "False")), None)
+    problem = f"{failed.reason}: {failed.message}" if failed else None
+    # No field says when a value was written, but the server notes when each of its writers last wrote.
+    updated: dict[str, datetime] = {}
+    for write in score.metadata.managed_fields:
+        for key in write.fields.status.scores:
+            if write.time and key.startswith("k:"):
+                name = msgspec.json.decode(key[2:]).get("name")
+                updated[name] = max(write.time, updated.get(name, write.time))
+    for item in sorted(status.scores, key=lambda item: item.name):
+        yield Row(
+            score.namespace, score.name, item.name, item.value, updated.get(item.name), *expiry, problem
+        )
+    if not status.scores:
+        empty = "Empty: `kubectl apply` drops the status of a score; use `berth score set`"
+        yield Row(score.namespace, score.name, None, None, created, *expiry, problem or empty)

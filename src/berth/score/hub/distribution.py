@@ -1,0 +1,196 @@
+"""The DynamicScoringConfig controller: sends scores to the clusters, and says how each one fares there.
+
+Nothing is sent before every kind has been listed, and a scorer's health is read from its stored status.
+So a new leader finds the works as it would write them, and withdraws nothing.
+"""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from berth.kube.access import Permission
+from berth.kube.client import Client, Conflict, NotFound
+from berth.kube.events import EventRecorder
+from berth.kube.informer import Reflector
+from berth.kube.parts import Controller
+from berth.kube.workqueue import WorkQueue
+from berth.objects.fleet import AddOnPlacementScore, ClusterMeta, ManagedCluster
+from berth.objects.work import ManifestWork
+from berth.score import api
+from berth.score.api import DynamicScorer, DynamicScoringConfig, MetricScore
+from berth.score.hub import reports
+from berth.score.hub.catalogue import Catalogue, Source, title
+from berth.score.hub.findings import DISTRIBUTED, Finding, by_cause, not_sent, scored
+from berth.score.hub.status import StatusWriter
+from berth.score.hub.works import Works
+
+_WRITERS = 4
+_GATHER_SECONDS = 0.05
+_REPORT_SECONDS = 1.0
+"""News from the fleet rewrites one status at most this often, however many clusters bring it."""
+_SENT = Finding(DISTRIBUTED, "True", "Sent", "It is sent to every cluster that no mask excludes.")
+
+
+class _Config(DynamicScoringConfig):
+    metadata: ClusterMeta
+
+
+class Distribution:
+    """The keys of its queue are `title`s."""
+
+    def __init__(self, client: Client, events: EventRecorder) -> None:
+        self._client = client
+        self._writer = StatusWriter(client, events, "Distribute", (DISTRIBUTED, api.SCORED))
+        self._queue = WorkQueue("score-status", longest_retry=30)
+        self._objects: dict[str, Source | _Config] = {}
+        self._edited: set[str] = set()  # since the catalogue was made
+        self._changed = asyncio.Event()
+        self._catalogue = Catalogue((), ())
+        self._titles: dict[reports.Subject, str] = {}
+        self._works = Works(client, self._hear_of_fleet)
+        self._reports = reports.Reports(client, self._hear_of_score)
+        self._fleet_has_news = False
+
+    async def run(self) -> None:
+        models: tuple[Any, ...] = DynamicScorer, MetricScore, _Config
+        needed = [
+            *(
+                Reflector(self._client, each, self._see, partial(self._lose, each.resource.kind))
+                for each in models
+            ),
+            *self._works.reflectors,
+        ]
+        async with asyncio.TaskGroup() as group:
+            for reflector in *needed, self._reports.reflector:
+                group.create_task(reflector.run())
+            for reflector in needed:
+                await reflector.synced.wait()
+            self._plan()
+            group.create_task(self._works.run())
+            group.create_task(self._keep_reporting())
+            while True:
+                await self._changed.wait()
+                await asyncio.sleep(_GATHER_SECONDS)  # One `kubectl apply` often changes several.
+                self._plan()
+
+    async def _keep_reporting(self) -> None:
+        await self._reports.reflector.synced.wait()
+        await self._queue.run(self._reconcile, _WRITERS)
+
+    def _see(self, obj: Source | _Config) -> None:
+        before, self._objects[title(obj)] = self._objects.get(title(obj)), obj
+        if before and _inputs(before) == _inputs(obj):
+            self._queue.add_after(title(obj), _REPORT_SECONDS)
+        else:
+            self._edited.add(title(obj))
+            self._changed.set()
+
+    def _lose(self, kind: str, key: str) -> None:
+        del self._objects[f"{kind} {key}"]
+        self._writer.forget(f"{kind} {key}")
+        self._changed.set()
+
+    def _hear_of_fleet(self) -> None:
+        self._fleet_has_news = True
+        self._changed.set()
+
+    def _hear_of_score(self, subject: reports.Subject) -> None:
+        if name := self._titles.get(subject):
+            self._queue.add_after(name, _REPORT_SECONDS)
+
+    def _plan(self) -> None:
+        self._changed.clear()
+        configs = [obj for obj in self._objects.values() if isinstance(obj, _Config)]
+        sources = [obj for obj in self._objects.values() if not isinstance(obj, _Config)]
+        old, new = self._catalogue, Catalogue(configs, sources)
+        self._catalogue = new
+        self._titles = {
+            (self._objects[name].resource.kind, each.name): name for name, each in new.sent.items()
+        }
+        self._works.send(new, sweep=any(map(_awaits_cleanup, configs)))
+        for name, obj in self._objects.items():
+            verdicts = [(each.sent.get(name), each.refusals.get(name)) for each in (old, new)]
+            if name in self._edited or verdicts[0] != verdicts[1] or obj.metadata.deletion_timestamp:
+                self._queue.add(name)
+            elif self._fleet_has_news or isinstance(obj, _Config):
+                self._queue.add_after(name, _REPORT_SECONDS)
+        self._edited.clear()
+        self._fleet_has_news = False
+
+    async def _reconcile(self, name: str) -> float | None:
+        if name in self._edited or not (obj := self._objects.get(name)):
+            return None
+        if isinstance(obj, _Config):
+            return await self._reconcile_config(obj)
+        if refusal := self._catalogue.refusals.get(name):
+            return await self._writer.write(obj, [refusal])
+        if not (listing := self._catalogue.sent.get(name)):
+            return None
+        if not self._reports.reflector.connected:  # Scores that were renewed meanwhile would look expired.
+            return _REPORT_SECONDS
+        now, clusters = datetime.now(UTC), self._works.clusters - listing.masked
+        said = self._reports.about((obj.resource.kind, listing.name))
+        findings = [
+            self._undelivered(clusters) or _SENT,
+            scored(clusters, said, now, publishes=listing.publishes),
+        ]
+        delays = [(each.valid_until - now).total_seconds() for each in said.values() if each.valid_until]
+        delays.append(await self._writer.write(obj, findings) or 0)
+        return min((max(delay, _REPORT_SECONDS) for delay in delays if delay > 0), default=None)
+
+    async def _reconcile_config(self, config: _Config) -> float | None:
+        finalizers = config.metadata.finalizers
+        if _awaits_cleanup(config) and self._works.settled:
+            return await self._set_finalizers(config, [each for each in finalizers if each != api.FINALIZER])
+        acts = config.name == api.CONFIG_NAME
+        if acts and api.FINALIZER not in finalizers and not config.metadata.deletion_timestamp:
+            return await self._set_finalizers(config, [*finalizers, api.FINALIZER])
+        failure = self._undelivered(set(self._works.failures)) if acts else None
+        if config.metadata.deletion_timestamp and not failure:
+            return None
+        finding = failure or self._catalogue.judge_config(config, self._works.clusters)
+        return await self._writer.write(config, [finding])
+
+    async def _set_finalizers(self, config: _Config, finalizers: list[str]) -> float:
+        metadata = {"resourceVersion": config.metadata.resource_version, "finalizers": finalizers}
+        with suppress(Conflict, NotFound):
+            await self._client.patch(config.resource, config.name, {"metadata": metadata}, config.namespace)
+        return _REPORT_SECONDS
+
+    def _undelivered(self, clusters: set[str]) -> Finding | None:
+        if failures := {name: cause for name, cause in self._works.failures.items() if name in clusters}:
+            return not_sent(
+                "WorkFailed", f"Some clusters' ManifestWorks cannot be written.\n{by_cause(failures)}"
+            )
+        return None
+
+
+def _inputs(obj: Source | _Config) -> object:
+    """All that the catalogue reads, and so none of what this controller writes into a status."""
+    status = obj.status if isinstance(obj, DynamicScorer) else None
+    health = status and (status.health_status, status.last_synced_config)
+    finalizers = obj.metadata.finalizers if isinstance(obj, _Config) else ()
+    return obj.spec, obj.metadata.annotations, obj.metadata.deletion_timestamp, finalizers, health
+
+
+def _awaits_cleanup(config: _Config) -> bool:
+    return bool(config.metadata.deletion_timestamp) and api.FINALIZER in config.metadata.finalizers
+
+
+CONTROLLER = Controller(
+    lambda client, events: Distribution(client, events).run(),
+    (
+        Permission(DynamicScoringConfig.resource, ("list", "watch", "patch")),
+        Permission(DynamicScoringConfig.resource, ("patch",), "status"),
+        Permission(DynamicScorer.resource, ("list", "watch")),
+        Permission(DynamicScorer.resource, ("patch",), "status"),
+        Permission(MetricScore.resource, ("list", "watch")),
+        Permission(MetricScore.resource, ("patch",), "status"),
+        Permission(ManagedCluster.resource, ("list", "watch")),
+        Permission(AddOnPlacementScore.resource, ("list", "watch")),
+        Permission(ManifestWork.resource, ("create",)),
+        Permission(ManifestWork.resource, ("list", "watch", "patch", "delete"), name=api.WORK_NAME),
+    ),
+)

@@ -1,0 +1,124 @@
+"""The DynamicScorer controller: checks each scorer, and stores its health and its config.
+
+Each scorer has a task of its own, so one that hangs delays no other. Until its first check ends, the status
+that an earlier leader wrote stands.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import structlog
+
+from berth.errors import InputError
+from berth.kube.access import Permission
+from berth.kube.client import Client
+from berth.kube.events import EventRecorder
+from berth.kube.informer import Informer
+from berth.kube.parts import Controller
+from berth.kube.workqueue import WorkQueue
+from berth.net.calls import Caller, CallError
+from berth.score import resolve
+from berth.score.api import DynamicScorer, DynamicScorerSpec, SyncedConfig
+from berth.score.hub.findings import HEALTHY, Finding
+from berth.score.hub.status import StatusWriter
+
+INTERVAL_SECONDS = 30.0
+DEADLINE_SECONDS = 10.0
+_WRITERS = 4
+
+log = structlog.get_logger()
+
+
+class Health(NamedTuple):
+    finding: Finding
+    config: SyncedConfig | None = None
+
+
+async def check(caller: Caller, spec: DynamicScorerSpec) -> Health:
+    reason = "InvalidSpec"
+    try:
+        answer = await caller.call(resolve.check_address(spec), limit=resolve.MAX_CONFIG_BYTES)
+        if not resolve.syncs(spec):
+            return Health(Finding(HEALTHY, "True", "Active", "Its /healthz answers."))
+        reason = "BadConfig"
+        config = resolve.read_config(answer.body)
+    except CallError as error:
+        return Health(Finding(HEALTHY, "False", "CheckFailed", str(error)))
+    except InputError as error:
+        return Health(Finding(HEALTHY, "False", reason, str(error)))
+    return Health(Finding(HEALTHY, "True", "Active", "Its config is synced."), config)
+
+
+@dataclass
+class _Watch:
+    spec: DynamicScorerSpec
+    task: asyncio.Task[None]
+    health: Health | None = None
+
+
+class ScorerHealth:
+    def __init__(
+        self,
+        client: Client,
+        events: EventRecorder,
+        *,
+        interval: float = INTERVAL_SECONDS,
+        deadline: float = DEADLINE_SECONDS,
+    ) -> None:
+        self._interval = interval
+        self._caller = Caller(seconds=deadline)
+        self._writer = StatusWriter(client, events, "CheckHealth", (HEALTHY,))
+        self._queue = WorkQueue("scorer-health", longest_retry=interval)
+        self._scorers = Informer(client, DynamicScorer, self._follow, self._forget)
+        self._watches: dict[str, _Watch] = {}
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        async with self._caller, self._tasks:
+            self._tasks.create_task(self._scorers.run())
+            await self._queue.run(self._reconcile, _WRITERS)
+
+    def _follow(self, scorer: DynamicScorer) -> None:
+        watch = self._watches.get(scorer.key)
+        if watch and watch.spec == scorer.spec:
+            self._queue.add(scorer.key)
+            return
+        if watch:
+            watch.task.cancel()
+        task = self._tasks.create_task(self._keep_checking(scorer.key))
+        self._watches[scorer.key] = _Watch(scorer.spec, task)
+
+    def _forget(self, key: str) -> None:
+        self._watches.pop(key).task.cancel()
+        self._writer.forget(f"{DynamicScorer.resource.kind} {key}")
+
+    async def _keep_checking(self, key: str) -> None:
+        watch = self._watches[key]
+        while True:
+            due = time.monotonic() + self._interval
+            try:
+                watch.health = await check(self._caller, watch.spec)
+            except Exception:  # A bug that one scorer brings out must not stop the others.
+                log.exception("a health check crashed", scorer=key)
+            self._queue.add(key)
+            await asyncio.sleep(due - time.monotonic())
+
+    async def _reconcile(self, key: str) -> float | None:
+        if not (watch := self._watches.get(key)) or not watch.health:
+            return None
+        scorer, (finding, config) = self._scorers.store[key], watch.health
+        if not config and scorer.status and resolve.syncs(scorer.spec):
+            config = scorer.status.last_synced_config
+        health = "Active" if finding.status == "True" else "Inactive"
+        return await self._writer.write(scorer, [finding], health_status=health, last_synced_config=config)
+
+
+CONTROLLER = Controller(
+    lambda client, events: ScorerHealth(client, events).run(),
+    (
+        Permission(DynamicScorer.resource, ("list", "watch")),
+        Permission(DynamicScorer.resource, ("patch",), "status"),
+    ),
+)

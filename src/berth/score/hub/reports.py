@@ -1,0 +1,66 @@
+"""Follows what agents say about each score. Of an AddOnPlacementScore it keeps the trouble and the expiry."""
+
+import sys
+from collections.abc import Callable
+from typing import TypeAlias
+
+from berth.kube.client import Client
+from berth.kube.informer import Reflector
+from berth.net.causes import printable
+from berth.objects.fleet import AddOnPlacementScore
+from berth.objects.meta import Condition, Model, Object, Time
+from berth.score import api
+from berth.score.hub.findings import Report
+
+_TROUBLE_LENGTH = 500
+_KINDS = api.DynamicScorer.resource.kind, api.MetricScore.resource.kind
+
+Subject: TypeAlias = tuple[str, str]
+"""A kind, and the name of a score."""
+
+
+class _Status(Model):
+    conditions: tuple[Condition, ...] = ()
+    valid_until: Time | None = None
+
+
+class _Score(Object):
+    resource = AddOnPlacementScore.resource
+    status: _Status = _Status()
+
+
+class Reports:
+    def __init__(self, client: Client, on_change: Callable[[Subject], object]) -> None:
+        self._on_change = on_change
+        self._reports: dict[Subject, dict[str, Report]] = {}  # by the object's key
+        selector = f"{api.KIND_LABEL} in ({','.join(_KINDS)})"
+        self._subjects: dict[str, Subject] = {}
+        self.reflector = Reflector(client, _Score, self._see, self._lose, label_selector=selector)
+
+    def about(self, subject: Subject) -> dict[str, Report]:
+        """By cluster. Where a cluster has two objects for one score, trouble wins."""
+        reports = sorted(self._reports.get(subject, {}).items(), key=lambda pair: pair[1].trouble)
+        return {key.partition("/")[0]: report for key, report in reports}
+
+    def _see(self, score: _Score) -> None:
+        meta, key = score.metadata, score.key
+        name = meta.annotations.get(api.SCORE_ANNOTATION, "")
+        subject = sys.intern(meta.labels[api.KIND_LABEL]), sys.intern(name)
+        said = next((each for each in score.status.conditions if each.type == api.SCORED), None)
+        if not said or self._subjects.get(key, subject) != subject:
+            self._lose(key)
+        if not said:
+            return
+        trouble = f"{said.reason}: {said.message}"[:_TROUBLE_LENGTH] if said.status == "False" else ""
+        report = Report(sys.intern(printable(trouble)), score.status.valid_until)
+        reports = self._reports.setdefault(subject, {})
+        before, reports[key], self._subjects[key] = reports.get(key), report, subject
+        if before != report:
+            self._on_change(subject)
+
+    def _lose(self, key: str) -> None:
+        if subject := self._subjects.pop(key, None):
+            del self._reports[subject][key]
+            if not self._reports[subject]:
+                del self._reports[subject]
+            self._on_change(subject)
