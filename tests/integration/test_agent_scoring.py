@@ -6,11 +6,15 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from berth.kube.client import Client
+from berth.kube.kubeconfig import load_connection
+from berth.kube.parts import AgentContext
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.meta import Namespace
 from berth.objects.work import ConfigMap, ManifestWork
 from berth.score import api
-from berth.score.agent import delivery
+from berth.score.agent import delivery, resources
+from berth.score.usage import Usage
 from tests.integration.agents import Agent, rounds, running
 from tests.score.stand_ins import answering, flooding, results, serving, summary
 from tests.shared import SHARED
@@ -219,6 +223,18 @@ async def test_a_value_set_by_hand_outlasts_rounds_and_removal(agent, server, ho
         await agent.shows("load", {"a": 77, "b": 4})
         await agent.configure()
         assert (await agent.shows("load", {"a": 77}, reason=None)).status.valid_until is None
+
+
+async def test_resource_scores_are_not_renewed_while_the_cluster_is_away(agent, new_cluster, monkeypatch):
+    monkeypatch.setattr(resources, "_BLIND_SECONDS", 0)
+    cluster, nothing_free = await new_cluster(), Usage().scores()
+    async with Client(load_connection(cluster.kubeconfig)) as local:
+        context = AgentContext(agent.client, local, agent.cluster)
+        async with running(resources.run(context, interval=0.05)):
+            before = await agent.shows(api.RESOURCE_USAGE_NAME, nothing_free)
+            await cluster.stop_api_server()
+            after = await agent.shows(api.RESOURCE_USAGE_NAME, nothing_free, "ClusterUnreachable")
+    assert after.status.valid_until == before.status.valid_until
 
 
 async def send(agent, data, finalizers=()):

@@ -11,6 +11,7 @@ from cyclopts import App, Parameter
 
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.terminal import Progress, escaped
+from berth.cli.times import parse_time
 from berth.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def _run(
     from berth.fleet.plan.snapshot import Snapshot
     from berth.objects.manifests import read_manifests
 
-    moment = datetime.now(UTC) if now is None else _parse_time(now)
+    moment = datetime.now(UTC) if now is None else parse_time("--now", now)
     snapshot = Snapshot(namespace or "default")
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
@@ -96,16 +97,6 @@ def _run(
             print(f"{level}: {escaped(str(message))}", file=sys.stderr)
     if findings.errors:
         sys.exit(InputError.exit_code)
-
-
-def _parse_time(text: str) -> datetime:
-    from berth.objects.codec import convert
-    from berth.objects.meta import Time
-
-    try:
-        return convert(escaped(text), Time)
-    except InputError as error:
-        raise InputError(f"--now {text!r}: {error}") from None
 
 
 def _read_live(kubeconfig: Path | None, context: str | None, add: Callable[["Manifest"], None]) -> None:

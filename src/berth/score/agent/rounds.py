@@ -1,5 +1,6 @@
 """One round of one score: query, score, and name the items. `berth score try` runs the same code."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -59,7 +60,7 @@ class Rounds:
             return metric.scores_of_value(entry, await self.measure(entry, now))
         summary = entry.summary
         with _step("SourceFailed"), metrics.timing(metrics.FETCH_SECONDS, entry.name):
-            series = await self._fetch(entry, int(now))
+            series = await self._fetch(entry, math.ceil(now))  # Rounding down would miss the newest scrape.
         with _step("ScorerFailed"), metrics.timing(metrics.PERFORM_SECONDS, entry.name):
             answer = await self.caller.call(
                 summary.scoring_endpoint,

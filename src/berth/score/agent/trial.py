@@ -1,0 +1,149 @@
+"""Rounds of a score that has not been applied. Flags stand in for the cluster's Secrets."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from berth.errors import InputError
+from berth.kube.credentials import Stored
+from berth.net.calls import Caller, CallError, Token
+from berth.net.causes import printable
+from berth.objects.manifests import Manifest, read_manifests
+from berth.objects.scoring_api import QUERY_RANGE_PATH
+from berth.score import api, metric, resolve
+from berth.score.agent.rounds import Rounds, Settings
+from berth.score.api import DynamicScorer, MetricEntry, MetricScore, ScorerOptions
+from berth.score.entries import Entry, ScorerEntry
+from berth.score.results import ScoringError, check_storable
+
+_KINDS = {(model.resource.group, model.resource.kind): model for model in (MetricScore, DynamicScorer)}
+_SOURCE, _SCORER = "--prometheus-token-file", "--scorer-token-file"
+
+
+class Round(msgspec.Struct, rename="camel"):
+    kind: str
+    name: str
+    resource_name: str
+    time: datetime
+    value: float | None = None
+    """A MetricScore's, before it is put on the scale."""
+    scores: dict[str, int] = {}
+    reason: str = ""
+    message: str = ""
+
+
+def read_definitions(paths: list[str]) -> list[Manifest]:
+    """Raises InputError at the first fault, before any call is made."""
+
+    def refuse(error: InputError) -> None:
+        raise error
+
+    found = [each for each in read_manifests(paths, refuse) if (each.group, each.kind) in _KINDS]
+    if not found:
+        kinds = " or ".join(
+            f"{model.resource.kind} ({model.resource.api_version})" for model in _KINDS.values()
+        )
+        raise InputError(f"{', '.join(paths)}: there is no {kinds}")
+    for manifest in found:
+        definition = _definition(manifest)
+        if stray := next(_strays(manifest.body["spec"], definition.spec, "spec"), None):
+            raise manifest.error(f"{stray} is not a field; check its spelling and indentation")
+        if definition.name != api.object_name(definition.name):
+            fix = "write lower-case letters, digits and '-'"
+            raise manifest.error(f"metadata.name cannot be {definition.name[:80]!r}; {fix}")
+        if isinstance(definition, MetricScore) and definition.spec.problem:
+            raise manifest.error(definition.spec.problem)
+    return found
+
+
+class Trial:
+    def __init__(
+        self, caller: Caller, cluster: str, settings: Settings, scorer_token_file: Path | None
+    ) -> None:
+        self._caller = caller
+        self._prometheus = settings.prometheus.rstrip("/")
+        tokens = {
+            _SOURCE: _token(_SOURCE, settings.prometheus_token_file),
+            _SCORER: _token(_SCORER, scorer_token_file),
+        }
+        self._rounds = Rounds(caller, cluster, settings, lambda secret: tokens[secret.name])
+
+    async def run(self, manifest: Manifest, times: Iterable[datetime]) -> AsyncIterator[Round]:
+        """Raises InputError if no round could work."""
+        definition = _definition(manifest)
+        try:
+            if isinstance(definition, MetricScore):
+                entry: Entry = self._metric_entry(definition)
+            else:
+                entry = await self._scorer_entry(definition)
+        except (InputError, ValueError) as error:
+            raise manifest.error(error) from None
+        except CallError as error:
+            for time in times:
+                yield Round(manifest.kind, definition.name, "", time, reason="Inactive", message=str(error))
+            return
+        for time in times:
+            yield await self._score(entry, Round(manifest.kind, definition.name, entry.resource_name, time))
+
+    async def _score(self, entry: Entry, result: Round) -> Round:
+        try:
+            if isinstance(entry, MetricEntry):
+                result.value = await self._rounds.measure(entry, result.time.timestamp())
+                scores = metric.scores_of_value(entry, result.value)
+            else:
+                scores = await self._rounds.score(entry, result.time.timestamp())
+            check_storable(scores.items)
+        except ScoringError as error:
+            result.reason, result.message = error.reason, str(error)
+        else:
+            result.scores = dict(scores.items)
+            result.reason, result.message = scores.trouble or ("", "")
+        return result
+
+    def _metric_entry(self, definition: MetricScore) -> MetricEntry:
+        if not (url := self._prometheus or definition.spec.prometheus.url):
+            raise InputError("spec.prometheus.url is not set; give --prometheus")
+        source = api.PrometheusSpec(url, api.SecretRef(_SOURCE, ""))
+        return MetricEntry(definition.name, msgspec.structs.replace(definition.spec, prometheus=source))
+
+    async def _scorer_entry(self, scorer: DynamicScorer) -> ScorerEntry:
+        config = None
+        if resolve.syncs(scorer.spec):
+            answer = await self._caller.call(
+                resolve.check_address(scorer.spec), limit=resolve.MAX_CONFIG_BYTES
+            )
+            config = resolve.read_config(answer.body)
+        summary = resolve.summarise(scorer, config)
+        options = api.options_of(scorer, summary) or ScorerOptions(summary.score_name)
+        summary = msgspec.structs.replace(
+            summary,
+            source_endpoint=self._prometheus + QUERY_RANGE_PATH
+            if self._prometheus
+            else summary.source_endpoint,
+            source_endpoint_auth_name=_SOURCE,
+            scoring_endpoint_auth_name=_SCORER if scorer.spec.scoring.auth else "",
+        )
+        return ScorerEntry(summary, options)
+
+
+def _definition(manifest: Manifest) -> MetricScore | DynamicScorer:
+    if manifest.kind == MetricScore.resource.kind:
+        return manifest.to(MetricScore)
+    return manifest.to(DynamicScorer)
+
+
+def _strays(written: dict[str, Any], read: msgspec.Struct, path: str) -> Iterator[str]:
+    """kubectl would refuse these. Passing over them would try another score than the one that was meant."""
+    values = dict(zip(read.__struct_encode_fields__, msgspec.structs.astuple(read), strict=True))
+    for key, value in written.items():
+        if key not in values:
+            yield f"{path}.{printable(key)}"
+        elif isinstance(value, dict):
+            yield from _strays(value, values[key], f"{path}.{key}")
+
+
+def _token(flag: str, file: Path | None) -> Token:
+    return Token(Stored(file).read().token) if file else Token(absence=f"give a token with {flag}")

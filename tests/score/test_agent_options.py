@@ -1,0 +1,58 @@
+import pytest
+
+from berth.errors import InputError
+from berth.fleet import agent
+from berth.objects.codec import convert
+from berth.score import api
+from berth.score.agent.rounds import Settings
+from tests.score.stand_ins import summary
+
+AUTH = {"auth": {"tokenSecretRef": {"name": "api", "key": "token"}}}
+SCORER, PROMETHEUS = "http://scorer:8000", "https://prometheus"
+
+
+def options(source, scoring, host="", annotations=(), mode="Full"):
+    spec = {"description": "", "configURL": f"{SCORER}/config", "configSyncMode": mode}
+    spec |= {"source": AUTH | {"host": host}, "scoring": AUTH}
+    scorer = convert({"metadata": {"annotations": dict(annotations)}, "spec": spec}, api.DynamicScorer)
+    chosen = summary("s", sourceEndpoint=f"{source}/query", scoringEndpoint=f"{scoring}/score")
+    return api.options_of(scorer, convert(chosen, api.Summary))
+
+
+def test_tokens_go_to_the_hosts_that_the_spec_names_or_allows():
+    assert options("https://PROMETHEUS:443/sub", SCORER, PROMETHEUS) is None
+    assert options(SCORER, SCORER, mode="None") is None
+    allowed = {api.TOKEN_HOSTS_ANNOTATION: f"{PROMETHEUS}, http://other"}
+    assert options(PROMETHEUS, "http://other", annotations=allowed) is None
+
+
+@pytest.mark.parametrize(
+    "source", [SCORER, "http://prometheus", "https://prometheus:1", "https://prometheus@x"]
+)
+def test_config_cannot_send_the_source_token_elsewhere(source):
+    assert options(source, SCORER, PROMETHEUS) == api.ScorerOptions("s", withhold_source_token=True)
+
+
+def test_config_cannot_send_the_scoring_token_elsewhere():
+    assert options(PROMETHEUS, PROMETHEUS, PROMETHEUS) == api.ScorerOptions("s", withhold_scoring_token=True)
+
+
+def test_annotations_are_checked():
+    assert options(SCORER, SCORER, SCORER, {api.AGGREGATION_ANNOTATION: "mean"}).aggregation == "Mean"
+    for annotation in api.AGGREGATION_ANNOTATION, api.TOKEN_HOSTS_ANNOTATION:
+        with pytest.raises(ValueError, match=annotation):
+            options(SCORER, SCORER, SCORER, {annotation: "prometheus"})
+
+
+def test_resource_scores_can_be_switched_off():
+    parts = agent.parts(agent.Options()).keys()
+    assert parts - agent.parts(agent.Options(resource_scores=False)).keys() == {"resource-scores"}
+
+
+def test_the_token_file_is_checked_at_the_start_and_read_again(tmp_path):
+    settings = Settings(PROMETHEUS, tmp_path / "token")
+    with pytest.raises(InputError, match="token"):
+        settings.check()
+    for token in "first", "second":
+        (tmp_path / "token").write_text(f"{token}\n")
+        assert settings.prometheus_token().text == token
