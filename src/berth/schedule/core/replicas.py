@@ -1,33 +1,33 @@
 """Which pods are replicas of one another, by the Services and controllers that select them."""
 
-from typing import Any
-
-from berth.objects.meta import Labels, Resource
+from berth.objects.meta import NO_LABELS, Labels, Resource
 from berth.objects.owners import ReplicaSet, ReplicationController, Service, StatefulSet
 from berth.objects.pod import Pod
 from berth.objects.selectors import Selector, equal_to
+from berth.schedule.core.counts import QueryIndex
+from berth.schedule.core.footprint import Cohort, PodQuery
 
 
 class Replicas:
     def __init__(self) -> None:
-        self._services: dict[str, dict[str, Labels]] = {}
+        self._services: dict[str, Labels] = {}
+        self._service_index = QueryIndex[str]()
         self._controllers: dict[tuple[str, str, str], Selector] = {}
 
     def put(self, owner: Service | ReplicationController | ReplicaSet | StatefulSet) -> bool:
         """True if its selector is news."""
-        selector = owner.spec.selector
         if isinstance(owner, Service):
-            return _store(self._services.setdefault(owner.namespace, {}), owner.name, owner.spec.selector)
+            return self._put_service(owner)
+        selector = owner.spec.selector
         requirements = equal_to(selector) if isinstance(selector, Labels) else selector.requirements
-        return _store(self._controllers, _identity(owner.resource, owner.key), requirements)
+        identity = _identity(owner.resource, owner.key)
+        before, self._controllers[identity] = self._controllers.get(identity), requirements
+        return before != requirements
 
     def delete(self, resource: Resource, key: str) -> None:
         self._controllers.pop(_identity(resource, key), None)
-        namespace, _, name = key.partition("/")
-        if resource == Service.resource and name in self._services.get(namespace, ()):
-            del self._services[namespace][name]
-            if not self._services[namespace]:
-                del self._services[namespace]
+        if resource == Service.resource and self._services.pop(key, None):
+            self._service_index.remove(key)
 
     def selector(self, pod: Pod) -> Selector:
         """Empty if nothing groups the pod with others."""
@@ -39,16 +39,22 @@ class Replicas:
             )
         return selector
 
+    def _put_service(self, service: Service) -> bool:
+        selector = service.spec.selector
+        if selector == self._services.get(service.key, NO_LABELS):
+            return False
+        self.delete(service.resource, service.key)
+        if selector:
+            self._services[service.key] = selector
+            self._service_index.add(service.key, PodQuery(equal_to(selector), (service.namespace,)))
+        return True
+
     def _selected_by_services(self, namespace: str, labels: Labels) -> Selector:
-        selectors = self._services.get(namespace, {}).values()
+        candidates = self._service_index.candidates(Cohort(namespace, labels, terminating=False))
+        selectors = [self._services[key] for key in candidates]
         return equal_to(
             {key: labels[key] for each in selectors if each.items() <= labels.items() for key in each}
         )
-
-
-def _store(store: dict[Any, Any], key: object, selector: object) -> bool:
-    before, store[key] = store.get(key), selector
-    return before != selector
 
 
 def _identity(resource: Resource, key: str) -> tuple[str, str, str]:
