@@ -14,6 +14,7 @@ CLUSTER = {
     "spec": {"taints": [{"key": "old", "effect": "PreferNoSelect", "timeAdded": "2030-01-01T00:00:00Z"}]},
     "status": {
         "allocatable": {"cpu": 16, "memory": "64Gi"},
+        "conditions": [{"type": "Joined", "status": "True", "reason": "Joined", "message": ""}],
         "clusterClaims": [{"name": "gpus", "value": '{"free": 2, "kinds": ["l4", "h100"], "note": null}'}],
     },
 }
@@ -25,6 +26,7 @@ managedCluster.status.allocatable == {"cpu": "16", "memory": "64Gi"}
 !managedCluster.spec.hubAcceptsClient && managedCluster.spec.leaseDurationSeconds == 60
 managedCluster.spec.taints[0].timeAdded == "2030-01-01T00:00:00Z"
 !has(managedCluster.status.version.kubernetes)
+managedCluster.status.conditions[0].message == ""
 managedCluster.metadata.labels.tier == "gold" || true
 !(managedCluster.scores("absent").size() > 0 && false)
 managedCluster.scores("usage") == [{"name": "cpu", "value": 70}, {"name": "gpu", "value": -5}]

@@ -124,6 +124,8 @@ def _document(cluster: ManagedCluster) -> dict[str, Any]:
     spec["hubAcceptsClient"] = cluster.spec.hub_accepts_client
     spec["leaseDurationSeconds"] = cluster.spec.lease_duration_seconds
     status.setdefault("version", {})
+    for condition in status.get("conditions", ()):
+        condition.setdefault("message", "")
     for field in {"allocatable", "capacity"} & status.keys():
         status[field] = {name: str(amount) for name, amount in status[field].items()}
     return document
