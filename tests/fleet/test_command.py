@@ -47,7 +47,12 @@ def test_standard_input_and_a_malformed_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "said"),
-    [(["-f"], "-f"), (["-f", EXAMPLE, "--now", "today"], "--now 'today'"), ([], "use -f")],
+    [
+        (["-f"], "-f"),
+        (["-f", EXAMPLE, "--now", "today"], "--now 'today'"),
+        ([], "use -f"),
+        ([EXAMPLE], "write -f"),
+    ],
 )
 def test_bad_flags(arguments, said):
     done = berth(*arguments)
@@ -65,7 +70,9 @@ def test_every_way_to_name_the_files(tmp_path):
     expected = command("-f", EXAMPLE, "-o", "json")
     assert command("-ojson", "-f", first, *rest) == expected
     assert command(f"-f={first}", "--filename", *rest, "--output=json") == expected
-    shutil.copytree(EXAMPLE, tmp_path / "inner")
+    assert command("-ojson", "-f", ",".join(map(str, [first, *rest]))) == expected
+    shutil.copytree(EXAMPLE, tmp_path / "in,ner")
+    assert command("-ojson", "-f", tmp_path / "in,ner") == expected
     assert command("-R", "-f", tmp_path, "-o=json") == expected
     assert list(load_documents(command("-f", EXAMPLE, "-o", "yaml").out.encode())) == [expected.json]
     assert run([node("n")], output=["-oyaml"]).out == "pods: []\nplacements: []\n"

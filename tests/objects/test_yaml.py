@@ -53,6 +53,17 @@ def test_files_as_windows_saves_them(text, encoding):
     assert load(text.encode(encoding)) == [{"a": "é"}, {"b": 2}]
 
 
+@pytest.mark.parametrize("parts", [("a: 1\r\n", "---\r\nb: 2\r\n"), ('{"a": 1}\r\n', '{"b": 2}\r\n')])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_windows_files_that_were_joined(parts, encoding):
+    assert load(b"".join(part.encode(encoding) for part in parts)) == [{"a": 1}, {"b": 2}]
+
+
+def test_objects_joined_without_a_separator_are_not_lost_in_silence():
+    with pytest.raises(InputError, match=r"line 5: .*put `---` between objects"):
+        load("items: []\nkind: List\nmetadata: {}\n" * 2)
+
+
 def test_yaml_may_begin_with_a_brace():
     assert load("{a: b}\n---\n{c: d}") == [{"a": "b"}, {"c": "d"}]
 

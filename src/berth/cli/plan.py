@@ -1,6 +1,7 @@
 """`berth plan`."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -27,6 +28,8 @@ _parser = App(name="berth plan", version_flags=[])
 @plan.default
 def _forward(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
     """cyclopts would take a lone `-` among the paths for a flag."""
+    if arguments and not arguments[0].startswith("-"):
+        raise InputError(f"{arguments[0]!r} is not a flag; write -f before files and folders")
     _parser([_STANDARD_INPUT if each == "-" else each for each in arguments], exit_on_error=False)
 
 
@@ -80,7 +83,7 @@ def _run(
             _read_live(kubeconfig, context, add)
         else:
             gc.disable()  # Manifests have no cycles, and looking for some is slow.
-            paths = ["-" if each == _STANDARD_INPUT else each for each in filename]
+            paths = [path for each in filename for path in _paths(each)]
             for manifest in read_manifests(paths, snapshot.findings.errors.append, recursive=recursive):
                 add(manifest)
         decided = Plan(snapshot, moment, explain=explain, only="" if filename else namespace or "")
@@ -97,6 +100,13 @@ def _run(
             print(f"{level}: {escaped(str(message))}", file=sys.stderr)
     if findings.errors:
         sys.exit(InputError.exit_code)
+
+
+def _paths(argument: str) -> list[str]:
+    """kubectl takes `-f a,b` for two files."""
+    if argument == _STANDARD_INPUT:
+        return ["-"]
+    return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
 def _read_live(kubeconfig: Path | None, context: str | None, add: Callable[["Manifest"], None]) -> None:

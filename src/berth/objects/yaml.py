@@ -38,7 +38,8 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 def load_documents(data: bytes) -> Iterator[Any]:
     """Each document that is not empty. Raises InputError, with the line, on reaching a malformed one."""
     try:
-        text = data.decode(json.detect_encoding(data))
+        # Files that were joined each bring their own byte order mark.
+        text = data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
         documents = _json_documents(text) if text.lstrip().startswith("{") else None
         yield from _yaml_documents(text) if documents is None else documents
     except UnicodeDecodeError as error:
@@ -114,6 +115,10 @@ class _Builder:
                     if not isinstance(other, dict):
                         raise _refusal(event, "`<<` merges only maps")
                     mapping.update(other)
+            elif depth == 1 and key == "kind" and {"kind", "metadata"} <= mapping.keys():
+                raise _refusal(
+                    event, "a second `kind` would hide the object above; put `---` between objects"
+                )
             elif type(key) is str:
                 mapping[key] = value
             elif isinstance(key, int | float):
