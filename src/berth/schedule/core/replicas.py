@@ -26,7 +26,8 @@ class Replicas:
 
     def delete(self, resource: Resource, key: str) -> None:
         self._controllers.pop(_identity(resource, key), None)
-        if resource == Service.resource and self._services.pop(key, None):
+        if resource == Service.resource and key in self._services:
+            del self._services[key]
             self._service_index.remove(key)
 
     def selector(self, pod: Pod) -> Selector:
