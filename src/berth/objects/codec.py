@@ -17,6 +17,7 @@ _FIXES = {
     "Expected `array.*, got": "write a list, with `- ` before each item",
     "Expected `object": "write `key: value` pairs",
     "Expected `int.*, got": "write a whole number, without quotes",
+    "Expected `float.*, got": "write a number, without quotes",
     "Expected `bool.*, got": "write true or false, without quotes",
     "RFC3339": "write a time like 2026-01-31T12:00:00Z",
     "timezone": "end the time with Z or an offset",

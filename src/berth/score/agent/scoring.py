@@ -1,6 +1,7 @@
 """Follows the ConfigMap, and runs one loop for each score in it."""
 
 import asyncio
+import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -100,9 +101,11 @@ class _Scoring:
 
     async def _keep_scoring(self, entry: Entry, hurry: asyncio.Event) -> None:
         trouble = None
+        # Loops start together. A shorter first pause spreads them, so that none queues behind the others.
+        pause = interval_of(entry) * random.uniform(0.5, 1)
         while True:
             hurry.clear()
-            due = time.monotonic() + interval_of(entry)
+            due, pause = time.monotonic() + pause, interval_of(entry)
             outcome = await self._round(entry)
             self._publisher.put(entry.resource_name, outcome)
             if outcome.trouble != trouble:
