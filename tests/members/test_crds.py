@@ -7,8 +7,8 @@ from msgspec import Meta
 
 from berth.fleet.install import DEFINITIONS
 from berth.kube.crds import schema_of
-from berth.objects.fleet import REQUIRED
 from berth.objects.meta import Int32, Model, Object
+from berth.objects.schema import REQUIRED
 from berth.score.api import GROUP as SCORING_GROUP
 from tests.shared import SHARED
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import msgspec.inspect as types
 
-from berth.objects.fleet import QUANTITY_SCHEMA, ObservedCondition
+from berth.objects.fleet import ObservedCondition
 from berth.objects.meta import Labels, Object, Resource
 from berth.objects.quantity import ResourceList
+from berth.objects.schema import QUANTITY_SCHEMA
 from berth.objects.selectors import LabelSelector, Requirement
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)

@@ -1,6 +1,5 @@
 """Open Cluster Management's clusters, their sets and their scores. Every field of the CRDs is declared."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, TypeAlias
@@ -10,6 +9,20 @@ from msgspec import Meta
 
 from berth.objects.meta import Condition, Int32, Model, Object, ObjectMeta, Resource, Time
 from berth.objects.quantity import ResourceList
+from berth.objects.schema import (
+    REQUIRED,
+    Key,
+    NamespaceName,
+    Quantity,
+    Value,
+    check_choice,
+    check_key,
+    check_within,
+    defaulting_to,
+    keyed_by,
+    one_of,
+    within,
+)
 from berth.objects.selectors import LabelSelector, Selector, equal_to
 
 GROUP = "cluster.open-cluster-management.io"
@@ -19,65 +32,7 @@ EFFECTS = ("NoSelect", "PreferNoSelect", "NoSelectIfNew")
 SELECTOR_TYPES = ("ExclusiveClusterSetLabel", "LabelSelector")
 MAX_SCORE = 100
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_KEY = rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$"
-_DECIMAL = r"(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
-QUANTITY_SCHEMA = {"pattern": rf"^(\+|-)?{_DECIMAL}(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?{_DECIMAL}))?$"}
-
-REQUIRED = Meta(extra={"required": True})
-"""For the schema alone: a field with a default that the CRD still lists as required."""
-
-
-def one_of(choices: tuple[str, ...]) -> Meta:
-    """For the schema alone. `check_choice` enforces it, as msgspec's own error would not list the choices."""
-    return Meta(extra_json_schema={"enum": list(choices)})
-
-
-def within(limit: int) -> Meta:
-    """For the schema alone. `check_within` enforces it."""
-    return Meta(extra_json_schema={"format": "int32", "minimum": -limit, "maximum": limit})
-
-
-def shaped(pattern: str) -> Meta:
-    """For the schema alone. `check_shape` enforces it."""
-    return Meta(extra_json_schema={"pattern": pattern})
-
-
-def keyed_by(*fields: str) -> Meta:
-    """For the schema alone: these fields tell a list's items apart, so an apply merges item by item."""
-    keys = list(fields)
-    return Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys})
-
-
-def defaulting_to(value: object) -> Meta:
-    """For the schema alone, where the default is an object, 0 or empty."""
-    return Meta(extra_json_schema={"default": value})
-
-
-def check_shape(field: str, value: str, pattern: str, fix: str) -> None:
-    if not re.fullmatch(pattern, value):
-        raise ValueError(f"{field} cannot be {value[:80]!r}; write {fix}")
-
-
-def check_key(field: str, key: str) -> None:
-    check_shape(field, key, _KEY, "a name of letters, digits, '-', '_' and '.', after any prefix/")
-
-
-def check_choice(field: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{field} cannot be {value!r}; write one of {', '.join(choices)}")
-
-
-def check_within(field: str, value: int, limit: int) -> None:
-    if abs(value) > limit:
-        raise ValueError(f"{field} cannot be {value}; write a whole number from {-limit} to {limit}")
-
-
-Key: TypeAlias = Annotated[str, Meta(max_length=316), shaped(_KEY)]
-Value: TypeAlias = Annotated[str, Meta(max_length=1024)]
-Quantity: TypeAlias = int | Annotated[str, Meta(extra_json_schema=QUANTITY_SCHEMA)]
 Effect: TypeAlias = Annotated[str, one_of(EFFECTS)]
-NamespaceName: TypeAlias = Annotated[str, Meta(max_length=63, pattern=f"^{_DNS_LABEL}$")]
 
 
 class ObservedCondition(Condition):

@@ -8,8 +8,9 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 from msgspec import Meta
 
-from berth.objects.fleet import REQUIRED, Conditions, keyed_by, one_of, shaped
+from berth.objects.fleet import Conditions
 from berth.objects.meta import Int32, Model, Object, Resource
+from berth.objects.schema import REQUIRED, keyed_by, one_of, shaped
 
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _CEL_NEEDS_CONDITION = {

@@ -7,12 +7,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from berth.objects.fleet import (
-    EFFECTS,
-    GROUP,
+from berth.objects.fleet import EFFECTS, GROUP, Conditions, Effect
+from berth.objects.meta import Int32, Model, Object, Resource, Time
+from berth.objects.schema import (
     REQUIRED,
-    Conditions,
-    Effect,
     Key,
     Value,
     check_choice,
@@ -24,7 +22,6 @@ from berth.objects.fleet import (
     shaped,
     within,
 )
-from berth.objects.meta import Int32, Model, Object, Resource, Time
 from berth.objects.selectors import LabelSelector, Requirement
 
 PLACEMENT_LABEL = f"{GROUP}/placement"

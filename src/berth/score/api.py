@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from berth.objects.fleet import ConditionsStatus, ObservedCondition, check_choice, check_shape, one_of, shaped
+from berth.objects.fleet import ConditionsStatus, ObservedCondition
 from berth.objects.meta import Model, Object, Resource
+from berth.objects.schema import check_choice, check_shape, one_of, shaped
 from berth.objects.scoring_api import NO_SOURCE, PROMETHEUS
 
 GROUP = "dynamic-scoring.open-cluster-management.io"
