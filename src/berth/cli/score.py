@@ -2,12 +2,13 @@
 
 import sys
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
 from berth.cli.options import Context, Kubeconfig
-from berth.cli.terminal import escaped
+from berth.cli.terminal import Progress, escaped
 from berth.errors import BerthError
 
 app = App(name="score", help="List, set and try out the scores of clusters.")
@@ -50,17 +51,23 @@ def list_scores(
 
     now = datetime.now(UTC)
     resource_name, _, item = name.partition("/")
+    progress = Progress()
+    show = partial(progress.show, "Read {:,} values")
 
     async def main() -> tuple[list[str], list[Row]]:
         async with Client(load_connection(kubeconfig, context)) as client:
             board = await read_board(
-                client, now, cluster=cluster, resource_name=resource_name, selector=selector
+                client, now, show, cluster=cluster, resource_name=resource_name, selector=selector
             )
             if cluster and not board[0]:
                 await require_cluster(client, cluster)
             return board
 
-    if (board := process.run(main())) is None:
+    try:
+        board = process.run(main())
+    finally:
+        progress.clear()
+    if board is None:
         raise BerthError("stopped before the scores were read")
     clusters, rows = board
     rows = [row for row in rows if not item or row.score_name in (item, None)]

@@ -1,12 +1,13 @@
 """The fleet's scores as they stand, for `berth score list`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 import msgspec
 
-from berth.kube.client import Client
+from berth.kube.client import Client, Identified, log_invalid, selectors
 from berth.kube.installer import require_served
+from berth.objects.codec import FieldError, decode
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
 from berth.objects.meta import Model, Object, ObjectMeta, Time
 from berth.score.api import SCORED
@@ -51,16 +52,29 @@ class Row(Model, omit_defaults=False):
 
 
 async def read_board(
-    client: Client, now: datetime, *, cluster: str = "", resource_name: str = "", selector: str = ""
+    client: Client,
+    now: datetime,
+    on_progress: Callable[[int], object],
+    *,
+    cluster: str = "",
+    resource_name: str = "",
+    selector: str = "",
 ) -> tuple[list[str], list[Row]]:
     """The clusters, and their scores. A score in a namespace that is no cluster's counts for nothing."""
     await require_served(client, (ManagedCluster.resource, AddOnPlacementScore.resource))
     clusters = {each.name for each in await client.list(_Cluster, "", selector, _named(cluster))}
-    scores = await client.list(_Score, cluster, field_selector=_named(resource_name))
-    scores.sort(key=lambda score: (score.namespace, score.name))
-    return sorted(clusters), [
-        row for each in scores if each.namespace in clusters for row in _rows(each, now)
-    ]
+    rows: list[Row] = []
+    async for page in client.pages(_Score.resource, cluster, selectors("", _named(resource_name))):
+        for item in page.items or ():
+            try:
+                score = decode(item, _Score)
+            except FieldError as error:
+                log_invalid(_Score.resource, client.read(item, Identified).metadata.key, error)
+            else:
+                rows += _rows(score, now) if score.namespace in clusters else ()
+        on_progress(len(rows))
+    rows.sort(key=lambda row: (row.cluster, row.resource_name))
+    return sorted(clusters), rows
 
 
 def _named(name: str) -> str:
