@@ -20,6 +20,18 @@ def test_a_wave_is_continued():
     assert forecast(np.array(WAVE[:60]), 10) == pytest.approx(WAVE[60:])
 
 
+@pytest.mark.parametrize("noise", [0, 1e-12, 1e-9, 1e-7, 1e-5, 1e-4])
+@pytest.mark.parametrize("odd_from", [-1, -2, -4])
+def test_an_odd_end_to_a_smooth_series_does_not_run_away(noise, odd_from):
+    history = 0.4 + 0.02 * np.sin(np.arange(61) / 2.4) + noise * np.random.default_rng(0).normal(size=61)
+    history[odd_from:] *= 1.01
+    assert forecast(history, 10) == pytest.approx(history[-1], abs=10 * np.ptp(history))
+
+
+def test_real_growth_is_continued():
+    assert forecast(2.0 ** np.arange(20), 10) == pytest.approx(2.0 ** np.arange(20, 30))
+
+
 @given(st.floats(allow_nan=False))
 def test_sigmoid_never_overflows(x):
     assert sigmoid(x) + sigmoid(-x) == pytest.approx(1)

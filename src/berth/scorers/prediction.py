@@ -14,6 +14,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from berth.scorers.api import Floats, Score, Series
 
 LAGS = 10
+_CUTOFFS = (None, 1e-6, 1e-3)
+"""In a smooth history the lags are nearly dependent, and one odd point gives huge weights. So while a
+forecast runs far outside the history's range, the fit ignores more of its weakest directions."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,15 @@ def forecast(history: Floats, steps: int) -> Floats:
     centred = windows - means
     if not np.isfinite(np.square(centred).sum()):
         return np.full(steps, np.nan)
-    weights = np.linalg.lstsq(centred[:, :LAGS], centred[:, LAGS])[0]
-    constant = means[LAGS] - means[:LAGS] @ weights
+    for cutoff in _CUTOFFS:
+        weights = np.linalg.lstsq(centred[:, :LAGS], centred[:, LAGS], rcond=cutoff)[0]
+        path = _continued(history, weights, means[LAGS] - means[:LAGS] @ weights, steps)
+        if np.abs(path - history[-1]).max() <= max(steps, LAGS) * np.ptp(history):
+            break
+    return path
+
+
+def _continued(history: Floats, weights: Floats, constant: float, steps: int) -> Floats:
     path = np.concatenate([history[-LAGS:], np.empty(steps)])
     for step in range(steps):
         path[step + LAGS] = constant + path[step : step + LAGS] @ weights
