@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
 from berth.cli.options import Context, Kubeconfig
+from berth.cli.output import Output
 from berth.cli.terminal import Progress, escaped
 from berth.cli.times import parse_time
 from berth.errors import InputError
@@ -43,7 +44,7 @@ def _run(
     namespace: Annotated[str | None, Parameter(alias="-n")] = None,
     now: str | None = None,
     explain: Annotated[bool, Parameter(negative=())] = False,
-    output: Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o")] = None,
+    output: Output = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -61,8 +62,6 @@ def _run(
         The time at which scores and tolerations are judged, like 2026-01-31T12:00:00Z.
     explain
         Show why each node or cluster lost, and the scores of the rest.
-    output
-        A format for programs.
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml
     from berth.fleet.plan.answers import Plan

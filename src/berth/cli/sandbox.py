@@ -5,10 +5,11 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
 
+from berth.cli.output import Output, print_as
 from berth.cli.terminal import table
 from berth.errors import BerthError
 
@@ -76,22 +77,16 @@ def down(*, directory: Directory = None) -> None:
 @app.command
 def status(
     *,
-    output: Annotated[
-        Literal["json", "yaml"] | None, Parameter(name=["--output", "-o"], help="A format for programs.")
-    ] = None,
+    output: Output = None,
     directory: Directory = None,
 ) -> None:
     """Show whether the sandbox is up, and how to reach it."""
-    import msgspec
 
-    from berth.objects import yaml
     from berth.sandbox.background import Background
 
     current = Background(directory).status()
-    if output == "json":
-        print(msgspec.json.format(msgspec.json.encode(current)).decode())
-    elif output == "yaml":
-        print(yaml.dump(msgspec.to_builtins(current)), end="")
+    if output:
+        print_as(output, current)
     else:
         _describe(current)
 

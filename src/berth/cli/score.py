@@ -3,11 +3,12 @@
 import sys
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from berth.cli.options import Context, Kubeconfig
+from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped
 from berth.errors import BerthError
 
@@ -22,7 +23,7 @@ def list_scores(
     *,
     cluster: str = "",
     selector: Annotated[str, Parameter(alias="-l")] = "",
-    output: Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o")] = None,
+    output: Output = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -36,16 +37,12 @@ def list_scores(
         Show only this cluster, in the same detail.
     selector
         Show only clusters with these labels.
-    output
-        A format for programs.
     """
-    import msgspec
 
     from berth.cli import score_report
     from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
-    from berth.objects.yaml import dump
     from berth.score.hub.board import Row, read_board
     from berth.score.hub.setting import require_cluster
 
@@ -71,10 +68,8 @@ def list_scores(
         raise BerthError("stopped before the scores were read")
     clusters, rows = board
     rows = [row for row in rows if not item or row.score_name in (item, None)]
-    if output == "json":
-        print(msgspec.json.format(msgspec.json.encode({"scores": rows})).decode())
-    elif output == "yaml":
-        sys.stdout.write(dump({"scores": msgspec.to_builtins(rows)}))
+    if output:
+        print_as(output, {"scores": rows})
     elif not rows:
         print(f"No scores found. Clusters searched: {len(clusters):,}.", file=sys.stderr)
     elif name or cluster:

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from berth.cli.options import CaFile, PrometheusTokenFile
+from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
 from berth.cli.times import parse_seconds, parse_time
 from berth.errors import BerthError, InputError
@@ -34,7 +35,7 @@ def try_score(
     prometheus_token_file: PrometheusTokenFile = None,
     scorer_token_file: Path | None = None,
     ca_file: CaFile = None,
-    output: Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o")] = None,
+    output: Output = None,
 ) -> None:
     """Compute a MetricScore or DynamicScorer as an agent would, without applying it.
 
@@ -54,14 +55,10 @@ def try_score(
         The value of ${cluster} in item names.
     scorer_token_file
         A file with the token of a scorer that has scoring.auth.
-    output
-        A format for programs.
     """
-    import msgspec
 
     from berth.kube import process
     from berth.net.calls import Caller
-    from berth.objects import yaml
     from berth.score.agent.rounds import Settings
     from berth.score.agent.trial import Trial, read_definitions
 
@@ -89,10 +86,8 @@ def try_score(
         progress.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Labels may hold what the locale cannot print.
-    if output == "json":
-        print(msgspec.json.format(msgspec.json.encode({"rounds": rounds})).decode())
-    elif output == "yaml":
-        print(yaml.dump(msgspec.to_builtins({"rounds": rounds})), end="")
+    if output:
+        print_as(output, {"rounds": rounds})
     else:
         print(*table(_rows(rounds)), sep="\n")
     if failed:
