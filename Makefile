@@ -21,6 +21,9 @@ format: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.scheduler
+	$(BIN)/python -m benchmarks.scorers
+	$(BIN)/python -m benchmarks.agent
+	$(BIN)/python -m benchmarks.hub
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
