@@ -110,13 +110,13 @@ def replying(**options):
     ("failure", "reason"),
     [
         (replying(status=401), "answered 401; check INFERENCE_API_KEY"),
-        (replying(status=307, headers={"Location": "/v1/elsewhere"}), "answered 307"),
+        (replying(status=307, headers={"Location": "/v1/completions"}), "redirects more than 3 times"),
         (replying(text="<html>"), "not an OpenAI completion"),
         (replying(text='{"choices": []}'), "not an OpenAI completion"),
         (replying(text='{"choices": [{"text": "who knows"}]}'), "holds no forecast"),
         (replying(body=b" " * 2**20), "over 64 KiB"),
         (hang_up, "cannot reach the model"),
-        (hang, "no answer in 1 s"),
+        (hang, "no answer within 1 s"),
     ],
 )
 async def test_a_failed_call_omits_only_its_series(monkeypatch, failure, reason):
@@ -132,6 +132,38 @@ async def test_a_failed_call_omits_only_its_series(monkeypatch, failure, reason)
         reply = await client.post(series([1], app="bad"), series([1], app="good"))
     assert reply.body == {"results": [{"metric": {"app": "good"}, "score": 4}]}
     assert reason in reply.warnings[0]
+
+
+async def test_a_key_is_never_quoted_from_the_address_or_the_reply(capsys):
+    async def answer(*_):
+        return web.json_response({"error": "wrong key sk-hush****"}, status=401)
+
+    async with model(answer) as url:
+        environment = {
+            "INFERENCE_ENDPOINT": f"{url}/completions?key=hush",
+            "INFERENCE_API_KEY": "sk-hush-hush",
+        }
+        async with built_in("llm-forecast", **environment) as client:
+            reply = await client.post(series([1]))
+    assert "the model answered 401; check INFERENCE_API_KEY" in reply.warnings[0]
+    assert "hush" not in reply.warnings[0] + "".join(capsys.readouterr())
+
+
+async def test_a_key_does_not_follow_a_redirect_to_another_host():
+    async def would_answer(*_):
+        return completion("4")
+
+    async def redirect(*_):
+        return web.Response(status=307, headers={"Location": f"{elsewhere}/completions"})
+
+    async with (
+        model(would_answer) as elsewhere,
+        model(redirect) as url,
+        built_in("llm-forecast", INFERENCE_ENDPOINT=f"{url}/completions", INFERENCE_API_KEY="key") as client,
+    ):
+        reply = await client.post(series([1]))
+    assert reply.body == {"results": []}
+    assert "redirects to another host" in reply.warnings[0]
 
 
 async def test_a_round_that_runs_out_of_time_sends_what_it_has(monkeypatch):

@@ -1,4 +1,4 @@
-"""One JSON call to a server that may hang, flood or lie: a scorer, or Prometheus."""
+"""One JSON call to a server that may hang, flood or lie: a scorer, Prometheus, or a language model."""
 
 import asyncio
 import ssl
@@ -52,11 +52,24 @@ class _Complaint(msgspec.Struct):
 
 
 class Caller:
-    """Use it as an async context manager. `ca_file` adds authorities to the system's, and may be rotated."""
+    """Use it as an async context manager. `ca_file` adds authorities to the system's, and may be rotated.
 
-    def __init__(self, ca_file: Path | None = None, *, seconds: float = DEADLINE_SECONDS) -> None:
+    `ca_setting` is how the command's user names an authority. With an `alias`, errors call the server that,
+    and quote neither its address nor its words: either may hold a key, or a part of one.
+    """
+
+    def __init__(
+        self,
+        ca_file: Path | None = None,
+        *,
+        seconds: float = DEADLINE_SECONDS,
+        ca_setting: str = "--ca-file",
+        alias: str = "",
+    ) -> None:
         self._ca_file = ca_file
         self._seconds = seconds
+        self._ca_setting = ca_setting
+        self._alias = alias
         self._tls: ssl.SSLContext | None = None
         self._ca_changed = 0
         if ca_file:
@@ -84,16 +97,16 @@ class Caller:
         token: Token = NO_TOKEN,
     ) -> Answer:
         """A GET, or with a body a POST. Raises CallError unless it gives 200 and at most `limit` bytes."""
-        url = _parse(address)
+        url, server = _parse(address), self._alias or shown(address)
         if not (token.text.isascii() and token.text.isprintable()):
-            raise CallError(f"the token for {shown(address)} is not one line of ASCII text")
+            raise CallError(f"the token for {server} is not one line of ASCII text")
         try:
             async with asyncio.timeout(self._seconds):
                 return await self._follow(url.update_query(query or {}), body, token, limit)
         except CallError as error:
-            raise CallError(f"{shown(address)} {error}", error.status) from None
+            raise CallError(f"{server} {error}", error.status) from None
         except (aiohttp.ClientError, OSError, ValueError, InputError) as error:
-            raise CallError(f"cannot reach {shown(address)}: {self._cause(error)}") from None
+            raise CallError(f"cannot reach {server}: {self._cause(error)}") from None
 
     async def _follow(self, url: URL, body: bytes | None, token: Token, limit: int) -> Answer:
         headers = {} if body is None else {"Content-Type": "application/json"}
@@ -113,6 +126,8 @@ class Caller:
                     warning = response.headers.get("Warning", "").removeprefix("299 - ").strip('"')
                     return Answer(await _read(response, limit), quoted(warning, token))
                 if response.status not in (301, 302, 307, 308) or "Location" not in response.headers:
+                    if self._alias:
+                        raise CallError(f"answered {response.status}", response.status)
                     raise await _refusal(response, token)
                 origin, url = url.origin(), url.join(URL(response.headers["Location"]))
                 if url.origin() != origin:
@@ -141,7 +156,9 @@ class Caller:
                 return f"no answer within {self._seconds:g} s"
             case aiohttp.ClientConnectorCertificateError(certificate_error=ssl.SSLError() as tls):
                 why = getattr(tls, "verify_message", "").rstrip(".")
-                return f"its TLS certificate is not trusted ({why}); give its authority with --ca-file"
+                return (
+                    f"its TLS certificate is not trusted ({why}); give its authority with {self._ca_setting}"
+                )
             case aiohttp.ClientProxyConnectionError():
                 return f"the proxy at {error.host}:{error.port} does not answer ({describe(error)})"
             case aiohttp.ClientHttpProxyError():
@@ -186,7 +203,8 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
                 break
         else:
             return body
-    raise CallError(f"sent a reply of over {limit / 2**20:g} MiB")
+    size = f"{limit / 2**20:g} MiB" if limit >= 2**20 else f"{limit / 2**10:g} KiB"
+    raise CallError(f"sent a reply of over {size}")
 
 
 async def _refusal(response: aiohttp.ClientResponse, token: Token) -> CallError:

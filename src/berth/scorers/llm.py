@@ -4,13 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-import aiohttp
 import msgspec
 from yarl import URL
 
 from berth.errors import BerthError
-from berth.net.addresses import proxy_from_environment
-from berth.net.causes import describe
+from berth.net.calls import Caller, CallError, Token
 from berth.scorers.api import Score, Series
 from berth.scorers.prompt import forecast_in, prompt_for
 
@@ -39,15 +37,11 @@ class _Completion(msgspec.Struct):
     choices: list[_Choice]
 
 
-class _NoAnswerError(Exception):
-    """Its text is logged, so it quotes neither the URL nor the reply: either may hold a key."""
-
-
 class LanguageModel:
     def __init__(self, endpoint: URL | None, model: str = "", api_key: str = "", context: str = "") -> None:
         self._endpoint = endpoint
         self._model = model
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._key = Token(api_key)
         self._context = context
         self._calls = asyncio.Semaphore(CONCURRENT_CALLS)
 
@@ -59,57 +53,43 @@ class LanguageModel:
         scores = [Score(series.labels, None, note=late) for series in batch]
         waiting = enumerate(batch)
 
-        async def work(session: aiohttp.ClientSession) -> None:
+        async def work(caller: Caller) -> None:
             for index, series in waiting:
                 async with self._calls:
-                    scores[index] = await self._score_one(session, endpoint, series)
+                    scores[index] = await self._score_one(caller, endpoint, series)
 
-        proxy = proxy_from_environment(endpoint) or None
-        async with aiohttp.ClientSession(headers=self._headers, proxy=proxy) as session:
+        async with Caller(seconds=CALL_SECONDS, ca_setting="SSL_CERT_FILE", alias="the model") as caller:
             with suppress(TimeoutError):
                 async with asyncio.timeout(ROUND_SECONDS), asyncio.TaskGroup() as workers:
                     for _ in range(CONCURRENT_CALLS):
-                        workers.create_task(work(session))
+                        workers.create_task(work(caller))
         return scores
 
-    async def _score_one(self, session: aiohttp.ClientSession, endpoint: URL, series: Series) -> Score:
+    async def _score_one(self, caller: Caller, endpoint: URL, series: Series) -> Score:
         if not len(series.values):
             return Score(series.labels, None, note="no points")
+        question = self._question(endpoint, prompt_for(series, self._context))
         try:
-            async with asyncio.timeout(CALL_SECONDS):
-                answer = await self._ask(session, endpoint, prompt_for(series, self._context))
-        except TimeoutError:
-            problem = f"the model gave no answer in {CALL_SECONDS:g} s"
-        except (aiohttp.ClientError, OSError) as error:
-            problem = f"cannot reach the model: {describe(error)}"
-        except _NoAnswerError as error:
-            problem = str(error)
-        else:
-            if (value := forecast_in(answer, series)) is not None:
-                return Score(series.labels, value)
-            problem = "the model's answer holds no forecast"
-        return Score(series.labels, None, note=problem)
+            reply = await caller.call(str(endpoint), limit=MAX_REPLY_BYTES, body=question, token=self._key)
+            answer = _text_of(reply.body)
+        except CallError as error:
+            return Score(series.labels, None, note=f"{error}{_FIXES.get(error.status, '')}")
+        if (value := forecast_in(answer, series)) is None:
+            return Score(series.labels, None, note="the model's answer holds no forecast")
+        return Score(series.labels, value)
 
-    async def _ask(self, session: aiohttp.ClientSession, endpoint: URL, prompt: str) -> str:
+    def _question(self, endpoint: URL, prompt: str) -> bytes:
         question: dict[str, object] = {"model": self._model} if self._model else {}
         if endpoint.path.rstrip("/").endswith("/chat/completions"):
             question["messages"] = [{"role": "user", "content": prompt}]
         else:
             question["prompt"] = prompt
-        question |= {"temperature": 0.7, "max_tokens": 64}
-        async with session.post(endpoint, json=question, allow_redirects=False) as response:
-            if response.status != 200:
-                raise _NoAnswerError(f"the model answered {response.status}{_FIXES.get(response.status, '')}")
-            try:
-                await response.content.readexactly(MAX_REPLY_BYTES + 1)
-            except asyncio.IncompleteReadError as whole:
-                return _text_of(whole.partial)
-            raise _NoAnswerError(f"the model's reply is over {MAX_REPLY_BYTES >> 10} KiB")
+        return msgspec.json.encode(question | {"temperature": 0.7, "max_tokens": 64})
 
 
-def _text_of(reply: bytes) -> str:
+def _text_of(reply: bytearray) -> str:
     try:
         choice = msgspec.json.decode(reply, type=_Completion).choices[0]
     except (ValueError, IndexError, RecursionError):
-        raise _NoAnswerError("the model's reply is not an OpenAI completion") from None
+        raise CallError("the model's reply is not an OpenAI completion") from None
     return choice.text or (choice.message and choice.message.content) or ""
