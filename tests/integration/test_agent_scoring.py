@@ -12,6 +12,7 @@ from berth.kube.parts import AgentContext
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.meta import Namespace
 from berth.objects.work import ConfigMap, ManifestWork
+from berth.net.calls import Caller
 from berth.score import api
 from berth.score.agent import delivery, resources
 from berth.score.usage import Usage
@@ -84,7 +85,7 @@ async def test_a_bad_scorer_harms_no_other_and_says_why(agent, server, hub, monk
         await released.wait()
         return web.Response()
 
-    monkeypatch.setattr("berth.net.calls.Caller.__init__.__kwdefaults__", {"seconds": 3})
+    monkeypatch.setitem(Caller.__init__.__kwdefaults__, "seconds", 3)
     many = results(**{f"{index:0200}": 1 for index in range(3000)})
     bad = {
         "hangs": (hanging, "ScorerFailed", "no answer within 3 s"),
@@ -204,6 +205,31 @@ async def test_another_publishers_object_is_left_alone(agent, server):
         await agent.client.delete(SCORES, "load", agent.cluster)
         await agent.shows("load", {"a": 1, "b": 2})
         await agent.lacks(api.report_name("load"))
+
+
+async def test_a_score_named_like_the_resource_scores_is_told_to_rename(agent, server):
+    metadata = {"name": "resource-usage-score", "labels": {api.KIND_LABEL: api.RESOURCE_USAGE_KIND}}
+    await agent.client.apply(SCORES, {"metadata": metadata}, agent.cluster)
+    await agent.configure(summary("resource-usage-score", scoringEndpoint=f"{server.url}/load"))
+    async with agent.scoring():
+        report = await agent.shows(api.report_name("resource-usage-score"), {}, "NameTaken")
+    assert report.status.conditions[0].message.endswith("the agent's resource scores; rename the score")
+
+
+async def test_a_missing_path_is_named(agent, server):
+    server.replies |= {"": answering(404), "gone": answering(404)}
+    await agent.configure(
+        summary("source", server.url, sourceType="Prometheus", sourceQuery="up"),
+        summary("scoring", scoringEndpoint=server.url),
+        summary("gone", server.url),
+    )
+    async with agent.scoring():
+        for name, reason, ending in (
+            ("source", "SourceFailed", "404; set source.path, such as /api/v1/query_range"),
+            ("scoring", "ScorerFailed", "404; set scoring.path, such as /scoring"),
+            ("gone", "ScorerFailed", "/gone answered 404"),
+        ):
+            assert (await agent.shows(name, {}, reason)).status.conditions[0].message.endswith(ending)
 
 
 @pytest.mark.parametrize("how", ["patch", "apply"])

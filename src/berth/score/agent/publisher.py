@@ -97,6 +97,9 @@ class Publisher:
             trouble = outcome.trouble
         elif not current or self._is_own(current):
             await self._write(name, target, outcome)
+        elif current.metadata.labels.get(api.KIND_LABEL) == api.RESOURCE_USAGE_KIND:
+            message = f"AddOnPlacementScore {name} holds the agent's resource scores; rename the score"
+            trouble = Trouble("NameTaken", message)
         elif target.kind != api.RESOURCE_USAGE_KIND:  # That one is meant to give way to the add-on.
             fix = "delete it if that publisher is gone, or rename the score"
             trouble = Trouble("NameTaken", f"AddOnPlacementScore {name} is another publisher's; {fix}")

@@ -1,6 +1,7 @@
 """One round of one score: query, score, and name the items. `berth score try` runs the same code."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from berth.errors import BerthError, InputError
 from berth.kube.credentials import Stored
 from berth.net.addresses import http_url
 from berth.net.calls import NO_TOKEN, Caller, CallError, Token
-from berth.objects.scoring_api import NO_SOURCE
+from berth.objects.scoring_api import NO_SOURCE, QUERY_RANGE_PATH
 from berth.prometheus.client import SIZE_LIMIT, Prometheus
 from berth.score import api, metric
 from berth.score.agent import metrics
@@ -22,6 +23,7 @@ from berth.score.promql import split_queries
 from berth.score.results import MAX_REPLY_BYTES, Scores, ScoringError, Trouble, read_results, scores_of
 
 MAX_QUERIES = 32
+_BARE_HOST = re.compile(r"https?://[^/]+/?")
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,11 @@ class Rounds:
         if isinstance(entry, MetricEntry):
             return metric.scores_of_value(entry, await self.measure(entry, now))
         summary = entry.summary
-        with _step("SourceFailed"), metrics.timing(metrics.FETCH_SECONDS, entry.name):
+        source_fix = _path_fix(summary.source_endpoint, f"source.path, such as {QUERY_RANGE_PATH}")
+        with _step("SourceFailed", source_fix), metrics.timing(metrics.FETCH_SECONDS, entry.name):
             series = await self._fetch(entry, math.ceil(now))  # Rounding down would miss the newest scrape.
-        with _step("ScorerFailed"), metrics.timing(metrics.PERFORM_SECONDS, entry.name):
+        scoring_fix = _path_fix(summary.scoring_endpoint, "scoring.path, such as /scoring")
+        with _step("ScorerFailed", scoring_fix), metrics.timing(metrics.PERFORM_SECONDS, entry.name):
             answer = await self.caller.call(
                 summary.scoring_endpoint,
                 limit=MAX_REPLY_BYTES,
@@ -125,9 +129,16 @@ class Rounds:
         return self.token_of(secret) if secret else NO_TOKEN
 
 
+def _path_fix(endpoint: str, field: str) -> str:
+    """A path has no default, although the text of upstream's CRD names one."""
+    return f"; set {field}" if _BARE_HOST.fullmatch(endpoint) else ""
+
+
 @contextmanager
-def _step(reason: str) -> Iterator[None]:
+def _step(reason: str, fix: str = "") -> Iterator[None]:
+    """`fix` is given when the server answers, with a status that no token would change."""
     try:
         yield
     except BerthError as error:
-        raise ScoringError(reason, str(error)) from None
+        applies = isinstance(error, CallError) and error.status not in (0, 401, 403)
+        raise ScoringError(reason, f"{error}{fix if applies else ''}") from None
