@@ -46,6 +46,7 @@ def attempt(tmp_path):
         (GOOD.replace("name: m", ""), {}, "metadata.name cannot be ''"),
         (GOOD.replace("name: m", "name: My Score"), {}, "write lower-case letters"),
         (GOOD.replace("MetricScore", "Pod"), {}, "there is no MetricScore"),
+        ("words", {}, "^[^:]*score.yaml: document 1 is not a Kubernetes object"),
         (SCORER % "nowhere", {}, "DynamicScorer s: spec.configURL is not a URL"),
         (GOOD, {}, "give --prometheus"),
         (GOOD, {"prometheus": "prometheus:9090"}, "--prometheus: expected an address"),

@@ -37,11 +37,10 @@ class Round(msgspec.Struct, rename="camel"):
 
 def read_definitions(paths: list[str]) -> list[Manifest]:
     """Raises InputError at the first fault, before any call is made."""
-
-    def refuse(error: InputError) -> None:
-        raise error
-
-    found = [each for each in read_manifests(paths, refuse) if (each.group, each.kind) in _KINDS]
+    errors: list[InputError] = []
+    found = [each for each in read_manifests(paths, errors.append) if (each.group, each.kind) in _KINDS]
+    if errors:
+        raise errors[0]
     if not found:
         kinds = " or ".join(
             f"{model.resource.kind} ({model.resource.api_version})" for model in _KINDS.values()
