@@ -27,7 +27,7 @@ from berth.objects.codec import encode
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.meta import Namespace
 from berth.objects.pod import Pod
-from berth.objects.work import ConfigMap
+from berth.objects.work import AGENT_NAMESPACE, ConfigMap
 from berth.prometheus.client import Prometheus
 from berth.sandbox.nodes import node_manifest
 from berth.sandbox.sandbox import Sandbox
@@ -81,7 +81,7 @@ def config(prometheus: str, scorer: str) -> dict[str, object]:
 
 async def populate(client: Client) -> None:
     await installer.install(client, DEFINITIONS)
-    for name in "cluster1", api.AGENT_NAMESPACE:
+    for name in "cluster1", AGENT_NAMESPACE:
         await client.create(Namespace.resource, {"metadata": {"name": name}})
     for index in range(NODES):
         await client.apply_manifest(node_manifest(f"node-{index}"))
@@ -130,7 +130,7 @@ async def main() -> bool:
         async with Client(load_connection(cluster.kubeconfig)) as client, asyncio.TaskGroup() as group:
             await populate(client)
             body = config(url, str(server.make_url("/scoring")))
-            await client.apply(ConfigMap.resource, body, api.AGENT_NAMESPACE)
+            await client.apply(ConfigMap.resource, body, AGENT_NAMESPACE)
             scores = Informer(client, AddOnPlacementScore, namespace="cluster1")
             watching = group.create_task(scores.run())
             async with agent(str(cluster.kubeconfig)) as process:

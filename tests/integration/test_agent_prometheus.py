@@ -13,7 +13,7 @@ from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.net.calls import Caller, CallError
 from berth.objects.pod import Pod
-from berth.objects.work import ManifestWork
+from berth.objects.work import AGENT_NAMESPACE, ManifestWork
 from berth.prometheus.client import Prometheus
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.score import api
@@ -49,6 +49,13 @@ async def test_the_client_trusts_only_a_given_authority(metered):
     async with Caller() as caller:
         with pytest.raises(CallError, match=r"certificate is not trusted.*--ca-file"):
             await Prometheus(caller, url).instant("1", now)
+    async with Caller(ca_setting="SSL_CERT_FILE") as caller:
+        with pytest.raises(CallError, match=r"give its authority with SSL_CERT_FILE$"):
+            await Prometheus(caller, url).instant("1", now)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(metered.prometheus.ca_file))
+        async with Caller() as caller:
+            assert await Prometheus(caller, url).instant("1", now)
     async with Caller(metered.prometheus.ca_file) as caller:
         prometheus = Prometheus(caller, url)
         [series] = await prometheus.range("sum(machine_cpu_cores)", now - 600, now, 60)
@@ -113,7 +120,7 @@ async def joined(metered, hub, hub_client, tmp_path):
     where = name, "--kubeconfig", metered.kubeconfig, "--hub-kubeconfig", hub.kubeconfig
     await berth("join", *where)
     data = config_data(metrics=[metric_entry("cores", "sum(machine_cpu_cores)")])
-    metadata = {"name": api.CONFIG_NAME, "namespace": api.AGENT_NAMESPACE}
+    metadata = {"name": api.CONFIG_NAME, "namespace": AGENT_NAMESPACE}
     config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
     work = {"metadata": {"name": api.WORK_NAME}, "spec": {"workload": {"manifests": [config]}}}
     await hub_client.apply(ManifestWork.resource, work, name)

@@ -9,10 +9,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.kube.parts import AgentContext
+from berth.net.calls import Caller
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.meta import Namespace
-from berth.objects.work import ConfigMap, ManifestWork
-from berth.net.calls import Caller
+from berth.objects.work import AGENT_NAMESPACE, ConfigMap, ManifestWork
 from berth.score import api
 from berth.score.agent import delivery, resources
 from berth.score.usage import Usage
@@ -264,7 +264,7 @@ async def test_resource_scores_are_not_renewed_while_the_cluster_is_away(agent, 
 
 
 async def send(agent, data, finalizers=()):
-    metadata = {"name": api.CONFIG_NAME, "namespace": api.AGENT_NAMESPACE}
+    metadata = {"name": api.CONFIG_NAME, "namespace": AGENT_NAMESPACE}
     config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
     stowaway = config | {"metadata": metadata | {"name": "other"}}
     work = {"metadata": {"name": api.WORK_NAME, "finalizers": finalizers}}

@@ -16,7 +16,7 @@ from berth.members.join import TOKEN_SECRET, Membership, _new_token, find, join
 from berth.members.leave import leave
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster, ManagedClusterSet
 from berth.objects.meta import Namespace, Object, Resource
-from berth.objects.work import ConfigMap, ManifestWork, Secret
+from berth.objects.work import DELIVERED_LABEL, ConfigMap, ManifestWork, Secret
 from tests.integration.membership import as_member, berth, joined, new_membership
 from tests.waiting import eventually
 
@@ -177,6 +177,15 @@ async def test_refuses_to_mix_clusters_up(hub_client, client):
     ]:
         with pytest.raises(BerthError, match=message):
             await attempt()
+
+
+async def test_leave_deletes_what_a_stopped_agent_delivered(hub_client, client):
+    membership, report = await joined(hub_client, client), []
+    metadata = {"name": "scores", "labels": {DELIVERED_LABEL: "true"}}
+    await client.apply(ConfigMap.resource, {"metadata": metadata}, membership.namespace)
+    await leave(hub_client, client, membership, report.append)
+    assert f"cluster: deleted ConfigMap {membership.namespace}/scores" in report
+    assert report[-1] == f"cluster: deleted Namespace {membership.namespace}"
 
 
 async def test_leave_keeps_what_join_did_not_make(hub_client, client, namespace):

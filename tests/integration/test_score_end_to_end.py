@@ -17,10 +17,9 @@ from berth.kube import installer
 from berth.members.join import Membership, join
 from berth.members.leave import leave
 from berth.objects.fleet import AddOnPlacementScore
-from berth.objects.work import Secret
+from berth.objects.work import AGENT_NAMESPACE, Secret
 from berth.objects.yaml import load_documents
 from berth.sandbox.nodes import GPU, node_manifest
-from berth.score import api
 from berth.scorers.builtin import BUILT_IN
 from tests.integration.conftest import unique_name
 from tests.integration.membership import BerthProcess, connect
@@ -125,7 +124,7 @@ async def test_the_frameworks_manifests_and_dashboard_work(site, new_cluster, tm
         await join(client, local, Membership(name))
         for secret in "api-auth-secret", "source-query-secret":
             body = {"metadata": {"name": secret}, "stringData": {"token": "token"}}
-            await local.apply(Secret.resource, body, api.AGENT_NAMESPACE)
+            await local.apply(Secret.resource, body, AGENT_NAMESPACE)
         await fleet.add_clusters("cluster2")
         await fleet.apply(*manifests, *documents_in(EXAMPLES / "idle-cpu.yaml"))
 

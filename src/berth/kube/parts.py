@@ -13,8 +13,8 @@ from berth.kube.access import Permission
 from berth.kube.backoff import backoff
 from berth.kube.client import Client
 from berth.kube.events import EventRecorder
+from berth.objects.work import AGENT_NAMESPACE
 
-AGENT_NAMESPACE = "dynamic-scoring"
 _LONGEST_PAUSE_SECONDS = 5.0
 _RECOVERED_SECONDS = 60.0
 

@@ -13,14 +13,13 @@ from berth.kube import installer
 from berth.kube.client import Client, Document, NotFound, ObjectT
 from berth.kube.connection import Connection
 from berth.kube.crds import Definition
-from berth.kube.parts import AGENT_NAMESPACE
 from berth.members import credential
 from berth.members.api import ADDON_NAME, JOINED, JOINED_LABEL, Member, condition_json, joined_by_berth
 from berth.members.credential import ACCOUNT, SERVICE_ACCOUNTS
 from berth.objects.fleet import AddOnPlacementScore, ClusterClaim, ManagedClusterSet
 from berth.objects.meta import Labels, Model, Namespace, Object, Resource, Time
 from berth.objects.selectors import LabelSelector
-from berth.objects.work import ManifestWork, Secret
+from berth.objects.work import AGENT_NAMESPACE, ManifestWork, Secret
 
 CLUSTER_ID, HUB_ID, CLUSTER_NAME = "berth.dev/cluster-id", "berth.dev/hub-id", "berth.dev/cluster-name"
 TOKEN_SECRET = f"{ACCOUNT}-token"

@@ -19,7 +19,7 @@ from berth.members.join import (
     identity,
 )
 from berth.objects.meta import Model, Namespace, Resource
-from berth.objects.work import Secret
+from berth.objects.work import DELIVERED_LABEL, ConfigMap, Secret
 
 _DERIVED = frozenset({"Event", "AddOnPlacementScore", "ManifestWork"})
 """Kinds that only concern one cluster, and mean nothing once it has left."""
@@ -71,6 +71,10 @@ async def leave(
         if (notes.get(CLUSTER_NAME), notes.get(HUB_ID)) != (name, await identity(hub)):
             report(f"cluster: kept Secret {secret.key}, which belongs to another membership")
             return member is not None
+        for config in await local.list(ConfigMap, membership.namespace, DELIVERED_LABEL):
+            with suppress(NotFound):  # An agent that still runs deletes it too.
+                await local.delete(ConfigMap.resource, config.name, config.namespace, uid=config.metadata.uid)
+                report(f"cluster: deleted ConfigMap {config.key}")
         await local.delete(Secret.resource, secret.name, secret.namespace, uid=secret.metadata.uid)
         report(f"cluster: deleted Secret {secret.key}")
         if outcome := await _remove_namespace(local, membership.namespace):

@@ -12,6 +12,10 @@ from berth.objects.fleet import Conditions
 from berth.objects.meta import Int32, Model, Object, Resource
 from berth.objects.schema import REQUIRED, keyed_by, one_of, shaped
 
+AGENT_NAMESPACE = "dynamic-scoring"
+DELIVERED_LABEL = "berth.dev/delivered"
+"""On a ConfigMap that berth's agent copied out of a ManifestWork."""
+
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _CEL_NEEDS_CONDITION = {
     "rule": "self.type != 'CEL' || self.condition != \"\"",

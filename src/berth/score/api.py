@@ -23,7 +23,6 @@ FINALIZER = f"{GROUP}/dynamic-scoring-config-finalizer"
 CONFIG_NAME = "dynamic-scoring-config"
 """Of the one DynamicScoringConfig that acts, and of the ConfigMap."""
 WORK_NAME = "dynamic-scoring-config-manifestwork"
-AGENT_NAMESPACE = "dynamic-scoring"
 
 SUMMARIES_KEY = "summaries"
 """Summary entries. The only key that upstream's agent reads; the other two are left out when empty."""

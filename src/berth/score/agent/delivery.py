@@ -16,10 +16,9 @@ from berth.kube.workqueue import WorkQueue
 from berth.objects.codec import FieldError, convert
 from berth.objects.fleet import ClusterMeta
 from berth.objects.meta import Namespace, object_key
-from berth.objects.work import ConfigMap, ManifestWork
+from berth.objects.work import DELIVERED_LABEL, ConfigMap, ManifestWork
 from berth.score.api import CONFIG_NAME, WORK_NAME
 
-DELIVERED_LABEL = "berth.dev/delivered"
 OCM_FINALIZER = "cluster.open-cluster-management.io/manifest-work-cleanup"
 """OCM's work agent puts it on each ManifestWork before it acts."""
 

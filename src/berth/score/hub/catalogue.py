@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from berth.errors import InputError
 from berth.objects.codec import encode
 from berth.objects.meta import Object
+from berth.objects.work import AGENT_NAMESPACE
 from berth.score import api
 from berth.score.api import DynamicScorer, DynamicScoringConfig, MetricScore
 from berth.score.entries import MAX_SCORES
@@ -72,7 +73,7 @@ class Catalogue:
         return {
             "apiVersion": "v1",
             "kind": "ConfigMap",
-            "metadata": {"name": api.CONFIG_NAME, "namespace": api.AGENT_NAMESPACE},
+            "metadata": {"name": api.CONFIG_NAME, "namespace": AGENT_NAMESPACE},
             "data": {key: f"[{','.join(entries)}]" for key, entries in arrays.items()},
         }
 
