@@ -54,7 +54,7 @@ async def test_checks_start_at_once_and_a_bad_scorer_harms_no_other(fleet, serve
     await fleet.apply(config(), *hung, *bad.values(), scorer("good", f"{server.url}/a"))
     async with fleet.controlled(interval=3600, deadline=3600):
         await fleet.sends("c1", ["a"])
-        await fleet.says(bad["flood"], "Healthy", "CheckFailed", "sent a reply of over")
+        await fleet.says(bad["flood"], "Healthy", "CheckFailed", "sent a reply of over 64 KiB")
         await fleet.says(bad["junk"], "Healthy", "BadConfig", "not JSON")
         await fleet.describes(bad["down"], "Inactive", "Warning", "answered 500")
         await fleet.apply(scorer("a-hung-0", f"{server.url}/b"))

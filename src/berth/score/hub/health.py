@@ -68,7 +68,7 @@ class ScorerHealth:
         deadline: float = DEADLINE_SECONDS,
     ) -> None:
         self._interval = interval
-        self._caller = Caller(seconds=deadline)
+        self._caller = Caller(seconds=deadline, ca_setting="SSL_CERT_FILE")
         self._writer = StatusWriter(client, events, "CheckHealth", (HEALTHY,))
         self._queue = WorkQueue("scorer-health", longest_retry=interval)
         self._scorers = Informer(client, DynamicScorer, self._follow, self._forget)
