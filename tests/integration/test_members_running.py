@@ -151,6 +151,20 @@ async def test_the_commands_wait_out_a_hub_that_is_away(hub, hub_client, cluster
                 assert [await each.terminate() for each in (agent, leader)] == [0, 0]
 
 
+async def test_one_replica_of_the_hub_leads_and_the_other_takes_over(hub, hub_namespace, tmp_path):
+    others = [f"--disable={each}" for each in CONTROLLERS if each != "availability"]
+    flags = "hub", f"--kubeconfig={hub.kubeconfig}", f"--lease-namespace={hub_namespace}", *others
+    with BerthProcess(tmp_path / "first.log", *flags) as first:
+        assert (await first.logged("running controllers"))["controllers"] == ["availability"]
+        with BerthProcess(tmp_path / "second.log", *flags) as second:
+            assert (await second.get("/readyz"))[0] == 200
+            assert "berth_hub_leading 0.0" in (await second.get("/metrics"))[1]
+            assert "berth_hub_leading 1.0" in (await first.get("/metrics"))[1]
+            assert await first.terminate() == 0
+            await second.logged("running controllers")
+            assert "berth_hub_leading 1.0" in (await second.get("/metrics"))[1]
+
+
 async def test_a_hub_that_was_away_gives_each_cluster_its_time_again(hub, hub_client, client, tmp_path):
     name = (await joined(hub_client, client, LEASE_SECONDS)).name
     async with Link(hub, tmp_path / "hub.yaml") as link, connect(link) as linked, running(watch_over(linked)):
