@@ -46,6 +46,11 @@ DEFINITIONS = (
     Definition(DynamicScoringConfig),
     Definition(
         MetricScore,
-        columns=(Column("Worst", ".spec.worst", "number"), Column("Best", ".spec.best", "number"), AGE),
+        columns=(
+            Column("Worst", ".spec.worst", "number"),
+            Column("Best", ".spec.best", "number"),
+            condition_column("Scored", "Scored"),
+            AGE,
+        ),
     ),
 )
