@@ -47,6 +47,18 @@ class _Traits(NamedTuple):
 _NO_NODE = _Traits()
 
 
+class Usage(NamedTuple):
+    """What the resource scores read, for some rows. The first three have CPU above memory. It is a copy."""
+
+    allocatable: NDArray[np.float64]
+    """At least 1, to divide by."""
+    requested: NDArray[np.float64]
+    room: NDArray[np.float64]
+    """What is left after non-zero requests."""
+    resources: NDArray[np.float64]
+    """2 where a node has both CPU and memory, and otherwise 1."""
+
+
 class Nodes:
     def __init__(self) -> None:
         self.width = 0
@@ -57,7 +69,6 @@ class Nodes:
         self.unschedulable: Mask = np.zeros(0, np.bool_)
         self.allocatable: defaultdict[str, Amounts] = defaultdict(self._zeros)
         self.free: defaultdict[str, Amounts] = defaultdict(self._zeros)
-        self.non_zero_cpu, self.non_zero_memory = self._zeros(), self._zeros()
         self.images: dict[str, dict[int, int]] = {}
         """Image name to its size on each row that has it."""
         self.clock = 0
@@ -67,6 +78,9 @@ class Nodes:
 
         self._traits: list[_Traits] = []
         self._spare_rows: list[int] = []
+        self._non_zero: list[tuple[int, int]] = []
+        self._usage = np.zeros((0, 7))  # row by row, since it is read and written a few rows at a time
+        self._least_free: dict[str, int] = {}
         self._journal = np.zeros(JOURNAL_SIZE, np.intp)
         self._cache_clearers: list[Callable[[], None]] = []
         self.matching = self.cached(self._matching)
@@ -107,13 +121,26 @@ class Nodes:
 
     def charge(self, row: int, requests: Requests, pods: int) -> None:
         """Count one pod in (`pods` is 1) or out (-1)."""
-        self.free["pods"][row] -= pods
-        for resource, amount in requests.amounts:
-            self.free[resource][row] -= pods * min(amount, MAX_AMOUNT)
-        cpu, memory = requests.non_zero
-        self.non_zero_cpu[row] += pods * min(cpu, MAX_AMOUNT)
-        self.non_zero_memory[row] += pods * min(memory, MAX_AMOUNT)
+        for resource, amount in (("pods", 1), *requests.amounts):
+            free = self.free[resource]
+            left = free[row] = free.item(row) - pods * min(amount, MAX_AMOUNT)
+            if left < self._least_free.get(resource, left):
+                self._least_free[resource] = left
+        (cpu, memory), (more_cpu, more_memory) = self._non_zero[row], requests.non_zero
+        self._non_zero[row] = cpu + pods * more_cpu, memory + pods * more_memory
         self._touch(row)
+
+    def short_of(self, resource: str, amount: int) -> Mask | None:
+        """The nodes on which less than `amount` is free. None if it is plain that there are none."""
+        if resource not in self.free:
+            return self.present
+        if resource not in self._least_free:  # A lower bound: it does not rise when pods leave.
+            self._least_free[resource] = int(self.free[resource].min(where=self.present, initial=MAX_AMOUNT))
+        return None if amount <= self._least_free[resource] else self.free[resource] < min(amount, MAX_AMOUNT)
+
+    def usage(self, rows: Rows) -> Usage:
+        table = (self._usage[rows] if isinstance(rows, slice) else self._usage.take(rows, 0)).T.copy()
+        return Usage(table[:2], table[2:4], table[4:6], table[6])
 
     def changed_since(self, clock: int) -> Rows:
         """All rows if the journal has begun again since."""
@@ -178,10 +205,19 @@ class Nodes:
                 del self.images[image]
         for image, size in traits.images:
             self.images.setdefault(image, {})[row] = size
+        self._least_free.clear()
         self._touch(row)
         self.clear_caches()
 
     def _touch(self, row: int) -> None:
+        cpu, memory = self.allocatable["cpu"].item(row), self.allocatable["memory"].item(row)
+        non_zero_cpu, non_zero_memory = self._non_zero[row]
+        self._usage[row] = (
+            *(cpu or 1, memory or 1),
+            *(cpu - self.free["cpu"].item(row), memory - self.free["memory"].item(row)),
+            *(cpu - non_zero_cpu, memory - non_zero_memory),
+            2 if cpu and memory else 1,
+        )
         self.clock += 1
         self.changed_at[row] = self.clock
         self._journal[self.clock % JOURNAL_SIZE] = row
@@ -200,7 +236,8 @@ class Nodes:
         self.names += [""] * extra
         self._traits += [_NO_NODE] * extra
         self.present, self.unschedulable = wider(self.present), wider(self.unschedulable)
-        self.non_zero_cpu, self.non_zero_memory = wider(self.non_zero_cpu), wider(self.non_zero_memory)
+        self._non_zero += [(0, 0)] * extra
+        self._usage = np.concatenate([self._usage, np.ones((extra, 7))])
         self.changed_at = wider(self.changed_at)
         for columns in (self.allocatable, self.free):
             columns.update({resource: wider(column) for resource, column in columns.items()})
@@ -211,6 +248,12 @@ class Nodes:
             callback()
 
 
+@lru_cache(CACHE_SIZE)
+def as_column(cpu_and_memory: tuple[int, int]) -> NDArray[np.float64]:
+    """To add to the parts of a `Usage`."""
+    return np.array(cpu_and_memory, np.float64).reshape(2, 1)
+
+
 @dataclass(slots=True)
 class _Computed:
     values: NDArray[np.int32]
@@ -218,7 +261,10 @@ class _Computed:
 
 
 class RowCache(Generic[K]):
-    """Caches a column in which each entry depends on its own row alone, and recomputes only changed rows."""
+    """Caches a column in which each entry depends on its own row alone, and recomputes only changed rows.
+
+    Values are truncated to whole numbers.
+    """
 
     def __init__(self, nodes: Nodes, compute: Callable[[K, Rows], NDArray[Any]]) -> None:
         self._nodes = nodes

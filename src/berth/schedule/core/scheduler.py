@@ -143,11 +143,11 @@ class Scheduler:
 
 
 def _feasible(present: Mask, verdicts: list[_Verdict]) -> Mask:
-    infeasible = ~present
+    feasible = present
     for _, rejections in verdicts:
         for rejection in rejections:
-            infeasible |= rejection.nodes
-    return ~infeasible
+            feasible = feasible > rejection.nodes  # "and not", in one pass
+    return feasible
 
 
 def _totals(opinions: list[_Opinion], feasible: Mask) -> NDArray[np.int32]:

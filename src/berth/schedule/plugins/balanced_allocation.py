@@ -8,7 +8,7 @@ from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import MAX_SCORE, ScorePlugin, Scores
-from berth.schedule.core.nodes import Amounts, RowCache, Rows
+from berth.schedule.core.nodes import RowCache, Rows, as_column
 
 
 class NodeResourcesBalancedAllocation(ScorePlugin[tuple[int, int]]):
@@ -25,14 +25,11 @@ class NodeResourcesBalancedAllocation(ScorePlugin[tuple[int, int]]):
         return self._scores(requests)
 
     def _balance(self, requests: tuple[int, int], rows: Rows) -> NDArray[np.float64]:
-        nodes = self.nodes
-        cpu, memory = nodes.allocatable["cpu"][rows], nodes.allocatable["memory"][rows]
-        gap = _share_used(cpu, nodes.free["cpu"][rows] - requests[0])
-        gap -= _share_used(memory, nodes.free["memory"][rows] - requests[1])
-        gap *= np.logical_and(cpu, memory)  # with one resource there is nothing to balance
-        return (1 - np.abs(gap) / 2) * MAX_SCORE
-
-
-def _share_used(allocatable: Amounts, left: Amounts) -> NDArray[np.float64]:
-    share: NDArray[np.float64] = np.minimum((allocatable - left) / np.maximum(allocatable, 1), 1.0)
-    return share
+        allocatable, share, _, resources = self.nodes.usage(rows)
+        share += as_column(requests)
+        share /= allocatable
+        np.minimum(share, 1.0, out=share)
+        gap = np.abs(share[0] - share[1])
+        deviation = gap - gap / resources  # half the gap, or none where there is only one resource
+        scores: NDArray[np.float64] = (1.0 - deviation) * float(MAX_SCORE)
+        return scores

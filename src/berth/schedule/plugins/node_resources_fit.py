@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from berth.columns import Mask
 from berth.objects.pod import Pod
@@ -12,7 +13,7 @@ from berth.schedule.core.footprint import (
     Footprint,
 )
 from berth.schedule.core.framework import MAX_SCORE, FilterPlugin, Rejection, ScorePlugin, Scores
-from berth.schedule.core.nodes import MAX_AMOUNT, Amounts, RowCache, Rows
+from berth.schedule.core.nodes import RowCache, Rows, as_column
 
 
 class NodeResourcesFit(FilterPlugin[Requests], ScorePlugin[tuple[int, int]]):
@@ -27,31 +28,26 @@ class NodeResourcesFit(FilterPlugin[Requests], ScorePlugin[tuple[int, int]]):
         return footprint.requests
 
     def filter(self, requests: Requests) -> Iterator[Rejection]:
-        free = self.nodes.free
-        yield Rejection("Too many pods", free["pods"] < 1)
+        if (full := self.nodes.short_of("pods", 1)) is not None:
+            yield Rejection("Too many pods", full)
         for resource, amount in requests.amounts:
-            short = free[resource] < min(amount, MAX_AMOUNT) if resource in free else self.nodes.present
-            yield Rejection(f"Insufficient {resource}", short)
+            if (short := self.nodes.short_of(resource, amount)) is not None:
+                yield Rejection(f"Insufficient {resource}", short)
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> tuple[int, int]:
         # kube-scheduler leaves the incoming pod's pod-level requests out of this score.
-        cpu, memory = footprint.requests.containers_non_zero
-        return min(cpu, MAX_AMOUNT), min(memory, MAX_AMOUNT)
+        return footprint.requests.containers_non_zero
 
     def score(self, requests: tuple[int, int], feasible: Mask) -> Scores:
         return self._scores(requests)
 
-    def _least_allocated(self, requests: tuple[int, int], rows: Rows) -> Amounts:
-        nodes = self.nodes
-        cpu, memory = nodes.allocatable["cpu"][rows], nodes.allocatable["memory"][rows]
-        total = _percent_left(cpu, nodes.non_zero_cpu[rows] + requests[0])
-        total += _percent_left(memory, nodes.non_zero_memory[rows] + requests[1])
-        # The mean is over the resources that the node has.
-        return np.where(np.logical_and(cpu, memory), total // 2, total)
-
-
-def _percent_left(allocatable: Amounts, requested: Amounts) -> Amounts:
-    left: Amounts = np.maximum(allocatable - requested, 0)
-    left *= MAX_SCORE
-    left //= np.maximum(allocatable, 1)
-    return left
+    def _least_allocated(self, requests: tuple[int, int], rows: Rows) -> NDArray[np.float64]:
+        """In floats, which give the integer quotient for any node under 80 TiB."""
+        allocatable, _, left, resources = self.nodes.usage(rows)
+        left -= as_column(requests)
+        np.maximum(left, 0.0, out=left)
+        left *= float(MAX_SCORE)
+        left /= allocatable
+        percent = np.floor(left, out=left)
+        mean: NDArray[np.float64] = (percent[0] + percent[1]) / resources
+        return mean
