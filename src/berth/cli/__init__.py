@@ -1,5 +1,6 @@
 """The `berth` command. Each command is a module, which imports what it needs only when it runs."""
 
+import gc
 import os
 import sys
 
@@ -35,6 +36,8 @@ app.command("berth.cli.demo:demo", name="demo", help="Watch berth work on a sand
 def main() -> None:
     # berth's arrays are small: a pool of BLAS threads would only slow the start and spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Modules and caches are long-lived; by default the collector walks them far too often.
+    gc.set_threshold(50_000)
     try:
         app(exit_on_error=False)
     except CycloptsError:  # already printed
@@ -45,3 +48,5 @@ def main() -> None:
     except BrokenPipeError:  # `berth ... | head`: keep the interpreter's last flush quiet too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    finally:
+        gc.freeze()  # or it walks them once more on the way out

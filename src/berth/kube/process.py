@@ -1,7 +1,6 @@
 """The life of a long-running command."""
 
 import asyncio
-import gc
 import signal
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
@@ -26,8 +25,6 @@ def run(main: Coroutine[Any, Any, T]) -> T | None:
     """
     if not structlog.is_configured():
         logs.configure()
-    # A controller's caches are large and long-lived; by default the collector walks them far too often.
-    gc.set_threshold(20_000)
     try:
         return asyncio.run(_until_stopped(main))
     except ExceptionGroup as group:

@@ -40,7 +40,9 @@ def by_domain(
     counts: Counts, domains: Categorical[str | None], among: Mask | None = None
 ) -> NDArray[np.intp]:
     """The total for each value of a topology label, by its code. Nodes without the label count nowhere."""
-    rows = (counts > 0 if among is None else (counts > 0) & among).nonzero()[0]
+    rows = counts.astype(np.bool_).nonzero()[0]
+    if among is not None:
+        rows = rows[among[rows]]
     totals = np.bincount(domains.codes[rows].repeat(counts[rows]), minlength=domains.size)
     totals[0] = 0
     return totals

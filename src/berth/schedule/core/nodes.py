@@ -213,9 +213,12 @@ class Nodes:
         cpu, memory = self.allocatable["cpu"].item(row), self.allocatable["memory"].item(row)
         non_zero_cpu, non_zero_memory = self._non_zero[row]
         self._usage[row] = (
-            *(cpu or 1, memory or 1),
-            *(cpu - self.free["cpu"].item(row), memory - self.free["memory"].item(row)),
-            *(cpu - non_zero_cpu, memory - non_zero_memory),
+            cpu or 1,
+            memory or 1,
+            cpu - self.free["cpu"].item(row),
+            memory - self.free["memory"].item(row),
+            cpu - non_zero_cpu,
+            memory - non_zero_memory,
             2 if cpu and memory else 1,
         )
         self.clock += 1
@@ -276,7 +279,7 @@ class RowCache(Generic[K]):
         entry = self._entry(key)
         if entry.clock != self._nodes.clock:
             rows = self._nodes.changed_since(entry.clock)
-            entry.values[rows] = self._compute(key, rows)
+            entry.values[rows] = self._compute(key, rows).astype(np.int32)
             entry.clock = self._nodes.clock
         return entry.values
 
