@@ -40,6 +40,7 @@ BINDS_DECIDED = 256
 """In flight or next in line. Deciding in long runs is cheaper, and the server never waits for a decision."""
 SLICE_SECONDS = 0.02
 """The longest run of decisions before the watch and the Lease get a turn."""
+NAP_SECONDS = 0.015
 SETTLE_SECONDS = 5.0
 
 log = structlog.get_logger()
@@ -100,6 +101,11 @@ class Committer:
             while True:
                 self._news.clear()
                 pause = self._decide_some() if fresh() and self._leadership.held else 0.1
+                if pause and len(self._binds) > BINDS_IN_FLIGHT:
+                    # The server is the bottleneck. Taking its answers in batches costs both sides less
+                    # than waking for each, and only blocking keeps the loop from waking.
+                    time.sleep(NAP_SECONDS)  # noqa: ASYNC251
+                    pause = min(pause, NAP_SECONDS / 3)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None if pause == math.inf else pause):
                         await self._news.wait()
