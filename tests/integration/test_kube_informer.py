@@ -137,3 +137,17 @@ async def test_a_restart_and_lost_history_lose_no_change(new_cluster, monkeypatc
         informer, seen = recording(client, "default")
         async with running(informer):
             assert seen == [f"update {name}" for name in names]
+
+
+async def test_a_watch_of_metadata_carries_no_data(client, namespace):
+    await put(client, namespace, "listed", text="private")
+    informer = Informer(client, Note, namespace=namespace, metadata_only=True)
+    task = asyncio.create_task(informer.run())
+    await informer.synced.wait()
+    await put(client, namespace, "watched", text="private")
+    await eventually(lambda: len(informer.store) == 2)
+    assert [note.data.text for note in informer.store.values()] == ["", ""]
+    await client.delete(Note.resource, "listed", namespace)
+    await eventually(lambda: len(informer.store) == 1)
+    task.cancel()
+    await asyncio.wait([task])

@@ -7,7 +7,7 @@ import pytest
 
 from berth.errors import InputError
 from berth.kube import kubeconfig
-from berth.kube.kubeconfig import load_connection
+from berth.kube.kubeconfig import connection_from_secret, load_connection
 from berth.objects.yaml import dump
 from berth.sandbox.credentials import Authority
 
@@ -177,3 +177,38 @@ def test_a_wrong_file_is_named_with_the_field_and_no_secret(content, message):
 def test_a_file_given_by_flag_must_exist():
     with pytest.raises(InputError, match="cannot read absent: No such file"):
         load_connection(Path("absent"))
+
+
+def test_reads_a_kubeconfig_from_a_secret():
+    connection = connection_from_secret(dump(config(user={"token": "hush"})).encode(), "Secret a/b")
+    assert connection.server == "https://one.test:6443"
+    assert connection.credentials.read().token == "hush"
+
+
+@pytest.mark.parametrize(
+    ("document", "named"),
+    [
+        (config(user={"exec": EXEC | {"command": "hush"}}), "exec is not allowed"),
+        (config(user={"auth-provider": {"name": "hush"}}), "auth-provider is not allowed"),
+        (config(user={"tokenFile": "hush"}), "tokenFile is not allowed"),
+        (config(user={"client-certificate": "hush"}), "client-certificate is not allowed"),
+        (config(user={"client-key": "hush"}), "client-key is not allowed"),
+        (config(user={"username": "hush"}), "username is not allowed"),
+        (config(user={"token": "t", "password": "hush"}), "password is not allowed"),
+        (config(cluster={"certificate-authority": "hush"}), "certificate-authority is not allowed"),
+        (config(cluster={"insecure-skip-tls-verify": True}), "insecure-skip-tls-verify is not allowed"),
+        (config(cluster={"server": "http://hush.test"}), "server: expected"),
+        (config(cluster={"proxy-url": "hush://proxy.test"}), "proxy-url: expected"),
+        (config(user={"token": "hush\nhush"}), "token"),
+        (config(user={"client-certificate-data": "hush!"}), "client-certificate-data"),
+        (config() | {"current-context": "hush"}, "current-context names no context"),
+        (config(context={"user": "hush"}), "names no user"),
+        ({"kind": "hush"}, "not a kubeconfig"),
+        ("token: *hush", "not a kubeconfig"),
+    ],
+)
+def test_refuses_what_a_secret_must_not_hold_without_quoting_it(document, named):
+    data = (document if isinstance(document, str) else dump(document)).encode()
+    with pytest.raises(InputError, match=f"^Secret a/b: .*{named}") as refusal:
+        connection_from_secret(data, "Secret a/b")
+    assert "hush" not in str(refusal.value)

@@ -37,6 +37,7 @@ __all__ = ["ApiError", "Client", "Conflict", "Forbidden", "NotFound", "Unauthori
 
 PAGE_SIZE = 500
 _LIST_ATTEMPTS = 3
+_METADATA = f"{JSON};g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -114,10 +115,11 @@ class Client:
         query: Query | None = None,
         body: Any = None,
         content_type: str = JSON,
+        accept: str = JSON,
     ) -> bytes:
         """`path` is already quoted, as by `path_of`. `body` is bytes, or a value to send as JSON."""
         data = body if body is None or isinstance(body, bytes) else encode(body)
-        return await self._transport.request(method, path, query, data, content_type, self._timeout)
+        return await self._transport.request(method, path, query, data, content_type, self._timeout, accept)
 
     async def get(self, model: type[ObjectT], name: str, namespace: str = "") -> ObjectT:
         """Raises InputError if the object does not fit the model."""
@@ -156,13 +158,18 @@ class Client:
             lambda items: (header | self.read(item, Document) for item in items),
         )
 
-    async def pages(self, resource: Resource, namespace: str, query: Query) -> AsyncGenerator[Page]:
+    async def pages(
+        self, resource: Resource, namespace: str, query: Query, metadata_only: bool = False
+    ) -> AsyncGenerator[Page]:
         """One consistent list. Raises Expired if the server drops its snapshot before the last page."""
         path = path_of(resource, namespace)
+        accept = f"{_METADATA}List" if metadata_only else JSON
         size, position = PAGE_SIZE, dict[str, str]()
         while True:
             try:
-                reply = await self.request("GET", path, query={**query, "limit": size, **position})
+                reply = await self.request(
+                    "GET", path, query={**query, "limit": size, **position}, accept=accept
+                )
             except TooLarge:
                 if size == 1:
                     raise
@@ -175,10 +182,13 @@ class Client:
             position = {"continue": page.metadata.next_page}
 
     def watch(
-        self, resource: Resource, namespace: str, query: Query, silence: float
+        self, resource: Resource, namespace: str, query: Query, silence: float, metadata_only: bool = False
     ) -> AsyncGenerator[builtins.list[bytes]]:
         """Batches of undecoded events; the first is empty. `informer.Reflector` is the way to use it."""
-        return self._transport.lines(path_of(resource, namespace), {**query, "watch": "true"}, silence)
+        accept = _METADATA if metadata_only else JSON
+        return self._transport.lines(
+            path_of(resource, namespace), {**query, "watch": "true"}, silence, accept
+        )
 
     async def create(
         self,

@@ -39,6 +39,9 @@ class Reflector(Generic[ObjectT]):
 
     An object that stops fitting the model is reported to `on_invalid`; its last good state stands until
     it is repaired or deleted.
+
+    With `metadata_only` the server sends nothing else of an object. Annotations are metadata, and
+    `kubectl apply` copies a whole object into one: a model for Secrets should not declare them.
     """
 
     # A quiet watch and a dead one look alike. So the server is asked to end each watch after one to two
@@ -57,6 +60,7 @@ class Reflector(Generic[ObjectT]):
         field_selector: str = "",
         *,
         on_invalid: Callable[[str, InputError], object] | None = None,
+        metadata_only: bool = False,
     ) -> None:
         self.synced = asyncio.Event()
         """Set once the first list has been handed over."""
@@ -67,6 +71,7 @@ class Reflector(Generic[ObjectT]):
         self._on_delete = on_delete
         self._on_invalid = on_invalid
         self._namespace = namespace
+        self._metadata_only = metadata_only
         self._selectors = selectors(label_selector, field_selector)
         self._known: dict[str, tuple[str, str]] = {}  # key -> uid, resourceVersion
         self._never_delivered: set[str] = set()
@@ -107,7 +112,10 @@ class Reflector(Generic[ObjectT]):
 
     async def _list(self) -> None:
         missing = set(self._known)
-        async for page in self._client.pages(self._model.resource, self._namespace, self._selectors):
+        pages = self._client.pages(
+            self._model.resource, self._namespace, self._selectors, self._metadata_only
+        )
+        async for page in pages:
             for item in page.items or ():
                 missing.discard(self._take(item))
             version = page.metadata.resource_version
@@ -126,7 +134,7 @@ class Reflector(Generic[ObjectT]):
             "timeoutSeconds": seconds,
         }
         stream = self._client.watch(
-            self._model.resource, self._namespace, query, seconds + self.grace_seconds
+            self._model.resource, self._namespace, query, seconds + self.grace_seconds, self._metadata_only
         )
         async with aclosing(stream):
             await anext(stream)
@@ -243,6 +251,7 @@ class Informer(Reflector[ObjectT]):
         field_selector: str = "",
         *,
         on_invalid: Callable[[str, InputError], object] | None = None,
+        metadata_only: bool = False,
     ) -> None:
         objects: dict[str, ObjectT] = {}
         self.store: Mapping[str, ObjectT] = objects
@@ -258,5 +267,13 @@ class Informer(Reflector[ObjectT]):
                 on_delete(key)
 
         super().__init__(
-            client, model, update, delete, namespace, label_selector, field_selector, on_invalid=on_invalid
+            client,
+            model,
+            update,
+            delete,
+            namespace,
+            label_selector,
+            field_selector,
+            on_invalid=on_invalid,
+            metadata_only=metadata_only,
         )

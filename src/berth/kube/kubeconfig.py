@@ -20,7 +20,7 @@ from berth.objects.codec import convert
 from berth.objects.meta import Model
 from berth.objects.yaml import load_documents
 
-__all__ = ["Connection", "load_connection"]
+__all__ = ["Connection", "connection_from_secret", "load_connection"]
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -74,6 +74,7 @@ class _User(_Section):
     as_groups: tuple[str, ...] = ()
     as_user_extra: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)
     username: str = ""
+    password: str = ""
     auth_provider: dict[str, Any] | None = None
 
 
@@ -170,6 +171,67 @@ def load_connection(path: Path | None = None, context: str | None = None) -> Con
         if isinstance(credentials, Stored):
             connection.tls_context(credentials.read())  # fail now, while the file can be named
     return connection
+
+
+def connection_from_secret(data: bytes, source: str) -> Connection:
+    """From a kubeconfig that someone else wrote, so it may neither run a program nor read a file here.
+
+    Raises InputError, which names `source` and quotes nothing of `data`.
+    """
+    with _naming(source):
+        try:
+            file = _parse(data)
+        except InputError:
+            raise InputError(
+                "it is not a kubeconfig; make one with `kubectl config view --minify --flatten`"
+            ) from None
+        context = _entry(file.contexts, file.current_context, "current-context names no context").context
+        cluster = _entry(file.clusters, context.cluster, "the current context names no cluster").cluster
+        user = _entry(file.users, context.user, "the current context names no user").user
+        _refuse_unsafe(cluster, user)
+        settings = _cluster_settings(cluster, Path())
+        credentials = _credentials(user, Path(), {})
+        assert isinstance(credentials, Stored)
+        connection = replace(
+            settings,
+            namespace=context.namespace or "default",
+            credentials=credentials,
+            impersonation=_impersonation(user),
+        )
+        connection.tls_context(credentials.read())
+    return connection
+
+
+def _entry(entries: Iterable[_Entry], name: str, problem: str) -> _Entry:
+    for entry in entries:
+        if entry.name == name:
+            return entry
+    raise InputError(f"{problem} of this kubeconfig; make one with `kubectl config view --minify --flatten`")
+
+
+def _refuse_unsafe(cluster: _Cluster, user: _User) -> None:
+    embed = "use token, or client-certificate-data and client-key-data"
+    trust = "use certificate-authority-data"
+    for name, is_set, fix in (
+        ("exec", user.exec is not None, embed),
+        ("auth-provider", user.auth_provider is not None, embed),
+        ("tokenFile", user.token_file, embed),
+        ("client-certificate", user.client_certificate, embed),
+        ("client-key", user.client_key, embed),
+        ("username", user.username, embed),
+        ("password", user.password, embed),
+        ("certificate-authority", cluster.certificate_authority, trust),
+        ("insecure-skip-tls-verify", cluster.insecure_skip_tls_verify, trust),
+    ):
+        if is_set:
+            raise InputError(f"{name} is not allowed in a kubeconfig from a Secret; {fix}")
+    for name, address, schemes in (
+        ("server", cluster.server, ("https",)),
+        ("proxy-url", cluster.proxy_url, ("http", "https")),
+    ):
+        scheme, found, _ = address.strip().lower().partition("://")
+        if found and scheme not in schemes:
+            raise InputError(f"{name}: expected an address like https://host:6443")
 
 
 @contextmanager

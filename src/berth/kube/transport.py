@@ -79,15 +79,18 @@ class Transport:
         body: bytes | None,
         content_type: str,
         seconds: float,
+        accept: str = JSON,
     ) -> bytes:
-        response = await self._open(method, path, query, body, content_type, seconds, stream=False)
+        response = await self._open(method, path, query, body, content_type, accept, seconds, stream=False)
         assert isinstance(response, bytes)
         return response
 
-    async def lines(self, path: str, query: Query, silence: float) -> AsyncGenerator[list[bytes]]:
+    async def lines(
+        self, path: str, query: Query, silence: float, accept: str = JSON
+    ) -> AsyncGenerator[list[bytes]]:
         """Yields an empty batch once the stream is open, then whole lines as they arrive."""
         response = await self._open(
-            "GET", path, query, None, JSON, min(silence, TIMEOUT_SECONDS), stream=True
+            "GET", path, query, None, JSON, accept, min(silence, TIMEOUT_SECONDS), stream=True
         )
         assert isinstance(response, aiohttp.ClientResponse)
         with closing(response):
@@ -117,6 +120,7 @@ class Transport:
         query: Query | None,
         body: bytes | None,
         content_type: str,
+        accept: str,
         seconds: float,
         stream: bool,
     ) -> bytes | aiohttp.ClientResponse:
@@ -130,7 +134,7 @@ class Transport:
             attempt += 1
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    reply = await self._send(login, method, path, query, body, content_type, stream)
+                    reply = await self._send(login, method, path, query, body, content_type, accept, stream)
             except ReplyTooLargeError as error:
                 raise self._too_large(error.status) from None
             except _TRANSPORT_ERRORS as error:
@@ -159,6 +163,7 @@ class Transport:
         query: Query | None,
         body: bytes | None,
         content_type: str,
+        accept: str,
         stream: bool,
     ) -> Reply | aiohttp.ClientResponse:
         """A stream that has opened is returned unread."""
@@ -174,7 +179,7 @@ class Transport:
             encoded=True,
         )
         headers = login.headers.copy()
-        headers["Content-Type"] = content_type
+        headers["Content-Type"], headers["Accept"] = content_type, accept
         response = await self._session.request(
             method,
             url,

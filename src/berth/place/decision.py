@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from berth.objects.fleet import ObservedCondition
 from berth.objects.meta import Labels, ObjectMeta, OwnerReference
@@ -20,7 +21,7 @@ from berth.place.explain import Outcome, Trace
 from berth.place.groups import Group
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Decision:
     placement: Placement = field(repr=False)
     clusters: tuple[str, ...]
@@ -37,6 +38,11 @@ class Decision:
     @property
     def satisfied(self) -> bool:
         return self.reason == "AllDecisionsScheduled"
+
+    @cached_property
+    def ranking(self) -> tuple[tuple[str, int], ...]:
+        """Each cluster that passed the filters, selected or not, with its total score. Best first."""
+        return self._trace.ranking()
 
     def explain(self) -> list[Outcome]:
         """Every cluster of the fleet: first by rank, and then those filtered out, by name."""

@@ -61,6 +61,11 @@ class Trace:
     totals: NDArray[np.int64]
     selected: int
 
+    def ranking(self) -> tuple[tuple[str, int], ...]:
+        order = np.argsort(-self.totals, kind="stable")
+        names = [self.clusters[row].name for row in self.feasible[order].tolist()]
+        return tuple(zip(names, self.totals[order].tolist(), strict=True))
+
     def outcomes(self) -> list[Outcome]:
         order = np.argsort(-self.totals, kind="stable").tolist()
         filtered = np.setdiff1d(np.arange(len(self.clusters)), self.feasible).tolist()

@@ -1,0 +1,1 @@
+"""Placements on a running hub."""
