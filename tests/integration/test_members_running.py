@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 from structlog.testing import capture_logs
 
-from berth.fleet.hub import CONTROLLERS
+from berth.fleet.hub import Settings, controllers_for
 from berth.kube.client import Client
 from berth.kube.crds import Definition
 from berth.kube.events import EventRecorder
@@ -126,7 +126,7 @@ def test_a_hub_without_the_crds_says_to_install_them(cluster):
 
 async def test_the_commands_wait_out_a_hub_that_is_away(hub, hub_client, cluster, client, tmp_path):
     name = (membership := new_membership()).name
-    others = [f"--disable={each}" for each in CONTROLLERS if each != "availability"]
+    others = [f"--disable={each}" for each in controllers_for(Settings()) if each != "availability"]
     local = f"--managed-kubeconfig={cluster.kubeconfig}", f"--addon-namespace={name}"
     watcher = "--policy-watcher", f"--policy-claim={name}"
     async with Link(hub, tmp_path / "hub.yaml") as link:
@@ -152,7 +152,7 @@ async def test_the_commands_wait_out_a_hub_that_is_away(hub, hub_client, cluster
 
 
 async def test_one_replica_of_the_hub_leads_and_the_other_takes_over(hub, hub_namespace, tmp_path):
-    others = [f"--disable={each}" for each in CONTROLLERS if each != "availability"]
+    others = [f"--disable={each}" for each in controllers_for(Settings()) if each != "availability"]
     flags = "hub", f"--kubeconfig={hub.kubeconfig}", f"--lease-namespace={hub_namespace}", *others
     with BerthProcess(tmp_path / "first.log", *flags) as first:
         assert (await first.logged("running controllers"))["controllers"] == ["availability"]

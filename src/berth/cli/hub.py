@@ -2,7 +2,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLevel, Port
+from berth.cli.options import Context, Host, Kubeconfig, KueueNamespace, LeaseNamespace, LogLevel, Port
+from berth.errors import InputError
 
 
 def hub(
@@ -13,26 +14,52 @@ def hub(
         tuple[str, ...],
         Parameter(negative=(), help="A controller not to run. Repeat it, or separate names with commas."),
     ] = (),
+    standalone: Annotated[
+        bool, Parameter(negative=(), help="Take Kueue's place. Needs `berth install --standalone`.")
+    ] = False,
+    kueue_namespace: KueueNamespace = "kueue-system",
+    webhook_port: Annotated[
+        int, Parameter(help="Of --standalone. 0 takes a free one or, with a URL or a Service, 9443.")
+    ] = 0,
+    webhook_url: Annotated[
+        str,
+        Parameter(help="https://HOST:PORT, if the API server reaches that port on --host from elsewhere."),
+    ] = "",
+    webhook_service: Annotated[
+        str, Parameter(help="NAMESPACE/NAME[:PORT], if the API server reaches that port through a Service.")
+    ] = "",
     lease_namespace: LeaseNamespace = "kube-system",
     port: Port = 0,
     host: Host = "127.0.0.1",
     log_level: LogLevel = "info",
 ) -> None:
     """Run the fleet's controllers against a hub, until stopped."""
-    from berth.fleet.hub import CONTROLLERS, Hub, choose
+    from berth.dispatch.webhook.endpoint import endpoint_of
+    from berth.fleet.hub import Hub, Settings, choose, controllers_for
     from berth.kube import logs, process
     from berth.kube.client import Client
     from berth.kube.health import serve_health
     from berth.kube.kubeconfig import load_connection
 
-    controllers = choose(CONTROLLERS, ",".join(disable).replace(",", " ").split())
+    if not standalone and (webhook_port or webhook_url or webhook_service):
+        raise InputError(
+            "only a standalone hub has webhooks; add --standalone, or remove the --webhook flags"
+        )
+    settings = Settings(
+        disabled=tuple(",".join(disable).replace(",", " ").split()),
+        lease_namespace=lease_namespace,
+        kueue_namespace=kueue_namespace,
+        standalone=standalone,
+        webhooks=endpoint_of(host, webhook_port, webhook_url, webhook_service),
+    )
+    choose(controllers_for(settings), settings.disabled)  # A wrong flag is said before a wrong kubeconfig.
 
     async def main() -> None:
         async with Client(load_connection(kubeconfig, context)) as client:
-            service = Hub(client, controllers, lease_namespace)
+            service = Hub(client, settings)
             await service.check()
             # A standby is ready too, or a rolling update could never replace the leader.
-            async with serve_health(port, lambda: True, host):
+            async with service.serving_webhooks(), serve_health(port, lambda: True, host):
                 await service.run()
 
     logs.configure(log_level)

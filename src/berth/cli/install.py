@@ -12,6 +12,9 @@ def install(
     *,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    standalone: Annotated[
+        bool, Parameter(negative=(), help="Also install Kueue's kinds, for `berth hub --standalone`.")
+    ] = False,
     print_only: Annotated[
         bool, Parameter(name="--print", negative=(), help="Print the CRDs as YAML, and contact no cluster.")
     ] = False,
@@ -20,19 +23,19 @@ def install(
     ] = False,
 ) -> None:
     """Install or upgrade berth's CRDs on a hub. Those of another product are left alone."""
-    from berth.fleet.install import DEFINITIONS
+    from berth.fleet import install as installing
     from berth.kube import installer, process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.objects.yaml import dump
 
     if print_only:
-        sys.stdout.write("---\n".join(dump(installer.stamped(definition)) for definition in DEFINITIONS))
+        sys.stdout.write("---\n".join(map(dump, installing.manifests(standalone=standalone))))
         return
 
     async def main() -> list[installer.Outcome]:
         async with Client(load_connection(kubeconfig, context)) as client:
-            return await installer.install(client, DEFINITIONS, downgrade=downgrade)
+            return await installing.install(client, standalone=standalone, downgrade=downgrade)
 
     outcomes = process.run(main())
     if outcomes is None:

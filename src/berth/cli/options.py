@@ -14,6 +14,12 @@ Kubeconfig = Annotated[
 Context = Annotated[str | None, Parameter(help="The kubeconfig context. Default: the current one.")]
 
 LeaseNamespace = Annotated[str, Parameter(help="Where replicas elect their leader.")]
+KueueNamespace = Annotated[
+    str,
+    Parameter(
+        env_var="KUEUE_NAMESPACE", help="The hub's namespace for cluster credentials and queues' Placements."
+    ),
+]
 Port = Annotated[int, Parameter(help="For /healthz, /readyz and /metrics. 0 takes a free one.")]
 Host = Annotated[str, Parameter(help="The address of that port.")]
 LogLevel = Literal["debug", "info", "warning", "error"]

@@ -2,11 +2,16 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
 from prometheus_client import Gauge
 
+from berth.dispatch import crds
+from berth.dispatch.webhook.endpoint import Endpoint
+from berth.dispatch.webhook.service import Webhooks
 from berth.errors import InputError
 from berth.kube.access import Permission, require
 from berth.kube.client import Client
@@ -19,15 +24,28 @@ from berth.score.hub import distribution, health
 
 NAME = "berth-hub"
 
-CONTROLLERS: dict[str, Controller] = {
-    "availability": availability.CONTROLLER,
-    "scorer-health": health.CONTROLLER,
-    "score-distribution": distribution.CONTROLLER,
-}
-
 _LEADING = Gauge("berth_hub_leading", "1 while this replica holds the hub's Lease.")
 
 log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Settings:
+    disabled: tuple[str, ...] = ()
+    lease_namespace: str = "kube-system"
+    kueue_namespace: str = "kueue-system"
+    standalone: bool = False
+    """Whether berth takes Kueue's place."""
+    webhooks: Endpoint = field(default_factory=Endpoint)
+
+
+def controllers_for(settings: Settings) -> dict[str, Controller]:
+    """All that --disable can name."""
+    return {
+        "availability": availability.CONTROLLER,
+        "scorer-health": health.CONTROLLER,
+        "score-distribution": distribution.CONTROLLER,
+    }
 
 
 def choose(controllers: Mapping[str, Controller], disabled: Collection[str]) -> dict[str, Controller]:
@@ -41,10 +59,13 @@ def choose(controllers: Mapping[str, Controller], disabled: Collection[str]) -> 
 
 
 class Hub:
-    def __init__(self, client: Client, controllers: Mapping[str, Controller], lease_namespace: str) -> None:
+    def __init__(self, client: Client, settings: Settings) -> None:
         self._client = client
-        self._controllers = controllers
-        self._lease_namespace = lease_namespace
+        self._controllers = choose(controllers_for(settings), settings.disabled)
+        self._lease_namespace = settings.lease_namespace
+        self._webhooks = (
+            Webhooks(client, settings.webhooks, settings.lease_namespace) if settings.standalone else None
+        )
 
     async def check(self) -> None:
         """Says at once, and in one message, which CRDs or permissions are missing."""
@@ -54,8 +75,20 @@ class Hub:
             Permission(Lease.resource, ("create",), namespace=self._lease_namespace),
             Permission(Lease.resource, ("get", "patch"), namespace=self._lease_namespace, name=NAME),
         ]
-        await require_served(self._client, (permission.resource for permission in needed))
+        kinds = [permission.resource for permission in needed]
+        if self._webhooks:
+            kinds += [definition.resource for definition in crds.DEFINITIONS]
+            needed += self._webhooks.permissions
+        await require_served(
+            self._client, kinds, "berth install --standalone" if self._webhooks else "berth install"
+        )
         await require(self._client, dict.fromkeys(needed))
+        if self._webhooks:
+            await self._webhooks.check()
+
+    def serving_webhooks(self) -> AbstractAsyncContextManager[None]:
+        """Every replica does, whether it leads or not."""
+        return self._webhooks.serving() if self._webhooks else nullcontext()
 
     async def run(self) -> None:
         """Runs until cancelled."""

@@ -1,5 +1,9 @@
 """The kinds that `berth install` puts on a hub."""
 
+from berth.dispatch import crds
+from berth.dispatch.webhook import registration
+from berth.kube import installer
+from berth.kube.client import Client, Document
 from berth.kube.crds import AGE, Column, Definition, condition_column
 from berth.objects.fleet import (
     AddOnPlacementScore,
@@ -54,3 +58,22 @@ DEFINITIONS = (
         ),
     ),
 )
+
+
+def manifests(*, standalone: bool = False) -> list[Document]:
+    stamped = [installer.stamped(definition) for definition in _definitions(standalone)]
+    return [*stamped, registration.configuration(crds.UNSERVED)] if standalone else stamped
+
+
+async def install(
+    client: Client, *, standalone: bool = False, downgrade: bool = False
+) -> list[installer.Outcome]:
+    """`standalone` adds Kueue's kinds, and refuses queued Jobs until a hub runs."""
+    if standalone:
+        await registration.refuse_kueue(client)
+        await registration.hold_jobs(client)
+    return await installer.install(client, _definitions(standalone), downgrade=downgrade)
+
+
+def _definitions(standalone: bool) -> tuple[installer.Definition, ...]:
+    return (*DEFINITIONS, *crds.DEFINITIONS) if standalone else DEFINITIONS

@@ -64,6 +64,13 @@ class Column(NamedTuple):
     name: str
     path: str
     type: str = "string"
+    wide: bool = False
+    """Shown only with `-o wide`."""
+
+    def manifest(self) -> dict[str, Any]:
+        return _present(
+            {"name": self.name, "type": self.type, "jsonPath": self.path, "priority": int(self.wide) or None}
+        )
 
 
 AGE = Column("Age", ".metadata.creationTimestamp", "date")
@@ -98,7 +105,7 @@ class Definition:
             "singular": resource.kind.lower(),
             "shortNames": list(self.short_names) or None,
         }
-        columns = [{"name": name, "type": kind, "jsonPath": path} for name, path, kind in self.columns]
+        columns = [column.manifest() for column in self.columns]
         version = {
             "name": self.version,
             "served": True,
@@ -127,6 +134,10 @@ def schema_of(model: type[Object]) -> Schema:
     schema = _struct(model, [field for field in info.fields if field.name != "metadata"])
     header = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
     return schema | {"properties": header | schema.get("properties", {})}
+
+
+def schema_of_part(annotation: Any) -> Schema:
+    return _present(_schema(types.type_info(annotation)))
 
 
 def _struct(model: type, fields: list[types.Field]) -> Schema:

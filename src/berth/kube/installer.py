@@ -5,13 +5,24 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from berth.kube.client import Client, Document, Identified, NotFound
-from berth.kube.crds import CRDS, Definition
+from berth.kube.crds import CRDS
 from berth.objects.meta import Resource
 
 VERSION_ANNOTATION = "berth.dev/version"
+
+
+class Definition(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> str:
+        """The one that berth reads and writes."""
+
+    def manifest(self) -> Document: ...
 
 
 class Outcome(NamedTuple):
@@ -39,7 +50,9 @@ async def install(
     return [task.result() for task in tasks]
 
 
-async def require_served(client: Client, resources: Iterable[Resource]) -> None:
+async def require_served(
+    client: Client, resources: Iterable[Resource], command: str = "berth install"
+) -> None:
     """Raises NotFound, which lists all the kinds that are missing."""
     missing = []
     for resource in dict.fromkeys(resources):
@@ -48,7 +61,7 @@ async def require_served(client: Client, resources: Iterable[Resource]) -> None:
         except NotFound:
             missing.append(resource.kind)
     if missing:
-        fix = "Check that it is the hub, and run `berth install` against it."
+        fix = f"Check that it is the hub, and run `{command}` against it."
         raise NotFound(f"{client.connection.server} has no CRD for {', '.join(missing)}. {fix}", 404)
 
 
@@ -58,6 +71,8 @@ async def _install(client: Client, definition: Definition, downgrade: bool) -> O
         existing = await client.get_dict(CRDS, definition.name)
         if refusal := _reason_to_leave(existing, definition, downgrade):
             return refusal
+        if "conversion" in manifest["spec"] and "webhook" in existing["spec"].get("conversion", {}):
+            manifest["spec"]["conversion"] = existing["spec"]["conversion"]  # where a running hub serves it
         # The version keeps this from overwriting what another product has written since.
         before = manifest["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"]
     after = client.read(await client.apply_manifest(manifest), Identified).metadata.resource_version

@@ -1,6 +1,7 @@
 """Listening on a port that a user chose."""
 
 import logging
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -14,8 +15,13 @@ _SILENT = logging.Logger("berth.net.serving", level=logging.CRITICAL + 1)
 
 
 @asynccontextmanager
-async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[int]:
-    """Serves while the block runs. Gives the port; 0 picks a free one."""
+async def listening(
+    app: web.Application, host: str, port: int, *, tls: ssl.SSLContext | None = None, shared: bool = False
+) -> AsyncIterator[int]:
+    """Serves while the block runs. Gives the port; 0 picks a free one.
+
+    Processes of one user can listen on the same `shared` port. The system deals its connections among them.
+    """
     if not 0 <= port <= 65535:
         raise InputError(f"{port} is not a port; choose one from 1 to 65535, or 0 for any free one")
     runner = web.AppRunner(
@@ -24,7 +30,7 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, ssl_context=tls, reuse_port=shared).start()
         except OSError as error:
             fix = "choose another port or address"
             raise BerthError(f"cannot serve on {host}:{port}: {describe(error)}; {fix}") from None

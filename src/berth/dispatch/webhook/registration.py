@@ -1,0 +1,90 @@
+"""Telling the API server of the webhooks, unless Kueue has that place."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from berth.dispatch import crds
+from berth.dispatch.conversion import GROUP
+from berth.dispatch.webhook import jobs
+from berth.errors import BerthError
+from berth.kube.access import Permission
+from berth.kube.client import Client, Conflict, Document, NotFound
+from berth.kube.crds import CRDS
+from berth.objects.meta import Resource
+
+MUTATING, VALIDATING = (
+    Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s", namespaced=False)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)
+PERMISSIONS = (
+    Permission(MUTATING, ("list",)),
+    Permission(VALIDATING, ("list",)),
+    Permission(MUTATING, ("get", "create", "patch"), name=jobs.CONFIGURATION),
+    *(Permission(CRDS, ("get", "patch"), name=definition.name) for definition in crds.DEFINITIONS),
+)
+_FIX = "Leave out --standalone to work beside Kueue, or uninstall Kueue first."
+
+
+def configuration(client_config: dict[str, Any]) -> Document:
+    return {
+        "apiVersion": MUTATING.api_version,
+        "kind": MUTATING.kind,
+        "metadata": {"name": jobs.CONFIGURATION},
+        "webhooks": [jobs.webhook(client_config)],
+    }
+
+
+async def refuse_kueue(client: Client) -> None:
+    """Two controllers would both admit each Job. Kueue's bare CRDs are no sign: berth works with them."""
+    server = client.connection.server
+    for resource in MUTATING, VALIDATING:
+        for each in await client.list_dicts(resource):
+            if any(map(_is_kueues, each.get("webhooks") or ())):
+                raise BerthError(
+                    f"Kueue runs on {server}: it has the {resource.kind} {each['metadata']['name']}. {_FIX}"
+                )
+    for definition in crds.DEFINITIONS:
+        with suppress(NotFound):
+            _conversion_of(await client.get_dict(CRDS, definition.name))
+
+
+async def hold_jobs(client: Client) -> None:
+    """Until a hub has run, a queued Job is refused: it would start on the hub, and could never be sent on."""
+    with suppress(Conflict):
+        await client.create(MUTATING, configuration(crds.UNSERVED))
+
+
+async def register(client: Client, client_config: Callable[[str], dict[str, Any]]) -> None:
+    """`client_config` takes a webhook's path. A CRD is written only if it differs, as that ends watches."""
+    wanted = client_config(jobs.PATH)
+    webhooks = []
+    with suppress(NotFound):
+        webhooks = (await client.get_dict(MUTATING, jobs.CONFIGURATION)).get("webhooks", [])
+    if not (len(webhooks) == 1 and jobs.webhook(wanted).items() <= webhooks[0].items()):
+        if webhooks:  # Unlike an apply, this drops a Service or URL that another writer set.
+            await client.patch(MUTATING, jobs.CONFIGURATION, configuration(wanted))
+        else:
+            await client.apply(MUTATING, configuration(wanted))
+    wanted = client_config(crds.CONVERSION_PATH)
+    for definition in crds.DEFINITIONS:
+        if _conversion_of(await client.get_dict(CRDS, definition.name)) != wanted:
+            change = {"op": "add", "path": "/spec/conversion", "value": crds.conversion(wanted)}
+            await client.patch(CRDS, definition.name, [change], strategy="json")
+
+
+def _is_kueues(webhook: Document) -> bool:
+    """Policy engines watch Kueue's kinds too, under names of their own."""
+    groups = [group for rule in webhook.get("rules") or () for group in rule.get("apiGroups") or ()]
+    return webhook["name"] in ("mjob.kb.io", "vjob.kb.io") or (
+        GROUP in groups and webhook["name"].endswith(".kb.io")
+    )
+
+
+def _conversion_of(crd: Document) -> Document:
+    """Its clientConfig. Raises BerthError if that is another product's."""
+    config: Document = crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig", {})
+    path = config.get("url") or config.get("service", {}).get("path", "")
+    if config and not path.endswith(crds.CONVERSION_PATH):
+        raise BerthError(f"another product converts the CRD {crd['metadata']['name']}. {_FIX}")
+    return config

@@ -1,0 +1,76 @@
+"""The HTTP side of both webhooks. Neither reads the hub, so any replica can answer, and tells nothing."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from berth.dispatch.conversion import convert
+from berth.dispatch.crds import CONVERSION_PATH
+from berth.dispatch.webhook import jobs
+from berth.errors import InputError
+from berth.objects.codec import decode, encode
+from berth.objects.meta import Model
+
+SIZE_LIMIT = 64 << 20
+"""The API server sends a whole list to be converted at once."""
+
+T = TypeVar("T")
+
+
+class _Conversion(Model):
+    uid: str
+    desired_api_version: str = msgspec.field(name="desiredAPIVersion")
+    objects: tuple[dict[str, Any], ...] = ()
+
+
+class _Admission(Model):
+    uid: str
+    object: jobs.Job
+    old_object: jobs.Job | None = None
+
+
+class _Review(Model, Generic[T]):
+    api_version: str
+    kind: str
+    request: T
+
+
+def application() -> web.Application:
+    app = web.Application(client_max_size=SIZE_LIMIT)
+    app.router.add_post(CONVERSION_PATH, _handler(_Review[_Conversion], _convert))
+    app.router.add_post(jobs.PATH, _handler(_Review[_Admission], _admit))
+    return app
+
+
+def _handler(
+    model: type[_Review[T]], answer: Callable[[T], dict[str, Any]]
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            review = decode(await request.read(), model)
+            response = answer(review.request)
+        except (InputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return web.Response(status=400, text=f"not a review by an API server: {error}\n")
+        body = {"apiVersion": review.api_version, "kind": review.kind, "response": response}
+        return web.Response(body=encode(body), content_type="application/json")
+
+    return handle
+
+
+def _convert(request: _Conversion) -> dict[str, Any]:
+    try:
+        converted = [convert(document, request.desired_api_version) for document in request.objects]
+    except InputError as error:
+        return {"uid": request.uid, "result": {"status": "Failure", "message": str(error)}}
+    return {"uid": request.uid, "result": {"status": "Success"}, "convertedObjects": converted}
+
+
+def _admit(request: _Admission) -> dict[str, Any]:
+    try:
+        patch = jobs.admit(request.object, request.old_object)
+    except InputError as error:
+        return {"uid": request.uid, "allowed": False, "status": {"code": 400, "message": str(error)}}
+    changes = {"patchType": "JSONPatch", "patch": encode(patch)} if patch else {}
+    return {"uid": request.uid, "allowed": True, **changes}
