@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from berth.objects.meta import NO_LABELS, Condition, Int32, Labels, Model, Object, Resource
+from berth.objects.meta import NO_LABELS, Condition, Int32, Labels, Model, Object, Resource, Time
 from berth.objects.node import Taint
 from berth.objects.quantity import NO_RESOURCES, ResourceList
 from berth.objects.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
@@ -122,6 +122,7 @@ class PodSpec(Model):
     resource_claims: tuple[Named, ...] = ()
     priority: Int32 | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
     runtime_class_name: str = ""
 
 
@@ -135,6 +136,8 @@ class PodStatus(Model):
     phase: str = "Pending"
     reason: str = ""
     conditions: tuple[Condition, ...] = ()
+    start_time: Time | None = None
+    nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 

@@ -1,38 +1,48 @@
 """One cluster as the scheduler sees it. It has one writer, and plugins only read it."""
 
+import math
 from collections.abc import Iterable, Mapping
-from enum import Flag, auto
 from typing import NamedTuple
 
+from msgspec import Struct
+
+from berth.objects.budget import PodDisruptionBudget
+from berth.objects.gang import PodGroup, gang_key
 from berth.objects.meta import Labels, Namespace, Object
 from berth.objects.node import Node
 from berth.objects.owners import ReplicaSet, ReplicationController, Service, StatefulSet
 from berth.objects.pod import Pod
+from berth.schedule.core.budgets import Budgets
+from berth.schedule.core.change import Change
 from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
+from berth.schedule.core.decision import Preemption
 from berth.schedule.core.footprint import Cohort, Footprint, HostPort, InlineDisk, PodQuery, Term
+from berth.schedule.core.gangs import Gangs, SucceededPod
 from berth.schedule.core.nodes import Nodes
 from berth.schedule.core.replicas import Replicas
 from berth.schedule.core.storage import Storage
 
+__all__ = ["KINDS", "PREEMPTED", "Change", "Cluster", "Nominee", "Resident"]
+
+PREEMPTED = "PreemptionByScheduler"
 _OWNERS = (Service, ReplicationController, ReplicaSet, StatefulSet)
 
 KINDS: tuple[type[Object], ...] = (Namespace, Node, *_OWNERS, *Storage().stores, Pod)
-"""All that a cluster reads."""
+"""What fitting a pod depends on. Preemption also reads PodDisruptionBudgets, and gangs PodGroups."""
 
 
-class Change(Flag):
-    """What happened that may let a waiting pod fit."""
-
-    NOTHING = 0
-    NODE = auto()
-    POD_ARRIVED = auto()
-    POD_LEFT = auto()
-    STORAGE = auto()
-    NAMESPACE = auto()
-
-
-class _Resident(NamedTuple):
+class Resident(Struct, gc=False):
     row: int
+    footprint: Footprint
+    uid: str = ""
+    """Empty for a reservation."""
+    started: float = math.inf
+
+
+class Nominee(NamedTuple):
+    """A pod for which room is being made. Only pods of higher priority may take that room."""
+
+    node: str
     footprint: Footprint
 
 
@@ -49,18 +59,25 @@ class Cluster:
         """Claims by key, and inline disks."""
         self.volumes_on: dict[int, dict[str | InlineDisk, int]] = {}
         """The same by row."""
+        self.residents: dict[str, Resident] = {}
+        self.priorities: dict[int, int] = {}
+        """How many residents have each."""
+        self.nominees: dict[str, Nominee] = {}
+        self.doomed: set[str] = set()
+        """Victims of preemption that have not left yet."""
+        self.budgets = Budgets()
+        self.gangs = Gangs(self.doomed)
+        self._by_row: dict[int, dict[str, Resident]] = {}
+        self._last_selecting: tuple[Cohort | None, list[Term]] = None, []
         self._term_index = QueryIndex[Term]()
         self._namespaces: dict[str, Labels] = {}
-        self._residents: dict[str, _Resident] = {}
         for item in objects:
             self.put(item)
 
     def put(self, item: Object) -> Change:
         """Add or update an object. A pod counts while it has a node and has not finished."""
         if isinstance(item, Pod):
-            if item.spec.node_name and not item.finished:
-                return self.place(item.key, Footprint.of(item), item.spec.node_name)
-            return self.remove(item.key)
+            return self.put_pod(item)
         if isinstance(item, Node):
             return Change.NODE if self.nodes.put(item) else Change.NOTHING
         if isinstance(item, Namespace):
@@ -71,12 +88,51 @@ class Cluster:
         elif type(item) in self.storage.stores:
             self.storage.put(item)
             return Change.STORAGE
+        elif isinstance(item, PodDisruptionBudget):
+            self.budgets.put(item)
+        elif isinstance(item, SucceededPod):
+            self.gangs.put_succeeded(item)
+            return Change.GANG
+        elif isinstance(item, PodGroup) and self.gangs.put_group(item):
+            return Change.GANG
         return Change.NOTHING
+
+    def put_pod(
+        self, pod: Pod, footprint: Footprint | None = None, *, keep_nomination: bool = False
+    ) -> Change:
+        """`keep_nomination` is for the scheduler that nominates this pod, and so is ahead of its status."""
+        key, meta, status = pod.key, pod.metadata, pod.status
+        if pod.finished:
+            return self._forget(key)
+        before = self.residents.get(key)
+        if node := pod.spec.node_name:
+            started = status.start_time.timestamp() if status.start_time else math.inf
+            change = self.place(key, footprint or Footprint.of(pod), node, meta.uid, started)
+            if meta.deletion_timestamp and _was_preempted(pod):
+                self.doomed.add(key)
+        else:
+            change = self.remove(key)
+            if (self.nominees or status.nominated_node_name) and not (keep_nomination and pod.awaits_node):
+                change |= self.nominate(pod, status.nominated_node_name if pod.awaits_node else "")
+        if self.gangs.by_key:
+            self.gangs.forget_unbound(key)
+            self.gangs.tidy(before.footprint.cohort.gang if before else "")
+        if gang := gang_key(meta.namespace, meta.labels):
+            resized = self.gangs.put_member(gang, pod)
+            if resized or (node and change):
+                change |= Change.GANG
+        return change
 
     def delete(self, kind: type[Object], key: str) -> Change:
         if kind is Pod:
-            return self.remove(key)
-        if kind is Node:
+            return self._forget(key)
+        if kind is PodDisruptionBudget:
+            self.budgets.delete(key)
+            return Change.NOTHING
+        if kind in (PodGroup, SucceededPod):
+            (self.gangs.delete_group if kind is PodGroup else self.gangs.forget_succeeded)(key)
+            return Change.GANG
+        if issubclass(kind, Node):
             self.nodes.delete(key)
             return Change.NODE
         if kind is Namespace:
@@ -88,24 +144,62 @@ class Cluster:
         self.nodes.clear_caches()
         return Change.NOTHING
 
-    def place(self, key: str, footprint: Footprint, node: str) -> Change:
-        """Count a pod on a node, instead of wherever it was counted before."""
-        before = self._residents.get(key)
-        resident = _Resident(self.nodes.row(node), footprint)
-        if resident == before:
+    def place(
+        self, key: str, footprint: Footprint, node: str, uid: str = "", started: float = math.inf
+    ) -> Change:
+        """Count a pod on a node, instead of wherever it was counted or nominated before."""
+        before, row = self.residents.get(key), self.nodes.row(node)
+        if before is not None and (before.row, before.footprint) == (row, footprint):
+            before.uid, before.started = uid, started
             return Change.NOTHING
-        self._residents[key] = resident
+        resident = self.residents[key] = Resident(row, footprint, uid, started)
         self._count(resident, 1)
-        if before is None:
+        if before is not None:
+            self._leave(key, before)
+        self._by_row.setdefault(row, {})[key] = resident
+        if (cohort := footprint.cohort).gang and not cohort.terminating:
+            self.gangs.count(cohort.gang, key, 1)
+        nominee = self.nominees.pop(key, None)
+        if before is None and (nominee is None or nominee.node == node):
             return Change.POD_ARRIVED
-        self._count(before, -1)
         return Change.POD_ARRIVED | Change.POD_LEFT
 
     def remove(self, key: str) -> Change:
-        if key not in self._residents:
+        """Take a pod off its node."""
+        if key not in self.residents:
             return Change.NOTHING
-        self._count(self._residents.pop(key), -1)
+        self._leave(key, self.residents.pop(key))
         return Change.POD_LEFT
+
+    def restore(self, key: str, resident: Resident, node: str) -> None:
+        """Undo a `remove`."""
+        self.place(key, resident.footprint, node, resident.uid, resident.started)
+
+    def nominate(self, pod: Pod, node: str) -> Change:
+        """With no node, the pod's nomination ends."""
+        before = self.nominees.pop(pod.key, None)
+        if node:
+            self.nominees[pod.key] = Nominee(node, Footprint.of(pod))
+        return Change.POD_LEFT if before and before.node != node else Change.NOTHING
+
+    def enact(self, pod: Pod, preemption: Preemption) -> None:
+        """Nominate the pod and doom its victims. Lower pods that waited for that node must look again."""
+        self.nominate(pod, preemption.node)
+        self.doomed.update(victim.key for victim in preemption.victims)
+        if preemption.node and not preemption.remark:
+            for key, (node, footprint) in list(self.nominees.items()):
+                same_gang = footprint.cohort.gang and self.gangs.by_key.get(
+                    footprint.cohort.gang
+                ) is self.gangs.of(pod)
+                if (
+                    node == preemption.node
+                    and footprint.priority < (pod.spec.priority or 0)
+                    and not same_gang
+                ):
+                    del self.nominees[key]
+
+    def pods_on(self, row: int) -> Mapping[str, Resident]:
+        return self._by_row.get(row, {})
 
     def selects(self, query: PodQuery, cohort: Cohort) -> bool:
         needed = query.namespace_selector is not None
@@ -113,14 +207,34 @@ class Cluster:
 
     def terms_selecting(self, cohort: Cohort) -> list[Term]:
         """The affinity terms of placed pods that select such a pod."""
-        return [term for term in self._term_index.candidates(cohort) if self.selects(term.query, cohort)]
+        if self._last_selecting[0] is not cohort:  # Filtering and scoring both ask, as does the next replica.
+            candidates = self._term_index.candidates(cohort)
+            self._last_selecting = cohort, [term for term in candidates if self.selects(term.query, cohort)]
+        return self._last_selecting[1]
 
-    def _count(self, resident: _Resident, pods: int) -> None:
-        row, footprint = resident
+    def _forget(self, key: str) -> Change:
+        resident = self.residents.get(key)
+        change = self.remove(key)
+        self.doomed.discard(key)
+        self.gangs.forget_unbound(key)
+        if resident:
+            self.gangs.tidy(resident.footprint.cohort.gang)
+        return Change.POD_LEFT if self.nominees.pop(key, None) else change
+
+    def _leave(self, key: str, resident: Resident) -> None:
+        del self._by_row[resident.row][key]
+        if (cohort := resident.footprint.cohort).gang and not cohort.terminating:
+            self.gangs.count(cohort.gang, key, -1)
+        self._count(resident, -1)
+
+    def _count(self, resident: Resident, pods: int) -> None:
+        row, footprint = resident.row, resident.footprint
         self.nodes.charge(row, footprint.requests, pods)
+        bump(self.priorities, footprint.priority, pods)
         self.pods.add(footprint.cohort, row, pods)
         for term in footprint.terms:
             if self.terms.add(term, row, pods):
+                self._last_selecting = None, []
                 if pods > 0:
                     self._term_index.add(term, term.query)
                 else:
@@ -145,4 +259,10 @@ class Cluster:
         if self._namespace_labels(name) == before:
             return Change.NOTHING
         self.pods.forget_columns()
+        self._last_selecting = None, []
         return Change.NAMESPACE
+
+
+def _was_preempted(pod: Pod) -> bool:
+    condition = pod.status.condition("DisruptionTarget")
+    return condition is not None and (condition.status, condition.reason) == ("True", PREEMPTED)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from berth.schedule.core.cluster import Change
+from berth.schedule.core.change import Change
 from berth.schedule.core.storage import ClaimBinding
 
 
@@ -33,6 +33,24 @@ class Explanation(NamedTuple):
     rejected: list[Rejected]
 
 
+class Victim(NamedTuple):
+    key: str
+    node: str
+    priority: int
+    beyond_budget: bool
+    """A disruption budget does not allow its eviction."""
+
+
+class Preemption(NamedTuple):
+    """What evictions can do for a pod that fits nowhere."""
+
+    node: str = ""
+    """The pod is nominated for it, and waits there for the victims to leave."""
+    victims: tuple[Victim, ...] = ()
+    remark: str = ""
+    """Why there are no victims, in kube-scheduler's words."""
+
+
 class Decision(Struct, frozen=True):
     nodes: int
     feasible: int = 0
@@ -43,10 +61,17 @@ class Decision(Struct, frozen=True):
     """Why no node fits, in kube-scheduler's words."""
     retry_on: Change = Change.NOTHING
     explanation: Explanation | None = None
+    preemption: Preemption | None = None
 
     @property
     def node(self) -> str | None:
         return self.chosen.node if self.chosen else None
+
+    @property
+    def condition(self) -> str:
+        """The message of the pod's PodScheduled condition."""
+        remark = self.preemption.remark if self.preemption else ""
+        return f"{self.message} preemption: {remark}" if remark else self.message
 
     def summary(self) -> dict[str, Any]:
         """What is recorded on a bound pod. Users keep it, so keys are only ever added."""
@@ -55,3 +80,8 @@ class Decision(Struct, frozen=True):
             summary["scores"] = self.chosen.scores
             summary["runnerUp"] = {"node": self.runner_up.node, "total": self.runner_up.total}
         return summary
+
+
+def unavailable(nodes: int, reasons: Mapping[str, int]) -> str:
+    counted = sorted([f"{count} {reason}" for reason, count in reasons.items()])
+    return f"0/{nodes} nodes are available: {', '.join(counted)}."

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
+from berth.objects.gang import gang_key
 from berth.objects.meta import Labels
 from berth.objects.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
 from berth.objects.requests import Requests, pod_requests
@@ -19,6 +20,7 @@ class Cohort(NamedTuple):
     namespace: str
     labels: Labels
     terminating: bool
+    gang: str = ""
 
 
 class PodQuery(NamedTuple):
@@ -75,6 +77,7 @@ class Footprint(NamedTuple):
     claims: tuple[str, ...]
     """Keys of its PersistentVolumeClaims, ephemeral ones included."""
     disks: tuple[InlineDisk, ...]
+    priority: int = 0
 
     @classmethod
     def of(cls, pod: Pod) -> Self:
@@ -94,6 +97,7 @@ class Footprint(NamedTuple):
             _host_ports(spec),
             tuple(dict.fromkeys(claims)),
             tuple(disks),
+            spec.priority or 0,
         )
 
 
@@ -103,7 +107,9 @@ def claim_name(pod: Pod, volume: Volume) -> str | None:
     return f"{pod.name}-{volume.name}" if volume.ephemeral else None
 
 
-_cohort = lru_cache(maxsize=4096)(Cohort)  # replicas share one
+@lru_cache(maxsize=4096)  # replicas share one
+def _cohort(namespace: str, labels: Labels, terminating: bool) -> Cohort:
+    return Cohort(namespace, labels, terminating, gang_key(namespace, labels))
 
 
 @lru_cache(maxsize=4096)

@@ -10,14 +10,16 @@ What depends on other pods belongs in `filter` and `score`. A pod with claims or
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from berth.columns import Mask
+from berth.objects.meta import Model
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint
@@ -35,6 +37,20 @@ class Rejection(Struct, gc=False):
     nodes: Mask
     before_filters: bool = False
     """This reason is given for these nodes even if an earlier plugin rejects them too."""
+    evicting_helps: bool = False
+    """Preemption tries these nodes."""
+
+
+class Need(NamedTuple):
+    """An amount that must be free, and the reason to give where it is not."""
+
+    resource: str
+    amount: int
+    reason: str
+
+
+class Arguments(Model, forbid_unknown_fields=True):
+    """A plugin's `args` in a configuration. `__post_init__` may raise ValueError."""
 
 
 class Unschedulable(Exception):  # noqa: N818 - an answer, not a fault
@@ -42,8 +58,12 @@ class Unschedulable(Exception):  # noqa: N818 - an answer, not a fault
 
 
 class Plugin:
-    def __init__(self, cluster: Cluster) -> None:
+    Args: ClassVar[type[Arguments] | None] = None
+    """A plugin that has some is made with them as its second parameter."""
+
+    def __init__(self, cluster: Cluster, args: Any = None) -> None:
         self.name = type(self).__name__
+        self.args = args
         self.cluster = cluster
         self.nodes = cluster.nodes
 
@@ -53,6 +73,10 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
     """Besides a change to a node: what can undo this plugin's rejections."""
     gives_every_reason: ClassVar[bool] = False
     """Whether a node that is rejected several times reports each reason, or only the first."""
+
+    @cached_property
+    def reads_pods(self) -> bool:
+        return bool(self.retry_on & (Change.POD_ARRIVED | Change.POD_LEFT))
 
     @abstractmethod
     def pre_filter(self, pod: Pod, footprint: Footprint) -> State | None:
@@ -65,6 +89,19 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
         """What must be held for the pod, and written before its Binding, if it goes to `row`."""
         return ()
 
+    def minds(self, state: State, other: Footprint, /) -> bool:
+        """Whether such a pod on a node can change what `filter` says. False makes preemption faster."""
+        return True
+
+
+class RoomFilter(FilterPlugin[tuple[Need, ...]], ABC):
+    """The one filter that compares requests with what is free. Preemption does its sums for it."""
+
+
+Verdict: TypeAlias = tuple[FilterPlugin[Any], list[Rejection]]
+Blame: TypeAlias = tuple[FilterPlugin[Any], Rejection, Mask]
+"""The nodes for which a rejection is the reason that is given."""
+
 
 class ScorePlugin(Plugin, ABC, Generic[State]):
     @abstractmethod
@@ -76,10 +113,28 @@ class ScorePlugin(Plugin, ABC, Generic[State]):
         """Called only when two or more nodes are feasible. None is no opinion after all."""
 
 
+class PreemptionArgs(Arguments):
+    min_candidate_nodes_percentage: Annotated[int, Meta(ge=0, le=100)] = 10
+    min_candidate_nodes_absolute: Annotated[int, Meta(ge=0)] = 100
+
+    def __post_init__(self) -> None:
+        if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
+            raise ValueError(
+                "minCandidateNodesPercentage and minCandidateNodesAbsolute are both 0; raise one"
+            )
+
+
 class Profile(NamedTuple):
     filters: tuple[type[FilterPlugin[Any]], ...]
     """In order: a node reports the first that rejects it."""
     weights: dict[type[ScorePlugin[Any]], int]
+    args: Mapping[type[Plugin], Arguments] = {}
+    preemption: PreemptionArgs | None = PreemptionArgs()
+    """None turns it off."""
+    gangs: bool = True
+
+    def args_of(self, plugin: type[Plugin]) -> Any:
+        return self.args.get(plugin) or (plugin.Args() if plugin.Args else None)
 
 
 def share_of_highest(raw: NDArray[np.int32], feasible: Mask) -> Scores:

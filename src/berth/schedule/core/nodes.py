@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.columns import Categorical, LabelTable, Mask
-from berth.objects.meta import NO_LABELS, Labels
-from berth.objects.node import Node, Taint
+from berth.objects.meta import NO_LABELS, Labels, Model
+from berth.objects.node import Node, NodeStatus, Taint
 from berth.objects.pod import Toleration, tolerated
 from berth.objects.quantity import NO_RESOURCES, ResourceList
 from berth.objects.requests import Requests, in_units
@@ -34,6 +34,24 @@ MAX_AMOUNT = 2**53
 """Amounts are capped here (8 PiB) so that sums cannot overflow. A capped request fits no node."""
 
 
+class _Condition(Model):
+    type: str = ""
+    status: str = ""
+
+
+class _StatusWithConditions(NodeStatus):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class NodeWithConditions(Node):
+    """Read nodes as this for the plugins that ask whether one is ready. Any other node counts as not."""
+
+    status: _StatusWithConditions = _StatusWithConditions()
+
+
+_READY = _Condition("Ready", "True")
+
+
 class _Traits(NamedTuple):
     """All that scheduling reads of a node, so a heartbeat is no change."""
 
@@ -42,6 +60,8 @@ class _Traits(NamedTuple):
     unschedulable: bool = False
     allocatable: ResourceList = NO_RESOURCES
     images: tuple[tuple[str, int], ...] = ()
+    capacity: ResourceList = NO_RESOURCES
+    ready: bool = False
 
 
 _NO_NODE = _Traits()
@@ -67,6 +87,9 @@ class Nodes:
         self.row_of: dict[str, int] = {}
         self.present: Mask = np.zeros(0, np.bool_)
         self.unschedulable: Mask = np.zeros(0, np.bool_)
+        self.ready: Mask = np.zeros(0, np.bool_)
+        self.memory_capacity = self._zeros()
+        self.times_chosen = self._zeros()
         self.allocatable: defaultdict[str, Amounts] = defaultdict(self._zeros)
         self.free: defaultdict[str, Amounts] = defaultdict(self._zeros)
         self.images: dict[str, dict[int, int]] = {}
@@ -93,7 +116,17 @@ class Nodes:
             (sys.intern(name), image.size_bytes) for image in node.status.images for name in image.names
         )
         allocatable = node.status.allocatable or node.status.capacity
-        traits = _Traits(node.metadata.labels, node.spec.taints, node.spec.unschedulable, allocatable, images)
+        ready = isinstance(node, NodeWithConditions) and _READY in node.status.conditions
+        capacity = node.status.capacity or allocatable
+        traits = _Traits(
+            node.metadata.labels,
+            node.spec.taints,
+            node.spec.unschedulable,
+            allocatable,
+            images,
+            capacity,
+            ready,
+        )
         row = self.row(node.name)
         before = self._traits[row] if self.present[row] else None
         if traits != before:
@@ -103,6 +136,7 @@ class Nodes:
     def delete(self, name: str) -> None:
         if (row := self.row_of.get(name)) is not None:
             self._write(row, _NO_NODE, present=False)
+            self.times_chosen[row] = 0
             self.release_if_unused(row)
 
     def row(self, name: str) -> int:
@@ -141,6 +175,11 @@ class Nodes:
     def usage(self, rows: Rows) -> Usage:
         table = (self._usage[rows] if isinstance(rows, slice) else self._usage.take(rows, 0)).T.copy()
         return Usage(table[:2], table[2:4], table[4:6], table[6])
+
+    def non_zero(self, resource: str, rows: Rows) -> Amounts:
+        """The CPU or memory that pods request, with the assumed amounts of those that name none."""
+        room = self._usage[rows, 4 if resource == "cpu" else 5]
+        return self.allocatable[resource][rows] - room.clip(min=-MAX_AMOUNT).astype(np.int64)
 
     def changed_since(self, clock: int) -> Rows:
         """All rows if the journal has begun again since."""
@@ -193,6 +232,8 @@ class Nodes:
         self.count += present - bool(self.present[row])
         self.present[row] = present
         self.unschedulable[row] = traits.unschedulable
+        self.ready[row] = traits.ready
+        self.memory_capacity[row] = min(in_units(traits.capacity).get("memory", 0), MAX_AMOUNT)
         self.labels[row] = traits.labels
         self.taints[row] = traits.taints
         for resource, amount in (dict.fromkeys(before.allocatable, 0) | in_units(traits.allocatable)).items():
@@ -241,7 +282,8 @@ class Nodes:
         self.present, self.unschedulable = wider(self.present), wider(self.unschedulable)
         self._non_zero += [(0, 0)] * extra
         self._usage = np.concatenate([self._usage, np.ones((extra, 7))])
-        self.changed_at = wider(self.changed_at)
+        self.ready, self.memory_capacity = wider(self.ready), wider(self.memory_capacity)
+        self.changed_at, self.times_chosen = wider(self.changed_at), wider(self.times_chosen)
         for columns in (self.allocatable, self.free):
             columns.update({resource: wider(column) for resource, column in columns.items()})
         self.labels = LabelTable([traits.labels for traits in self._traits])
@@ -252,7 +294,7 @@ class Nodes:
 
 
 @lru_cache(CACHE_SIZE)
-def as_column(cpu_and_memory: tuple[int, int]) -> NDArray[np.float64]:
+def as_column(cpu_and_memory: tuple[int, ...]) -> NDArray[np.float64]:
     """To add to the parts of a `Usage`."""
     return np.array(cpu_and_memory, np.float64).reshape(2, 1)
 

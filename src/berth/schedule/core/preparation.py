@@ -9,7 +9,7 @@ from berth.objects.meta import Labels, ObjectMeta, OwnerReference
 from berth.objects.pod import Pod, PodSpec
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.framework import FilterPlugin, Profile, ScorePlugin, Unschedulable
+from berth.schedule.core.framework import FilterPlugin, Need, Profile, RoomFilter, ScorePlugin, Unschedulable
 from berth.schedule.core.nodes import CACHE_SIZE
 
 
@@ -20,12 +20,18 @@ class Prepared(Struct):
     filters: list[tuple[FilterPlugin[Any], Any]] = field(default_factory=list)
     scorers: list[tuple[ScorePlugin[Any], Any, int]] = field(default_factory=list)
     refusal: tuple[FilterPlugin[Any], str] | None = None
+    room_filter: RoomFilter | None = None
+    needs: tuple[Need, ...] = ()
 
 
 class Preparer:
     def __init__(self, cluster: Cluster, profile: Profile) -> None:
-        plugins: dict[Any, Any] = {kind: kind(cluster) for kind in {*profile.filters, *profile.weights}}
+        plugins: dict[Any, Any] = {
+            kind: kind(cluster, profile.args_of(kind)) if kind.Args else kind(cluster)
+            for kind in {*profile.filters, *profile.weights}
+        }
         self._filters = [plugins[kind] for kind in profile.filters]
+        self._room_filter = next((each for each in self._filters if isinstance(each, RoomFilter)), None)
         self._scorers = [(plugins[kind], weight) for kind, weight in profile.weights.items()]
         self._shared = cluster.nodes.cached(self._prepare_alike, size=2 * CACHE_SIZE)
 
@@ -50,6 +56,8 @@ class Preparer:
             try:
                 if (state := plugin.pre_filter(pod, footprint)) is not None:
                     prepared.filters.append((plugin, state))
+                    if plugin is self._room_filter:
+                        prepared.room_filter, prepared.needs = plugin, state
             except Unschedulable as reason:
                 return Prepared(footprint, refusal=(plugin, str(reason)))
         for scorer, weight in self._scorers:

@@ -7,12 +7,12 @@ each pending pod of the cluster once, which is its bound.
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from berth.objects.pod import Pod
-from berth.schedule.core.cluster import Change
+from berth.schedule.core.change import Change
 from berth.schedule.core.counts import discard
 
 FIRST_BACKOFF = 1.0
@@ -30,8 +30,8 @@ def urgency(pod: Pod) -> tuple[float, float]:
     return -(pod.spec.priority or 0), created.timestamp() if created else math.inf
 
 
-def backoff(failures: int) -> float:
-    return min(FIRST_BACKOFF * 2.0 ** min(failures - 1, 30), MAX_BACKOFF)
+def backoff(failures: int, first: float = FIRST_BACKOFF, longest: float = MAX_BACKOFF) -> float:
+    return min(first * 2.0 ** min(failures - 1, 30), longest)
 
 
 @dataclass(slots=True)
@@ -43,7 +43,11 @@ class _Entry:
 
 
 class SchedulingQueue:
-    def __init__(self) -> None:
+    def __init__(
+        self, order: Callable[[Pod], tuple[float, float]] = urgency, pause: Callable[[int], float] = backoff
+    ) -> None:
+        self._order = order
+        self._pause = pause
         self._entries: dict[str, _Entry] = {}
         self._ready: list[_Ticket] = []
         self._backing_off: list[_Ticket] = []
@@ -90,18 +94,23 @@ class SchedulingQueue:
                 return entry.pod
         return None
 
+    def take(self, key: str) -> None:
+        """Like `pop`, for a pod that was decided in another's turn."""
+        self._entries[key].ticket = None
+        self._unpark(key)
+
     def due(self) -> float:
         """When `pop`, having given None, could next give a pod without further news."""
         waking = self._next_waking if self._changes else math.inf
         return min(waking, self._backing_off[0][0] if self._backing_off else math.inf)
 
     def retry(self, key: str) -> None:
-        self._enter(self._ready, urgency(self._entries[key].pod), key)
+        self._enter(self._ready, self._order(self._entries[key].pod), key)
 
     def back_off(self, key: str, now: float) -> None:
         entry = self._entries[key]
         entry.failures += 1
-        self._enter(self._backing_off, (now + backoff(entry.failures), 0), key)
+        self._enter(self._backing_off, (now + self._pause(entry.failures), 0), key)
 
     def park(self, key: str, until: Change) -> None:
         self._parked.setdefault(until, set()).add(key)

@@ -1,24 +1,27 @@
 """The scheduling cycle: filter, score, choose, reserve. Binding is the caller's."""
 
 import random
-from collections.abc import Iterator
+from functools import lru_cache, reduce
+from operator import or_
 from typing import Any, TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from berth.columns import Mask
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
-from berth.schedule.core.decision import Decision, Explanation, Ranked, Rejected
-from berth.schedule.core.framework import FilterPlugin, Profile, Rejection, Scores
+from berth.schedule.core.decision import Decision, Explanation, Preemption, Ranked, Rejected, unavailable
+from berth.schedule.core.framework import Blame, FilterPlugin, Profile, Scores, Verdict
+from berth.schedule.core.preemption import Campaign, Preemptor
 from berth.schedule.core.preparation import Prepared, Preparer
+from berth.schedule.core.what_if import Applicant
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
 NO_NODES = "no nodes available to schedule pods"
 
 
-_Verdict: TypeAlias = tuple[FilterPlugin[Any], list[Rejection]]
 _Opinion: TypeAlias = tuple[str, int, Scores]
 """A plugin's name, weight and scores."""
 
@@ -26,38 +29,62 @@ _Opinion: TypeAlias = tuple[str, int, Scores]
 class Scheduler:
     def __init__(self, cluster: Cluster, profile: Profile, seed: int = 0) -> None:
         self.cluster = cluster
+        self.profile = profile
         self._prepare = Preparer(cluster, profile).prepare
         self._random = random.Random(seed)
+        self._preemptor = Preemptor(cluster, profile.preemption, self._random) if profile.preemption else None
 
-    def decide(self, pod: Pod, *, explain: bool = False) -> Decision:
-        """Where the pod would go. The cluster stays as it is."""
-        return self._decide(pod, self._prepare(pod), explain)
+    def decide(self, pod: Pod, *, explain: bool = False, preempt: bool | Campaign = False) -> Decision:
+        """Where the pod would go or, with `preempt`, whom it would evict. The cluster stays as it is."""
+        return self._decide(pod, self._prepare(pod), explain, preempt)
 
-    def schedule(self, pod: Pod, *, explain: bool = False) -> Decision:
-        """Decide, and reserve the node and the volumes, so that later decisions count the pod."""
-        prepared = self._prepare(pod)
-        decision = self._decide(pod, prepared, explain)
+    def schedule(self, pod: Pod, *, explain: bool = False, preempt: bool = False) -> Decision:
+        """Decide, and reserve the node and volumes or nominate the pod, so that later decisions count it."""
+        cluster, prepared = self.cluster, self._prepare(pod)
+        decision = self._decide(pod, prepared, explain, preempt)
         if decision.chosen:
-            self.cluster.place(pod.key, prepared.footprint, decision.chosen.node)
+            cluster.place(pod.key, prepared.footprint, decision.chosen.node)
+            cluster.nodes.times_chosen[cluster.nodes.row_of[decision.chosen.node]] += 1
             for binding in decision.claims:
-                self.cluster.storage.hold(binding)
+                cluster.storage.hold(binding)
+        elif decision.preemption and (decision.preemption.node or cluster.nominees):
+            cluster.enact(pod, decision.preemption)
         return decision
 
-    def _decide(self, pod: Pod, prepared: Prepared, explain: bool) -> Decision:
-        nodes = self.cluster.nodes
+    def unschedule(self, key: str, decision: Decision) -> None:
+        """Undo a `schedule` that found a node."""
+        cluster = self.cluster
+        if resident := cluster.residents.get(key):
+            cluster.nodes.times_chosen[resident.row] -= 1
+            cluster.remove(key)
+        for binding in decision.claims:
+            cluster.storage.release(binding)
+
+    def _decide(self, pod: Pod, prepared: Prepared, explain: bool, preempt: bool | Campaign) -> Decision:
+        cluster, nodes = self.cluster, self.cluster.nodes
         if pod.spec.scheduling_gates:
             return self._refuse(GATED, Change.NOTHING, explain)
         if not nodes.count:
             return self._refuse(NO_NODES, Change.NODE, explain)
         if prepared.refusal:
             plugin, reason = prepared.refusal
-            return self._refuse(self._unavailable([reason]), plugin.retry_on, explain)
+            refusal = self._refuse(
+                f"0/{nodes.count} nodes are available: {reason}.", plugin.retry_on, explain
+            )
+            return replace(refusal, preemption=self._preemption(pod, prepared, [], [], preempt))
 
-        verdicts = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
+        verdicts = plain = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
+        if cluster.nominees:
+            verdicts = Applicant(cluster, pod.key, prepared, plain).verdicts_with_rivals()
         feasible = _feasible(nodes.present, verdicts)
         count = int(np.count_nonzero(feasible))
         if not count:
-            return self._diagnose(verdicts, explain)
+            blame = self._blame(verdicts)
+            return self._diagnose(blame, self._preemption(pod, prepared, plain, blame, preempt), explain)
+        if cluster.nominees and (nominee := cluster.nominees.get(pod.key)):
+            awaited = feasible & nodes.named(nominee.node)
+            if awaited.any():  # The room that was made for it comes before any better node.
+                feasible, count = awaited, 1
 
         opinions = [
             (plugin.name, weight, scores)
@@ -74,10 +101,24 @@ class Scheduler:
             claims=tuple(
                 [claim for plugin, state in prepared.filters for claim in plugin.reserve(state, row)]
             ),
-            explanation=Explanation(self._ranking(row, totals, opinions), self._rejected(verdicts))
+            explanation=Explanation(
+                self._ranking(row, totals, opinions), self._rejected(self._blame(verdicts))
+            )
             if explain
             else None,
         )
+
+    def _preemption(
+        self,
+        pod: Pod,
+        prepared: Prepared,
+        verdicts: list[Verdict],
+        blame: list[Blame],
+        preempt: bool | Campaign,
+    ) -> Preemption | None:
+        if not (preempt and self._preemptor):
+            return None
+        return self._preemptor.search(pod, prepared, verdicts, blame, None if preempt is True else preempt)
 
     def _take_best(self, totals: NDArray[np.int32]) -> int:
         """One of the highest rows, at random. It is struck from `totals`."""
@@ -104,32 +145,30 @@ class Scheduler:
         explanation = Explanation([], []) if explain else None
         return Decision(self.cluster.nodes.count, message=message, retry_on=retry_on, explanation=explanation)
 
-    def _diagnose(self, verdicts: list[_Verdict], explain: bool) -> Decision:
+    def _diagnose(self, blame: list[Blame], preemption: Preemption | None, explain: bool) -> Decision:
         reasons: dict[str, int] = {}
-        retry_on = Change.NODE
-        for plugin, reason, nodes in self._blame(verdicts):
-            reasons[reason] = reasons.get(reason, 0) + int(np.count_nonzero(nodes))
-            retry_on |= plugin.retry_on
+        for _, rejection, nodes in blame:
+            reasons[rejection.reason] = reasons.get(rejection.reason, 0) + int(np.count_nonzero(nodes))
         return Decision(
             self.cluster.nodes.count,
-            message=self._unavailable([f"{count} {reason}" for reason, count in reasons.items()]),
-            retry_on=retry_on,
-            explanation=Explanation([], self._rejected(verdicts)) if explain else None,
+            message=unavailable(self.cluster.nodes.count, reasons),
+            retry_on=_retry_on(*[type(plugin) for plugin, _, _ in blame]),
+            explanation=Explanation([], self._rejected(blame)) if explain else None,
+            preemption=preemption,
         )
 
-    def _unavailable(self, reasons: list[str]) -> str:
-        return f"0/{self.cluster.nodes.count} nodes are available: {', '.join(sorted(reasons))}."
-
-    def _rejected(self, verdicts: list[_Verdict]) -> list[Rejected]:
+    def _rejected(self, blame: list[Blame]) -> list[Rejected]:
         names = self.cluster.nodes.names
         rejected: dict[tuple[str, str], list[str]] = {}
-        for plugin, reason, nodes in self._blame(verdicts):
-            rejected.setdefault((plugin.name, reason), []).extend(names[row] for row in nodes.nonzero()[0])
+        for plugin, rejection, nodes in blame:
+            rejected.setdefault((plugin.name, rejection.reason), []).extend(
+                names[row] for row in nodes.nonzero()[0]
+            )
         return [Rejected(plugin, reason, sorted(nodes)) for (plugin, reason), nodes in rejected.items()]
 
-    def _blame(self, verdicts: list[_Verdict]) -> Iterator[tuple[FilterPlugin[Any], str, Mask]]:
+    def _blame(self, verdicts: list[Verdict]) -> list[Blame]:
         """Each rejected node goes to the first plugin that rejects it."""
-        unblamed = self.cluster.nodes.present
+        blame, unblamed = [], self.cluster.nodes.present
         for early in (True, False):
             for plugin, rejections in verdicts:
                 reached = unblamed
@@ -137,12 +176,18 @@ class Scheduler:
                     if rejection.before_filters != early:
                         continue
                     blamed = rejection.nodes & (reached if plugin.gives_every_reason else unblamed)
-                    if np.count_nonzero(blamed):
-                        unblamed = unblamed & ~blamed
-                        yield plugin, rejection.reason, blamed
+                    if blamed[blamed.argmax()]:  # the quickest "any"
+                        unblamed = unblamed > blamed
+                        blame.append((plugin, rejection, blamed))
+        return blame
 
 
-def _feasible(present: Mask, verdicts: list[_Verdict]) -> Mask:
+@lru_cache(maxsize=256)
+def _retry_on(*plugins: type[FilterPlugin[Any]]) -> Change:
+    return reduce(or_, (plugin.retry_on for plugin in plugins), Change.NODE)
+
+
+def _feasible(present: Mask, verdicts: list[Verdict]) -> Mask:
     feasible = present
     for _, rejections in verdicts:
         for rejection in rejections:

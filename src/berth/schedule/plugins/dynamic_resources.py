@@ -4,10 +4,17 @@ from collections.abc import Iterable
 
 from berth.objects.pod import Pod
 from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.framework import FilterPlugin, Rejection, Unschedulable
+from berth.schedule.core.framework import Arguments, FilterPlugin, Rejection, Unschedulable
+
+
+class DynamicResourcesArgs(Arguments):
+    filter_timeout: str = ""
+    """kube-scheduler writes it into every configuration that it prints. This filter takes no time."""
 
 
 class DynamicResources(FilterPlugin[None]):
+    Args = DynamicResourcesArgs
+
     def pre_filter(self, pod: Pod, footprint: Footprint) -> None:
         if pod.spec.resource_claims:
             raise Unschedulable(

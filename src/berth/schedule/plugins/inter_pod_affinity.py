@@ -1,9 +1,10 @@
 """Places a pod near, or away from, other pods: by its own terms, and by theirs that select it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from berth.columns import Mask
@@ -12,10 +13,14 @@ from berth.objects.selectors import Requirement
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.counts import Counts, by_domain
 from berth.schedule.core.footprint import Cohort, Footprint, Term
-from berth.schedule.core.framework import MAX_SCORE, FilterPlugin, Rejection, ScorePlugin, Scores
+from berth.schedule.core.framework import MAX_SCORE, Arguments, FilterPlugin, Rejection, ScorePlugin, Scores
 
-_REQUIRED_AFFINITY_WEIGHT = 1
-"""What a placed pod's required affinity adds to its domain, for a pod that it selects."""
+
+class AffinityArgs(Arguments):
+    hard_pod_affinity_weight: Annotated[int, Meta(ge=0, le=100)] = 1
+    """What a placed pod's required affinity adds to its domain, for a pod that it selects."""
+    ignore_preferred_terms_of_existing_pods: bool = False
+    """For pods that have no preferred terms themselves."""
 
 
 class _Terms(NamedTuple):
@@ -26,6 +31,7 @@ class _Terms(NamedTuple):
 
 
 class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
+    Args = AffinityArgs
     retry_on = Change.POD_ARRIVED | Change.POD_LEFT | Change.NAMESPACE
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Terms:
@@ -39,13 +45,25 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
             yield Rejection("node(s) didn't match pod affinity rules", ~self._near_partners(own))
         for term in own.anti_affinity:
             near = self._near(self.cluster.pods.column(term.query), term)
-            yield Rejection("node(s) didn't match pod anti-affinity rules", near)
+            yield Rejection("node(s) didn't match pod anti-affinity rules", near, evicting_helps=True)
         for term in self.cluster.terms_selecting(own.cohort):
             if term.kind == "anti-affinity":
                 near = self._near(self.cluster.terms.column(term), term)
-                yield Rejection("node(s) didn't satisfy existing pods anti-affinity rules", near)
+                yield Rejection(
+                    "node(s) didn't satisfy existing pods anti-affinity rules", near, evicting_helps=True
+                )
 
-    pre_score = pre_filter
+    def minds(self, own: _Terms, other: Footprint) -> bool:
+        if not (own.affinity or own.anti_affinity or other.terms):
+            return False
+        selects = self.cluster.selects
+        return any(selects(term.query, other.cohort) for term in own.affinity + own.anti_affinity) or any(
+            term.kind == "anti-affinity" and selects(term.query, own.cohort) for term in other.terms
+        )
+
+    def pre_score(self, pod: Pod, footprint: Footprint) -> _Terms | None:
+        own = self.pre_filter(pod, footprint)
+        return own if own.preferences or not self.args.ignore_preferred_terms_of_existing_pods else None
 
     def score(self, own: _Terms, feasible: Mask) -> Scores | None:
         pull = self._pull(own)
@@ -60,17 +78,17 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
 
     def _pull(self, own: _Terms) -> NDArray[np.floating] | None:
         """The weights of the matching terms, summed over each node's domains. None if no term matches."""
-        cluster = self.cluster
+        cluster, required_weight = self.cluster, self.args.hard_pod_affinity_weight
         matches = [(term, cluster.pods.column(term.query)) for term in own.preferences]
         for term in cluster.terms_selecting(own.cohort):
-            if term.kind != "anti-affinity":
+            if term.kind == "preference" or (term.kind == "affinity" and required_weight):
                 matches.append((term, cluster.terms.column(term)))
         total = None
         for term, counts in matches:
             domains = self.nodes.labels.column(term.topology_key)
             pods = by_domain(counts, domains)
             if np.count_nonzero(pods):
-                weight = term.weight if term.kind == "preference" else _REQUIRED_AFFINITY_WEIGHT
+                weight = term.weight if term.kind == "preference" else required_weight
                 pull = (pods * float(weight)).take(domains.codes)
                 total = pull if total is None else total + pull
         return total

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.columns import Mask
+from berth.objects import pod as pods
+from berth.objects.meta import NO_LABELS
 from berth.objects.pod import Pod, PreferredNodeTerm
 from berth.objects.selectors import NodeSelector
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.counts import Counts
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import (
+    Arguments,
     FilterPlugin,
     Rejection,
     ScorePlugin,
@@ -21,19 +24,27 @@ from berth.schedule.core.framework import (
 )
 
 
+class NodeAffinityArgs(Arguments):
+    added_affinity: pods.NodeAffinity = pods.NodeAffinity()
+    """For every pod, on top of its own."""
+
+
 class _Required(NamedTuple):
     matching: Mask
     pinned_to: set[str] | None
 
 
 class NodeAffinity(FilterPlugin[_Required], ScorePlugin[Counts]):
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+    Args = NodeAffinityArgs
+
+    def __init__(self, cluster: Cluster, args: NodeAffinityArgs) -> None:
+        super().__init__(cluster, args)
+        self._added = args.added_affinity
         self._weights = self.nodes.cached(self._sum_weights)
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Required | None:
         labels, required = pod.spec.node_selector, pod.spec.affinity.node_affinity.required
-        if not labels and required is None:
+        if not labels and required is None and self._added.required is None:
             return None
         pinned_to = _pinned_names(required) if required else None
         if pinned_to == set():
@@ -44,10 +55,13 @@ class NodeAffinity(FilterPlugin[_Required], ScorePlugin[Counts]):
         if required.pinned_to:
             others = ~self.nodes.named(*required.pinned_to)
             yield Rejection("node(s) didn't satisfy plugin(s) [NodeAffinity]", others, before_filters=True)
+        if self._added.required is not None:
+            barred = ~self.nodes.matching(NO_LABELS, self._added.required)
+            yield Rejection("node(s) didn't match scheduler-enforced node affinity", barred)
         yield Rejection("node(s) didn't match Pod's node affinity/selector", ~required.matching)
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> Counts | None:
-        preferred = pod.spec.affinity.node_affinity.preferred
+        preferred = pod.spec.affinity.node_affinity.preferred + self._added.preferred
         return self._weights(preferred) if preferred else None
 
     def score(self, weights: Counts, feasible: Mask) -> Scores:

@@ -23,4 +23,11 @@ class NodePorts(FilterPlugin[tuple[HostPort, ...]]):
             for address in ("",) if port.address == ANY_ADDRESS else (port.address, ANY_ADDRESS):
                 if (rival := port._replace(address=address)) in self.cluster.ports.rows:
                     taken = self.cluster.ports.column(rival) > 0
-                    yield Rejection("node(s) didn't have free ports for the requested pod ports", taken)
+                    yield Rejection(
+                        "node(s) didn't have free ports for the requested pod ports",
+                        taken,
+                        evicting_helps=True,
+                    )
+
+    def minds(self, ports: tuple[HostPort, ...], other: Footprint) -> bool:
+        return bool(other.ports)

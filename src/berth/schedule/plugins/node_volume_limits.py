@@ -63,7 +63,10 @@ class NodeVolumeLimits(FilterPlugin[set[_Attachable]]):
                 used, attached = self._attached(row, driver, self.nodes.changed_at.item(row), all_versions)
                 if more := len(new - used):
                     full[row] |= attached + more > limits[row]
-        yield Rejection("node(s) exceed max volume count", full)
+        yield Rejection("node(s) exceed max volume count", full, evicting_helps=True)
+
+    def minds(self, wanted: set[_Attachable], other: Footprint) -> bool:
+        return bool(other.claims or other.disks)
 
     def _count_volumes(self, _: None, rows: Rows) -> Counts:
         volumes_on = self.cluster.volumes_on

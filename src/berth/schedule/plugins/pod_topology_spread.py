@@ -11,15 +11,39 @@ from berth.columns import Categorical, Mask
 from berth.objects.meta import NO_LABELS, Labels
 from berth.objects.node import HOSTNAME, ZONE
 from berth.objects.pod import Pod, PodSpec, SpreadConstraint, Toleration
+from berth.objects.schema import check_choice
 from berth.objects.selectors import NodeSelector, Requirement, Selector, equal_to, matches
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.counts import by_domain
 from berth.schedule.core.footprint import NO_PODS, Footprint, PodQuery
-from berth.schedule.core.framework import MAX_SCORE, FilterPlugin, Rejection, ScorePlugin, Scores
+from berth.schedule.core.framework import MAX_SCORE, Arguments, FilterPlugin, Rejection, ScorePlugin, Scores
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
-_DEFAULT_SKEWS = {HOSTNAME: 3, ZONE: 5}
-"""The preferences of a pod that has no constraints, but is one of several replicas."""
+_SYSTEM_DEFAULTS = (
+    SpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
+    SpreadConstraint(5, ZONE, "ScheduleAnyway"),
+)
+
+
+class SpreadArgs(Arguments):
+    """The constraints of a pod that has none, but is one of several replicas."""
+
+    defaulting_type: str = "System"
+    default_constraints: tuple[SpreadConstraint, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_choice("defaultingType", self.defaulting_type, ("System", "List"))
+        if self.default_constraints and self.defaulting_type == "System":
+            raise ValueError("defaultConstraints are not used with defaultingType System; write List")
+        for index, each in enumerate(self.default_constraints):
+            field = f"defaultConstraints[{index}]"
+            check_choice(
+                f"{field}.whenUnsatisfiable", each.when_unsatisfiable, ("DoNotSchedule", "ScheduleAnyway")
+            )
+            if each.max_skew < 1 or not each.topology_key:
+                raise ValueError(f"{field} is incomplete; give it a topologyKey, and a maxSkew of 1 or more")
+            if each.label_selector is not None:
+                raise ValueError(f"{field}.labelSelector comes from the pod's owners; remove it")
 
 
 class _Scope(NamedTuple):
@@ -44,14 +68,21 @@ class _Preferences(NamedTuple):
 
 
 class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
+    Args = SpreadArgs
     retry_on = Change.POD_ARRIVED | Change.POD_LEFT
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+    def __init__(self, cluster: Cluster, args: SpreadArgs) -> None:
+        super().__init__(cluster, args)
+        self._listed = args.defaulting_type == "List"
+        defaults = args.default_constraints if self._listed else _SYSTEM_DEFAULTS
+        self._hard_defaults = [each for each in defaults if each.when_unsatisfiable == "DoNotSchedule"]
+        self._soft_defaults = [each for each in defaults if each.when_unsatisfiable == "ScheduleAnyway"]
         self._scope = self.nodes.cached(self._find_scope)
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> list[_Spread] | None:
-        return self._declared(pod, "DoNotSchedule") or None
+        if pod.spec.topology_spread_constraints:
+            return self._declared(pod, "DoNotSchedule") or None
+        return self._defaults(pod, self._hard_defaults) or None
 
     def filter(self, spreads: list[_Spread]) -> Iterator[Rejection]:
         for constraint, query, scope, selects_itself in spreads:
@@ -60,12 +91,17 @@ class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
             enough_domains = len(scope.counted_domains) >= max(constraint.min_domains, 1)
             fewest = int(pods.take(scope.counted_domains).min()) if enough_domains else 0
             too_full = pods > fewest + constraint.max_skew - selects_itself
-            yield Rejection(_SKEWED, too_full.take(scope.domains.codes))
+            yield Rejection(_SKEWED, too_full.take(scope.domains.codes), evicting_helps=True)
+
+    def minds(self, spreads: list[_Spread], other: Footprint) -> bool:
+        return any(self.cluster.selects(spread.query, other.cohort) for spread in spreads)
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> _Preferences | None:
         declares = bool(pod.spec.topology_spread_constraints)
-        spreads = self._declared(pod, "ScheduleAnyway") if declares else self._defaults(pod)
-        return _Preferences(spreads, need_every_label=declares) if spreads else None
+        spreads = (
+            self._declared(pod, "ScheduleAnyway") if declares else self._defaults(pod, self._soft_defaults)
+        )
+        return _Preferences(spreads, need_every_label=declares or self._listed) if spreads else None
 
     def score(self, preferences: _Preferences, feasible: Mask) -> Scores:
         scored = feasible
@@ -117,13 +153,15 @@ class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
             )
         return spreads
 
-    def _defaults(self, pod: Pod) -> list[_Spread]:
-        selector = self.cluster.replicas.selector(pod)
-        if not selector:
+    def _defaults(self, pod: Pod, constraints: list[SpreadConstraint]) -> list[_Spread]:
+        if not constraints or not (selector := self.cluster.replicas.selector(pod)):
             return []
-        query = _query(selector, pod.namespace)
-        constraints = [SpreadConstraint(skew, key) for key, skew in _DEFAULT_SKEWS.items()]
-        return [_Spread(each, query, self._scope_for(pod.spec, each, ()), True) for each in constraints]
+        query, selects_itself = _query(selector, pod.namespace), matches(selector, pod.metadata.labels)
+        needed = tuple([each.topology_key for each in constraints]) if self._listed else ()
+        return [
+            _Spread(each, query, self._scope_for(pod.spec, each, needed), selects_itself)
+            for each in constraints
+        ]
 
     def _scope_for(self, spec: PodSpec, constraint: SpreadConstraint, needed: tuple[str, ...]) -> _Scope:
         honours_affinity = constraint.node_affinity_policy == "Honor"

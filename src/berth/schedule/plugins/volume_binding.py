@@ -1,9 +1,10 @@
 """A pod goes where its bound volumes can be reached, and where its late claims can get a volume."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from berth.columns import Mask
@@ -16,7 +17,7 @@ from berth.schedule.core.footprint import (
     Footprint,
     claim_name,
 )
-from berth.schedule.core.framework import FilterPlugin, Rejection, Unschedulable
+from berth.schedule.core.framework import Arguments, FilterPlugin, Rejection, Unschedulable
 from berth.schedule.core.storage import ClaimBinding
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
@@ -37,12 +38,17 @@ class _Claims(NamedTuple):
     late: list[_LateClaim]
 
 
+class BindingArgs(Arguments):
+    bind_timeout_seconds: Annotated[int, Meta(ge=1, le=86400)] = 600
+
+
 class VolumeBinding(FilterPlugin[_Claims]):
+    Args = BindingArgs
     retry_on = Change.STORAGE
     gives_every_reason = True
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+    def __init__(self, cluster: Cluster, args: BindingArgs) -> None:
+        super().__init__(cluster, args)
         self._storage = cluster.storage
         self._rows_reaching = self.nodes.cached(self._find_rows_reaching, size=16384)
 

@@ -43,9 +43,14 @@ class VolumeRestrictions(FilterPlugin[_Exclusive]):
     def filter(self, exclusive: _Exclusive) -> Iterator[Rejection]:
         held, present = self.cluster.volumes, self.nodes.present
         if exclusive.rival_disks:
-            yield Rejection("node(s) had no available disk", held.total(exclusive.rival_disks) > 0)
+            yield Rejection(
+                "node(s) had no available disk", held.total(exclusive.rival_disks) > 0, evicting_helps=True
+            )
         if any(present[row] for claim in exclusive.claims for row in held.rows.get(claim, ())):
-            yield Rejection(_IN_USE, present)
+            yield Rejection(_IN_USE, present, evicting_helps=True)
+
+    def minds(self, exclusive: _Exclusive, other: Footprint) -> bool:
+        return bool(other.disks) or any(claim in other.claims for claim in exclusive.claims)
 
 
 def _rivals(disk: InlineDisk) -> Iterator[InlineDisk]:

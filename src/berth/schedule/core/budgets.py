@@ -1,0 +1,42 @@
+"""Which evictions a disruption budget would not allow."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from berth.objects.budget import PodDisruptionBudget
+from berth.objects.selectors import Selector, matches
+from berth.schedule.core.counts import QueryIndex
+from berth.schedule.core.footprint import Cohort, PodQuery
+
+
+class Budgets:
+    def __init__(self) -> None:
+        self._budgets: dict[str, tuple[Selector, PodDisruptionBudget]] = {}
+        self._index = QueryIndex[str]()
+
+    def __bool__(self) -> bool:
+        return bool(self._budgets)
+
+    def put(self, budget: PodDisruptionBudget) -> None:
+        self.delete(budget.key)
+        # For kube-scheduler, unlike the eviction API, an empty selector protects no pod.
+        if budget.spec.selector and (selector := budget.spec.selector.requirements):
+            self._budgets[budget.key] = selector, budget
+            self._index.add(budget.key, PodQuery(selector, (budget.namespace,)))
+
+    def delete(self, key: str) -> None:
+        if self._budgets.pop(key, None):
+            self._index.remove(key)
+
+    def beyond(self, evicted: Iterable[tuple[str, Cohort]], spent: Counter[str]) -> set[str]:
+        """The pods for which a budget has run out, if they go in this order. They are added to `spent`."""
+        beyond = set()
+        for pod, cohort in evicted:
+            for key in self._index.candidates(cohort) if cohort.labels else ():
+                selector, budget = self._budgets[key]
+                counted = pod.partition("/")[2] in budget.status.disrupted_pods
+                if not counted and matches(selector, cohort.labels):
+                    spent[key] += 1
+                    if spent[key] > budget.status.disruptions_allowed:
+                        beyond.add(pod)
+        return beyond

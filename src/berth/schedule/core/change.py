@@ -1,0 +1,13 @@
+"""What happened that may let a waiting pod fit."""
+
+from enum import Flag, auto
+
+
+class Change(Flag):
+    NOTHING = 0
+    NODE = auto()
+    POD_ARRIVED = auto()
+    POD_LEFT = auto()
+    STORAGE = auto()
+    NAMESPACE = auto()
+    GANG = auto()

@@ -1,0 +1,249 @@
+"""Finding the node on which evicting pods of lower priority does the least harm, as kube-scheduler does."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from berth.columns import Mask
+from berth.objects.pod import Pod
+from berth.schedule.core.cluster import Cluster, Resident
+from berth.schedule.core.decision import Preemption, Victim, unavailable
+from berth.schedule.core.footprint import Cohort, Footprint
+from berth.schedule.core.framework import Blame, Need, PreemptionArgs, Verdict
+from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
+from berth.schedule.core.preparation import Prepared
+from berth.schedule.core.what_if import Applicant, WhatIf
+
+NOT_HELPFUL = "Preemption is not helpful for scheduling"
+NO_VICTIMS = "No preemption victims found for incoming pod"
+NEVER = "not eligible due to preemptionPolicy=Never."
+STILL_LEAVING = "not eligible due to a terminating pod on the nominated node."
+
+FEWEST_CANDIDATES = 5
+"""For each member of a gang. Its members share one pod's number of candidates."""
+
+_Pods: TypeAlias = list[tuple[str, Resident]]
+
+
+class Campaign(NamedTuple):
+    """Preemptions that are decided together."""
+
+    pods: int
+    spent: Counter[str]
+    """Of each disruption budget, so far."""
+
+
+class _Candidate(NamedTuple):
+    row: int
+    victims: _Pods
+    """The most important first."""
+    beyond_budget: set[str]
+
+    def harm(self) -> tuple[int, int, int, int, float]:
+        priorities = [resident.footprint.priority for _, resident in self.victims]
+        # Shifted above zero, so that one more victim never looks better.
+        total = sum(priorities) + 2**31 * len(priorities)
+        started = min(each.started for _, each in self.victims if each.footprint.priority == priorities[0])
+        return len(self.beyond_budget), priorities[0], total, len(priorities), -started
+
+
+class _Evictable:
+    """What the pods up to one priority take on each node. Only rows that changed are summed again."""
+
+    def __init__(self, cluster: Cluster, priority: int) -> None:
+        self._cluster = cluster
+        self._priority = priority
+        self._clock = -1
+        self._taken: defaultdict[str, Amounts] = defaultdict(lambda: np.zeros(cluster.nodes.width, np.int64))
+
+    def columns(self) -> defaultdict[str, Amounts]:
+        nodes = self._cluster.nodes
+        changed = (nodes.changed_at > self._clock).nonzero()[0]
+        for column in self._taken.values():
+            column[changed] = 0
+        for row in changed.tolist():
+            footprints = (resident.footprint for resident in self._cluster.pods_on(row).values())
+            shapes = Counter(each.requests.amounts for each in footprints if each.priority <= self._priority)
+            for amounts, pods in shapes.items():
+                for resource, amount in (("pods", 1), *amounts):
+                    self._taken[resource][row] += pods * min(amount, MAX_AMOUNT)
+        self._clock = nodes.clock
+        return self._taken
+
+
+class Preemptor:
+    def __init__(self, cluster: Cluster, args: PreemptionArgs, luck: random.Random) -> None:
+        self._cluster = cluster
+        self._args = args
+        self._luck = luck
+        self._too_small = cluster.nodes.cached(self._find_too_small)
+        self._evictable = lru_cache(32)(lambda priority: _Evictable(cluster, priority))
+        cluster.nodes.when_widened.append(self._evictable.cache_clear)
+
+    def search(
+        self,
+        pod: Pod,
+        prepared: Prepared,
+        verdicts: list[Verdict],
+        blame: list[Blame],
+        campaign: Campaign | None = None,
+    ) -> Preemption:
+        """For a pod that fits nowhere. The cluster is left as it was."""
+        cluster, priority = self._cluster, prepared.footprint.priority
+        nominee = cluster.nominees.get(pod.key) if cluster.nominees else None
+        if pod.spec.preemption_policy == "Never":
+            return Preemption(nominee.node if nominee else "", remark=NEVER)
+        hopeful, crowded = self._hopeful(prepared, blame)
+        if hopeful is None:
+            return _no_way(cluster.nodes.count, 0)
+        if nominee and self._awaits_victims(nominee.node, priority, hopeful):
+            return Preemption(nominee.node, remark=STILL_LEAVING)
+        if not cluster.priorities or min(cluster.priorities) >= priority:
+            return _no_way(cluster.nodes.count, int(np.count_nonzero(hopeful)))
+
+        applicant = Applicant(cluster, pod.key, prepared, verdicts)
+        campaign = campaign or Campaign(1, Counter())
+        reasons = Counter({NOT_HELPFUL: cluster.nodes.count - int(np.count_nonzero(hopeful))})
+        rows = self._worth_trying(applicant, hopeful, crowded, reasons)
+        candidates = self._candidates(applicant, rows, self._wanted(hopeful, campaign), campaign, reasons)
+        if not candidates:
+            return Preemption(remark=unavailable(cluster.nodes.count, +reasons))
+        best = min(candidates, key=_Candidate.harm)
+        cluster.budgets.beyond(_cohorts(best.victims), campaign.spent)
+        victims = (victim(cluster, key, key in best.beyond_budget) for key, _ in best.victims)
+        return Preemption(cluster.nodes.names[best.row], tuple(victims))
+
+    def _hopeful(self, prepared: Prepared, blame: list[Blame]) -> tuple[Mask | None, Mask | None]:
+        """The nodes on which evictions could help, and those of them that lack room."""
+        hopeful = crowded = None
+        for plugin, rejection, nodes in blame:
+            if plugin is prepared.room_filter:
+                crowded = nodes if crowded is None else crowded | nodes
+            elif rejection.evicting_helps:
+                hopeful = nodes if hopeful is None else hopeful | nodes
+        if crowded is not None:
+            if (too_small := self._too_small(prepared.needs)) is not None:
+                crowded = crowded > too_small
+            hopeful = crowded if hopeful is None else hopeful | crowded
+        return hopeful, crowded
+
+    def _find_too_small(self, needs: tuple[Need, ...]) -> Mask | None:
+        nodes = self._cluster.nodes
+        small = np.zeros(nodes.width, np.bool_)
+        for resource, amount, _ in needs:
+            if resource != "pods":
+                small |= nodes.allocatable[resource] < amount if resource in nodes.allocatable else True
+        return small if np.count_nonzero(small & nodes.present) else None
+
+    def _awaits_victims(self, node: str, priority: int, hopeful: Mask) -> bool:
+        cluster = self._cluster
+        if (row := cluster.nodes.row_of.get(node)) is None or not hopeful[row]:
+            return False
+        pods = cluster.pods_on(row).items()
+        return any(key in cluster.doomed and each.footprint.priority < priority for key, each in pods)
+
+    def _worth_trying(
+        self, applicant: Applicant, hopeful: Mask, crowded: Mask | None, reasons: Counter[str]
+    ) -> list[int]:
+        """Rules out, for all nodes at once, those with no victims and those with too little to gain."""
+        nodes, priority = self._cluster.nodes, applicant.prepared.footprint.priority
+        taken = self._evictable(max(each for each in self._cluster.priorities if each < priority)).columns()
+        worth = hopeful & (taken["pods"] > 0)
+        reasons[NO_VICTIMS] += int(np.count_nonzero(hopeful > worth))
+        if crowded is not None and np.count_nonzero(crowded := crowded & worth):
+            crowded[list(applicant.rivals)] = False
+            for resource, amount, reason in applicant.prepared.needs:
+                short = crowded & (nodes.free[resource] + taken[resource] < amount)
+                reasons[reason] += int(np.count_nonzero(short))
+                worth &= ~short
+        rows: list[int] = worth.nonzero()[0].tolist()
+        start = int(self._luck.random() * len(rows))
+        return rows[start:] + rows[:start]
+
+    def _wanted(self, hopeful: Mask, campaign: Campaign) -> int:
+        share = int(np.count_nonzero(hopeful)) * self._args.min_candidate_nodes_percentage // 100
+        wanted = max(share, self._args.min_candidate_nodes_absolute)
+        return max(wanted // campaign.pods, min(wanted, FEWEST_CANDIDATES))
+
+    def _candidates(
+        self, applicant: Applicant, rows: list[int], wanted: int, campaign: Campaign, reasons: Counter[str]
+    ) -> list[_Candidate]:
+        """It stops at `wanted`, once one of them keeps within the budgets."""
+        candidates, within_budgets = [], False
+        for row in rows:
+            if candidate := self._candidate(applicant, row, campaign, reasons):
+                candidates.append(candidate)
+                within_budgets = within_budgets or not candidate.beyond_budget
+                if within_budgets and len(candidates) >= wanted:
+                    break
+        return candidates
+
+    def _candidate(
+        self, applicant: Applicant, row: int, campaign: Campaign, reasons: Counter[str]
+    ) -> _Candidate | None:
+        """Take off all lower pods, then spare what can be: first those that a budget protects."""
+        own = applicant.prepared.footprint
+        lower = sorted(_below(own, self._cluster.pods_on(row).items()), key=_importance)
+        beyond = self._beyond_budget(lower, campaign)
+        with WhatIf(applicant, row) as node:
+            for key, resident in lower:
+                node.take_off(key, resident)
+            if objection := node.objection():
+                reasons.update(objection.reasons)
+                return None
+            in_turn = sorted(lower, key=lambda each: each[0] not in beyond) if beyond else lower
+            victims = [each for each in in_turn if not node.spare(*each)]
+        if not victims:
+            return None
+        beyond &= {key for key, _ in victims}
+        if mates := _below(own, self._stranded_by(victims)):
+            victims += mates
+            beyond |= self._beyond_budget(victims, campaign)
+        return _Candidate(row, sorted(victims, key=_importance), beyond)
+
+    def _beyond_budget(self, pods: _Pods, campaign: Campaign) -> set[str]:
+        budgets = self._cluster.budgets
+        return budgets.beyond(_cohorts(pods), campaign.spent.copy()) if budgets else set()
+
+    def _stranded_by(self, victims: _Pods) -> _Pods:
+        """The other members of each gang that the victims would leave below its size."""
+        gangs, keys = self._cluster.gangs, {key for key, _ in victims}
+        stranded: set[str] = set()
+        for name in {resident.footprint.cohort.gang for _, resident in victims}:
+            if gang := gangs.by_key.get(name):
+                running = gangs.running(gang)
+                if (lost := len(running & keys)) and gangs.shortfall(gang) + lost > 0:
+                    stranded |= running - keys
+        return [(key, self._cluster.residents[key]) for key in sorted(stranded)]
+
+
+def victim(cluster: Cluster, key: str, beyond_budget: bool = False) -> Victim:
+    resident = cluster.residents[key]
+    return Victim(key, cluster.nodes.names[resident.row], resident.footprint.priority, beyond_budget)
+
+
+def _below(own: Footprint, pods: Iterable[tuple[str, Resident]]) -> _Pods:
+    priority, gang = own.priority, own.cohort.gang
+    lower = [each for each in pods if each[1].footprint.priority < priority]
+    return [each for each in lower if each[1].footprint.cohort.gang != gang] if gang else lower
+
+
+def _importance(pod: tuple[str, Resident]) -> tuple[int, bool, float, str]:
+    """Sorts higher priorities first, then members of gangs, then those that have run longer."""
+    key, resident = pod
+    return -resident.footprint.priority, not resident.footprint.cohort.gang, resident.started, key
+
+
+def _cohorts(pods: _Pods) -> Iterable[tuple[str, Cohort]]:
+    return ((key, resident.footprint.cohort) for key, resident in pods)
+
+
+@lru_cache(maxsize=256)
+def _no_way(nodes: int, hopeful: int) -> Preemption:
+    return Preemption(
+        remark=unavailable(nodes, +Counter({NO_VICTIMS: hopeful, NOT_HELPFUL: nodes - hopeful}))
+    )
