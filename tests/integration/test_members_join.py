@@ -11,9 +11,11 @@ from berth.kube.events import EVENTS
 from berth.kube.kubeconfig import load_connection
 from berth.kube.lease import Lease
 from berth.members import credential
+from berth.members.accounts import SERVICE_ACCOUNTS
 from berth.members.api import HEARTBEAT_LEASE, Member
-from berth.members.join import TOKEN_SECRET, Membership, _new_token, find, join
+from berth.members.join import Membership, join
 from berth.members.leave import leave
+from berth.members.lookup import find
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster, ManagedClusterSet
 from berth.objects.meta import Namespace, Object, Resource
 from berth.objects.work import DELIVERED_LABEL, ConfigMap, ManifestWork, Secret
@@ -77,7 +79,7 @@ async def test_joining_again_changes_nothing(hub_client, client):
 async def test_deleting_the_account_and_joining_again_replaces_the_token(hub_client, client):
     first = await join(hub_client, client, membership := new_membership())
     agents = await credential.stored_connection(client, membership.namespace, membership.addon)
-    await hub_client.delete(credential.SERVICE_ACCOUNTS, credential.ACCOUNT, membership.name)
+    await hub_client.delete(SERVICE_ACCOUNTS, credential.ACCOUNT, membership.name)
     second = await join(hub_client, client, membership)
     token = (await agents.credentials.fetch()).token.encode()
     assert (token in first, token in second) == (False, True)
@@ -86,12 +88,11 @@ async def test_deleting_the_account_and_joining_again_replaces_the_token(hub_cli
 
 
 async def test_a_hub_that_caps_tokens_gives_one_from_a_secret(full_client, full_namespace, monkeypatch):
-    monkeypatch.setattr("berth.members.join.TOKEN_LIFETIME", timedelta(days=1))
-    await full_client.apply(
-        credential.SERVICE_ACCOUNTS, {"metadata": {"name": credential.ACCOUNT}}, full_namespace
+    monkeypatch.setattr("berth.members.accounts.TOKEN_LIFETIME", timedelta(days=1))
+    token = await (account := credential.account(full_namespace)).token(full_client)
+    assert (
+        token.encode() == (await full_client.get(Secret, account.token_secret, full_namespace)).data["token"]
     )
-    token = await _new_token(full_client, full_namespace)
-    assert token.encode() == (await full_client.get(Secret, TOKEN_SECRET, full_namespace)).data["token"]
 
 
 def writes(hub, name):

@@ -15,8 +15,9 @@ from berth.kube.lease import Lease
 from berth.kube.parts import AgentContext
 from berth.members import availability, compliance, policies, presence
 from berth.members.api import HEARTBEAT_LEASE, Member
-from berth.members.join import find, join
+from berth.members.join import join
 from berth.members.liveness import AVAILABLE, UNAVAILABLE, UNREACHABLE
+from berth.members.lookup import find
 from berth.objects.fleet import ClusterClaim, ManagedCluster
 from berth.objects.meta import Object
 from berth.objects.node import Node

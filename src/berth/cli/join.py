@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.options import AddonName, AddonNamespace, Context, Kubeconfig
+from berth.cli.options import AddonName, AddonNamespace, Context, Kubeconfig, KueueNamespace
 from berth.cli.terminal import escaped
 from berth.errors import BerthError, InputError
 
@@ -32,6 +32,16 @@ def join(
     hub_server: Annotated[
         str, Parameter(help="The hub's URL as the agent reaches it, if not as in the hub's kubeconfig.")
     ] = "",
+    job_namespace: Annotated[
+        tuple[str, ...],
+        Parameter(
+            negative=(), help="Where the hub may run Jobs. List them all each time: the rest are closed."
+        ),
+    ] = (),
+    kueue_namespace: KueueNamespace = "kueue-system",
+    cluster_server: Annotated[
+        str, Parameter(help="The cluster's URL as the hub reaches it, if not as in the kubeconfig.")
+    ] = "",
     write_credential: Annotated[
         Path | None, Parameter(help="Also save the agent's hub kubeconfig in this file, which is secret.")
     ] = None,
@@ -43,9 +53,12 @@ def join(
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.members import join as joining
+    from berth.members.job_access import JobAccess
 
     membership = joining.Membership(name, addon_namespace, addon_name)
     labels = _labels(label)
+    namespaces = sorted(set(",".join(job_namespace).replace(",", " ").split()))
+    jobs = JobAccess(tuple(namespaces), kueue_namespace, cluster_server)
     to_hub = _hub_connection(kubeconfig, hub_kubeconfig, hub_context)
     if write_credential:
         _refuse_to_overwrite(write_credential)
@@ -53,7 +66,7 @@ def join(
     async def main() -> bytes:
         async with Client(to_hub) as hub, Client(load_connection(kubeconfig, context)) as local:
             return await joining.join(
-                hub, local, membership, labels=labels, hub_server=hub_server, report=_say
+                hub, local, membership, labels=labels, hub_server=hub_server, jobs=jobs, report=_say
             )
 
     if (credential := process.run(main())) is None:
@@ -75,7 +88,7 @@ def leave(
     addon_namespace: AddonNamespace = "dynamic-scoring",
     addon_name: AddonName = "dynamic-scoring-framework",
 ) -> None:
-    """Revoke a cluster's credential, and remove what `berth join` made for it."""
+    """Revoke the credentials between a cluster and its hub, and remove what `berth join` made for it."""
     from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection

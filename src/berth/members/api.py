@@ -1,8 +1,10 @@
 """The names by which the hub, an agent and `berth join` recognise each other's work."""
 
+import re
 from datetime import datetime
 from typing import Any
 
+from berth.errors import InputError
 from berth.objects.fleet import GROUP, ClusterMeta, ManagedCluster, ManagedClusterSpec, ObservedCondition
 from berth.objects.meta import Model, Object
 
@@ -10,6 +12,7 @@ JOINED_LABEL = "berth.dev/joined"
 """On all that `berth join` made."""
 JOINED = {JOINED_LABEL: "true"}
 JOINED_SELECTOR = f"{JOINED_LABEL}=true"
+CLUSTER_ID, HUB_ID, CLUSTER_NAME = "berth.dev/cluster-id", "berth.dev/hub-id", "berth.dev/cluster-name"
 
 HEARTBEAT_LEASE = "managed-cluster-lease"
 PROBLEM_ANNOTATION = "berth.dev/api-server-problem"
@@ -39,6 +42,12 @@ def joined_by_berth(metadata: ClusterMeta) -> bool:
     """OCM puts a finalizer on each cluster that it manages, also on one that it takes over from berth."""
     taken_over = any(finalizer.startswith(f"{GROUP}/") for finalizer in metadata.finalizers)
     return metadata.labels.get(JOINED_LABEL) == "true" and not taken_over
+
+
+def check_namespace_name(flag: str, name: str) -> None:
+    if not re.fullmatch(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?", name):
+        rule = "use at most 63 small letters, digits and '-', with a letter or digit at each end"
+        raise InputError(f"{flag}: {name!r} cannot name a namespace; {rule}")
 
 
 def lease_seconds(spec: ManagedClusterSpec) -> int:

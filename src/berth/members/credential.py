@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 from yarl import URL
@@ -16,6 +16,7 @@ from berth.kube.connection import Connection
 from berth.kube.credentials import Credential, Stored
 from berth.kube.events import EVENTS
 from berth.kube.lease import Lease
+from berth.members.accounts import Account
 from berth.members.api import HEARTBEAT_LEASE, JOINED
 from berth.net.addresses import http_url, proxy_from_environment
 from berth.objects.codec import convert
@@ -27,8 +28,6 @@ from berth.objects.yaml import dump, load_documents
 ACCOUNT = "berth-agent"
 KUBECONFIG_KEY = "kubeconfig"
 HEADER = b"# A cluster's credential for its hub, written by `berth join`. Keep it secret.\n"
-SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
-_RBAC = "rbac.authorization.k8s.io/v1"
 
 
 class _Section(Model, rename="kebab"):
@@ -74,43 +73,39 @@ def permissions(cluster: str) -> list[Permission]:
     ]
 
 
+def account(cluster: str) -> Account:
+    return Account(cluster, ACCOUNT, JOINED)
+
+
 def grants(cluster: str) -> Iterator[tuple[Resource, Document]]:
     """The roles that hold those permissions, each followed by its binding."""
-    subject = {"kind": SERVICE_ACCOUNTS.kind, "namespace": cluster, "name": ACCOUNT}
-    for kind, name, namespace in ("ClusterRole", f"berth:cluster:{cluster}", ""), ("Role", ACCOUNT, cluster):
-        metadata = {"name": name, "namespace": namespace, "labels": JOINED}
-        rules = [_rule(each) for each in permissions(cluster) if each.namespace == namespace]
-        binding = {"roleRef": {"kind": kind, "name": name}, "subjects": [subject]}
-        for each, content in (kind, {"rules": rules}), (f"{kind}Binding", binding):
-            yield (
-                Resource(_RBAC, each, f"{each.lower()}s", bool(namespace)),
-                {"metadata": metadata, **content},
-            )
-
-
-def _rule(permission: Permission) -> dict[str, Any]:
-    resource = "/".join(filter(None, (permission.resource.plural, permission.subresource)))
-    rule = {"apiGroups": [permission.resource.group], "resources": [resource], "verbs": permission.verbs}
-    return rule | {"resourceNames": [permission.name]} if permission.name else rule
+    yield from account(cluster).grant(f"berth:cluster:{cluster}", "", permissions(cluster))
+    yield from account(cluster).grant(ACCOUNT, cluster, permissions(cluster))
 
 
 def kubeconfig(hub: Connection, cluster: str, token: str) -> bytes:
     """Its namespace is the cluster's name, so an agent needs to be told nothing else."""
+    return HEADER + kubeconfig_for(hub, "hub", account(cluster), token)
+
+
+def kubeconfig_for(route: Connection, name: str, user: Account, token: str) -> bytes:
     server = {
-        "server": hub.server,
-        "certificate-authority-data": base64.b64encode(hub.certificate_authority).decode(),
-        "tls-server-name": hub.tls_server_name,
-        "insecure-skip-tls-verify": hub.insecure_skip_tls_verify,
+        "server": route.server,
+        "certificate-authority-data": base64.b64encode(route.certificate_authority).decode(),
+        "tls-server-name": route.tls_server_name,
+        "insecure-skip-tls-verify": route.insecure_skip_tls_verify,
     }
     config = {
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": "hub",
-        "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": ACCOUNT, "namespace": cluster}}],
-        "clusters": [{"name": "hub", "cluster": {key: value for key, value in server.items() if value}}],
-        "users": [{"name": ACCOUNT, "user": {"token": token}}],
+        "current-context": name,
+        "contexts": [
+            {"name": name, "context": {"cluster": name, "user": user.name, "namespace": user.namespace}}
+        ],
+        "clusters": [{"name": name, "cluster": {key: value for key, value in server.items() if value}}],
+        "users": [{"name": user.name, "user": {"token": token}}],
     }
-    return HEADER + dump(config).encode()
+    return dump(config).encode()
 
 
 def connection_in(secret: Secret) -> Connection:
@@ -134,12 +129,12 @@ def connection_in(secret: Secret) -> Connection:
         raise InputError(f"Secret {secret.key}: {KUBECONFIG_KEY}: {error}. {fix}") from None
 
 
-def https_address(text: str) -> str:
+def https_address(text: str, need: str = "the agent needs the hub's", flag: str = "--hub-server") -> str:
     """A token must not travel in the clear. The message leaves the address out, as it may hold a password."""
     with suppress(InputError):
         if (url := http_url("", text, "")).scheme == "https":
             return str(url).rstrip("/")
-    raise InputError("the agent needs the hub's address as https://HOST:PORT; give it with --hub-server")
+    raise InputError(f"{need} address as https://HOST:PORT; give it with {flag}")
 
 
 async def stored_connection(local: Client, namespace: str, addon: str) -> Connection:

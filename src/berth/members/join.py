@@ -1,40 +1,43 @@
 """Registering a plain cluster with a hub that has no OCM. Every check comes before the first write."""
 
-import asyncio
 import base64
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from berth.errors import BerthError, InputError
 from berth.kube import installer
-from berth.kube.client import Client, Document, NotFound, ObjectT
+from berth.kube.client import Client, Document, NotFound
 from berth.kube.connection import Connection
 from berth.kube.crds import Definition
 from berth.members import credential
-from berth.members.api import ADDON_NAME, JOINED, JOINED_LABEL, Member, condition_json, joined_by_berth
-from berth.members.credential import ACCOUNT, SERVICE_ACCOUNTS
+from berth.members.accounts import SERVICE_ACCOUNTS
+from berth.members.api import (
+    ADDON_NAME,
+    CLUSTER_ID,
+    CLUSTER_NAME,
+    HUB_ID,
+    JOINED,
+    JOINED_LABEL,
+    Member,
+    check_namespace_name,
+    condition_json,
+    joined_by_berth,
+)
+from berth.members.credential import ACCOUNT
+from berth.members.job_access import Doorway, JobAccess
+from berth.members.lookup import Report, find, has_namespace, identity, is_foreign
 from berth.objects.fleet import AddOnPlacementScore, ClusterClaim, ManagedClusterSet
-from berth.objects.meta import Labels, Model, Namespace, Object, Resource, Time
+from berth.objects.meta import Labels, Namespace, Resource
 from berth.objects.selectors import LabelSelector
 from berth.objects.work import AGENT_NAMESPACE, ManifestWork, Secret
 
-CLUSTER_ID, HUB_ID, CLUSTER_NAME = "berth.dev/cluster-id", "berth.dev/hub-id", "berth.dev/cluster-name"
-TOKEN_SECRET = f"{ACCOUNT}-token"
-TOKEN_LIFETIME = timedelta(days=3650)
-SHORTEST_LIFETIME = timedelta(days=3000)
-_TOKEN_WAIT_SECONDS = 30
-_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
-_TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False)
 _OPERATOR = "operator.open-cluster-management.io/v1"
 _CONDITIONS = {
     "HubAcceptedManagedCluster": "HubClusterAdminAccepted",
     "ManagedClusterJoined": "ManagedClusterJoined",
 }
-
-Report = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -47,46 +50,13 @@ class Membership:
 
     def __post_init__(self) -> None:
         for flag, name in ("NAME", self.name), ("--addon-namespace", self.namespace):
-            if not _NAME.fullmatch(name):
-                rule = "use at most 63 small letters, digits and '-', with a letter or digit at each end"
-                raise InputError(f"{flag}: {name!r} cannot name a namespace; {rule}")
+            check_namespace_name(flag, name)
         if self.name == "default" or self.name.startswith("kube-"):
             raise InputError(f"NAME: the cluster would get rights in the hub's {self.name!r}; choose another")
 
     @property
     def secret(self) -> str:
         return credential.secret_name(self.addon)
-
-
-class _Account(Object):
-    resource = SERVICE_ACCOUNTS
-
-
-class _User(Model):
-    uid: str = ""
-
-
-class _TokenStatus(Model):
-    token: str = ""
-    expiration_timestamp: Time | None = None
-    user: _User = _User()
-
-
-class _TokenReply(Model):
-    """Of a TokenRequest or a TokenReview."""
-
-    status: _TokenStatus = _TokenStatus()
-
-
-async def find(client: Client, model: type[ObjectT], name: str, namespace: str = "") -> ObjectT | None:
-    with suppress(NotFound):
-        return await client.get(model, name, namespace)
-    return None
-
-
-async def identity(client: Client) -> str:
-    """The same for as long as the cluster lives, by whatever address it is reached."""
-    return (await client.get(Namespace, "kube-system")).metadata.uid
 
 
 async def join(
@@ -96,6 +66,7 @@ async def join(
     *,
     labels: Mapping[str, str] | None = None,
     hub_server: str = "",
+    jobs: JobAccess | None = None,
     report: Report = lambda _: None,
 ) -> bytes:
     """Gives the cluster's kubeconfig for the hub, which is secret. Labels are added to those it has."""
@@ -111,10 +82,12 @@ async def join(
     _refuse_clashes(name, member, secret, cluster_id, hub_id)
     route = _route(hub.connection, hub_server, secret)
     await _refuse_foreign_grants(hub, name)
+    doorway, jobs = Doorway(hub, name, membership.namespace, hub_id, report), jobs or JobAccess()
+    await doorway.check(local, jobs)
     missing = [
         (client, namespace)
         for client, namespace in ((hub, name), (local, membership.namespace))
-        if not await _has_namespace(client, namespace)
+        if not await has_namespace(client, namespace)
     ]
 
     # The ManagedCluster comes first: it reserves the name, and lets `berth leave` undo a join cut short.
@@ -141,6 +114,7 @@ async def join(
     report(f"cluster: Secret {membership.namespace}/{membership.secret}, for the hub at {route.server}")
     [claims] = await installer.install(local, [Definition(ClusterClaim)])
     report(f"cluster: CRD {claims.name} {claims.note or claims.action}")
+    await doorway.open(local, jobs)
     return kubeconfig
 
 
@@ -187,20 +161,9 @@ async def _refuse_foreign_grants(hub: Client, name: str) -> None:
     """An account that was there before may have other rights, which the cluster would get with it."""
     account = SERVICE_ACCOUNTS, {"metadata": {"name": ACCOUNT}}
     for resource, body in (account, *credential.grants(name)):
-        with suppress(NotFound):
-            metadata = (await hub.get_dict(resource, body["metadata"]["name"], name))["metadata"]
-            if JOINED_LABEL not in metadata.get("labels", {}):
-                what = f"{resource.kind} {metadata['name']} for {name}"
-                raise BerthError(f"the hub has a {what} that `berth join` did not make; choose another name")
-
-
-async def _has_namespace(client: Client, name: str) -> bool:
-    namespace = await find(client, Namespace, name)
-    if namespace and namespace.metadata.deletion_timestamp:
-        raise BerthError(
-            f"{client.connection.server} is still deleting the namespace {name}; try again later"
-        )
-    return namespace is not None
+        if await is_foreign(hub, resource, body["metadata"]["name"], name):
+            what = f"{resource.kind} {body['metadata']['name']} for {name}"
+            raise BerthError(f"the hub has a {what} that `berth join` did not make; choose another name")
 
 
 async def _register(hub: Client, member: Member | None, metadata: Document) -> None:
@@ -223,40 +186,14 @@ async def _register(hub: Client, member: Member | None, metadata: Document) -> N
 
 async def _grant(hub: Client, name: str, secret: Secret | None) -> str:
     """The account's token: the one that the cluster has, while the hub still accepts it."""
-    reply = await hub.apply(SERVICE_ACCOUNTS, {"metadata": {"name": ACCOUNT, "labels": JOINED}}, name)
+    former = ""
+    with suppress(InputError):  # A Secret that cannot be read is replaced.
+        if secret:
+            former = (await credential.connection_in(secret).credentials.fetch()).token
+    token = await credential.account(name).token(hub, former)
     for resource, body in credential.grants(name):
         await hub.apply(resource, body)
-    with suppress(InputError):  # A Secret that cannot be read is replaced.
-        if secret and (token := (await credential.connection_in(secret).credentials.fetch()).token):
-            review = hub.read(await hub.create(_TOKEN_REVIEWS, {"spec": {"token": token}}), _TokenReply)
-            if review.status.user.uid == hub.read(reply, _Account).metadata.uid:
-                return token
-    return await _new_token(hub, name)
-
-
-async def _new_token(hub: Client, name: str) -> str:
-    """Nothing renews it, so it must outlast the membership. Deleting the account ends it."""
-    request = {"spec": {"expirationSeconds": int(TOKEN_LIFETIME.total_seconds())}}
-    reply = await hub.create(SERVICE_ACCOUNTS, request, name, name=ACCOUNT, subresource="token")
-    granted = hub.read(reply, _TokenReply).status
-    if granted.expiration_timestamp and granted.expiration_timestamp - datetime.now(UTC) > SHORTEST_LIFETIME:
-        return granted.token
-
-    # Hosted control planes cap a requested token at a day or two. One kept in a Secret does not expire.
-    owner = {"kubernetes.io/service-account.name": ACCOUNT}
-    metadata = {"name": TOKEN_SECRET, "labels": JOINED, "annotations": owner}
-    await hub.apply(
-        Secret.resource, {"metadata": metadata, "type": "kubernetes.io/service-account-token"}, name
-    )
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_TOKEN_WAIT_SECONDS):
-            while True:
-                if token := (await hub.get(Secret, TOKEN_SECRET, name)).data.get("token"):
-                    return token.decode()
-                await asyncio.sleep(0.1)
-    raise BerthError(
-        f"the hub put no token in the Secret {name}/{TOKEN_SECRET}; check its controller manager"
-    )
+    return token
 
 
 def _route(hub: Connection, server: str, secret: Secret | None) -> Connection:

@@ -1,4 +1,4 @@
-"""Undoing `berth join`. The credential goes first. A leave that was cut short can be run again."""
+"""Undoing `berth join`. The credentials go first. A leave that was cut short can be run again."""
 
 from contextlib import suppress
 
@@ -6,18 +6,19 @@ from berth.errors import BerthError
 from berth.kube.client import ApiError, Client, Document, NotFound
 from berth.kube.lease import Lease
 from berth.members import credential
-from berth.members.api import HEARTBEAT_LEASE, JOINED_LABEL, Member, joined_by_berth
-from berth.members.credential import ACCOUNT, SERVICE_ACCOUNTS
-from berth.members.join import (
+from berth.members.accounts import SERVICE_ACCOUNTS
+from berth.members.api import (
     CLUSTER_ID,
     CLUSTER_NAME,
+    HEARTBEAT_LEASE,
     HUB_ID,
-    TOKEN_SECRET,
-    Membership,
-    Report,
-    find,
-    identity,
+    JOINED_LABEL,
+    Member,
+    joined_by_berth,
 )
+from berth.members.job_access import Doorway
+from berth.members.join import Membership
+from berth.members.lookup import Report, find, identity, remove
 from berth.objects.meta import Model, Namespace, Resource
 from berth.objects.work import DELIVERED_LABEL, ConfigMap, Secret
 
@@ -58,17 +59,24 @@ async def leave(
         fix = "Check --context or, if that cluster is gone, give --hub-only."
         raise BerthError(f"{local.connection.server} is not the cluster that joined as {name}. {fix}")
 
+    hub_id = await identity(hub)
+    await Doorway(hub, name, membership.namespace, hub_id, report).close(local)
     grants = [(resource, body["metadata"]["name"]) for resource, body in credential.grants(name)]
-    others = (SERVICE_ACCOUNTS, ACCOUNT), (Secret.resource, TOKEN_SECRET), (Lease.resource, HEARTBEAT_LEASE)
+    account = credential.account(name)
+    others = (
+        (SERVICE_ACCOUNTS, account.name),
+        (Secret.resource, account.token_secret),
+        (Lease.resource, HEARTBEAT_LEASE),
+    )
     for resource, object_name in (*reversed(grants), *others, (Member.resource, name)):
-        if await _remove(hub, resource, object_name, name):
+        if await remove(hub, resource, object_name, name):
             report(f"hub: deleted {resource.kind} {object_name}")
     if outcome := await _remove_namespace(hub, name):
         report(f"hub: {outcome}")
 
     if local and (secret := await find(local, Secret, membership.secret, membership.namespace)):
         notes = secret.metadata.annotations
-        if (notes.get(CLUSTER_NAME), notes.get(HUB_ID)) != (name, await identity(hub)):
+        if (notes.get(CLUSTER_NAME), notes.get(HUB_ID)) != (name, hub_id):
             report(f"cluster: kept Secret {secret.key}, which belongs to another membership")
             return member is not None
         for config in await local.list(ConfigMap, membership.namespace, DELIVERED_LABEL):
@@ -80,15 +88,6 @@ async def leave(
         if outcome := await _remove_namespace(local, membership.namespace):
             report(f"cluster: {outcome}")
     return member is not None
-
-
-async def _remove(client: Client, resource: Resource, name: str, namespace: str = "") -> bool:
-    with suppress(NotFound):
-        metadata = (await client.get_dict(resource, name, namespace))["metadata"]
-        if JOINED_LABEL in metadata.get("labels", {}):
-            await client.delete(resource, name, namespace, uid=metadata["uid"])
-            return True
-    return False
 
 
 async def _remove_namespace(client: Client, name: str) -> str:

@@ -1,0 +1,213 @@
+"""The hub's way into a cluster, for sending it Jobs: an account there, and a MultiKueueCluster on the hub."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from berth.errors import BerthError, InputError
+from berth.kube import installer
+from berth.kube.access import Permission
+from berth.kube.client import Client, Document, NotFound
+from berth.kube.connection import Connection
+from berth.kube.kubeconfig import connection_from_secret
+from berth.kube.lease import Lease
+from berth.members import accounts, credential
+from berth.members.accounts import SERVICE_ACCOUNTS, Account
+from berth.members.api import CLUSTER_NAME, HUB_ID, JOINED, JOINED_SELECTOR, check_namespace_name
+from berth.members.lookup import Report, find, has_namespace, is_foreign, remove
+from berth.objects import storage
+from berth.objects.meta import Namespace, Resource, object_key
+from berth.objects.node import Node
+from berth.objects.pod import Pod
+from berth.objects.work import ConfigMap, Secret
+
+NAMESPACES_ANNOTATION = "berth.dev/namespaces"
+CLUSTERS = Resource("kueue.x-k8s.io/v1beta2", "MultiKueueCluster", "multikueueclusters", namespaced=False)
+_SENT = Resource("batch/v1", "Job", "jobs"), Resource(CLUSTERS.api_version, "Workload", "workloads")
+_DECIDE_FIT = (
+    Namespace.resource,
+    Node.resource,
+    Pod.resource,
+    storage.PersistentVolumeClaim.resource,
+    storage.PersistentVolume.resource,
+    storage.StorageClass.resource,
+    storage.CSINode.resource,
+    storage.CSIDriver.resource,
+    storage.CSIStorageCapacity.resource,
+    storage.VolumeAttachment.resource,
+    Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False),
+    Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False),
+    Resource("v1", "LimitRange", "limitranges"),
+)
+_SCHEDULER_LEASE = "kube-system", "berth-scheduler"
+_REVOKED_IN_ORDER = (
+    accounts.ROLE_BINDINGS,
+    accounts.CLUSTER_ROLE_BINDINGS,
+    accounts.ROLES,
+    accounts.CLUSTER_ROLES,
+)
+
+
+@dataclass(frozen=True)
+class JobAccess:
+    """What the cluster's owner allows. With no namespaces, nothing."""
+
+    namespaces: tuple[str, ...] = ()
+    kueue_namespace: str = "kueue-system"
+    server: str = ""
+    """The cluster's address as the hub reaches it."""
+
+    def __post_init__(self) -> None:
+        check_namespace_name("--kueue-namespace", self.kueue_namespace)
+        for namespace in self.namespaces:
+            check_namespace_name("--job-namespace", namespace)
+        if self.server and not self.namespaces:
+            raise InputError("--cluster-server is for sending Jobs; add --job-namespace, or remove it")
+
+
+def permissions(namespaces: Collection[str]) -> Iterator[Permission]:
+    """The whole of what the hub may do in the cluster."""
+    follow = "list", "watch"
+    yield from (Permission(resource, follow) for resource in _DECIDE_FIT)
+    yield Permission(Lease.resource, ("get", *follow), "", *_SCHEDULER_LEASE)
+    for namespace in namespaces:
+        for resource in _SENT:
+            yield Permission(resource, ("get", *follow, "create", "update", "patch", "delete"), "", namespace)
+            yield Permission(resource, ("get", "update", "patch"), "status", namespace)
+        yield Permission(Pod.resource, ("get",), "log", namespace)
+        for resource in Secret.resource, ConfigMap.resource, SERVICE_ACCOUNTS:
+            yield Permission(resource, follow, namespace=namespace)
+
+
+class Doorway:
+    """Between one hub and one cluster. `namespace` is where the cluster keeps the account."""
+
+    def __init__(self, hub: Client, name: str, namespace: str, hub_id: str, report: Report) -> None:
+        self._hub = hub
+        self._name = name
+        self._secret = f"multikueue-{name}"
+        self._account = Account(namespace, "berth-dispatch", JOINED | {CLUSTER_NAME: name, HUB_ID: hub_id})
+        self._report = report
+
+    async def check(self, local: Client, access: JobAccess) -> None:
+        """Raises all that `open` could foresee, and writes nothing."""
+        if not access.namespaces:
+            return
+        await installer.require_served(self._hub, [CLUSTERS], "berth install --standalone")
+        await has_namespace(self._hub, access.kueue_namespace)
+        if missing := [each for each in access.namespaces if not await has_namespace(local, each)]:
+            raise InputError(
+                f"--job-namespace: the cluster has no namespace {', '.join(missing)}; create it first"
+            )
+        _route(local.connection, access.server, await self._stored(access))
+        for client, resource, name, namespace in (
+            (self._hub, CLUSTERS, self._name, ""),
+            (self._hub, Secret.resource, self._secret, access.kueue_namespace),
+            (local, SERVICE_ACCOUNTS, self._account.name, self._account.namespace),
+            *((local, *each) for each in map(_identify, self._grants(access))),
+        ):
+            if await is_foreign(client, resource, name, namespace):
+                what = f"{resource.kind} {object_key(namespace, name)}"
+                raise BerthError(
+                    f"{client.connection.server} has a {what} that `berth join` did not make; delete it first"
+                )
+
+    async def open(self, local: Client, access: JobAccess) -> None:
+        """Afterwards the hub has these rights and no others."""
+        if not access.namespaces:
+            return await self.close(local)
+        stored = await self._stored(access)
+        token = await self._account.token(local, (await stored.credentials.fetch()).token if stored else "")
+        grants = list(self._grants(access))
+        await self._revoke(local, keep=set(map(_identify, grants)))
+        for resource, body in grants:
+            await local.apply(resource, body)
+        account = object_key(self._account.namespace, self._account.name)
+        self._report(
+            f"cluster: ServiceAccount {account}, which may run Jobs in {', '.join(access.namespaces)}"
+        )
+
+        route = _route(local.connection, access.server, stored)
+        if not await has_namespace(self._hub, access.kueue_namespace):
+            await self._hub.apply(Namespace.resource, {"metadata": {"name": access.kueue_namespace}})
+        data = {credential.KUBECONFIG_KEY: credential.kubeconfig_for(route, self._name, self._account, token)}
+        body = {"metadata": {"name": self._secret, "labels": JOINED}, "data": data}
+        await self._hub.apply(Secret.resource, body, access.kueue_namespace)
+        listed = {NAMESPACES_ANNOTATION: ",".join(access.namespaces)}
+        source = {"kubeConfig": {"locationType": "Secret", "location": self._secret}}
+        metadata = {"name": self._name, "labels": JOINED, "annotations": listed}
+        await self._hub.apply(CLUSTERS, {"metadata": metadata, "spec": {"clusterSource": source}})
+        self._report(
+            f"hub: Secret {access.kueue_namespace}/{self._secret}, for the cluster at {route.server}"
+        )
+        self._report(f"hub: MultiKueueCluster {self._name}")
+        await self._delete_secrets(but_in=access.kueue_namespace)
+        return None
+
+    async def close(self, local: Client | None) -> None:
+        """Without `local`, the hub only forgets the credential."""
+        if local:
+            await self._revoke(local)
+            for resource in SERVICE_ACCOUNTS, Secret.resource:
+                await self._delete_own(local, resource, self._account.namespace)
+        if await remove(self._hub, CLUSTERS, self._name):
+            self._report(f"hub: deleted MultiKueueCluster {self._name}")
+        await self._delete_secrets()
+
+    def _grants(self, access: JobAccess) -> Iterator[tuple[Resource, Document]]:
+        allowed = list(permissions(access.namespaces))
+        for namespace in dict.fromkeys(permission.namespace for permission in allowed):
+            yield from self._account.grant(f"berth:dispatch:{self._name}", namespace, allowed)
+
+    async def _stored(self, access: JobAccess) -> Connection | None:
+        secret = await find(self._hub, Secret, self._secret, access.kueue_namespace)
+        with suppress(InputError):  # One that cannot be read is replaced.
+            if secret:
+                return connection_from_secret(secret.data.get(credential.KUBECONFIG_KEY, b""), secret.key)
+        return None
+
+    async def _revoke(self, local: Client, keep: Collection[tuple[Resource, str, str]] = ()) -> None:
+        for resource in _REVOKED_IN_ORDER:
+            await self._delete_own(local, resource, keep=keep)
+
+    async def _delete_own(
+        self,
+        local: Client,
+        resource: Resource,
+        namespace: str = "",
+        keep: Collection[tuple[Resource, str, str]] = (),
+    ) -> None:
+        selector = ",".join(f"{key}={value}" for key, value in self._account.labels.items())
+        for document in await local.list_dicts(resource, namespace, selector):
+            if (found := _identify((resource, document))) not in keep and await remove(local, *found):
+                self._report(f"cluster: deleted {resource.kind} {object_key(found[2], found[1])}")
+
+    async def _delete_secrets(self, but_in: str = "") -> None:
+        """In any namespace, so that one from before a change of --kueue-namespace goes too."""
+        for secret in await self._hub.list(Secret, "", JOINED_SELECTOR, f"metadata.name={self._secret}"):
+            if secret.namespace != but_in:
+                with suppress(NotFound):
+                    await self._hub.delete(
+                        Secret.resource, secret.name, secret.namespace, uid=secret.metadata.uid
+                    )
+                    self._report(f"hub: deleted Secret {secret.key}")
+
+
+def _identify(grant: tuple[Resource, Document]) -> tuple[Resource, str, str]:
+    resource, document = grant
+    return resource, document["metadata"]["name"], document["metadata"].get("namespace", "")
+
+
+def _route(local: Connection, server: str, stored: Connection | None) -> Connection:
+    """How the hub reaches the cluster. An address holds for later joins, until another is given."""
+    if local.insecure_skip_tls_verify:
+        raise InputError(
+            "--job-namespace: the hub must verify the cluster, but insecure-skip-tls-verify is set; "
+            "give the kubeconfig the cluster's certificate-authority"
+        )
+    if stored and not server:
+        return replace(local, server=stored.server, tls_server_name=stored.tls_server_name)
+    address = credential.https_address(
+        server or local.server, "the hub needs the cluster's", "--cluster-server"
+    )
+    return replace(local, server=address, tls_server_name="" if server else local.tls_server_name)
