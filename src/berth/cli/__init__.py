@@ -29,6 +29,8 @@ app.command("berth.cli.join:join", name="join", help="Register a cluster with a 
 app.command("berth.cli.join:leave", name="leave", help="Undo a join, and revoke the cluster's credential.")
 app.command("berth.cli.hub:hub", name="hub", help="Run the fleet's controllers.")
 app.command("berth.cli.agent:agent", name="agent", help="Report a cluster and its scores to its hub.")
+app.command("berth.cli.jobs:jobs", name="jobs", help="Show where the hub's Jobs run, or why they wait.")
+app.command("berth.cli.jobs:logs", name="logs", help="Print a Job's logs, from whichever cluster has it.")
 app.command("berth.cli.sandbox:app", name="sandbox", help="Run a real fleet on this machine.")
 app.command("berth.cli.demo:demo", name="demo", help="Watch berth work on a sandbox.")
 

@@ -14,10 +14,23 @@ def hub(
         tuple[str, ...],
         Parameter(negative=(), help="A controller not to run. Repeat it, or separate names with commas."),
     ] = (),
+    beside_ocm: Annotated[
+        bool, Parameter(negative=(), help="Decide only the Placements that OCM is told to leave alone.")
+    ] = False,
     standalone: Annotated[
         bool, Parameter(negative=(), help="Take Kueue's place. Needs `berth install --standalone`.")
     ] = False,
     kueue_namespace: KueueNamespace = "kueue-system",
+    unschedulable_timeout: Annotated[
+        str, Parameter(help="A Job whose pods get no nodes for this long is sent elsewhere.")
+    ] = "2m",
+    scale_up_timeout: Annotated[str, Parameter(help="The same, on an elastic cluster.")] = "15m",
+    lost_timeout: Annotated[
+        str, Parameter(help="Of --standalone. The Jobs of a cluster that is cut off for this long move.")
+    ] = "15m",
+    keep_finished: Annotated[
+        str, Parameter(help="Of --standalone. How long a finished Job stays on its cluster, for its logs.")
+    ] = "1h",
     webhook_port: Annotated[
         int, Parameter(help="Of --standalone. 0 takes a free one or, with a URL or a Service, 9443.")
     ] = 0,
@@ -34,6 +47,8 @@ def hub(
     log_level: LogLevel = "info",
 ) -> None:
     """Run the fleet's controllers against a hub, until stopped."""
+    from berth.cli.times import parse_seconds
+    from berth.dispatch.settings import Patience
     from berth.dispatch.webhook.endpoint import endpoint_of
     from berth.fleet.hub import Hub, Settings, choose, controllers_for
     from berth.kube import logs, process
@@ -49,8 +64,15 @@ def hub(
         disabled=tuple(",".join(disable).replace(",", " ").split()),
         lease_namespace=lease_namespace,
         kueue_namespace=kueue_namespace,
+        beside_ocm=beside_ocm,
         standalone=standalone,
         webhooks=endpoint_of(host, webhook_port, webhook_url, webhook_service),
+        patience=Patience(
+            unschedulable=parse_seconds("--unschedulable-timeout", unschedulable_timeout),
+            scale_up=parse_seconds("--scale-up-timeout", scale_up_timeout),
+            lost=parse_seconds("--lost-timeout", lost_timeout),
+            keep_finished=parse_seconds("--keep-finished", keep_finished),
+        ),
     )
     choose(controllers_for(settings), settings.disabled)  # A wrong flag is said before a wrong kubeconfig.
 

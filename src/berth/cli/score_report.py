@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from berth.cli.terminal import table
+from berth.cli.times import span
 from berth.score.hub.board import Row
 
 _MOST_COLUMNS = 3
@@ -36,8 +37,8 @@ def details(clusters: Sequence[str], rows: Sequence[Row], now: datetime) -> Iter
     for row in rows:
         expires = "never"
         if row.valid_until:
-            span = _span(abs(row.valid_until - now))
-            expires = f"expired {span} ago" if row.expired else f"in {span}"
+            left = span(abs(row.valid_until - now))
+            expires = f"expired {left} ago" if row.expired else f"in {left}"
         value = "-" if row.value is None else str(row.value)
         name = _name(row.resource_name, row.score_name)
         lines.append([row.cluster, name, value.rjust(5), _age(row, now), expires, row.problem or ""])
@@ -63,12 +64,4 @@ def _name(resource: str, item: str | None) -> str:
 
 
 def _age(row: Row, now: datetime) -> str:
-    return _span(now - row.updated) if row.updated else "?"
-
-
-def _span(duration: timedelta) -> str:
-    seconds = max(int(duration.total_seconds()), 0)
-    for unit, size in ("d", 86_400), ("h", 3600), ("m", 60):
-        if seconds >= 2 * size:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s"
+    return span(now - row.updated) if row.updated else "?"

@@ -10,6 +10,8 @@ import structlog
 from prometheus_client import Gauge
 
 from berth.dispatch import crds
+from berth.dispatch.live import controller as dispatch
+from berth.dispatch.settings import Patience
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
 from berth.errors import InputError
@@ -20,6 +22,7 @@ from berth.kube.installer import require_served
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
 from berth.kube.parts import Controller, keep_running
 from berth.members import availability
+from berth.place.live import controller as placement
 from berth.score.hub import distribution, health
 
 NAME = "berth-hub"
@@ -34,15 +37,20 @@ class Settings:
     disabled: tuple[str, ...] = ()
     lease_namespace: str = "kube-system"
     kueue_namespace: str = "kueue-system"
+    beside_ocm: bool = False
     standalone: bool = False
     """Whether berth takes Kueue's place."""
     webhooks: Endpoint = field(default_factory=Endpoint)
+    patience: Patience = field(default_factory=Patience)
 
 
 def controllers_for(settings: Settings) -> dict[str, Controller]:
     """All that --disable can name."""
+    mode = dispatch.standalone if settings.standalone else dispatch.beside_kueue
     return {
         "availability": availability.CONTROLLER,
+        "dispatch": mode(settings.kueue_namespace, settings.patience),
+        "placement": placement.controller(beside_ocm=settings.beside_ocm),
         "scorer-health": health.CONTROLLER,
         "score-distribution": distribution.CONTROLLER,
     }

@@ -190,6 +190,10 @@ class Client:
             path_of(resource, namespace), {**query, "watch": "true"}, silence, accept
         )
 
+    def lines(self, path: str, query: Query, silence: float) -> AsyncGenerator[builtins.list[bytes]]:
+        """Any answer that keeps coming, such as a log."""
+        return self._transport.lines(path, query, silence)
+
     async def create(
         self,
         resource: Resource,

@@ -37,6 +37,15 @@ def parse_quantity(text: str) -> Fraction:
     )
 
 
+def spell(thousandths: int) -> str:
+    """As a person would write it: 500m, 3, 128Gi."""
+    if thousandths % 1000:
+        return f"{thousandths}m"
+    units = thousandths // 1000
+    binary = (suffix for suffix in ("Ei", "Pi", "Ti", "Gi", "Mi") if units and not units % _SUFFIXES[suffix])
+    return next((f"{units // _SUFFIXES[suffix]}{suffix}" for suffix in binary), str(units))
+
+
 class ResourceList(Mapping[str, int]):
     """Resource name to amount in thousandths, rounded up as the API server stores it. Hashable."""
 

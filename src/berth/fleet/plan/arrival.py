@@ -6,20 +6,24 @@ from typing import Any
 from msgspec.structs import replace
 
 from berth.errors import InputError
-from berth.fleet.plan.admission import Admission, with_label_keys
+from berth.fleet.plan.budgets import with_status
 from berth.fleet.plan.names import NameGenerator
 from berth.fleet.plan.ownership import Ownership
-from berth.fleet.plan.policies import LimitRange, PriorityClass, RuntimeClass
 from berth.fleet.plan.snapshot import KINDS, Entry, SettledPod, Snapshot
-from berth.fleet.plan.validation import check_claim, check_pod
 from berth.fleet.plan.volumes import VolumeController
 from berth.fleet.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
+from berth.objects.admission.pods import Admission, with_label_keys
+from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.objects.admission.validation import check_claim, check_pod
+from berth.objects.budget import PodDisruptionBudget
 from berth.objects.codec import FieldError
+from berth.objects.gang import PodGroup
 from berth.objects.meta import Labels, Object, ObjectMeta, OwnerReference
 from berth.objects.pod import Pod, PodSpec
 from berth.objects.storage import ClaimSource, ClaimTemplate, PersistentVolumeClaim, Volume
 from berth.schedule.core import cluster
-from berth.schedule.core.queue import urgency
+from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.gangs import SucceededPod
 
 MAX_MADE = 150_000
 """Of pods that workloads make, and of their claims. It is the most pods that Kubernetes supports."""
@@ -27,7 +31,8 @@ MAX_MADE = 150_000
 
 class Arrival:
     def __init__(self, snapshot: Snapshot) -> None:
-        models = (KINDS[each.resource.kind] for each in cluster.KINDS if each is not Pod)
+        kinds: tuple[type[Object], ...] = (*cluster.KINDS, PodGroup)
+        models = (KINDS[each.resource.kind] for each in kinds if each is not Pod)
         self.cluster = cluster.Cluster(item for model in models for item in snapshot.objects(model))
         self.pending: list[Pod] = []
         """In the order of the scheduler's queue."""
@@ -51,7 +56,15 @@ class Arrival:
                 (self._add_pod if isinstance(entry.item, Pod) else self._add_workload)(entry)
             except FieldError as error:
                 self._findings.errors.append(InputError(f"{entry}: {error}"))
-        self.pending.sort(key=urgency)
+        self._add_budgets(snapshot.entries(PodDisruptionBudget))
+        self.pending.sort(key=self.cluster.gangs.urgency)
+
+    def _add_budgets(self, entries: list[Entry[PodDisruptionBudget]]) -> None:
+        for entry in entries:
+            try:
+                self.cluster.put(entry.item if entry.stored else with_status(entry.item, self.cluster))
+            except FieldError as error:
+                self._findings.errors.append(InputError(f"{entry}: {error}"))
 
     def _add_claims(self, entries: list[Entry[PersistentVolumeClaim]]) -> None:
         # Those that name a volume go first, so that no other takes it.
@@ -64,11 +77,10 @@ class Arrival:
     def _add_pod(self, entry: Entry[Pod]) -> None:
         pod = entry.item
         if isinstance(pod, SettledPod):
-            if pod.footprint:
-                self.cluster.place(pod.key, pod.footprint, pod.spec.node_name)
+            self._count_pod(pod, pod.footprint)
         elif entry.stored:
             check_pod(pod.spec)
-            self.pending.append(pod)
+            self._count_pod(pod)
         else:
             self._create_pod(replace(pod, spec=self._admit(pod.spec, entry)), entry)
 
@@ -124,6 +136,7 @@ class Arrival:
                 name,
                 namespace=namespace,
                 labels=Labels(usual_labels | labels) if labels else usual_labels,
+                annotations=workload.spec.template.metadata.annotations,
                 owner_references=_owned_by(workload),
             )
             for claim in claims:
@@ -142,10 +155,14 @@ class Arrival:
             if volume.ephemeral:
                 template, name = volume.ephemeral.volume_claim_template, f"{pod.name}-{volume.name}"
                 self._create_claim(template, pod.namespace, name, _owned_by(pod), entry)
+        self._count_pod(pod)
+
+    def _count_pod(self, pod: Pod, footprint: Footprint | None = None) -> None:
+        self.cluster.put_pod(pod, footprint)
         if pod.awaits_node:
             self.pending.append(pod)
-        else:
-            self.cluster.put(pod)
+        elif pod.status.phase == "Succeeded":
+            self.cluster.put(SucceededPod(pod.metadata))
 
     def _create_claim(
         self,

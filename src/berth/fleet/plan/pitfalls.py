@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from berth.fleet.plan.admission import affinity_terms
 from berth.fleet.plan.snapshot import Snapshot
+from berth.objects.admission.pods import affinity_terms
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.node import HOSTNAME, Node
 from berth.objects.pod import Pod

@@ -1,5 +1,6 @@
 """The objects that a plan is made from: typed, named, in their namespaces, and each only once."""
 
+import sys
 from collections import defaultdict
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -8,17 +9,20 @@ from msgspec.structs import replace
 from berth.errors import InputError
 from berth.fleet.plan.findings import Findings
 from berth.fleet.plan.names import NameGenerator
-from berth.fleet.plan.policies import LimitRange, PriorityClass, RuntimeClass
-from berth.fleet.plan.validation import check_object
 from berth.fleet.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet
+from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.objects.admission.validation import check_object
+from berth.objects.budget import PodDisruptionBudget
 from berth.objects.codec import FieldError
+from berth.objects.gang import PodGroup, gang_key
 from berth.objects.manifests import Manifest
-from berth.objects.meta import Object, ObjectMeta
+from berth.objects.meta import Object, ObjectMeta, Resource
 from berth.objects.pod import Pod, PodSpec, PodStatus
 from berth.place import fleet
 from berth.place.api import Placement
 from berth.schedule.core import cluster
 from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.nodes import NodeWithConditions
 
 _MODELS: tuple[type[Object], ...] = (
     *cluster.KINDS,
@@ -29,7 +33,10 @@ _MODELS: tuple[type[Object], ...] = (
     LimitRange,
     Deployment,
     Job,
-    # These two replace the scheduler's, which have no template.
+    PodDisruptionBudget,
+    PodGroup,
+    # These replace the scheduler's, which have no template or no conditions.
+    NodeWithConditions,
     ReplicaSet,
     StatefulSet,
 )
@@ -65,7 +72,7 @@ class Snapshot:
         self.findings = Findings()
         self.size = 0
         self._namespace = namespace
-        self._entries: defaultdict[type[Object], dict[str, Entry[Any]]] = defaultdict(dict)
+        self._entries: defaultdict[Resource, dict[str, Entry[Any]]] = defaultdict(dict)
         self._names = NameGenerator()
 
     def add(self, manifest: Manifest) -> None:
@@ -81,17 +88,17 @@ class Snapshot:
         stored = _is_stored(item, manifest.body.get("status"))
         if stored and isinstance(item, Pod) and not item.awaits_node:
             item = _settled(item)
-        entries, entry = self._entries[model], Entry(item, manifest.source, self.size, stored)
+        entries, entry = self._entries[model.resource], Entry(item, manifest.source, self.size, stored)
         if earlier := entries.get(item.key):
             self.findings.warn(entry, f"already given in {earlier.source}; the last one counts")
         entries[item.key] = entry
         self.size += 1
 
     def entries(self, model: type[ObjectT]) -> list[Entry[ObjectT]]:
-        return list(self._entries[model].values())
+        return list(self._entries[model.resource].values())
 
     def objects(self, model: type[ObjectT]) -> list[ObjectT]:
-        return [entry.item for entry in self._entries[model].values()]
+        return [entry.item for entry in self._entries[model.resource].values()]
 
     def _model_of(self, manifest: Manifest) -> type[Object] | None:
         if not (model := _KINDS_IN_LOWER_CASE.get(manifest.kind.lower())):
@@ -112,7 +119,7 @@ class Snapshot:
         if not (name := metadata.name):
             if not metadata.generate_name:
                 raise FieldError("metadata.name", "not set; add a name or a generateName")
-            name = self._names.generate(namespace, metadata.generate_name, self._entries[type(item)])
+            name = self._names.generate(namespace, metadata.generate_name, self._entries[item.resource])
         return replace(item, metadata=replace(metadata, name=name, namespace=namespace))
 
 
@@ -127,7 +134,14 @@ def _is_stored(item: Object, status: object) -> bool:
 def _settled(pod: Pod) -> SettledPod:
     was = pod.metadata
     metadata = ObjectMeta(
-        was.name, namespace=was.namespace, labels=was.labels, owner_references=was.owner_references
+        was.name,
+        namespace=was.namespace,
+        deletion_timestamp=was.deletion_timestamp,
+        labels=was.labels,
+        annotations=was.annotations if gang_key(was.namespace, was.labels) else {},
+        owner_references=was.owner_references,
     )
+    conditions = pod.status.conditions if was.deletion_timestamp else ()
+    status = PodStatus(sys.intern(pod.status.phase), conditions=conditions, start_time=pod.status.start_time)
     footprint = Footprint.of(pod) if pod.spec.node_name and not pod.finished else None
-    return SettledPod(metadata, PodSpec(node_name=pod.spec.node_name), PodStatus(), footprint)
+    return SettledPod(metadata, PodSpec(node_name=pod.spec.node_name), status, footprint)

@@ -63,6 +63,8 @@ def check_pod(spec: PodSpec) -> None:
             _check_range(f"{field}.ports[{index}].hostPort", port.host_port, 0, 65535)
             _check_choice(f"{field}.ports[{index}].protocol", port.protocol or "TCP", ("TCP", "UDP", "SCTP"))
     _check_resources("spec.resources", spec.resources)
+    if spec.preemption_policy:
+        _check_choice("spec.preemptionPolicy", spec.preemption_policy, ("PreemptLowerPriority", "Never"))
     for requirement in equal_to(spec.node_selector):
         requirement.validate("spec.nodeSelector")
     for index, toleration in enumerate(spec.tolerations):

@@ -9,6 +9,7 @@ class PriorityClass(Object):
     resource = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
     value: Int32 = 0
     global_default: bool = False
+    preemption_policy: str = ""
 
 
 class Overhead(Model):

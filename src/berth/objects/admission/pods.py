@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from berth.fleet.plan.policies import LimitRange, PriorityClass, RuntimeClass
-from berth.fleet.plan.validation import check_pod, containers_of, spelled
+from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.objects.admission.validation import check_pod, containers_of, spelled
 from berth.objects.codec import FieldError
 from berth.objects.meta import Labels, ObjectMeta
 from berth.objects.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, Toleration
@@ -32,6 +32,11 @@ class Admission:
         self._usual_priority = min(
             (each.value for each in priority_classes if each.global_default), default=0
         )
+        defaults = sorted(
+            (each for each in priority_classes if each.global_default), key=lambda each: each.value
+        )
+        self._policies = {each.name: each.preemption_policy for each in priority_classes}
+        self._policies[""] = defaults[0].preemption_policy if defaults else ""
         self._runtimes = {each.name: each for each in runtime_classes}
         self._limit_ranges: dict[str, list[LimitRange]] = {}
         for each in sorted(limit_ranges, key=lambda each: each.name):
@@ -51,7 +56,12 @@ class Admission:
         check_pod(spec)
         for limit_range in ranges:
             _check_within(spec, limit_range)
-        spec = replace(spec, priority=self._priority(spec), tolerations=_with_defaults(spec.tolerations))
+        spec = replace(
+            spec,
+            priority=self._priority(spec),
+            preemption_policy=self._policies.get(spec.priority_class_name) or spec.preemption_policy,
+            tolerations=_with_defaults(spec.tolerations),
+        )
         runtime = self._runtimes.get(spec.runtime_class_name)
         return _with_runtime(spec, runtime) if runtime else spec
 
@@ -61,6 +71,9 @@ class Admission:
             yield f"PriorityClass {name!r} is not in the input, so the priority counts as 0; add it"
         if (name := spec.runtime_class_name) and name not in self._runtimes:
             yield f"RuntimeClass {name!r} is not in the input, so its overhead and nodes are unknown; add it"
+
+    def knows_priority(self, name: str) -> bool:
+        return name in self._priorities
 
     def _priority(self, spec: PodSpec) -> int:
         name = spec.priority_class_name

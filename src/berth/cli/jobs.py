@@ -1,0 +1,139 @@
+"""`berth jobs` and `berth logs`."""
+
+import asyncio
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from berth.cli.options import Context, Kubeconfig, KueueNamespace
+from berth.cli.output import Output, print_as
+from berth.cli.terminal import escaped, table
+from berth.cli.times import span
+from berth.errors import BerthError, InputError
+
+Namespace = Annotated[str, Parameter(alias="-n", help="Default: that of the context.")]
+_MAX_FOLLOWED = 64
+
+
+def jobs(
+    *,
+    namespace: Namespace = "",
+    all_namespaces: Annotated[bool, Parameter(alias="-A", negative=())] = False,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show the hub's queued Jobs: the queue, the cluster, the state and the reason."""
+    from berth.dispatch.core.states import Standing
+    from berth.dispatch.live.inquiry import standings
+    from berth.kube import process
+    from berth.kube.client import Client
+    from berth.kube.kubeconfig import load_connection
+
+    connection = load_connection(kubeconfig, context)
+    scope = "" if all_namespaces else namespace or connection.namespace
+
+    async def main() -> list[Standing]:
+        async with Client(connection) as client:
+            return await standings(client, scope)
+
+    if (found := process.run(main())) is None:
+        return
+    now = datetime.now(UTC)
+    if output:
+        print_as(output, {"jobs": [each._asdict() for each in found]})
+    elif found:
+        rows = [("NAMESPACE", "NAME", "QUEUE", "CLUSTER", "STATE", "AGE", "REASON")]
+        for each in found:
+            age = span(now - (each.created or now))
+            rows.append(
+                (each.namespace, each.name, each.queue, each.cluster or "-", each.state, age, each.reason)
+            )
+        print(*table(row if all_namespaces else row[1:] for row in rows), sep="\n")
+    else:
+        print(f"No Job has a queue{f' in namespace {escaped(scope)}' if scope else ''}.", file=sys.stderr)
+
+
+def logs(
+    job: str,
+    /,
+    *,
+    namespace: Namespace = "",
+    follow: Annotated[bool, Parameter(alias="-f", negative=())] = False,
+    tail: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
+    pod: str = "",
+    container: Annotated[str, Parameter(alias="-c")] = "",
+    cluster_context: str = "",
+    kueue_namespace: KueueNamespace = "kueue-system",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Print the logs of a hub's Job, from the cluster that it was sent to.
+
+    Parameters
+    ----------
+    job
+        Its name on the hub.
+    follow
+        Keep printing until the pods that exist now have ended.
+    tail
+        Only so many of the last lines of each pod.
+    pod
+        Only this pod. With several pods, each line begins with its pod's name.
+    container
+        Default: the first.
+    cluster_context
+        Read with this context of your kubeconfig, and not with the hub's credential.
+    """
+    from berth.dispatch.live import inquiry
+    from berth.kube import process
+    from berth.kube.client import ApiError, Client
+    from berth.kube.kubeconfig import load_connection
+    from berth.objects.pod import Pod
+
+    request = inquiry.LogRequest(pod, container, tail, follow)
+    failures: list[str] = []
+
+    async def show(client: Client, source: Pod, prefix: str) -> None:
+        try:
+            async for line in inquiry.log_lines(client, source, request):
+                _print_line(prefix, line)
+        except BerthError as error:
+            failures.append(f"pod {source.name}: {error}" if isinstance(error, ApiError) else str(error))
+
+    async def main() -> None:
+        async with Client(load_connection(kubeconfig, context)) as hub:
+            name = job.removeprefix("job/").removeprefix("job.batch/")
+            found, cluster = await inquiry.locate(hub, name, namespace or hub.connection.namespace)
+            if cluster_context:
+                remote = Client(load_connection(kubeconfig, cluster_context))
+            else:
+                remote = await inquiry.client_for(hub, cluster, kueue_namespace)
+        async with remote:
+            pods = await inquiry.pods_of(remote, found, cluster)
+            if not (chosen := [each for each in pods if each.spec.node_name and pod in ("", each.name)]):
+                raise BerthError(
+                    f"no pod {escaped(pod) + ' ' if pod else ''}of Job {found.key} has started on {cluster}"
+                )
+            if follow and len(chosen) > _MAX_FOLLOWED:
+                raise InputError(f"--follow: the Job has over {_MAX_FOLLOWED} pods; choose one with --pod")
+            prefixed = [(each, f"[{each.name}] " if len(chosen) > 1 else "") for each in chosen]
+            if follow:
+                await asyncio.gather(*(show(remote, *each) for each in prefixed))
+            else:
+                for each in prefixed:
+                    await show(remote, *each)
+
+    process.run(main())
+    if failures:
+        raise BerthError("\n".join(failures))
+
+
+def _print_line(prefix: str, line: bytes) -> None:
+    """A terminal gets no control character but a tab. A pipe gets the bytes as they are."""
+    if sys.stdout.isatty():
+        line = "\t".join(map(escaped, line.decode(errors="replace").rstrip("\r").split("\t"))).encode()
+    sys.stdout.buffer.write(prefix.encode() + line + b"\n")
+    sys.stdout.buffer.flush()

@@ -1,0 +1,214 @@
+"""Kueue's kinds in v1beta2, as far as berth reads them, and the names that berth adds.
+
+The spec of a queue or flavor stays as it came, so that a field that berth does not know can be named.
+"""
+
+from typing import Any, TypeAlias
+
+from msgspec import field
+
+from berth.objects.fleet import ObservedCondition
+from berth.objects.meta import Model, Object, Resource, Time, object_key
+from berth.objects.quantity import NO_RESOURCES, ResourceList
+
+GROUP = "kueue.x-k8s.io"
+VERSION = f"{GROUP}/v1beta2"
+
+QUEUE_LABEL = f"{GROUP}/queue-name"
+PRIORITY_LABEL = f"{GROUP}/priority-class"
+JOB_UID_LABEL = f"{GROUP}/job-uid"
+ORIGIN_LABEL = f"{GROUP}/multikueue-origin"
+
+MULTIKUEUE = f"{GROUP}/multikueue"
+"""The controller of an AdmissionCheck, and what a hub Job is managed by."""
+PLACEMENT_CONTROLLER = "open-cluster-management.io/placement"
+
+OVERFLOW_ANNOTATION = "berth.dev/overflow"
+"""On a Placement: "true" lets a Job go on down the ranking past numberOfClusters."""
+ELASTIC_ANNOTATION = "berth.dev/elastic"
+"""On a ManagedCluster: "true" says that pending pods make it grow."""
+NAMESPACES_ANNOTATION = "berth.dev/namespaces"
+"""On a MultiKueueCluster: the namespaces in which its credential may write. Without it, all."""
+
+MAX_CONFIG_CLUSTERS = 20
+
+Document: TypeAlias = dict[str, Any]
+
+
+def _kind(kind: str, plural: str, *, namespaced: bool = False) -> Resource:
+    return Resource(VERSION, kind, plural, namespaced)
+
+
+class Conditioned(Model):
+    conditions: tuple[ObservedCondition, ...] = ()
+
+    def condition(self, kind: str) -> ObservedCondition | None:
+        return next((each for each in self.conditions if each.type == kind), None)
+
+    def holds(self, kind: str) -> bool:
+        return any(each.type == kind and each.status == "True" for each in self.conditions)
+
+
+class ResourceUsage(Model):
+    name: str
+    total: str | int | None = None
+    borrowed: str | int | None = None
+
+
+class FlavorUsage(Model):
+    name: str
+    resources: tuple[ResourceUsage, ...] = ()
+
+
+class QueueStatus(Conditioned):
+    pending_workloads: int | None = None
+    reserving_workloads: int | None = None
+    admitted_workloads: int | None = None
+    flavors_reservation: tuple[FlavorUsage, ...] = ()
+    flavors_usage: tuple[FlavorUsage, ...] = ()
+
+
+class ClusterQueue(Object):
+    resource = _kind("ClusterQueue", "clusterqueues")
+    spec: Document = field(default_factory=dict)
+    status: QueueStatus = QueueStatus()
+
+
+class LocalQueue(Object):
+    resource = _kind("LocalQueue", "localqueues", namespaced=True)
+    spec: Document = field(default_factory=dict)
+    status: QueueStatus = QueueStatus()
+
+
+class ResourceFlavor(Object):
+    resource = _kind("ResourceFlavor", "resourceflavors")
+    spec: Document = field(default_factory=dict)
+
+
+class Reference(Model):
+    name: str = ""
+    kind: str = ""
+    group: str = ""
+    api_group: str = ""
+
+
+class AdmissionCheckSpec(Model):
+    controller_name: str = ""
+    parameters: Reference = Reference()
+
+
+class AdmissionCheck(Object):
+    resource = _kind("AdmissionCheck", "admissionchecks")
+    spec: AdmissionCheckSpec = AdmissionCheckSpec()
+    status: Conditioned = Conditioned()
+
+
+class WorkloadPriorityClass(Object):
+    resource = _kind("WorkloadPriorityClass", "workloadpriorityclasses")
+    value: int = 0
+
+
+class MultiKueueConfigSpec(Model):
+    clusters: tuple[str, ...] = ()
+
+
+class MultiKueueConfig(Object):
+    resource = _kind("MultiKueueConfig", "multikueueconfigs")
+    spec: MultiKueueConfigSpec = MultiKueueConfigSpec()
+
+
+class KubeConfigSource(Model):
+    location: str = ""
+    location_type: str = "Secret"
+
+
+class ClusterSource(Model):
+    kube_config: KubeConfigSource | None = None
+
+
+class MultiKueueClusterSpec(Model):
+    cluster_source: ClusterSource = ClusterSource()
+
+
+class MultiKueueCluster(Object):
+    resource = _kind("MultiKueueCluster", "multikueueclusters")
+    spec: MultiKueueClusterSpec = MultiKueueClusterSpec()
+    status: Conditioned = Conditioned()
+
+    @property
+    def namespaces(self) -> tuple[str, ...] | None:
+        listed = self.metadata.annotations.get(NAMESPACES_ANNOTATION)
+        return None if listed is None else tuple(sorted(set(listed.replace(",", " ").split())))
+
+
+class PodSet(Model):
+    name: str = "main"
+    count: int = 1
+    template: Document = field(default_factory=dict)
+
+
+class WorkloadSpec(Model):
+    queue_name: str = ""
+    pod_sets: tuple[PodSet, ...] = ()
+    priority: int = 0
+    priority_class_ref: Reference | None = None
+    active: bool = True
+
+
+class Assignment(Model):
+    name: str
+    flavors: dict[str, str] = field(default_factory=dict)
+    """By resource."""
+    resource_usage: ResourceList = NO_RESOURCES
+    count: int | None = None
+
+
+class Admission(Model):
+    cluster_queue: str = ""
+    pod_set_assignments: tuple[Assignment, ...] = ()
+
+
+class CheckState(Model):
+    name: str
+    state: str = ""
+    message: str = ""
+    last_transition_time: Time | None = None
+    requeue_after_seconds: int = 0
+    retry_count: int = 0
+    pod_set_updates: tuple[Document, ...] = ()
+
+
+class WorkloadStatus(Conditioned):
+    admission: Admission | None = None
+    admission_checks: tuple[CheckState, ...] = ()
+    nominated_cluster_names: tuple[str, ...] = ()
+    cluster_name: str = ""
+
+    def check(self, name: str) -> CheckState | None:
+        return next((each for each in self.admission_checks if each.name == name), None)
+
+
+class Workload(Object):
+    resource = _kind("Workload", "workloads", namespaced=True)
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def cluster(self) -> str:
+        """Where it is, or is being sent."""
+        return self.status.cluster_name or next(iter(self.status.nominated_cluster_names), "")
+
+    @property
+    def finished(self) -> bool:
+        return self.status.holds("Finished")
+
+    @property
+    def local_queue(self) -> str:
+        return object_key(self.namespace, self.spec.queue_name)
+
+    @property
+    def job_key(self) -> str:
+        """Of the batch Job that owns it, if one does."""
+        owner = self.metadata.controller
+        is_job = owner and (owner.api_version, owner.kind) == ("batch/v1", "Job")
+        return object_key(self.namespace, owner.name) if owner and is_job else ""

@@ -1,0 +1,1 @@
+"""Queues, quota, fit and choice: objects in, a verdict out."""

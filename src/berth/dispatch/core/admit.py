@@ -1,0 +1,176 @@
+"""One pass over the waiting Workloads, in queue order. Quota and a cluster are granted together.
+
+So a Job that fits nowhere holds no quota. Only another controller's check makes it take quota first.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from berth.dispatch.api import Admission, AdmissionCheck, Workload
+from berth.dispatch.core.choice import Choice, Route, Unknown, choose
+from berth.dispatch.core.demand import Demand
+from berth.dispatch.core.queues import Queue, Queues
+from berth.dispatch.core.quota import Ledger, Offer, flavors_of, offers
+from berth.dispatch.core.room import Room
+from berth.objects.codec import FieldError
+from berth.objects.selectors import matches
+
+_UNDATED = datetime.max.replace(tzinfo=UTC)
+
+
+class Applicant(NamedTuple):
+    workload: Workload
+    demand: Demand
+    shunned: Mapping[str, str] = {}
+
+
+class Grant(NamedTuple):
+    admission: Admission
+    checks: list[str]
+    choice: Choice | None
+    """None while checks of other controllers must pass first."""
+
+
+class Wait(NamedTuple):
+    reason: str
+    message: str
+    choice: Choice | None = None
+
+
+def steered(demand: Demand, admission: Admission, queues: Queues) -> Demand:
+    """With the node labels and tolerations of its flavors."""
+    parts = []
+    for part in demand.parts:
+        for name in flavors_of(admission, part.name):
+            if flavor := queues.flavors.get(name):
+                part = part.steered(flavor.node_labels, flavor.tolerations)
+        parts.append(part)
+    return demand._replace(parts=tuple(parts))
+
+
+def in_queue_order(applicants: Iterable[Applicant]) -> list[Applicant]:
+    """Times are whole seconds, so the order in which they were given breaks ties."""
+
+    def position(applicant: Applicant) -> tuple[int, datetime]:
+        workload = applicant.workload
+        return -workload.spec.priority, workload.metadata.creation_timestamp or _UNDATED
+
+    return sorted(applicants, key=position)
+
+
+@dataclass
+class Round:
+    """Each grant is entered in the ledger and in its cluster's room before the next Workload is tried."""
+
+    queues: Queues
+    ledger: Ledger
+    namespace_labels: Callable[[str], Mapping[str, str]]
+    route: Callable[[AdmissionCheck], Route]
+    look_up: Callable[[str], Room | Unknown]
+    _refused: dict[tuple[str, Demand], Wait] = field(default_factory=dict)
+    _blocked: dict[str, Wait] = field(default_factory=dict)
+
+    def verdicts(self, applicants: Iterable[Applicant]) -> Iterator[tuple[Workload, Grant | Wait]]:
+        """A queue borrows only after every queue has had the chance to use its own quota."""
+        borrowing: set[str] = set()
+        later = []
+        for applicant in in_queue_order(applicants):
+            queue = self.queues.behind(applicant.workload.local_queue)
+            verdict = None if queue and queue.name in borrowing else self._judge(applicant, may_borrow=False)
+            if verdict is None:
+                borrowing.add(queue.name if queue else "")
+                later.append(applicant)
+            else:
+                yield applicant.workload, verdict
+        for applicant in later:
+            if verdict := self._judge(applicant, may_borrow=True):
+                yield applicant.workload, verdict
+
+    def send(self, applicant: Applicant, admission: Admission, checks: list[str]) -> Grant | Wait:
+        """For a Workload whose quota is settled."""
+        if not (check := self.queues.routing_check(checks)):
+            return Wait(
+                "Inadmissible",
+                f"no check of ClusterQueue {admission.cluster_queue} names clusters for its flavors",
+            )
+        demand = steered(applicant.demand, admission, self.queues)
+        choice = choose(demand, self.route(check), self.look_up, applicant.shunned)
+        if not choice.chosen:
+            return Wait("NoClusterFits", choice.summary(), choice)
+        return Grant(admission, checks, choice)
+
+    def hold(self, applicant: Applicant, grant: Grant) -> Grant:
+        workload = applicant.workload
+        self.ledger.record(workload.key, grant.admission)
+        if grant.choice and isinstance(room := self.look_up(grant.choice.cluster), Room):
+            room.expect(
+                workload.job_key or workload.key, steered(applicant.demand, grant.admission, self.queues)
+            )
+        return grant
+
+    def _judge(self, applicant: Applicant, *, may_borrow: bool) -> Grant | Wait | None:
+        """None if it would have to borrow, and may not yet."""
+        workload = applicant.workload
+        if admission := workload.status.admission:
+            verdict = self.send(
+                applicant, admission, [each.name for each in workload.status.admission_checks]
+            )
+            return self.hold(applicant, verdict) if isinstance(verdict, Grant) else verdict
+
+        activity, queue = (
+            self.queues.local_activity(workload.local_queue),
+            self.queues.behind(workload.local_queue),
+        )
+        if not (queue and activity.active):
+            return Wait("Inadmissible", activity.message)
+        selector = queue.spec.namespace_selector
+        if selector is None or not matches(selector.requirements, self.namespace_labels(workload.namespace)):
+            fix = "; write `namespaceSelector: {}` to allow all" if selector is None else ""
+            return Wait(
+                "Inadmissible",
+                f"the namespaceSelector of ClusterQueue {queue.name} excludes {workload.namespace}{fix}",
+            )
+        if wait := self._blocked.get(queue.name):
+            return wait
+
+        # Room only shrinks during a round, so one refusal holds for all that are alike.
+        alike = queue.name, applicant.demand
+        outcome = self._refused.get(alike) or self._apply(applicant, queue, may_borrow)
+        if isinstance(outcome, Wait):
+            if not applicant.shunned:
+                self._refused[alike] = outcome
+            if queue.spec.queueing_strategy == "StrictFIFO":
+                ahead = f"ClusterQueue {queue.name} is StrictFIFO, and an earlier Workload still waits"
+                self._blocked[queue.name] = Wait("Pending", ahead)
+        return self.hold(applicant, outcome) if isinstance(outcome, Grant) else outcome
+
+    def _apply(self, applicant: Applicant, queue: Queue, may_borrow: bool) -> Grant | Wait | None:
+        part = applicant.demand.parts[0]
+        try:
+            found = offers(part, part.totals(), queue, self.queues, self.ledger)
+        except FieldError as error:
+            return Wait("Inadmissible", f"its pods would be refused: {error}")
+        if isinstance(found, str):
+            return Wait("Pending", found)
+        outcomes: list[tuple[Offer, Grant | Wait]] = []
+        for offer in found:
+            outcomes.append((offer, outcome := self._take(applicant, queue, offer)))
+            if isinstance(outcome, Grant) and not _needs_growth(outcome):
+                break
+        # A flavor that fits now is better than one whose nodes are yet to come, and that is better than none.
+        offer, outcome = min(
+            outcomes, key=lambda each: 2 if isinstance(each[1], Wait) else _needs_growth(each[1])
+        )
+        return None if isinstance(outcome, Grant) and offer.borrows and not may_borrow else outcome
+
+    def _take(self, applicant: Applicant, queue: Queue, offer: Offer) -> Grant | Wait:
+        checks = queue.checks_for(set(flavors_of(offer.admission)))
+        if not all(map(self.queues.is_own, checks)):
+            return Grant(offer.admission, checks, None)
+        return self.send(applicant, offer.admission, checks)
+
+
+def _needs_growth(grant: Grant) -> bool:
+    return bool(grant.choice and grant.choice.after_scale_up)

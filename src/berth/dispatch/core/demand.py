@@ -1,0 +1,109 @@
+"""What a Workload needs of a cluster: pods, and the objects that those refer to."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import replace
+
+from berth.dispatch.api import Document, Workload
+from berth.objects.admission.pods import Admission, affinity_terms
+from berth.objects.codec import convert
+from berth.objects.meta import NO_LABELS, Labels, Model, ObjectMeta
+from berth.objects.pod import Pod, PodSpec, Toleration
+from berth.objects.requests import pod_requests
+
+_JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
+_JOB_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
+GENERATED_LABELS = (*_JOB_NAME_LABELS, *_JOB_UID_LABELS)
+"""What an API server adds to a Job's template."""
+
+_API_DEFAULTS = Admission([], [], [])
+
+
+class _TemplateMeta(Model):
+    labels: Labels = NO_LABELS
+
+
+class _Template(Model):
+    metadata: _TemplateMeta = _TemplateMeta()
+    spec: PodSpec = PodSpec()
+
+
+class Part(NamedTuple):
+    """Pods that are all alike."""
+
+    name: str
+    pods: int
+    labels: Labels
+    spec: PodSpec
+
+    def totals(self) -> dict[str, int]:
+        """What all of them request, in thousandths. Raises FieldError."""
+        requests = pod_requests(Pod(ObjectMeta(), _API_DEFAULTS.admit(self.spec, "")))
+        return {
+            name: self.pods * amount * (1 if name == "cpu" else 1000) for name, amount in requests.amounts
+        }
+
+    def steered(self, labels: dict[str, str], tolerations: tuple[Toleration, ...]) -> "Part":
+        """As a flavor changes it."""
+        if not (labels or tolerations):
+            return self
+        spec = replace(
+            self.spec,
+            node_selector=Labels(self.spec.node_selector | labels),
+            tolerations=self.spec.tolerations + tolerations,
+        )
+        return self._replace(spec=spec)
+
+
+class Demand(NamedTuple):
+    """Equal for Jobs that any cluster would answer alike."""
+
+    namespace: str
+    parts: tuple[Part, ...]
+    references: tuple[tuple[str, str], ...]
+    """Kind and name of each object without which a pod would not start. Claims are the scheduler's."""
+
+    @classmethod
+    def of(cls, workload: Workload) -> Self:
+        """Raises FieldError."""
+        parts, references = [], set[tuple[str, str]]()
+        for pod_set in workload.spec.pod_sets:
+            template = convert(pod_set.template, _Template)
+            labels = _labels(template, workload)
+            parts.append(Part(pod_set.name, pod_set.count, labels, _for_trial(template.spec)))
+            references.update(_references(pod_set.template.get("spec") or {}))
+        return cls(workload.namespace, tuple(parts), tuple(sorted(references)))
+
+
+def _for_trial(spec: PodSpec) -> PodSpec:
+    """Without what exists only once the pod does: its own claims, and gates that someone will lift."""
+    volumes = tuple(volume for volume in spec.volumes if volume.is_storage and not volume.ephemeral)
+    return replace(spec, volumes=volumes, scheduling_gates=(), resource_claims=(), priority=None)
+
+
+def _labels(template: _Template, workload: Workload) -> Labels:
+    """The Job's own name matters only to pods that select one another."""
+    owner, spec = workload.metadata.controller, template.spec
+    if owner and workload.job_key and (spec.topology_spread_constraints or any(affinity_terms(spec))):
+        own = dict.fromkeys(_JOB_NAME_LABELS, owner.name) | dict.fromkeys(_JOB_UID_LABELS, owner.uid)
+        return Labels(template.metadata.labels | own)
+    return template.metadata.labels
+
+
+def _references(spec: Document) -> Iterator[tuple[str, str]]:
+    """Pull secrets are left out, since a pod starts without them."""
+    if (account := spec.get("serviceAccountName")) and account != "default":
+        yield "ServiceAccount", account
+    sources: list[Any] = []
+    for container in (*(spec.get("initContainers") or ()), *(spec.get("containers") or ())):
+        sources += container.get("envFrom") or ()
+        sources += [variable.get("valueFrom") for variable in container.get("env") or ()]
+    for volume in spec.get("volumes") or ():
+        sources += [volume, *((volume.get("projected") or {}).get("sources") or ())]
+    for source in filter(None, sources):
+        for kind, prefix in (("Secret", "secret"), ("ConfigMap", "configMap")):
+            for field in (prefix, f"{prefix}Ref", f"{prefix}KeyRef"):
+                target = source.get(field) or {}
+                if (name := target.get("secretName") or target.get("name")) and not target.get("optional"):
+                    yield kind, name

@@ -1,0 +1,273 @@
+"""A hub Job, the Workload that stands for it, its copy on a cluster, and the status that comes back."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from msgspec import field
+
+from berth.dispatch.api import (
+    GROUP,
+    JOB_UID_LABEL,
+    MULTIKUEUE,
+    ORIGIN_LABEL,
+    PRIORITY_LABEL,
+    QUEUE_LABEL,
+    Document,
+    Workload,
+    WorkloadPriorityClass,
+)
+from berth.dispatch.core.demand import GENERATED_LABELS
+from berth.dispatch.core.queues import Flavor
+from berth.errors import InputError
+from berth.objects.admission.policies import PriorityClass
+from berth.objects.meta import Model, Object, Resource, Time, object_key
+
+SCHEDULER_NAME = "berth"
+HUB_ANNOTATION = "berth.dev/hub"
+"""On a copy: which hub made it, so that two hubs never remove each other's."""
+CLUSTER_ANNOTATION = "berth.dev/cluster"
+"""On a copy: the name under which it was sent there. One cluster can have joined under two."""
+WORKLOAD_ANNOTATION = "berth.dev/workload-uid"
+EARLIER_FAILURES_ANNOTATION = "berth.dev/earlier-failures"
+"""On a copy: the failed pods of the copies before it, since a Job's count may never fall."""
+GENERATION_ANNOTATION = "berth.dev/job-generation"
+_TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
+_GANG_LABEL, _GANG_SIZE = "scheduling.x-k8s.io/pod-group", "berth.dev/gang-size"
+_MAX_NAME = 253
+_HUB_ONLY = ("managedBy", "suspend", "ttlSecondsAfterFinished")
+
+
+class JobStatus(Model):
+    active: int = 0
+    ready: int = 0
+    terminating: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    start_time: Time | None = None
+    completion_time: Time | None = None
+    completed_indexes: str = ""
+    failed_indexes: str | None = None
+    conditions: tuple[Document, ...] = ()
+
+    def condition(self, *kinds: str) -> Document | None:
+        """The first of these kinds that holds."""
+        true = (each for each in self.conditions if each.get("status") == "True")
+        return next((each for each in true if each.get("type") in kinds), None)
+
+    @property
+    def outcome(self) -> Document | None:
+        return self.condition("Complete", "Failed")
+
+
+class Job(Object):
+    resource = Resource("batch/v1", "Job", "jobs")
+    spec: Document = field(default_factory=dict)
+    status: JobStatus = JobStatus()
+
+    @property
+    def is_dispatched(self) -> bool:
+        """Whether it is for MultiKueue to run, and not for the hub."""
+        return self.spec.get("managedBy") == MULTIKUEUE
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self.spec.get("suspend"))
+
+    @property
+    def pods(self) -> int:
+        """How many run at once, at most."""
+        parallelism, completions = self.spec.get("parallelism", 1), self.spec.get("completions")
+        return int(parallelism if completions is None else min(parallelism, completions))
+
+    @property
+    def pods_due(self) -> int:
+        """How many it wants now."""
+        status, completions = self.status, self.spec.get("completions")
+        if status.condition("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"):
+            return 0
+        if completions is None:  # After one success, such a Job starts no more.
+            return status.active if status.succeeded else self.pods
+        return min(self.pods, max(int(completions) - status.succeeded, 0))
+
+    @property
+    def workload_name(self) -> str:
+        digest = hashlib.sha1(f"Job\nbatch\n{self.name}\n{self.metadata.uid}".encode()).hexdigest()
+        return f"{f'job-{self.name}'[: _MAX_NAME - 6]}-{digest[:5]}"
+
+    @property
+    def workload_key(self) -> str:
+        return object_key(self.namespace, self.workload_name)
+
+    def unhonoured(self) -> list[str]:
+        """Kueue's labels and annotations that mean nothing to berth."""
+        template = self.spec.get("template", {}).get("metadata") or {}
+        keys = (*self.metadata.labels, *self.metadata.annotations, *(template.get("annotations") or ()))
+        honoured = (QUEUE_LABEL, PRIORITY_LABEL, _TIME_LIMIT_LABEL)
+        return [key for key in keys if key.startswith(f"{GROUP}/") and key not in honoured]
+
+
+def workload_for(
+    job: Job, workload_classes: Mapping[str, WorkloadPriorityClass], pod_classes: Mapping[str, PriorityClass]
+) -> Document:
+    """Raises InputError if the Job names a WorkloadPriorityClass that does not exist."""
+    template = _template(job)
+    spec: Document = {
+        "queueName": job.metadata.labels.get(QUEUE_LABEL),
+        "podSets": [{"name": "main", "count": job.pods, "template": template}],
+        "priority": 0,
+        "priorityClassRef": None,
+    }
+    chosen: WorkloadPriorityClass | PriorityClass | None
+    if name := job.metadata.labels.get(PRIORITY_LABEL):
+        if not (chosen := workload_classes.get(name)):
+            raise InputError(
+                f"WorkloadPriorityClass {name} does not exist; create it, or change {PRIORITY_LABEL}"
+            )
+    elif name := template["spec"].get("priorityClassName"):
+        chosen = pod_classes.get(name)
+    else:
+        chosen = min(
+            (each for each in pod_classes.values() if each.global_default),
+            key=lambda each: each.value,
+            default=None,
+        )
+    if chosen:
+        reference = {"group": chosen.resource.group, "kind": chosen.resource.kind, "name": chosen.name}
+        spec |= {"priority": chosen.value, "priorityClassRef": reference}
+    owner = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "name": job.name,
+        "uid": job.metadata.uid,
+        "controller": True,
+    }
+    return {
+        "apiVersion": Workload.resource.api_version,
+        "kind": Workload.resource.kind,
+        "metadata": {
+            "name": job.workload_name,
+            "namespace": job.namespace,
+            "labels": {JOB_UID_LABEL: job.metadata.uid},
+            "annotations": {GENERATION_ANNOTATION: str(job.metadata.generation)},
+            "ownerReferences": [owner],
+        },
+        "spec": spec,
+    }
+
+
+def copy_of(
+    job: Job, workload: Workload, flavors: Iterable[Flavor], *, hub: str, berth_schedules: bool
+) -> Document:
+    """It carries nothing of Kueue's but the origin, so a Kueue on that cluster leaves it alone."""
+    spec = {name: value for name, value in job.spec.items() if name not in _HUB_ONLY}
+    template = spec["template"] = _template(job)
+    if not spec.get("manualSelector"):
+        spec.pop("selector", None)
+    pods = spec["parallelism"] = min(job.pods, workload.spec.pod_sets[0].count)
+    if (limit := job.metadata.labels.get(_TIME_LIMIT_LABEL, "")).isdecimal():
+        spec["activeDeadlineSeconds"] = min(int(limit), spec.get("activeDeadlineSeconds") or int(limit))
+
+    updates: list[Document] = [
+        {"nodeSelector": each.node_labels, "tolerations": each.tolerations} for each in flavors
+    ]
+    updates += [update for check in workload.status.admission_checks for update in check.pod_set_updates]
+    if berth_schedules and template["spec"].get("schedulerName") in (
+        None,
+        "default-scheduler",
+        SCHEDULER_NAME,
+    ):
+        template["spec"]["schedulerName"] = SCHEDULER_NAME
+        if pods > 1 and _GANG_LABEL not in template["metadata"]["labels"]:
+            updates.append(
+                {"labels": {_GANG_LABEL: job.metadata.uid}, "annotations": {_GANG_SIZE: str(pods)}}
+            )
+    for update in updates:
+        _update(template, update)
+
+    annotations = {
+        HUB_ANNOTATION: hub,
+        CLUSTER_ANNOTATION: workload.cluster,
+        WORKLOAD_ANNOTATION: workload.metadata.uid,
+        EARLIER_FAILURES_ANNOTATION: str(job.status.failed),
+    }
+    metadata = {
+        "name": job.name,
+        "labels": _portable(job.metadata.labels) | {ORIGIN_LABEL: "multikueue"},
+        "annotations": _portable(job.metadata.annotations) | annotations,
+    }
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def mirrored(job: Job, copy: Job) -> JobStatus:
+    """The copy's status, within what the API server allows a Job that may have run elsewhere before."""
+    own, remote = job.status, copy.status
+    earlier = copy.metadata.annotations.get(EARLIER_FAILURES_ANNOTATION, "")
+    started = own.start_time or remote.start_time
+    is_over = remote.outcome is not None
+    completed = remote.completion_time
+    indexed = job.spec.get("completionMode") == "Indexed"
+    return JobStatus(
+        active=0 if is_over else remote.active,
+        ready=0 if is_over else remote.ready,
+        terminating=0 if is_over else remote.terminating,
+        succeeded=remote.succeeded if indexed else max(own.succeeded, remote.succeeded),
+        failed=max(own.failed, remote.failed + (int(earlier) if earlier.isdecimal() else 0)),
+        start_time=started,
+        completion_time=max(completed, started) if completed and started else None,
+        completed_indexes=remote.completed_indexes,
+        failed_indexes=remote.failed_indexes,
+        # One that announces the end cannot be taken back, and the Job may yet move.
+        conditions=remote.conditions if is_over else (),
+    )
+
+
+def suspended_status(job: Job, now: datetime) -> JobStatus:
+    """What `kubectl get jobs` shows as Suspended."""
+    mark = job.status.condition("Suspended") or {
+        "type": "Suspended",
+        "status": "True",
+        "reason": "JobSuspended",
+        "message": "Waiting for quota and a cluster; `berth jobs` says why",
+        "lastTransitionTime": now.strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }
+    status = job.status
+    return JobStatus(
+        succeeded=status.succeeded,
+        failed=status.failed,
+        completed_indexes=status.completed_indexes,
+        failed_indexes=status.failed_indexes,
+        conditions=(mark,),
+    )
+
+
+def _template(job: Job) -> Document:
+    """A copy that may be changed at its top two levels."""
+    template = job.spec.get("template") or {}
+    metadata = template.get("metadata") or {}
+    generated = () if job.spec.get("manualSelector") else GENERATED_LABELS
+    labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key not in generated}
+    return {
+        "metadata": {"labels": labels, "annotations": dict(metadata.get("annotations") or {})},
+        "spec": dict(template.get("spec") or {}),
+    }
+
+
+def _update(template: Document, update: Document) -> None:
+    for part, name in (("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector")):
+        if update.get(name):
+            template[part][name] = {**(template[part].get(name) or {}), **update[name]}
+    if update.get("tolerations"):
+        template["spec"]["tolerations"] = [
+            *(template["spec"].get("tolerations") or ()),
+            *update["tolerations"],
+        ]
+
+
+def _portable(entries: Mapping[str, str]) -> dict[str, str]:
+    left_behind = (f"{GROUP}/", "kubectl.kubernetes.io/last-applied-configuration")
+    return {
+        key: value
+        for key, value in entries.items()
+        if not key.startswith(left_behind) and key not in GENERATED_LABELS
+    }

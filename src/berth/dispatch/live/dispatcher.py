@@ -1,0 +1,295 @@
+"""What both modes share: the caches, the count of Jobs in flight, and the round that finds each a cluster."""
+
+import asyncio
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from berth.dispatch.api import Admission, Workload
+from berth.dispatch.core.admit import Applicant, Grant, Round, Wait, steered
+from berth.dispatch.core.choice import elastic_clusters
+from berth.dispatch.core.demand import Demand
+from berth.dispatch.core.quota import Ledger
+from berth.dispatch.live import metrics
+from berth.dispatch.live.board import Board
+from berth.dispatch.live.checks import Checks
+from berth.dispatch.live.pacing import Sweep
+from berth.dispatch.live.sites import Sites
+from berth.dispatch.live.store import Store
+from berth.dispatch.settings import Patience
+from berth.kube.client import Client, Conflict, NotFound
+from berth.kube.events import EventRecorder
+from berth.kube.workqueue import WorkQueue
+from berth.objects.codec import FieldError
+
+SHUN_SECONDS = 600.0
+_WORKERS = 32
+_EXPLAIN_AFTER_SECONDS = 0.25
+_EXPLAIN_AGAIN_SECONDS = 5.0
+
+
+@dataclass
+class Memory:
+    """Of one Workload. Losing it only ever makes berth wait longer, or try a cluster again."""
+
+    demand: Demand | None = None
+    grant: Grant | None = None
+    """Decided, and not yet written."""
+    wait: Wait | None = None
+    explained_at: float = -math.inf
+    not_before: float = -math.inf
+    shunned: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """Cluster to the time until which it is passed over, and why."""
+    troubled_since: float | None = None
+    nothing_sent: bool = False
+    """True only if no copy can exist on the cluster that it is nominated for."""
+    mirrored_at: float = -math.inf
+    stopping_since: float | None = None
+    may_have_run: bool = True
+
+
+class _Flight(NamedTuple):
+    workload: str
+    cluster: str
+    checks: tuple[str, ...]
+
+
+class Dispatcher(ABC):
+    def __init__(self, client: Client, events: EventRecorder, namespace: str, patience: Patience) -> None:
+        self.client, self.events, self.patience = client, events, patience
+        self.ledger = Ledger()
+        self.due = WorkQueue("dispatch", longest_retry=10)
+        """By `subject`."""
+        self.rounds = Sweep("admission", 0.005)
+        self.board = Board(client, namespace, self._board_changed, self._access_changed)
+        self.sites = Sites(
+            self.board.clusters,
+            self.board.secrets,
+            namespace,
+            on_state=self._site_changed,
+            on_room=self.rounds.request,
+            on_job=self._remote_changed,
+        )
+        self.workloads = Store(client, Workload, self._workload_changed)
+        self.board.reflectors.append(self.workloads.reflector)
+        self.unplaced: dict[str, None] = {}
+        """Unfinished Workloads without a cluster, in the order of their arrival."""
+        self._memories: dict[str, Memory] = {}
+        self._flights: dict[str, _Flight] = {}
+        self._in_use = Counter[tuple[str, str]]()
+        self.checks = Checks(self.board, self._in_use)
+        self._explanations = WorkQueue("explanations", longest_retry=30)
+        metrics.WAITING.set_function(lambda: len(self.unplaced))
+
+    @abstractmethod
+    def applicants(self) -> Iterable[Workload]:
+        """Those of `unplaced` that may be given a cluster now."""
+
+    @abstractmethod
+    async def reconcile(self, subject: str) -> float | None: ...
+
+    @abstractmethod
+    async def explain(self, workload: Workload, wait: Wait, now: datetime) -> None:
+        """Write why it waits, unless it says so already."""
+
+    def subject(self, workload: Workload) -> str:
+        """The key under which a Workload's pods are counted, and its work is queued."""
+        return workload.job_key or workload.key
+
+    def start_more(self, group: asyncio.TaskGroup) -> None:  # noqa: B027 - not every mode has more
+        """Called once the hub has been listed."""
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            await self.board.start(group)
+            group.create_task(self.sites.run())
+            group.create_task(self.checks.run())
+            group.create_task(self.rounds.run(self._round))
+            group.create_task(self.due.run(self._reconcile, _WORKERS))
+            group.create_task(self._explanations.run(self._explain, 2))
+            self.start_more(group)
+
+    def memory(self, workload: Workload) -> Memory:
+        if workload.key not in self.workloads.objects:
+            return Memory()
+        return self._memories.setdefault(workload.key, Memory())
+
+    def defer(self, workload: Workload, wait: Wait) -> None:
+        memory = self.memory(workload)
+        if not (wait.choice and wait.choice.premature) and (memory.wait or ())[:2] != wait[:2]:
+            memory.wait = wait
+            again = memory.explained_at + _EXPLAIN_AGAIN_SECONDS - time.monotonic()
+            self._explanations.add_after(workload.key, max(again, _EXPLAIN_AFTER_SECONDS))
+
+    def shun(self, workload: Workload, reason: str, seconds: float = SHUN_SECONDS, cluster: str = "") -> None:
+        self.memory(workload).shunned[cluster or workload.cluster] = time.monotonic() + seconds, reason
+        self.rounds.request_after(seconds)
+
+    def revoke(self, workload: Workload) -> None:
+        """Take back a grant that cannot be written."""
+        self.memory(workload).grant = None
+        self.account(workload)
+        self.rounds.request()
+
+    def in_flight(self, subject: str) -> Workload | None:
+        """The Workload of a subject that has, or is about to have, a cluster."""
+        flight = self._flights.get(subject)
+        return self.workloads.objects[flight.workload] if flight else None
+
+    def allowance(self, cluster: str) -> float:
+        """How long a Job may go without nodes there."""
+        is_elastic = cluster in elastic_clusters(self.board.fleet.fleet)
+        return self.patience.scale_up if is_elastic else self.patience.unschedulable
+
+    def time_left(self, workload: Workload, at_most: float = math.inf) -> float:
+        """For a Workload in trouble on its cluster. The first call starts the clock."""
+        memory, now = self.memory(workload), time.monotonic()
+        memory.troubled_since = memory.troubled_since or now
+        troubled = now - memory.troubled_since
+        if troubled < (least := min(self.patience.unschedulable, self.patience.scale_up, at_most)):
+            return least - troubled
+        return min(self.allowance(workload.cluster), at_most) - troubled
+
+    def needs_room(self, workload: Workload) -> bool:
+        """Whether pods of it may still be on their way."""
+        return not workload.status.holds("Evicted")
+
+    async def _reconcile(self, subject: str) -> float | None:
+        try:
+            return await self.reconcile(subject)
+        except Conflict:
+            return 1.0  # The watch is about to bring the newer version, and with it this key.
+
+    async def _round(self) -> None:
+        now, board = time.monotonic(), self.board
+        applicants = []
+        for workload in self.applicants():
+            memory = self.memory(workload)
+            if not memory.grant and memory.not_before <= now and (demand := self._demand(workload)):
+                shunned = {name: why for name, (until, why) in memory.shunned.items() if until > now}
+                applicants.append(Applicant(workload, demand, shunned))
+        if not applicants:
+            return
+        routes = board.routes.by_check
+        turn = Round(
+            board.queues,
+            self.ledger,
+            board.namespace_labels,
+            lambda check: routes[check.name],
+            self.sites.look_up,
+        )
+        for workload, verdict in turn.verdicts(applicants):
+            if isinstance(verdict, Wait):
+                self.defer(workload, verdict)
+            else:
+                memory = self.memory(workload)
+                memory.grant, memory.wait, memory.troubled_since = verdict, None, None
+                self.account(workload)
+                self.due.add(self.subject(workload))
+
+    async def _explain(self, key: str) -> None:
+        if (workload := self.workloads.objects.get(key)) and key in self.unplaced:
+            memory = self.memory(workload)
+            if memory.wait:
+                with suppress(NotFound):
+                    await self.explain(workload, memory.wait, datetime.now(UTC))
+                memory.explained_at = time.monotonic()
+
+    def _demand(self, workload: Workload) -> Demand | None:
+        memory = self.memory(workload)
+        try:
+            memory.demand = memory.demand or Demand.of(workload)
+        except FieldError as error:
+            self.defer(workload, Wait("Inadmissible", f"spec.podSets: {error}"))
+        return memory.demand
+
+    def account(self, workload: Workload) -> None:
+        """Make the ledger and the rooms agree with what a Workload holds now."""
+        subject, status, grant = self.subject(workload), workload.status, self.memory(workload).grant
+        admission: Admission | None = None
+        flight = _Flight(workload.key, workload.cluster, tuple(each.name for each in status.admission_checks))
+        if grant:
+            admission = grant.admission
+            flight = _Flight(workload.key, grant.choice.cluster if grant.choice else "", tuple(grant.checks))
+        elif workload.key in self.workloads.objects and not workload.finished:
+            admission = status.admission
+        self.ledger.record(workload.key, admission)
+
+        before = self._flights.get(subject)
+        if not (admission and flight.cluster):
+            if before and before.workload == workload.key:
+                self._land(subject)
+            return
+        if before != flight:
+            self._land(subject)
+            self._flights[subject] = flight
+            self._count(flight, 1)
+        if site := self.sites.get(flight.cluster):
+            if (grant or self.needs_room(workload)) and (demand := self._demand(workload)):
+                copy = site.copies.get(subject)
+                site.room.expect(
+                    subject, steered(demand, admission, self.board.queues), copy.pods_due if copy else None
+                )
+            else:
+                site.room.release(subject)
+
+    def _land(self, subject: str) -> None:
+        if flight := self._flights.pop(subject, None):
+            self._count(flight, -1)
+            if site := self.sites.get(flight.cluster):
+                site.room.release(subject)
+
+    def _count(self, flight: _Flight, by: int) -> None:
+        for slot in ((check, flight.cluster) for check in flight.checks):
+            self._in_use[slot] += by
+            if self._in_use[slot] == max(by, 0):
+                self.checks.sweep.request()
+            if not self._in_use[slot]:
+                del self._in_use[slot]
+
+    def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
+        workload = after or before
+        assert workload
+        memory = self.memory(workload)
+        memory.grant = None  # It has been written, or else it rests on a version that is gone.
+        if before and after and before.metadata.generation != after.metadata.generation:
+            memory.demand = None
+        if before and after and before.job_key != after.job_key:
+            self._land(self.subject(before))
+            self.due.add(self.subject(before))
+        self.account(workload)
+        if after and not (after.finished or after.cluster):
+            self.unplaced[after.key] = None
+        else:
+            self.unplaced.pop(workload.key, None)
+            memory.wait = None
+        if not after or after.finished:
+            self._memories.pop(workload.key, None)
+        self.due.add(self.subject(workload))
+        self.rounds.request()
+
+    def _board_changed(self) -> None:
+        self.rounds.request()
+        self.checks.sweep.request()
+
+    def _access_changed(self) -> None:
+        self.sites.credentials_changed()
+        self.checks.sweep.request()
+
+    def _site_changed(self, cluster: str) -> None:
+        for subject, flight in list(self._flights.items()):
+            if flight.cluster == cluster:
+                self._remote_changed(cluster, subject)
+        self.rounds.request()
+
+    def _remote_changed(self, cluster: str, subject: str) -> None:
+        if (flight := self._flights.get(subject)) and flight.cluster == cluster:
+            self.account(self.workloads.objects[flight.workload])
+            self.due.add(subject)

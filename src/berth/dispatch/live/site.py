@@ -1,0 +1,176 @@
+"""One cluster, as dispatch sees it through its MultiKueueCluster's credential. Only watches feed it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+from berth.dispatch.api import ORIGIN_LABEL
+from berth.dispatch.core.choice import Unknown
+from berth.dispatch.core.jobs import SCHEDULER_NAME, Job
+from berth.dispatch.core.room import FIT_KINDS, Room
+from berth.errors import BerthError
+from berth.kube.backoff import backoff
+from berth.kube.client import ApiError, Client, Identity
+from berth.kube.connection import Connection
+from berth.kube.informer import Informer, Reflector
+from berth.kube.lease import Lease
+from berth.objects.meta import Object, Resource
+from berth.objects.pod import Pod
+from berth.schedule.live.service import UNFINISHED
+
+REQUEST_SECONDS = 10.0
+LOADING_SECONDS = 60.0
+"""How long Jobs wait for a cluster's first lists before they pass it over."""
+_HEARD_LATELY_SECONDS = 1.0
+_SCHEDULER_SILENCE = timedelta(minutes=1)
+
+
+class _Name(Object):
+    """Not even annotations, into which `kubectl apply` copies a Secret's data."""
+
+    metadata: Identity  # type: ignore[assignment]
+
+
+class _Secret(_Name):
+    resource = Resource("v1", "Secret", "secrets")
+
+
+class _ConfigMap(_Name):
+    resource = Resource("v1", "ConfigMap", "configmaps")
+
+
+class _ServiceAccount(_Name):
+    resource = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+
+_NAMED = _Secret, _ConfigMap, _ServiceAccount
+
+
+class Site:
+    """`on_room` says that a waiting Job might fit. `on_job` names one whose copy or pods changed."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        namespaces: Sequence[str] | None,
+        on_room: Callable[[], object],
+        on_job: Callable[[str], object],
+    ) -> None:
+        self.client = Client(connection, timeout=REQUEST_SECONDS)
+        self.room = Room(namespaces)
+        self.copies: dict[str, Job] = {}
+        self._on_room, self._on_job = on_room, on_job
+        self._created = self._heard = time.monotonic()
+        self._failures: dict[object, str] = {}
+        self._silence = ""
+        self._fell_silent = asyncio.Event()
+        self._reflectors: list[Reflector[Any]] = [
+            self._follow(kind, field_selector=UNFINISHED if kind is Pod else "") for kind in FIT_KINDS
+        ]
+        for namespace in ("",) if namespaces is None else namespaces:
+            self._reflectors += [
+                Reflector(self.client, Job, self._put_copy, self._delete_copy, namespace, ORIGIN_LABEL),
+                *(self._follow(kind, namespace, metadata_only=True) for kind in _NAMED),
+            ]
+        lease = f"metadata.name={SCHEDULER_NAME}-scheduler"
+        self._scheduler_lease = Informer(self.client, Lease, namespace="kube-system", field_selector=lease)
+
+    @property
+    def unknown(self) -> Unknown | None:
+        """None while all that it holds is current."""
+        if problem := self._silence or next(iter(self._failures.values()), ""):
+            return Unknown(problem)
+        if all(reflector.connected for reflector in self._reflectors):
+            return None
+        if all(reflector.synced.is_set() for reflector in self._reflectors):
+            return Unknown("it is unreachable")
+        return Unknown(
+            "its nodes and pods are being read", time.monotonic() - self._created < LOADING_SECONDS
+        )
+
+    @property
+    def berth_schedules(self) -> bool:
+        """Whether berth's scheduler runs there. Clocks may differ by most of a minute."""
+        for lease in self._scheduler_lease.store.values():
+            with suppress(ValueError, TypeError):
+                silence = datetime.now(UTC) - datetime.fromisoformat(lease.spec.renew_time)
+                return bool(lease.spec.holder_identity) and silence < _SCHEDULER_SILENCE
+        return False
+
+    async def answers(self) -> bool:
+        """A watch can look alive for a minute after the network is cut, so ask before sending anything."""
+        if time.monotonic() - self._heard > _HEARD_LATELY_SECONDS and not self._silence:
+            try:
+                await self.client.request("GET", "/version")
+                self._heard = time.monotonic()
+            except ApiError as error:
+                self.note_silence(error)
+        return not self._silence
+
+    def note_silence(self, error: ApiError) -> None:
+        self._silence = f"it is unreachable: {error}"
+        self._fell_silent.set()
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        async with self.client, asyncio.TaskGroup() as group:
+            for reflector in self._reflectors:
+                group.create_task(self._keep_up(reflector, self._failures))
+            group.create_task(self._keep_up(self._scheduler_lease, {}))
+            group.create_task(self._await_answers())
+
+    async def _keep_up(self, reflector: Reflector[Any], failures: dict[object, str]) -> None:
+        """A Reflector gives up if it cannot even start. Here that is only one cluster's trouble."""
+
+        async def forgive() -> None:
+            await reflector.synced.wait()
+            while not reflector.connected:  # noqa: ASYNC110 - it has no event for this
+                await asyncio.sleep(0.1)
+            failures.pop(reflector, None)
+
+        for attempt in range(1, 2**63):
+            forgiving = asyncio.create_task(forgive())
+            try:
+                await reflector.run()
+            except BerthError as error:
+                failures[reflector] = f"it cannot be read: {error}"
+            finally:
+                forgiving.cancel()
+            await asyncio.sleep(backoff(attempt, 0.25, 10.0))
+
+    async def _await_answers(self) -> None:
+        while await self._fell_silent.wait():
+            await asyncio.sleep(0.5)
+            with suppress(ApiError):
+                await self.client.request("GET", "/version")
+                self._fell_silent.clear()
+                self._silence = ""
+
+    def _follow(self, kind: type[Object], namespace: str = "", **options: Any) -> Reflector[Any]:
+        return Reflector(self.client, kind, self._put, partial(self._delete, kind), namespace, **options)
+
+    def _put(self, item: Object) -> None:
+        self._report(self.room.put(item), self.room.job_of(item.key) if isinstance(item, Pod) else "")
+
+    def _delete(self, kind: type[Object], key: str) -> None:
+        job = self.room.job_of(key) if kind is Pod else ""
+        self._report(self.room.delete(kind, key), job)
+
+    def _put_copy(self, copy: Job) -> None:
+        self.copies[copy.key] = copy
+        self._report(False, copy.key)
+
+    def _delete_copy(self, key: str) -> None:
+        del self.copies[key]
+        self._report(False, key)
+
+    def _report(self, more_room: bool, job: str) -> None:
+        self._heard = time.monotonic()
+        if job:
+            self._on_job(job)
+        if more_room:
+            self._on_room()

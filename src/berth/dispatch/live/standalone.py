@@ -1,0 +1,130 @@
+"""In Kueue's place: berth keeps the queues, makes a Workload for each Job, and runs the Job on a cluster."""
+
+import asyncio
+from collections.abc import Iterator
+from datetime import datetime
+
+from berth.dispatch.api import Workload, WorkloadPriorityClass
+from berth.dispatch.core import progress
+from berth.dispatch.core.admit import Wait
+from berth.dispatch.core.jobs import Job
+from berth.dispatch.live.copies import Copies
+from berth.dispatch.live.dispatcher import Dispatcher
+from berth.dispatch.live.lifecycle import Lifecycle
+from berth.dispatch.live.reports import Reports
+from berth.dispatch.live.store import Store
+from berth.dispatch.settings import Patience
+from berth.kube.client import Client
+from berth.kube.events import EventRecorder
+from berth.objects.admission.policies import PriorityClass
+from berth.schedule.core.counts import discard
+
+
+class Standalone(Dispatcher):
+    """`hub` tells this hub's copies from another's."""
+
+    def __init__(
+        self, client: Client, events: EventRecorder, namespace: str, patience: Patience, hub: str
+    ) -> None:
+        super().__init__(client, events, namespace, patience)
+        self.jobs = Store(client, Job, self._job_changed)
+        self.board.reflectors.append(self.jobs.reflector)
+        self.workload_classes = self.board.follow(WorkloadPriorityClass, self._classes_changed)
+        self.pod_classes = self.board.follow(PriorityClass, lambda: None)
+        self.copies = Copies(self.sites, hub)
+        self.workloads_of: dict[str, set[str]] = {}
+        """By the key of their Job. A Job that is made again under its name has had several."""
+        self._reports = Reports(self.board, self.sites, self.workloads.objects)
+
+    def start_more(self, group: asyncio.TaskGroup) -> None:
+        group.create_task(self._reports.run())
+
+    def job(self, key: str) -> Job | None:
+        job = self.jobs.objects.get(key)
+        return job if job and job.is_dispatched and not job.metadata.deletion_timestamp else None
+
+    def applicants(self) -> Iterator[Workload]:
+        self._drain()
+        for workload in map(self.workloads.objects.__getitem__, self.unplaced):
+            status, job = workload.status, self.job(workload.job_key)
+            if not workload.job_key:
+                self.defer(
+                    workload,
+                    Wait("Inadmissible", "berth admits only the Workloads that it makes for batch Jobs"),
+                )
+            elif not job or job.workload_key != workload.key or job.status.outcome:
+                continue
+            elif status.admission:
+                others = (each for each in status.admission_checks if not self.board.queues.is_own(each.name))
+                if not status.holds("Evicted") and all(each.state == "Ready" for each in others):
+                    yield workload
+            elif not workload.spec.active:
+                self.defer(
+                    workload, Wait("Inadmissible", "it is deactivated; set spec.active to true to queue it")
+                )
+            elif remains := next(self.copies.of(job.key), None):
+                self.defer(
+                    workload, Wait("Pending", f"an earlier copy is being removed from {remains.cluster}")
+                )
+            else:
+                yield workload
+
+    async def explain(self, workload: Workload, wait: Wait, now: datetime) -> None:
+        if status := progress.waiting(workload, wait, self.board.queues.is_own, now):
+            await self.workloads.patch(workload, {"status": status}, "status")
+            if wait.reason != "Pending":  # Waiting one's turn is no news.
+                self.events.record(
+                    self.job(workload.job_key) or workload,
+                    wait.reason,
+                    "Dispatching",
+                    wait.message,
+                    warning=True,
+                )
+
+    async def reconcile(self, subject: str) -> float | None:
+        return await Lifecycle(self, subject).advance()
+
+    def _drain(self) -> None:
+        queues = self.board.queues
+        if queues.any_stopped:
+            for workload in self.workloads.objects.values():
+                if (
+                    not workload.finished
+                    and not workload.status.holds("Evicted")
+                    and progress.cause_to_evict(workload, queues)
+                ):
+                    self.due.add(self.subject(workload))
+
+    def _job_changed(self, before: Job | None, after: Job | None) -> None:
+        job = after or before
+        if job and job.is_dispatched:
+            self.due.add(job.key)
+
+    def _classes_changed(self) -> None:
+        for key in self.jobs.objects.keys() - self.workloads_of.keys():
+            self.due.add(key)
+
+    def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
+        if before and before.job_key:
+            discard(self.workloads_of, before.job_key, before.key)
+        if after and after.job_key:
+            self.workloads_of.setdefault(after.job_key, set()).add(after.key)
+        super()._workload_changed(before, after)
+        self._reports.sweep.request()
+
+    def _board_changed(self) -> None:
+        super()._board_changed()
+        self._reports.sweep.request()
+
+    def _site_changed(self, cluster: str) -> None:
+        super()._site_changed(cluster)
+        self._reports.sweep.request()
+        site = self.sites.get(cluster)
+        for key in site.copies if site else ():
+            self.due.add(key)
+
+    def _remote_changed(self, cluster: str, subject: str) -> None:
+        super()._remote_changed(cluster, subject)
+        if self.copies.note(cluster, subject):
+            self.due.add(subject)
+            self.rounds.request()

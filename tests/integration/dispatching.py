@@ -1,0 +1,238 @@
+"""A standalone hub with three real clusters. Each test has a namespace, a queue and nodes of its own."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from berth.dispatch.api import QUEUE_LABEL, VERSION, MultiKueueCluster, Workload
+from berth.dispatch.core.jobs import Job
+from berth.dispatch.live import controller
+from berth.dispatch.live.inquiry import standings
+from berth.dispatch.settings import Patience
+from berth.dispatch.webhook.endpoint import endpoint_of
+from berth.dispatch.webhook.service import Webhooks
+from berth.fleet.install import install
+from berth.kube.client import ApiError, NotFound
+from berth.kube.events import EventRecorder
+from berth.members.job_access import JobAccess
+from berth.members.join import Membership, join
+from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
+from berth.objects.meta import Namespace
+from berth.objects.node import Node
+from berth.objects.pod import Pod
+from berth.sandbox.kubelet.statuses import RUN_SECONDS
+from berth.sandbox.nodes import GPU, node_manifest
+from berth.sandbox.sandbox import together
+from tests.integration.conftest import unique_name
+from tests.integration.membership import BERTH, Link, connect, running
+from tests.waiting import eventually
+
+OCM = "cluster.open-cluster-management.io"
+SPOKES = ("spoke1", "spoke2", "spoke3")
+SCORES, SCORE = "resource-usage-score", "gpuClusterAvailable"
+
+
+async def start_fleet(sandbox, prefix):
+    async def spoke(name):
+        cluster = await sandbox.add_cluster(f"{prefix}-{name}")
+        command = [*BERTH, "scheduler", f"--kubeconfig={cluster.kubeconfig}"]
+        log = cluster.directory / "scheduler.log"
+        cluster.processes["scheduler"] = sandbox.group.start(
+            "scheduler", command, log=log, cwd=cluster.directory
+        )
+        return cluster
+
+    hub, *spokes = await together(
+        sandbox.add_cluster(f"{prefix}-hub", controller_manager=False, kubelets=False), *map(spoke, SPOKES)
+    )
+    async with connect(hub) as client:
+        await install(client, standalone=True)
+    return hub, dict(zip(SPOKES, spokes, strict=True))
+
+
+def manifest(kind, name, spec=None, namespace="", api_version=VERSION, **metadata):
+    metadata |= {"name": name} | ({"namespace": namespace} if namespace else {})
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec or {}}
+
+
+def queue_spec(checks, gpus=1000, **more):
+    quotas = [{"name": GPU, "nominalQuota": gpus}]
+    return {
+        "namespaceSelector": {},
+        "admissionChecksStrategy": {"admissionChecks": [{"name": name} for name in checks]},
+        "resourceGroups": [{"coveredResources": [GPU], "flavors": [{"name": "any", "resources": quotas}]}],
+        **more,
+    }
+
+
+def pod_template(gpus=1, seconds=3600, **spec):
+    container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: gpus}}}
+    return {
+        "metadata": {"annotations": {RUN_SECONDS: str(seconds)}},
+        "spec": {"restartPolicy": "Never", "containers": [container], **spec},
+    }
+
+
+class Scene:
+    """`name` is that of its namespace everywhere, of the Kueue namespace, the Placement and both queues."""
+
+    def __init__(self, hub, spokes, folder):
+        self.name = unique_name()
+        self.hub_cluster, self.spoke_clusters, self.folder = hub, spokes, folder
+        self.spokes, self.links = {}, {}
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self):
+        self.hub = await self._stack.enter_async_context(connect(self.hub_cluster))
+        for name, cluster in self.spoke_clusters.items():
+            self.spokes[name] = await self._stack.enter_async_context(connect(cluster))
+            self.links[name] = await self._stack.enter_async_context(Link(cluster, self.folder / name))
+        for client in (self.hub, *self.spokes.values()):
+            await client.create(Namespace.resource, {"metadata": {"name": self.name}})
+        return self
+
+    async def __aexit__(self, *_):
+        for client in (self.hub, *self.spokes.values()):
+            for namespace in (self.name, "default"):
+                path = f"/apis/batch/v1/namespaces/{namespace}/jobs"
+                await client.request("DELETE", path, body={"propagationPolicy": "Background"})
+            await client.request("DELETE", "/api/v1/nodes")
+        for plural in ("admissionchecks", "clusterqueues", f"namespaces/{self.name}/workloads"):
+            await self.hub.request("DELETE", f"/apis/{VERSION}/{plural}")
+        await self._stack.aclose()
+
+    async def join(self, namespace="", kueue_namespace=""):
+        async def one(name):
+            access = JobAccess(
+                (namespace or self.name,), kueue_namespace or self.name, self.links[name].address
+            )
+            await join(
+                self.hub, self.spokes[name], Membership(name), labels={"accelerator": "a100"}, jobs=access
+            )
+            await self.annotate(name, None)
+
+        with suppress(NotFound):
+            await self.hub.request("DELETE", f"/apis/{VERSION}/{MultiKueueCluster.resource.plural}")
+        for name in self.spokes:
+            await one(name)
+
+    async def annotate(self, cluster, annotations):
+        kept = (await self.hub.get(ManagedCluster, cluster)).metadata.annotations
+        change = annotations or ({"berth.dev/elastic": None} if "berth.dev/elastic" in kept else {})
+        await self.hub.patch(ManagedCluster.resource, cluster, {"metadata": {"annotations": change}})
+
+    async def set_up(self, nodes, *, overflow=False, checks=(), **queue):
+        """`nodes` has the GPUs of each node, by cluster. Those come best first, and the others last."""
+        await self.join()
+        await self.add_nodes(nodes)
+        order = [*nodes, *(name for name in self.spokes if name not in nodes)]
+        await self.score(dict(zip(order, (90, 50, 10), strict=False)))
+        name = self.name
+        by_score = {
+            "scoreCoordinate": {"type": "AddOn", "addOn": {"resourceName": SCORES, "scoreName": SCORE}}
+        }
+        policy = {"numberOfClusters": 1, "prioritizerPolicy": {"mode": "Exact", "configurations": [by_score]}}
+        annotations = {"berth.dev/overflow": str(overflow).lower()}
+        parameters = {"apiGroup": OCM, "kind": "Placement", "name": name}
+        await self.apply(
+            manifest("ManagedClusterSetBinding", "global", {"clusterSet": "global"}, name, f"{OCM}/v1beta2"),
+            manifest("Placement", name, policy, name, f"{OCM}/v1beta1", annotations=annotations),
+            manifest("ResourceFlavor", "any"),
+            manifest(
+                "AdmissionCheck",
+                name,
+                {"controllerName": "open-cluster-management.io/placement", "parameters": parameters},
+            ),
+            manifest("ClusterQueue", name, queue_spec([name, *checks], **queue)),
+            manifest("LocalQueue", name, {"clusterQueue": name}, name),
+        )
+
+    async def apply(self, *manifests):
+        for each in manifests:
+            await self.hub.apply_manifest(each)
+
+    async def add_nodes(self, nodes):
+        for cluster, sizes in nodes.items():
+            for gpus in sizes:
+                await self.spokes[cluster].create(
+                    Node.resource, node_manifest(unique_name(), cpu=64, gpus=gpus)
+                )
+
+    async def score(self, scores):
+        for cluster, value in scores.items():
+            body = {"metadata": {"name": SCORES}}
+            await self.hub.apply(AddOnPlacementScore.resource, body, cluster)
+            body["status"] = {"scores": [{"name": SCORE, "value": value}]}
+            await self.hub.apply(AddOnPlacementScore.resource, body, cluster, subresource="status")
+
+    @asynccontextmanager
+    async def dispatching(self, *, connected=True, **patience):
+        """The webhooks and the dispatcher, in this process."""
+        part = controller.standalone(self.name, Patience(**patience))
+        async with (
+            Webhooks(self.hub, endpoint_of("127.0.0.1", 0, "", ""), "kube-system").serving(),
+            EventRecorder(self.hub, "test") as events,
+            running(part.run(self.hub, events)),
+        ):
+            if connected:
+                await self.until_connected()
+            yield
+
+    async def until_connected(self):
+        async def connected():
+            return all(each.status.holds("Active") for each in await self.hub.list(MultiKueueCluster))
+
+        await eventually(connected)
+
+    async def submit(self, name="", *, pods=1, labels=None, job=None, **template):
+        """Again and again while no webhook answers."""
+        metadata = {
+            "name": (name := name or unique_name()),
+            "labels": {QUEUE_LABEL: self.name, **(labels or {})},
+        }
+        spec = {"parallelism": pods, "completions": pods, "template": pod_template(**template), **(job or {})}
+
+        async def created():
+            try:
+                await self.hub.create(Job.resource, {"metadata": metadata, "spec": spec}, self.name)
+            except ApiError as error:
+                assert error.status == 409, error  # noqa: PT017
+            return name
+
+        return await eventually(created)
+
+    async def standings(self):
+        return {each.name: each for each in await standings(self.hub, self.name)}
+
+    async def reaches(self, job, state, cluster="", saying=""):
+        async def check():
+            found = (await self.standings())[job]
+            assert (found.state, found.cluster) == (state, cluster), found
+            assert saying in found.reason
+            return found
+
+        return await eventually(check)
+
+    async def job(self, name):
+        return await self.hub.get(Job, name, self.name)
+
+    async def workload(self, job):
+        return await self.hub.get(Workload, (await self.job(job)).workload_name, self.name)
+
+    async def copies(self):
+        """The names of the Jobs on each cluster that has any."""
+        listed = await asyncio.gather(*(client.list(Job, self.name) for client in self.spokes.values()))
+        return {
+            name: sorted(job.name for job in jobs)
+            for name, jobs in zip(self.spokes, listed, strict=True)
+            if jobs
+        }
+
+    async def until_copies(self, expected):
+        async def check():
+            assert await self.copies() == expected
+            return True
+
+        await eventually(check)
+
+    async def pods(self, cluster):
+        return await self.spokes[cluster].list(Pod, self.name)
