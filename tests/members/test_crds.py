@@ -12,7 +12,8 @@ from berth.objects.schema import REQUIRED
 from berth.score.api import GROUP as SCORING_GROUP
 from tests.shared import SHARED
 
-UPSTREAMS = [each for each in DEFINITIONS if each.model.resource.group != "berth.dev"]
+NOT_RECORDED = ("berth.dev", "scheduling.x-k8s.io")
+UPSTREAMS = [each for each in DEFINITIONS if each.model.resource.group not in NOT_RECORDED]
 
 
 class Part(Model):

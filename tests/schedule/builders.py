@@ -1,9 +1,12 @@
 """Manifests that say only what matters to a test. An API server accepts them too."""
 
+from berth.objects.budget import PodDisruptionBudget
 from berth.objects.codec import convert
+from berth.objects.gang import PodGroup
 from berth.objects.node import HOSTNAME, ZONE
 from berth.objects.storage import BIND_COMPLETED
 from berth.schedule.core.cluster import KINDS, Cluster
+from berth.schedule.core.nodes import NodeWithConditions
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
@@ -11,7 +14,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 DELETING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 DRIVER = "disks.example"
-MODELS = {kind.resource.kind: kind for kind in KINDS}
+MODELS = {kind.resource.kind: kind for kind in (*KINDS, NodeWithConditions, PodDisruptionBudget, PodGroup)}
 
 
 def read(manifest):

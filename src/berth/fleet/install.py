@@ -12,6 +12,7 @@ from berth.objects.fleet import (
     ManagedClusterSet,
     ManagedClusterSetBinding,
 )
+from berth.objects.gang import PodGroup
 from berth.objects.work import ManifestWork
 from berth.place.api import Placement, PlacementDecision
 from berth.score.api import DynamicScorer, DynamicScoringConfig, MetricScore
@@ -46,6 +47,7 @@ DEFINITIONS = (
         ),
     ),
     Definition(PlacementDecision),
+    Definition(PodGroup, short_names=("pg", "pgs")),
     Definition(DynamicScorer),
     Definition(DynamicScoringConfig),
     Definition(

@@ -1,6 +1,6 @@
 """The one request that puts a pod on a node."""
 
-from berth.kube.client import Client
+from berth.kube.client import Client, path_of
 from berth.objects.codec import encode
 from berth.objects.pod import Pod
 from berth.schedule.core.decision import Decision
@@ -8,7 +8,7 @@ from berth.schedule.core.decision import Decision
 DECISION_ANNOTATION = "berth.dev/decision"
 
 
-async def post_binding(client: Client, pod: Pod, decision: Decision) -> None:
+async def post_binding(client: Client, pod: Pod, decision: Decision, *, dry_run: bool = False) -> None:
     """Raises Conflict unless the pod is still exactly the one that was decided."""
     meta = pod.metadata
     binding = {
@@ -20,4 +20,5 @@ async def post_binding(client: Client, pod: Pod, decision: Decision) -> None:
         },
         "target": {"kind": "Node", "name": decision.node},
     }
-    await client.create(Pod.resource, binding, meta.namespace, name=meta.name, subresource="binding")
+    path = path_of(Pod.resource, meta.namespace, meta.name, "binding")
+    await client.request("POST", path, query={"dryRun": "All"} if dry_run else None, body=binding)

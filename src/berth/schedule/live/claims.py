@@ -14,7 +14,6 @@ from berth.objects.storage import (
 from berth.schedule.core.counts import discard
 from berth.schedule.core.storage import ClaimBinding, Storage
 
-BIND_TIMEOUT_SECONDS = 600
 CONCURRENT_WRITES = 8
 CONFLICT_PAUSE_SECONDS = 0.2
 
@@ -31,16 +30,16 @@ class ClaimBinder:
         for watcher in self._watchers.get(key, ()):
             watcher.set()
 
-    async def bind(self, bindings: tuple[ClaimBinding, ...]) -> None:
+    async def bind(self, bindings: tuple[ClaimBinding, ...], seconds: float) -> None:
         """Returns when the cache shows every claim bound. Raises BerthError if one will not be."""
         try:
-            async with asyncio.timeout(BIND_TIMEOUT_SECONDS):
+            async with asyncio.timeout(seconds):
                 replaced = {binding: await self._request(binding) for binding in bindings}
                 while keys := {key for each in bindings for key in self._awaited(each, replaced[each])}:
                     await self._until_changed(keys)
         except TimeoutError:
             late = next((each for each in bindings if not self._claim(each).bound), bindings[0])
-            raise _failure(late, f"not bound after {BIND_TIMEOUT_SECONDS} s; see its Events") from None
+            raise _failure(late, f"not bound after {seconds} s; see its Events") from None
 
     async def _request(self, binding: ClaimBinding) -> str | None:
         """Pods that share a claim race to write the same thing. The loser finds it done."""

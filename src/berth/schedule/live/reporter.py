@@ -1,4 +1,4 @@
-"""Telling users why a pod waits: its PodScheduled condition, and a FailedScheduling Event."""
+"""Telling users why a pod waits: its PodScheduled condition, its nominated node, and an Event."""
 
 import math
 import time
@@ -20,6 +20,7 @@ REWRITES_PER_SECOND = 20
 class _Report:
     reason: str
     message: str
+    nominated: str
     written_at: float = -math.inf
 
 
@@ -31,9 +32,11 @@ class Reporter:
         self._reports: dict[str, _Report] = {}
         self._queue = WorkQueue("pod conditions", longest_retry=30)
 
-    def report(self, key: str, reason: str, message: str) -> None:
-        report = self._reports.setdefault(key, _Report(reason, message))
-        report.reason, report.message = reason, message
+    def report(self, key: str, reason: str, message: str, nominated: str = "") -> None:
+        report = self._reports.setdefault(key, _Report(reason, message, nominated))
+        if report.nominated != nominated:  # Other schedulers and the next leader act on it.
+            report.written_at = -math.inf
+        report.reason, report.message, report.nominated = reason, message, nominated
         self._queue.add(key)
 
     def withdraw(self, key: str) -> None:
@@ -50,26 +53,31 @@ class Reporter:
         pause = max(1.0, len(self._reports) / REWRITES_PER_SECOND)
         if (wait := report.written_at + pause - time.monotonic()) > 0:
             return wait
-        reason, message = report.reason, report.message
+        reason, message, nominated = report.reason, report.message, report.nominated
         try:
-            await self._set_condition(pod, reason, message)
+            await self._set_status(pod, reason, message, nominated)
         except (Conflict, NotFound):
             return 0.2  # by when the watch has brought the news
-        report.written_at = time.monotonic()
+        if report.nominated == nominated:
+            report.written_at = time.monotonic()
         self._events.record(pod, "FailedScheduling", "Scheduling", message, warning=True)
         return None
 
-    async def _set_condition(self, pod: Pod, reason: str, message: str) -> None:
+    async def _set_status(self, pod: Pod, reason: str, message: str, nominated: str) -> None:
         condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
         current = pod.status.condition("PodScheduled")
         if current is None or current.status != "False":
             condition["lastTransitionTime"] = micro_time(time.time())
-        elif (current.reason, current.message) == (reason, message):
+        elif (current.reason, current.message, pod.status.nominated_node_name) == (
+            reason,
+            message,
+            nominated,
+        ):
             return
         # With the version, so that it cannot land on a pod that was bound meanwhile.
         patch = {
             "metadata": {"resourceVersion": pod.metadata.resource_version},
-            "status": {"conditions": [condition]},
+            "status": {"conditions": [condition], "nominatedNodeName": nominated or None},
         }
         await self._client.patch(
             Pod.resource, pod.name, patch, pod.namespace, subresource="status", strategy="strategic"

@@ -2,24 +2,36 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from functools import partial
 
 import structlog
 
 from berth.errors import InputError
 from berth.kube.access import Permission, require
-from berth.kube.client import Client
+from berth.kube.client import ApiError, Client, NotFound, path_of
 from berth.kube.events import EVENTS, EventRecorder
 from berth.kube.informer import Reflector
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
+from berth.objects.budget import PodDisruptionBudget
+from berth.objects.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.objects.meta import Object
+from berth.objects.node import Node
 from berth.objects.pod import Pod
 from berth.objects.storage import PersistentVolume, PersistentVolumeClaim
+from berth.schedule.config.settings import Settings
 from berth.schedule.core.cluster import KINDS
+from berth.schedule.core.gangs import SucceededPod
+from berth.schedule.core.nodes import NodeWithConditions
 from berth.schedule.live import metrics
 from berth.schedule.live.committer import Committer
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+CRD_POLL_SECONDS = 2
+_KINDS: tuple[type[Object], ...] = (
+    *(NodeWithConditions if kind is Node else kind for kind in KINDS),
+    PodDisruptionBudget,
+)
 _NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 """What both a Lease's name and an Event's reportingController allow."""
 
@@ -27,12 +39,14 @@ log = structlog.get_logger()
 
 
 class SchedulerService:
-    def __init__(self, client: Client, name: str, lease_namespace: str) -> None:
+    def __init__(self, client: Client, name: str, lease_namespace: str, settings: Settings) -> None:
+        """`name` is that of its Lease and its Events."""
         if not _NAME.fullmatch(name):
             rule = "use at most 63 small letters and digits, with '-' or '.' between them"
             raise InputError(f"--scheduler-name: {name!r} cannot name a scheduler; {rule}")
         self._client = client
         self._name = name
+        self._settings = settings
         self._lease = lease_namespace, f"{name}-scheduler"
         self._committer: Committer | None = None
         self._reflectors: list[Reflector[Object]] = []
@@ -47,7 +61,8 @@ class SchedulerService:
     async def check_permissions(self) -> None:
         namespace, lease = self._lease
         needed = [
-            *(Permission(kind.resource, ("list", "watch")) for kind in KINDS),
+            *(Permission(kind.resource, ("list", "watch")) for kind in _KINDS),
+            Permission(PodGroup.resource, ("list", "watch")),
             Permission(Pod.resource, ("create",), "binding"),
             Permission(Pod.resource, ("patch",), "status"),
             Permission(PersistentVolume.resource, ("patch",)),
@@ -56,6 +71,8 @@ class SchedulerService:
             Permission(Lease.resource, ("create",), namespace=namespace),
             Permission(Lease.resource, ("get", "patch"), namespace=namespace, name=lease),
         ]
+        if any(profile.preemption for profile in self._settings.profiles.values()):
+            needed.append(Permission(Pod.resource, ("delete",)))
         await require(self._client, needed)
 
     async def run(self) -> None:
@@ -66,28 +83,59 @@ class SchedulerService:
     async def _lead(self, leadership: Leadership, events: EventRecorder) -> None:
         fence = leadership.took_over
         # Listing starts only now: the list then holds every pod that a former leader can have read.
-        committer = self._committer = Committer(self._client, self._name, leadership, events)
-        self._reflectors = [self._reflector(kind, committer) for kind in KINDS]
+        committer = self._committer = Committer(self._client, self._settings, leadership, events)
+        self._reflectors = [
+            *(self._reflector(kind, committer, fields=UNFINISHED if kind is Pod else "") for kind in _KINDS),
+            *(
+                self._reflector(SucceededPod, committer, label, "status.phase=Succeeded")
+                for label in (GANG_LABEL, OLD_GANG_LABEL)
+            ),
+        ]
         try:
             async with asyncio.TaskGroup() as group:
                 for reflector in self._reflectors:
                     group.create_task(reflector.run())
+                await self._follow_pod_groups(group, committer)
                 for reflector in self._reflectors:
                     await reflector.synced.wait()
                 if fence:
                     await committer.fence.close(committer.queue)
                     fence = False
-                log.info("scheduling", scheduler_name=self._name, pending=len(committer.queue))
+                log.info(
+                    "scheduling",
+                    scheduler_name=", ".join(self._settings.profiles),
+                    pending=len(committer.queue),
+                )
                 group.create_task(committer.reporter.run())
+                group.create_task(committer.evictor.run())
                 await committer.run(fresh=self.ready)
         finally:
             leadership.release_on_exit = not (fence or committer.in_doubt)
             self._committer, self._reflectors = None, []
 
-    def _reflector(self, kind: type[Object], committer: Committer) -> Reflector[Object]:
+    async def _follow_pod_groups(self, tasks: asyncio.TaskGroup, committer: Committer) -> None:
+        """Returns when they are listed, or at once if the server has no such kind."""
+        groups = self._reflector(PodGroup, committer)
+        tasks.create_task(_follow_once_served(groups, committer))
+        with suppress(ApiError):
+            await self._client.request("GET", path_of(PodGroup.resource), query={"limit": 1})
+            await groups.synced.wait()
+
+    def _reflector(
+        self, kind: type[Object], committer: Committer, labels: str = "", fields: str = ""
+    ) -> Reflector[Object]:
         on_delete = partial(committer.on_delete, kind)
-        selector = UNFINISHED if kind is Pod else ""
-        return Reflector(self._client, kind, committer.on_update, on_delete, field_selector=selector)
+        return Reflector(self._client, kind, committer.on_update, on_delete, "", labels, fields)
 
     def _binding(self) -> bool:
         return self._committer is not None and self._committer.binding
+
+
+async def _follow_once_served(groups: Reflector[Object], committer: Committer) -> None:
+    """The CRD is optional, and is asked for again only while some pod is in a gang."""
+    while True:
+        with suppress(NotFound):
+            await groups.run()
+        await asyncio.sleep(CRD_POLL_SECONDS)
+        while not committer.has_gangs:  # noqa: ASYNC110 - part of the polling
+            await asyncio.sleep(CRD_POLL_SECONDS)

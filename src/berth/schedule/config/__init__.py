@@ -1,0 +1,1 @@
+"""Choosing the plugins: the built-in profiles, a KubeSchedulerConfiguration, and users' own plugins."""

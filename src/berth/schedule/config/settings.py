@@ -1,0 +1,104 @@
+"""What `--profile` and `--config` come to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from berth.errors import InputError
+from berth.objects.codec import FieldError
+from berth.objects.yaml import load_documents
+from berth.schedule.config.api import API_VERSION, KIND, Configuration, ProfileSpec, read_strictly, suggestion
+from berth.schedule.config.profiles import build_profile
+from berth.schedule.core.framework import Profile
+from berth.schedule.core.queue import FIRST_BACKOFF, MAX_BACKOFF
+from berth.schedule.plugins.catalogue import PROFILES
+
+MAX_FILE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Settings:
+    profiles: dict[str, Profile]
+    """By schedulerName. There is at least one."""
+    first_backoff: float = FIRST_BACKOFF
+    longest_backoff: float = MAX_BACKOFF
+    kubeconfig: Path | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def load_settings(config: Path | None = None, profile: str = "default", name: str = "berth") -> Settings:
+    """Each profile in the file starts from the built-in `profile`. `name` is that of one that has none."""
+    if profile not in PROFILES:
+        raise InputError(f"--profile: there is no {profile!r}; {suggestion(profile, list(PROFILES))}")
+    if config is None:
+        return Settings({name: PROFILES[profile]})
+    try:
+        return _settings(read_strictly(_document(config), Configuration), config, PROFILES[profile], name)
+    except InputError as error:
+        raise InputError(f"{config}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{config}: {error.strerror}") from None
+
+
+def _document(file: Path) -> dict[str, Any]:
+    with file.open("rb") as stream:
+        data = stream.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"larger than {MAX_FILE_BYTES >> 20} MiB; is this a {KIND}?")
+    documents = list(load_documents(data))
+    if len(documents) != 1 or not isinstance(document := documents[0], dict):
+        raise InputError(f"the file must hold one object; write a {KIND}")
+    for field, right in (("kind", KIND), ("apiVersion", API_VERSION)):
+        if (written := document.get(field)) != right:
+            raise FieldError(
+                field, f"{'not set' if written is None else f'{written} is not supported'}; write {right}"
+            )
+    return document
+
+
+def _settings(written: Configuration, file: Path, base: Profile, name: str) -> Settings:
+    if written.extenders:
+        raise FieldError("extenders", "not supported; remove them, or write a plugin")
+    if written.pod_max_backoff_seconds < written.pod_initial_backoff_seconds:
+        raise FieldError("podMaxBackoffSeconds", "below podInitialBackoffSeconds; raise it")
+    _check_scores_all("percentageOfNodesToScore", written.percentage_of_nodes_to_score)
+    profiles = {}
+    for index, spec in enumerate(written.profiles or (ProfileSpec(),)):
+        at = f"profiles[{index}]"
+        if not spec.scheduler_name and len(written.profiles) > 1:
+            raise FieldError(f"{at}.schedulerName", "not set; with several profiles, name each")
+        if spec.scheduler_name in profiles:
+            raise FieldError(f"{at}.schedulerName", f"{spec.scheduler_name} is taken; choose another")
+        _check_scores_all(f"{at}.percentageOfNodesToScore", spec.percentage_of_nodes_to_score)
+        profiles[spec.scheduler_name or name] = build_profile(spec, base, at)
+    idle = ", ".join(_without_effect(written))
+    return Settings(
+        profiles,
+        written.pod_initial_backoff_seconds,
+        written.pod_max_backoff_seconds,
+        Path(written.client_connection.kubeconfig) if written.client_connection.kubeconfig else None,
+        (f"{file}: {idle}: not used by berth, and of no bearing on where a pod goes",) if idle else (),
+    )
+
+
+def _check_scores_all(field: str, percentage: int) -> None:
+    if percentage not in (0, 100):
+        raise FieldError(field, f"{percentage} is not supported, since berth scores every node; write 100")
+
+
+def _without_effect(written: Configuration) -> Iterator[str]:
+    """What tunes kube-scheduler's own process. Nearly every real file has some."""
+    connection = written.client_connection
+    settings = {
+        "parallelism": written.parallelism,
+        "leaderElection": written.leader_election,
+        "enableProfiling": written.enable_profiling,
+        "enableContentionProfiling": written.enable_contention_profiling,
+        "delayCacheUntilActive": written.delay_cache_until_active,
+        "clientConnection.qps": connection.qps,
+        "clientConnection.burst": connection.burst,
+        "clientConnection.contentType": connection.content_type,
+        "clientConnection.acceptContentTypes": connection.accept_content_types,
+    }
+    return (field for field, value in settings.items() if value is not None)

@@ -1,0 +1,33 @@
+"""All that a user's plugin imports. These names are kept from release to release."""
+
+from berth.columns import Mask
+from berth.objects.pod import Pod
+from berth.objects.selectors import Requirement
+from berth.schedule.core.cluster import Change
+from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.framework import (
+    MAX_SCORE,
+    Arguments,
+    FilterPlugin,
+    Rejection,
+    ScorePlugin,
+    Scores,
+    Unschedulable,
+    share_of_highest,
+)
+
+__all__ = [
+    "MAX_SCORE",
+    "Arguments",
+    "Change",
+    "FilterPlugin",
+    "Footprint",
+    "Mask",
+    "Pod",
+    "Rejection",
+    "Requirement",
+    "ScorePlugin",
+    "Scores",
+    "Unschedulable",
+    "share_of_highest",
+]
