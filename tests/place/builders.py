@@ -57,8 +57,11 @@ def decided(*clusters, by="web", name=None, namespace="apps"):
     return convert({"metadata": metadata, "status": {"decisions": entries}}, PlacementDecision)
 
 
-def placement(**spec):
-    return convert({"metadata": {"name": "web", "namespace": "apps", "uid": "u-1"}, "spec": spec}, Placement)
+def placement(options=None, **spec):
+    """`options` are annotations, without their prefix."""
+    annotations = {f"berth.dev/{key}": value for key, value in (options or {}).items()}
+    metadata = {"name": "web", "namespace": "apps", "uid": "u-1", "annotations": annotations}
+    return convert({"metadata": metadata, "spec": spec}, Placement)
 
 
 def requirement(key, operator, *values):

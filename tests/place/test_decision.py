@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from berth.objects.codec import FieldError, encode
-from berth.place.api import DISABLE_ANNOTATION, GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PLACEMENT_LABEL
+from berth.objects.meta import ObjectMeta
+from berth.place.api import GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PLACEMENT_LABEL
 from berth.place.decide import decide
 from berth.place.fleet import Fleet
 from tests.place.builders import (
@@ -77,7 +78,9 @@ def test_nothing_selected_is_published_as_one_empty_page():
 def test_placement_decisions():
     decision = run(FIVE, decisionStrategy=strategy(canary=selector({"ring": "1"})))
     first, second = json.loads(encode(decision.placement_decisions()))
-    assert first["status"]["decisions"] == [{"clusterName": name, "reason": ""} for name in "bd"]
+    assert first["status"]["decisions"] == [
+        {"clusterName": name, "reason": "total 100 (Steady 0, Balance 100)", "score": 100} for name in "bd"
+    ]
     assert second["metadata"]["labels"] == {
         PLACEMENT_LABEL: "web",
         GROUP_NAME_LABEL: "",
@@ -161,25 +164,11 @@ def test_what_the_crd_refuses_is_not_decoded(build, message):
     assert message in str(refusal.value)
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        {"spreadPolicy": {"spreadConstraints": [{"topologyKey": "ring", "topologyKeyType": "Label"}]}},
-        {"sortBy": "Score"},
-        {"scoreRateLimit": "5s"},
-    ],
-)
-def test_an_ignored_field_gets_a_warning(spec):
-    decision = run(FIVE, numberOfClusters=3, **spec)
-    assert decision.clusters == ("a", "b", "c")
-    assert decision.warnings == (f"spec.{next(iter(spec))} is ignored, as it is by Open Cluster Management",)
+def test_a_negative_steady_gets_a_warning():
+    [warning] = run(FIVE, prioritizerPolicy=exact(built_in("Steady", -1))).warnings
+    assert "set berth.dev/dwell-time" in warning
 
 
-def test_defaults_from_the_api_server_get_no_warning():
-    assert run(FIVE, sortBy="ClusterName", scoreRateLimit="1m", spreadPolicy={}).warnings == ()
-
-
-def test_a_disabled_placement_gets_a_warning():
-    disabled = placement()
-    disabled.metadata.annotations[DISABLE_ANNOTATION] = "true"
-    assert DISABLE_ANNOTATION in decide(disabled, Fleet(), NOW).warnings[0]
+def test_a_name_that_no_label_can_hold_is_a_misconfiguration():
+    long = msgspec.structs.replace(placement(), metadata=ObjectMeta("p" * 64, namespace="apps"))
+    assert "metadata.name: is too long" in decide(long, Fleet(), NOW).misconfiguration

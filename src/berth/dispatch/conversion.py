@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
+from berth.dispatch.api import GROUP
 from berth.errors import InputError
 
-GROUP = "kueue.x-k8s.io"
 OLD, NEW = "v1beta1", "v1beta2"
 MAX_DOMAINS = 100_000
 

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from berth.dispatch.conversion import GROUP, NEW, OLD
+from berth.dispatch import api
+from berth.dispatch.api import GROUP
+from berth.dispatch.conversion import NEW, OLD
 from berth.kube.crds import AGE, CRDS, Column, Schema, condition_column, schema_of_part
 from berth.objects.fleet import Conditions
 from berth.objects.meta import Int32, Labels, Resource
@@ -231,17 +233,13 @@ def conversion(client_config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _kind(kind: str, plural: str, namespaced: bool = False) -> Resource:
-    return Resource(f"{GROUP}/{NEW}", kind, plural, namespaced)
-
-
 _COHORT, _OLD_COHORT = Column("Cohort", ".spec.cohortName"), Column("Cohort", ".spec.cohort")
 _PENDING = Column("Pending Workloads", ".status.pendingWorkloads", "integer")
 _ADMITTED = Column("Admitted Workloads", ".status.admittedWorkloads", "integer")
 
 DEFINITIONS = (
     KueueDefinition(
-        _kind("ClusterQueue", "clusterqueues"),
+        api.ClusterQueue.resource,
         _cluster_queue,
         ("cq",),
         (
@@ -252,23 +250,21 @@ DEFINITIONS = (
         ),
     ),
     KueueDefinition(
-        _kind("LocalQueue", "localqueues", namespaced=True),
+        api.LocalQueue.resource,
         _local_queue,
         ("queue", "queues", "lq"),
         (Column("ClusterQueue", ".spec.clusterQueue"), _PENDING, _ADMITTED),
     ),
+    KueueDefinition(api.ResourceFlavor.resource, _resource_flavor, ("flavor", "flavors", "rf")),
+    KueueDefinition(api.AdmissionCheck.resource, _admission_check, ("ac",)),
     KueueDefinition(
-        _kind("ResourceFlavor", "resourceflavors"), _resource_flavor, ("flavor", "flavors", "rf")
-    ),
-    KueueDefinition(_kind("AdmissionCheck", "admissionchecks"), _admission_check, ("ac",)),
-    KueueDefinition(
-        _kind("WorkloadPriorityClass", "workloadpriorityclasses"),
+        api.WorkloadPriorityClass.resource,
         _priority_class,
         ("wpc",),
         (Column("Value", ".value", "integer"),),
     ),
     KueueDefinition(
-        _kind("Workload", "workloads", namespaced=True),
+        api.Workload.resource,
         _workload,
         ("kwl", "kueueworkload", "kueueworkloads"),
         (
@@ -280,9 +276,9 @@ DEFINITIONS = (
             AGE,
         ),
     ),
-    KueueDefinition(_kind("MultiKueueConfig", "multikueueconfigs"), _config, ("mkconf",)),
+    KueueDefinition(api.MultiKueueConfig.resource, _config, ("mkconf",)),
     KueueDefinition(
-        _kind("MultiKueueCluster", "multikueueclusters"),
+        api.MultiKueueCluster.resource,
         _cluster,
         ("mkc",),
         (condition_column("Connected", "Active"), AGE),

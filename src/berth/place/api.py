@@ -3,12 +3,15 @@
 Decoding refuses what the CRDs refuse. What they accept, yet cannot be followed, is found in `policy`.
 """
 
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta
 
 from berth.objects.fleet import EFFECTS, GROUP, Conditions, Effect
-from berth.objects.meta import Int32, Model, Object, Resource, Time
+from berth.objects.meta import Int32, Model, Object, Resource, Time, object_key
 from berth.objects.schema import (
     REQUIRED,
     Key,
@@ -28,6 +31,8 @@ PLACEMENT_LABEL = f"{GROUP}/placement"
 GROUP_NAME_LABEL = f"{GROUP}/decision-group-name"
 GROUP_INDEX_LABEL = f"{GROUP}/decision-group-index"
 DISABLE_ANNOTATION = f"{GROUP}/experimental-scheduling-disable"
+SELECTED_AT_ANNOTATION = "berth.dev/selected-at"
+"""On a PlacementDecision, under a dwell time: a JSON map from each cluster to when it was selected."""
 
 MAX_WEIGHT = 10
 COORDINATE_TYPES = ("BuiltIn", "AddOn")
@@ -135,6 +140,10 @@ class SpreadConstraint(Model):
         check_choice("topologyKeyType", self.topology_key_type, TOPOLOGY_KEY_TYPES)
         check_choice("whenUnsatisfiable", self.when_unsatisfiable, UNSATISFIABLE_ACTIONS)
 
+    @property
+    def is_hard(self) -> bool:
+        return self.when_unsatisfiable == "DoNotSchedule"
+
 
 class SpreadPolicy(Model):
     spread_constraints: Annotated[tuple[SpreadConstraint, ...], Meta(max_length=8)] = ()
@@ -170,6 +179,12 @@ class PlacementStatus(Model):
     conditions: Conditions = ()
     last_score_update_time: Time | None = None
 
+    @property
+    def observed_generation(self) -> int:
+        return next(
+            (each.observed_generation for each in self.conditions if each.type == "PlacementSatisfied"), 0
+        )
+
 
 class Placement(Object):
     resource = Resource(f"{GROUP}/v1beta1", "Placement", "placements")
@@ -178,7 +193,7 @@ class Placement(Object):
 
     @property
     def scheduling_disabled(self) -> bool:
-        """Whether controllers must leave its decisions alone."""
+        """Whether OCM's controller leaves its decisions alone."""
         return self.metadata.annotations.get(DISABLE_ANNOTATION) == "true"
 
 
@@ -197,5 +212,27 @@ class PlacementDecision(Object):
     status: PlacementDecisionStatus | None = None
 
     @property
+    def placement_key(self) -> str:
+        return object_key(self.namespace, self.metadata.labels.get(PLACEMENT_LABEL, ""))
+
+    @property
+    def entries(self) -> tuple[ClusterDecision, ...]:
+        return self.status.decisions if self.status else ()
+
+    @property
     def clusters(self) -> list[str]:
-        return [decision.cluster_name for decision in self.status.decisions] if self.status else []
+        return [decision.cluster_name for decision in self.entries]
+
+    def selected_at(self) -> dict[str, datetime]:
+        """For those of its clusters that have a time that can be read."""
+        if not (text := self.metadata.annotations.get(SELECTED_AT_ANNOTATION)):
+            return {}
+        try:
+            times = msgspec.json.decode(text, type=dict[str, Time])
+        except msgspec.DecodeError:
+            return {}
+        return {name: times[name] for name in self.clusters if name in times}
+
+
+def selected_at_json(times: Mapping[str, datetime]) -> str:
+    return msgspec.json.encode(times, order="sorted").decode()

@@ -1,8 +1,10 @@
 """Why each cluster was selected or not. A decision keeps its arrays, and words are found on request."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,13 +13,16 @@ from numpy.typing import NDArray
 from berth.columns import Mask
 from berth.objects.fleet import ManagedCluster
 from berth.objects.selectors import Requirement
+from berth.place.api import ClusterDecision, PlacementSpec
 from berth.place.fleet import Rows
+from berth.place.options import DWELL, MARGIN, MINIMUM, UNKNOWN
 from berth.place.policy import Policy
 from berth.place.predicates import Matched
 from berth.place.prioritizers import RESOURCES, Scored
+from berth.place.standing import Standing, best, by_merit
 from berth.place.taints import added_at, repelling, tolerated_for
 
-Stage: TypeAlias = Literal["sets", "misconfigured", "predicates", "taints", "rank"]
+Stage: TypeAlias = Literal["sets", "misconfigured", "predicates", "taints", "scores", "spread", "rank"]
 
 _NEEDS = {"In": "be in ({})", "NotIn": "not be in ({})", "Exists": "exist", "DoesNotExist": "not exist"}
 
@@ -39,13 +44,14 @@ class Outcome:
     lost_at: Stage | None
     """None if it was selected."""
     reasons: tuple[str, ...] = ()
+    """Why it lost, or why it was selected in spite of its total."""
     rank: int | None = None
     """From 1. Only a cluster that passed the filters has a rank, a total and scores."""
     total: int | None = None
     scores: tuple[Contribution, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Trace:
     """What each stage gave. None of it changes when the fleet does."""
 
@@ -58,27 +64,115 @@ class Trace:
     decided: Mask
     feasible: Rows
     scored: list[Scored]
-    totals: NDArray[np.int64]
-    selected: int
+    standing: Standing
+    chosen: NDArray[np.intp]
+    """Positions in `feasible`, ascending."""
+    spec: PlacementSpec
+
+    @cached_property
+    def order(self) -> NDArray[np.intp]:
+        """Positions in `feasible`: those selected and then those that could be, each by merit."""
+        merit, others = (
+            self.standing.merit(),
+            np.setdiff1d(self.standing.eligible(), self.chosen, assume_unique=True),
+        )
+        return np.append(by_merit(self.chosen, merit), by_merit(others, merit))
 
     def ranking(self) -> tuple[tuple[str, int], ...]:
-        order = np.argsort(-self.totals, kind="stable")
-        names = [self.clusters[row].name for row in self.feasible[order].tolist()]
-        return tuple(zip(names, self.totals[order].tolist(), strict=True))
+        names = [self.clusters[row].name for row in self.feasible[self.order].tolist()]
+        return tuple(zip(names, self.standing.totals[self.order].tolist(), strict=True))
 
     def outcomes(self) -> list[Outcome]:
-        order = np.argsort(-self.totals, kind="stable").tolist()
-        filtered = np.setdiff1d(np.arange(len(self.clusters)), self.feasible).tolist()
-        ranked = [self._ranked(position, rank) for rank, position in enumerate(order, start=1)]
+        filtered = np.setdiff1d(np.arange(len(self.clusters)), self.feasible[self.order]).tolist()
+        ranked = [self._ranked(position, rank) for rank, position in enumerate(self.order.tolist(), start=1)]
         return ranked + [self._filtered(row) for row in filtered]
 
+    def why(self, name: str) -> str:
+        row = bisect_left(self.clusters, name, key=lambda cluster: cluster.name)
+        if row == len(self.clusters) or self.clusters[row].name != name:
+            return "is gone"
+        for place in np.flatnonzero(self.feasible[self.order] == row).tolist():
+            position = int(self.order[place])
+            lost = self._ranked(position, place + 1).reasons if place >= len(self.chosen) else ()
+            return "; ".join([self._sum_up(position), *lost])
+        return "; ".join(self._filtered(row).reasons)
+
+    def entries(self) -> dict[str, ClusterDecision]:
+        """For each selected cluster. One depends on no other cluster's score, so that few pages change."""
+        entries = {}
+        for position, row in zip(self.chosen.tolist(), self.feasible[self.chosen].tolist(), strict=True):
+            name, total = self.clusters[row].name, int(self.standing.totals[position])
+            entries[name] = ClusterDecision(name, self._sum_up(position), total)
+        return entries
+
+    def _sum_up(self, position: int) -> str:
+        terms = []
+        for scored in self.scored:
+            value = (
+                "unknown"
+                if scored.problems and scored.problems[1][position]
+                else int(scored.values[position])
+            )
+            weight = scored.prioritizer.weight
+            terms.append(f"{scored.prioritizer.name} {value}" + (f" x{weight}" if weight != 1 else ""))
+        return f"total {self.standing.totals[position]} ({', '.join(terms) or 'no prioritizer'})"
+
     def _ranked(self, position: int, rank: int) -> Outcome:
-        cluster, total = self.clusters[self.feasible[position]], int(self.totals[position])
+        cluster, total = self.clusters[self.feasible[position]], int(self.standing.totals[position])
         scores = tuple(_contribution(scored, position, cluster) for scored in self.scored)
-        if rank <= self.selected:
-            return Outcome(cluster.name, None, (), rank, total, scores)
-        reason = f"ranks {rank}, and numberOfClusters is {self.selected}"
-        return Outcome(cluster.name, "rank", (reason,), rank, total, scores)
+        if rank <= len(self.chosen):
+            return Outcome(cluster.name, None, tuple(self._helped(position)), rank, total, scores)
+        if self._lost_to_spread[position]:
+            return Outcome(cluster.name, "spread", (self._uneven(cluster),), rank, total, scores)
+        reasons = f"ranks {rank}, and numberOfClusters is {len(self.chosen)}", *self._hindered(position)
+        return Outcome(cluster.name, "rank", reasons, rank, total, scores)
+
+    @cached_property
+    def _lost_to_spread(self) -> Mask:
+        """Those that merit alone would have selected."""
+        lost = np.zeros(len(self.feasible), np.bool_)
+        lost[best(self.standing.eligible(), self.standing.merit(), self.spec.number_of_clusters)] = True
+        if len(self.chosen) != self.spec.number_of_clusters:
+            lost[:] = True
+        return lost
+
+    @cached_property
+    def _best_total_left_out(self) -> float:
+        return max(self.standing.totals[self.order[len(self.chosen) :]].tolist(), default=-np.inf)
+
+    def _helped(self, position: int) -> Iterator[str]:
+        standing, options = self.standing, self.standing.options
+        if self.policy.misconfiguration:
+            yield "is kept from the last decision"
+        elif options.unknown == "Hold" and standing.unknown[position]:
+            yield f"is kept while its score is unknown, by {UNKNOWN}"
+        elif standing.incumbent[position] and standing.totals[position] < self._best_total_left_out:
+            if standing.dwelling[position]:
+                yield f"is kept by {DWELL}"
+            elif standing.totals[position] + (options.margin or 0) >= self._best_total_left_out:
+                yield f"is kept by {MARGIN}"
+
+    def _hindered(self, position: int) -> Iterator[str]:
+        if self.standing.shunned[position]:
+            yield "has a PreferNoSelect taint that is not tolerated"
+        if self.standing.options.unknown == "Last" and self.standing.unknown[position]:
+            yield f"has an unknown score, and {UNKNOWN} is Last"
+
+    def _uneven(self, cluster: ManagedCluster) -> str:
+        domains = []
+        for constraint in self.spec.spread_policy.spread_constraints:
+            values = cluster.metadata.labels if constraint.topology_key_type == "Label" else cluster.claims
+            if constraint.topology_key not in values:
+                kind = constraint.topology_key_type.lower()
+                return f"spreadPolicy: {kind} {constraint.topology_key} is missing"
+            domains.append(f"{constraint.topology_key}={values[constraint.topology_key]}")
+        return f"spreadPolicy: one more in {' or '.join(domains)} would exceed maxSkew"
+
+    def _low_or_unknown(self, position: int) -> str:
+        options = self.standing.options
+        if self.standing.unknown[position] and options.unknown in ("Exclude", "Hold"):
+            return f"has an unknown score, and {UNKNOWN} is {options.unknown}"
+        return f"totals {self.standing.totals[position]}, and {MINIMUM} is {options.minimum}"
 
     def _filtered(self, row: int) -> Outcome:
         cluster = self.clusters[row]
@@ -87,12 +181,15 @@ class Trace:
         if not self.candidates[row]:
             usable = ", ".join(self.sets) or "there is none"
             return Outcome(cluster.name, "sets", (f"is in no set that the Placement can use ({usable})",))
-        if self.policy.misconfiguration:
+        if self.policy.misconfiguration and not self.decided[row]:
             return Outcome(cluster.name, "misconfigured", (self.policy.misconfiguration,))
         if not self.matched.passing[row]:
             indexes = range(len(self.policy.predicates))
             reasons = tuple(f"predicates[{index}]: {next(self._failures(index, row))}" for index in indexes)
             return Outcome(cluster.name, "predicates", reasons)
+        position = int(np.searchsorted(self.feasible, row))
+        if row in self.feasible[position : position + 1]:
+            return Outcome(cluster.name, "scores", (self._low_or_unknown(position),))
         return Outcome(cluster.name, "taints", tuple(self._untolerated(row)))
 
     def _failures(self, index: int, row: int) -> Iterator[str]:

@@ -22,7 +22,7 @@ from berth.objects.fleet import (
 from berth.objects.meta import Object
 from berth.objects.selectors import Selector
 from berth.place.amounts import approximate_float
-from berth.place.api import PlacementDecision
+from berth.place.api import PlacementDecision, SpreadConstraint
 from berth.place.history import Entries, History
 from berth.place.scores import ScoreColumn
 from berth.place.taints import TaintTable
@@ -55,6 +55,7 @@ class ClusterTable:
     def __setitem__(self, row: int, cluster: ManagedCluster) -> None:
         if cluster.spec.taints != self.clusters[row].spec.taints:
             vars(self).pop("taints", None)
+            vars(self).pop("soft_taints", None)
         # A new tuple, because earlier decisions explain themselves from the old one.
         self.clusters = (*self.clusters[:row], cluster, *self.clusters[row + 1 :])
         self._live[row] = not cluster.metadata.deletion_timestamp
@@ -75,7 +76,16 @@ class ClusterTable:
 
     @cached_property
     def taints(self) -> TaintTable:
-        return TaintTable(self.clusters)
+        return TaintTable(self.clusters, soft=False)
+
+    @cached_property
+    def soft_taints(self) -> TaintTable:
+        return TaintTable(self.clusters, soft=True)
+
+    def domains(self, constraint: SpreadConstraint) -> NDArray[np.intp]:
+        """A number for each value of its key, and 0 where a cluster lacks the key."""
+        table = self._labels if constraint.topology_key_type == "Label" else self._claims
+        return table.column(constraint.topology_key).codes
 
     def allocatable(self, resource: str) -> NDArray[np.float64]:
         """NaN where either `allocatable` or `capacity` lacks the resource."""
@@ -158,6 +168,9 @@ class Fleet:
     def entries(self, placement: Object) -> Entries:
         """How often PlacementDecisions name each cluster."""
         return self._history.entries(placement, self.table.row_of)
+
+    def pages(self, placement: Object) -> list[PlacementDecision]:
+        return self._history.pages(placement)
 
     def scores(self, resource: str, entry: str | None) -> ScoreColumn:
         """One entry of the AddOnPlacementScores called `resource`. With None, only their state."""

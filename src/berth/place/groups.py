@@ -1,9 +1,10 @@
 """Selected clusters are dealt into groups for a rollout, and each group into pages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, groupby
 
+from berth.place.api import GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PlacementDecision
 from berth.place.fleet import ClusterTable, Rows
 from berth.place.policy import Policy
 
@@ -27,7 +28,7 @@ class Group:
 
 
 def deal(placement: str, policy: Policy, selected: Rows, table: ClusterTable) -> tuple[Group, ...]:
-    """`selected` is ascending. With nothing selected there is still one group, with one empty page."""
+    """`selected` is in its final order. With nothing selected there is still a group, of one empty page."""
     size = _group_size(policy.group_size, len(selected))
     pieces = [(name, piece) for name, lot in _lots(policy, selected, table) for piece in _cut(lot, size)]
     page_names = (f"{placement}-decision-{number}" for number in count(1))
@@ -37,6 +38,21 @@ def deal(placement: str, policy: Policy, selected: Rows, table: ClusterTable) ->
         )
         for index, (name, piece) in enumerate(pieces or [("", ())])
     )
+
+
+def as_published(decisions: Iterable[PlacementDecision]) -> tuple[Group, ...]:
+    def group_of(decision: PlacementDecision) -> tuple[int, str]:
+        index = decision.metadata.labels.get(GROUP_INDEX_LABEL, "")
+        return int(index[:9]) if index.isdecimal() else 0, decision.metadata.labels.get(GROUP_NAME_LABEL, "")
+
+    ordered = sorted(decisions, key=lambda each: (group_of(each), len(each.name), each.name))
+    groups = []
+    for (index, name), members in groupby(ordered, group_of):
+        pages = tuple(Page(each.name, tuple(each.clusters)) for each in members)
+        groups.append(
+            Group(name, index, tuple(cluster for page in pages for cluster in page.clusters), pages)
+        )
+    return tuple(groups)
 
 
 def _group_size(size: int | str, selected: int) -> int:

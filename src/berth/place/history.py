@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.objects.meta import Object, object_key
-from berth.place.api import PLACEMENT_LABEL, PlacementDecision
+from berth.objects.meta import Object
+from berth.place.api import PlacementDecision
 
 
 class Entries(NamedTuple):
@@ -38,13 +38,16 @@ class History:
     def remove(self, decision: PlacementDecision) -> None:
         if (old := self._decisions.pop(decision.key, None)) is None:
             return
-        pages = self._pages[_owner(old)]
+        pages = self._pages[old.placement_key]
         page = pages.pop(old.key)
         if not pages:
-            del self._pages[_owner(old)]
+            del self._pages[old.placement_key]
         np.subtract.at(self._totals, page.rows, 1)
         if page.unknown_names:
             self._unknown -= Counter(page.unknown_names)
+
+    def pages(self, placement: Object) -> list[PlacementDecision]:
+        return [self._decisions[key] for key in self._pages.get(placement.key, ())]
 
     def entries(self, placement: Object, row_of: Mapping[str, int]) -> Entries:
         """Everything is counted again if `row_of` is not the object that was passed last time."""
@@ -73,10 +76,6 @@ class History:
             np.array([row_of[name] for name in names if name in row_of], np.intp),
             [name for name in names if name not in row_of],
         )
-        self._pages.setdefault(_owner(decision), {})[decision.key] = page
+        self._pages.setdefault(decision.placement_key, {})[decision.key] = page
         np.add.at(self._totals, page.rows, 1)
         self._unknown.update(page.unknown_names)
-
-
-def _owner(decision: PlacementDecision) -> str:
-    return object_key(decision.namespace, decision.metadata.labels.get(PLACEMENT_LABEL, ""))

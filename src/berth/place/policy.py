@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from berth.objects.codec import FieldError
@@ -10,16 +10,19 @@ from berth.objects.selectors import Selector
 from berth.place.api import (
     AddOnScore,
     GroupClusterSelector,
+    Placement,
     PlacementSpec,
     PrioritizerPolicy,
     ScoreCoordinate,
     Toleration,
 )
+from berth.place.options import DWELL, Options, options_of
 
 if TYPE_CHECKING:
     from berth.place.cel.program import Program
 
 BUILT_INS = ("Steady", "Balance", "ResourceAllocatableCPU", "ResourceAllocatableMemory")
+MAX_NAME = 63
 _GROUP_STRATEGY = "spec.decisionStrategy.groupStrategy"
 
 
@@ -53,7 +56,39 @@ class Policy:
     group_size: int | str = "100%"
     warnings: tuple[str, ...] = ()
     misconfiguration: str | None = None
-    """The field that cannot be followed, and the fix. With one, no cluster is selected."""
+    """The field that cannot be followed, and the fix. With one, no decision is made."""
+
+    @cached_property
+    def balances(self) -> bool:
+        return any(each.source == "Balance" for each in self.prioritizers)
+
+    @cached_property
+    def scored_by(self) -> frozenset[str]:
+        """The AddOnPlacementScores that its prioritizers name."""
+        return frozenset(
+            each.source.resource_name for each in self.prioritizers if not isinstance(each.source, str)
+        )
+
+    def reads_score(self, name: str) -> bool:
+        """Whether a change to an AddOnPlacementScore of this name can change the answer."""
+        return name in self.scored_by or any(
+            program.may_read(name) for predicate in self.predicates for program in predicate.programs
+        )
+
+
+def policy_for(placement: Placement) -> tuple[Policy, Options]:
+    policy, annotations = policy_of(placement.spec), placement.metadata.annotations
+    try:
+        if len(placement.name) > MAX_NAME:
+            raise FieldError(
+                "metadata.name",
+                f"is too long for a label of its decisions; use {MAX_NAME} characters or fewer",
+            )
+        return policy, options_of(annotations) if annotations and not policy.misconfiguration else Options()
+    except FieldError as error:
+        return Policy(
+            tolerations=policy.tolerations, warnings=policy.warnings, misconfiguration=str(error)
+        ), Options()
 
 
 @lru_cache(maxsize=4096)
@@ -72,7 +107,7 @@ def policy_of(spec: PlacementSpec) -> Policy:
             warnings,
         )
     except FieldError as error:
-        return Policy(warnings=warnings, misconfiguration=str(error))
+        return Policy(tolerations=spec.tolerations, warnings=warnings, misconfiguration=str(error))
 
 
 def _check_counts(spec: PlacementSpec) -> None:
@@ -154,15 +189,12 @@ def _source(coordinate: ScoreCoordinate, field: str) -> str | AddOnScore:
 
 
 def _warnings(spec: PlacementSpec) -> Iterator[str]:
-    # The API server fills in the defaults, so only another value shows that the user set the field.
-    default = PlacementSpec()
-    for field, is_set in (
-        ("spreadPolicy", spec.spread_policy != default.spread_policy),
-        ("sortBy", spec.sort_by != default.sort_by),
-        ("scoreRateLimit", spec.score_rate_limit != default.score_rate_limit),
-    ):
-        if is_set:
-            yield f"spec.{field} is ignored, as it is by Open Cluster Management"
+    for index, config in enumerate(spec.prioritizer_policy.configurations):
+        if config.score_coordinate.built_in == "Steady" and config.weight < 0:
+            yield (
+                f"spec.prioritizerPolicy.configurations[{index}].weight: below 0, Steady can move the "
+                f"Placement each time that it is decided; set {DWELL} to pace that"
+            )
     for index, toleration in enumerate(spec.tolerations):
         if toleration.operator not in ("Equal", "Exists", ""):
             yield (

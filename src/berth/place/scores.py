@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 from berth.objects.fleet import AddOnPlacementScore
 
 NAMES_IN_A_WARNING = 3
+_EFFECTS = {
+    "Last": "such a cluster ranks last",
+    "Exclude": "such a cluster is not selected",
+    "Hold": "such a cluster is neither newly selected nor dropped",
+}
 
 
 class State(IntEnum):
@@ -69,15 +74,20 @@ class ScoreColumn:
         return f"AddOnPlacementScore {self.resource!r} {problem}"
 
     def warnings(
-        self, states: NDArray[np.int8], names: NDArray[np.object_], rows: NDArray[np.intp]
+        self,
+        states: NDArray[np.int8],
+        names: NDArray[np.object_],
+        rows: NDArray[np.intp],
+        policy: str = "Zero",
     ) -> Iterator[str]:
         """One for each kind of problem, however many clusters have it. `states` are those of `rows`."""
         for state in np.unique(states[states > 0]).tolist():
-            yield f"{self.problem(state)} for {_some_of(names, rows[states == state])}: {self._advice(state)}"
+            clusters = _some_of(names, rows[states == state])
+            yield f"{self.problem(state)} for {clusters}: {self._advice(state, policy)}"
 
-    def _advice(self, state: int) -> str:
+    def _advice(self, state: int, policy: str) -> str:
         if self.entry is not None:
-            effect = f"{self.entry!r} counts as 0"
+            effect = _EFFECTS.get(policy) or f"{self.entry!r} counts as 0"
         elif state == State.MISSING:
             effect = "scores() is an error in CEL"
         else:

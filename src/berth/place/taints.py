@@ -14,10 +14,10 @@ LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class TaintTable:
-    """One line for each taint that can keep a Placement off a cluster."""
+    """One line for each taint that can keep a Placement off a cluster or, if `soft`, rank it last."""
 
-    def __init__(self, clusters: Sequence[ManagedCluster]) -> None:
-        lines = [(row, taint) for row, cluster in enumerate(clusters) for taint in repelling(cluster)]
+    def __init__(self, clusters: Sequence[ManagedCluster], *, soft: bool) -> None:
+        lines = [(row, taint) for row, cluster in enumerate(clusters) for taint in repelling(cluster, soft)]
         # In an outage many clusters get the same taint at different times. It is matched only once.
         kinds: dict[Taint, int] = {}
         codes = [kinds.setdefault(Taint(t.key, t.effect, t.value), len(kinds)) for _, t in lines]
@@ -38,8 +38,8 @@ class TaintTable:
         return until
 
 
-def repelling(cluster: ManagedCluster) -> list[Taint]:
-    return [taint for taint in cluster.spec.taints if taint.effect != "PreferNoSelect"]
+def repelling(cluster: ManagedCluster, soft: bool = False) -> list[Taint]:
+    return [taint for taint in cluster.spec.taints if (taint.effect == "PreferNoSelect") == soft]
 
 
 def added_at(taint: Taint) -> float:

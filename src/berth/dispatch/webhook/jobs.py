@@ -2,13 +2,9 @@
 
 from typing import Any
 
-from berth.dispatch.conversion import GROUP
+from berth.dispatch.api import MULTIKUEUE, ORIGIN_LABEL, QUEUE_LABEL
 from berth.errors import InputError
 from berth.objects.meta import Model, ObjectMeta
-
-QUEUE_LABEL = f"{GROUP}/queue-name"
-ORIGIN_LABEL = f"{GROUP}/multikueue-origin"
-MANAGED_BY = f"{GROUP}/multikueue"
 
 PATH = "/berth/jobs"
 CONFIGURATION = "berth-jobs"
@@ -33,14 +29,14 @@ def admit(job: Job, old: Job | None) -> list[dict[str, Any]]:
         _check_change(old, queue)
     if old or queue is None or ORIGIN_LABEL in job.metadata.labels:
         return []
-    if job.spec.managed_by not in (None, MANAGED_BY):
+    if job.spec.managed_by not in (None, MULTIKUEUE):
         raise InputError(
             f"spec.managedBy is {job.spec.managed_by!r}, but berth manages a Job "
             f"with the label {QUEUE_LABEL}; remove one of the two"
         )
     return [
         {"op": "add", "path": "/spec/suspend", "value": True},
-        {"op": "add", "path": "/spec/managedBy", "value": MANAGED_BY},
+        {"op": "add", "path": "/spec/managedBy", "value": MULTIKUEUE},
     ]
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from berth.dispatch import crds
-from berth.dispatch.conversion import GROUP
+from berth.dispatch.api import GROUP
 from berth.dispatch.webhook import jobs
 from berth.errors import BerthError
 from berth.kube.access import Permission

@@ -13,7 +13,8 @@ from typing import Any
 import structlog
 from yarl import URL
 
-from berth.dispatch.conversion import GROUP, OLD
+from berth.dispatch.api import GROUP
+from berth.dispatch.conversion import OLD
 from berth.dispatch.webhook import registration
 from berth.dispatch.webhook.certificate import Authority
 from berth.dispatch.webhook.endpoint import LOOPBACK, Endpoint

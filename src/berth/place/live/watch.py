@@ -1,7 +1,7 @@
 """A Fleet that follows a hub."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,13 +18,23 @@ PERMISSIONS = tuple(Permission(model.resource, ("list", "watch")) for model in (
 class FleetWatch:
     """`namespace` limits the Placements alone: Balance counts the decisions of every namespace.
 
-    `on_change` is called after each change, and must not block.
+    `on_change` is called after each change, and `on_object` with the object before and after it.
+    Neither may block.
     """
 
-    def __init__(self, client: Client, on_change: Callable[[], object], namespace: str = "") -> None:
+    def __init__(
+        self,
+        client: Client,
+        on_change: Callable[[], object],
+        namespace: str = "",
+        *,
+        kinds: Sequence[type[Object]] = KINDS,
+        on_object: Callable[[Object | None, Object | None], object] = lambda _old, _new: None,
+    ) -> None:
         self.fleet = Fleet()
         self._on_change = on_change
-        self._objects: dict[type[Object], dict[str, Any]] = {model: {} for model in (*KINDS, Placement)}
+        self._on_object = on_object
+        self._objects: dict[type[Object], dict[str, Any]] = {model: {} for model in kinds} | {Placement: {}}
         self.placements: Mapping[str, Placement] = self._objects[Placement]
         self._reflectors = [
             Reflector(
@@ -37,6 +47,10 @@ class FleetWatch:
             for model in self._objects
         ]
 
+    @property
+    def connected(self) -> bool:
+        return all(reflector.connected for reflector in self._reflectors)
+
     async def run(self) -> None:
         """Runs until cancelled."""
         async with asyncio.TaskGroup() as group:
@@ -48,11 +62,27 @@ class FleetWatch:
         for reflector in self._reflectors:
             await reflector.synced.wait()
 
+    def take(self, placement: Placement) -> None:
+        """The hub's answer to a write, which the watch will only repeat."""
+        known = self.placements.get(placement.key)
+        if known and known.metadata.uid == placement.metadata.uid:
+            self._update(placement)
+
     def _update(self, item: Object) -> None:
+        old = self._objects[type(item)].get(item.key)
+        if isinstance(item, Placement) and not is_newer(item, old):
+            return
         self._objects[type(item)][item.key] = item
         self.fleet.apply(item)
+        self._on_object(old, item)
         self._on_change()
 
     def _delete(self, model: type[Object], key: str) -> None:
-        self.fleet.remove(self._objects[model].pop(key))
+        self.fleet.remove(old := self._objects[model].pop(key))
+        self._on_object(old, None)
         self._on_change()
+
+
+def is_newer(item: Object, known: Object | None) -> bool:
+    """The versions of a custom resource are etcd's revisions, which only grow."""
+    return known is None or int(item.metadata.resource_version) > int(known.metadata.resource_version)

@@ -1,0 +1,1 @@
+"""Placement: the CPU that a decision takes, and how soon a new score is acted on."""

@@ -1,0 +1,4 @@
+from benchmarks.placement import core, live
+
+core.main()
+live.main()

@@ -1,0 +1,180 @@
+"""The Placement controller: which change concerns which Placement, and when a decision is written.
+
+A Placement is not decided again because of its own pages, or of those that this controller wrote for
+another. Steady and Balance read them, so that could go round for ever.
+"""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from functools import partial
+
+import structlog
+from msgspec.structs import replace
+from prometheus_client import Counter
+
+from berth.kube.access import Permission
+from berth.kube.client import ApiError, Client, Conflict
+from berth.kube.events import EventRecorder
+from berth.kube.informer import Informer
+from berth.kube.lease import Lease
+from berth.kube.parts import Controller
+from berth.kube.workqueue import WorkQueue
+from berth.objects.codec import decode
+from berth.objects.fleet import AddOnPlacementScore, ManagedClusterSetBinding
+from berth.objects.meta import Object
+from berth.place.api import Placement, PlacementDecision
+from berth.place.decide import decide
+from berth.place.fleet import KINDS
+from berth.place.live import ocm, reports
+from berth.place.live.ledger import Ledger
+from berth.place.live.watch import PERMISSIONS, FleetWatch
+from berth.place.options import seconds_of
+from berth.place.pages import shows_selection
+from berth.place.policy import Policy, policy_for
+
+WORKERS = 8
+RESYNC_SECONDS = 600.0
+_SETTLE_SECONDS = 0.1
+"""What was created just before a Placement comes by other watches, and Steady would keep a hasty choice."""
+_CATCH_UP_SECONDS = 0.2
+
+_DECISIONS = Counter("berth_placement_decisions", "Times that a Placement was decided, changed or not.")
+
+log = structlog.get_logger()
+
+
+def controller(*, beside_ocm: bool = False) -> Controller:
+    permissions = (
+        *PERMISSIONS,
+        Permission(Placement.resource, ("patch",), "status"),
+        Permission(PlacementDecision.resource, ("create", "patch", "delete")),
+        Permission(PlacementDecision.resource, ("patch",), "status"),
+        Permission(Lease.resource, ("list", "watch")),
+    )
+    return Controller(partial(_run, beside_ocm), permissions)
+
+
+async def _run(beside_ocm: bool, client: Client, events: EventRecorder) -> None:
+    await _Placer(client, events, beside_ocm).run()
+
+
+class _Placer:
+    def __init__(self, client: Client, events: EventRecorder, beside_ocm: bool) -> None:
+        self._client = client
+        self._events = events
+        self._beside_ocm = beside_ocm
+        self._queue = WorkQueue("placement", longest_retry=30)
+        inputs = tuple(kind for kind in KINDS if kind is not PlacementDecision)
+        self._watch = FleetWatch(client, lambda: None, kinds=inputs, on_object=self._changed)
+        self._ledger = Ledger(client, self._watch.fleet, self._pages_edited)
+        self._ocm_leases = Informer(
+            client, Lease, self._ocm_lease_changed, self._ocm_lease_changed, field_selector=ocm.LEASE_SELECTOR
+        )
+        self._ocm_runs = False
+        self._policies: dict[str, Policy] = {}
+        """Of the Placements that have been decided. The others are in the queue, or not berth's."""
+        self._first_seen: dict[str, float] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for source in self._watch, self._ledger.reflector, self._ocm_leases:
+                group.create_task(source.run())
+            await self._watch.synced()
+            await self._ledger.reflector.synced.wait()
+            await self._ocm_leases.synced.wait()
+            await self._queue.run(self._reconcile, WORKERS)
+
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        match item := new or old:
+            case Placement():
+                if old is None:
+                    self._first_seen[item.key] = time.monotonic()
+                if not (old and new and _same_request(old, new)):
+                    self._queue.add(item.key)
+                return
+            case AddOnPlacementScore():
+                concerned = [key for key, policy in self._policies.items() if policy.reads_score(item.name)]
+            case ManagedClusterSetBinding():
+                concerned = [key for key in self._policies if key.startswith(f"{item.namespace}/")]
+            case _:
+                concerned = list(self._policies)
+        for key in concerned:
+            self._queue.add(key)
+
+    def _pages_edited(self, owner: str) -> None:
+        for key, policy in self._policies.items():
+            if key == owner or policy.balances:
+                self._queue.add(key)
+
+    def _ocm_lease_changed(self, _: object) -> None:
+        for key in self._watch.placements.keys() - self._policies.keys():
+            self._queue.add(key)
+
+    def _seconds_left_to_ocm(self) -> float:
+        seconds = ocm.seconds_left(self._ocm_leases.store.values())
+        if self._ocm_runs != (seconds > 0):
+            self._ocm_runs = seconds > 0
+            log.info("leaving Placements to OCM, whose Lease is held" if seconds else "taking over from OCM")
+        return seconds
+
+    async def _reconcile(self, key: str) -> float | None:
+        if (wait := self._first_seen.get(key, -_SETTLE_SECONDS) + _SETTLE_SECONDS - time.monotonic()) > 0:
+            return wait
+        self._first_seen.pop(key, None)
+        if not (self._watch.connected and self._ledger.reflector.connected and self._ocm_leases.connected):
+            return _CATCH_UP_SECONDS  # A score that seems to have expired may have been renewed.
+        self._policies.pop(key, None)
+        placement = self._watch.placements.get(key)
+        if not placement or placement.metadata.deletion_timestamp:
+            return None
+        if not placement.scheduling_disabled:
+            if self._beside_ocm:
+                return None
+            if seconds := self._seconds_left_to_ocm():
+                return seconds
+        self._policies[key], _ = policy_for(placement)
+        try:
+            return await self._place(placement, datetime.now(UTC))
+        except Conflict:
+            return _CATCH_UP_SECONDS
+        except ApiError as error:
+            self._events.record(placement, "DecisionNotWritten", "Placing", str(error), warning=True)
+            raise
+
+    async def _place(self, placement: Placement, now: datetime) -> float:
+        decision = decide(placement, self._watch.fleet, now)
+        _DECISIONS.inc()
+        status, pages = decision.status(now), self._ledger.pages(placement)
+        is_edited = placement.status.observed_generation != placement.metadata.generation
+        waits = [RESYNC_SECONDS]
+        if not (decision.misconfiguration and pages):
+            wait = _until_scores_are_due(placement, now)
+            if wait > 0 and not is_edited and shows_selection(pages, decision):
+                waits.append(wait)
+            elif await self._ledger.publish(placement, decision.placement_decisions()):
+                status = replace(status, last_score_update_time=now)
+                reports.of_change(self._events, decision, pages.values())
+        if status != placement.status:
+            body = {"metadata": {"uid": placement.metadata.uid}, "status": reports.status_json(status)}
+            reply = await self._client.patch(
+                Placement.resource, placement.name, body, placement.namespace, subresource="status"
+            )
+            self._watch.take(decode(reply, Placement))
+            reports.of_problems(self._events, decision, is_edited)
+        if decision.look_again_at:
+            waits.append((decision.look_again_at - datetime.now(UTC)).total_seconds())
+        return min(waits)
+
+
+def _same_request(old: Object, new: Object) -> bool:
+    return (old.metadata.generation, old.metadata.annotations) == (
+        new.metadata.generation,
+        new.metadata.annotations,
+    )
+
+
+def _until_scores_are_due(placement: Placement, now: datetime) -> float:
+    if not (last := placement.status.last_score_update_time):
+        return 0
+    return seconds_of(placement.spec.score_rate_limit) - (now - last).total_seconds()

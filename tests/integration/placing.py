@@ -1,0 +1,24 @@
+"""The Placement controller in this process, and what it has written."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from berth.kube.events import EventRecorder
+from berth.place.api import PLACEMENT_LABEL, PlacementDecision
+from berth.place.live.controller import controller
+from tests.integration.membership import running
+
+
+@asynccontextmanager
+async def placing(client, **options):
+    async with (
+        EventRecorder(client, "berth-hub") as events,
+        running(controller(**options).run(client, events)),
+    ):
+        await asyncio.sleep(0)
+        yield
+
+
+async def pages_of(client, namespace, name):
+    pages = await client.list(PlacementDecision, namespace, f"{PLACEMENT_LABEL}={name}")
+    return sorted(pages, key=lambda page: (len(page.name), page.name))
