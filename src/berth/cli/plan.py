@@ -12,6 +12,7 @@ from cyclopts import App, Parameter
 
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.output import Output
+from berth.cli.scheduler import ProfileName, SchedulerConfig
 from berth.cli.terminal import Progress, escaped
 from berth.cli.times import parse_time
 from berth.errors import InputError
@@ -44,6 +45,8 @@ def _run(
     namespace: Annotated[str | None, Parameter(alias="-n")] = None,
     now: str | None = None,
     explain: Annotated[bool, Parameter(negative=())] = False,
+    config: SchedulerConfig = None,
+    profile: ProfileName = "default",
     output: Output = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -67,8 +70,10 @@ def _run(
     from berth.fleet.plan.answers import Plan
     from berth.fleet.plan.snapshot import Snapshot
     from berth.objects.manifests import read_manifests
+    from berth.schedule.config.settings import load_settings
 
     moment = datetime.now(UTC) if now is None else parse_time("--now", now)
+    settings = load_settings(config, profile)
     snapshot = Snapshot(namespace or "default")
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
@@ -79,13 +84,19 @@ def _run(
 
     try:
         if filename is None:
-            _read_live(kubeconfig, context, add)
+            _read_live(kubeconfig or settings.kubeconfig, context, add)
         else:
             gc.disable()  # Manifests have no cycles, and looking for some is slow.
             paths = [path for each in filename for path in _paths(each)]
             for manifest in read_manifests(paths, snapshot.findings.errors.append, recursive=recursive):
                 add(manifest)
-        decided = Plan(snapshot, moment, explain=explain, only="" if filename else namespace or "")
+        decided = Plan(
+            snapshot,
+            moment,
+            explain=explain,
+            only="" if filename else namespace or "",
+            profiles=settings.profiles,
+        )
         render = {"json": as_json, "yaml": as_yaml, None: as_text}[output]
         sys.stdout.writelines(render(_counted(decided, progress), decided.placements))
         sys.stdout.flush()
@@ -94,7 +105,10 @@ def _run(
         progress.clear()
 
     findings = snapshot.findings
-    for level, messages in (("warning", findings.warnings), ("error", findings.errors)):
+    for level, messages in (
+        ("warning", [*settings.warnings, *findings.warnings]),
+        ("error", findings.errors),
+    ):
         for message in messages:
             print(f"{level}: {escaped(str(message))}", file=sys.stderr)
     if findings.errors:

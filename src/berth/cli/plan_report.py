@@ -10,7 +10,7 @@ from berth.fleet.plan.answers import PlacementAnswer, PodAnswer
 from berth.fleet.plan.findings import some_of
 from berth.objects import yaml
 from berth.place.explain import Outcome
-from berth.schedule.core.decision import Explanation
+from berth.schedule.core.decision import Explanation, Preemption
 
 RANKS_SHOWN = 10
 NAMES_SHOWN = 5
@@ -91,8 +91,11 @@ def _cluster_row(outcome: Outcome) -> tuple[str | int, ...]:
 
 def _pod_sections(answers: Iterable[PodAnswer]) -> Iterator[str]:
     rows, unplaced, explanations = [("NAMESPACE", "POD", "NODE")], dict[str, list[str]](), []
+    preemptions = []
     for namespace, name, decision in answers:
         rows.append((namespace, name, decision.node or _NONE))
+        if decision.preemption and decision.preemption.node:
+            preemptions.append("\n".join(_preemption(f"{namespace}/{name}", decision.preemption)))
         if decision.node is None:
             unplaced.setdefault(decision.message, []).append(f"{namespace}/{name}")
         if decision.explanation is not None:
@@ -105,8 +108,22 @@ def _pod_sections(answers: Iterable[PodAnswer]) -> Iterator[str]:
     yield from explanations
     for message, pods in unplaced.items() if not explanations else ():
         yield f"No node for {escaped(some_of(pods, NAMES_SHOWN))}:\n{indent(escaped(message), '  ')}"
+    yield from preemptions
     placed = count - sum(map(len, unplaced.values()))
-    yield f"{placed:,} of {count:,} pending {'pod fits' if count == 1 else 'pods fit'}."
+    more = f", and {len(preemptions):,} more after preemption" if preemptions else ""
+    yield f"{placed:,} of {count:,} pending {'pod fits' if count == 1 else 'pods fit'}{more}."
+
+
+def _preemption(pod: str, preemption: Preemption) -> Iterator[str]:
+    if not preemption.victims:
+        yield escaped(f"Pod {pod} would go to {preemption.node} once the victims have left.")
+        return
+    yield escaped(f"Pod {pod} would go to {preemption.node} by evicting:")
+    rows = [
+        (each.key, each.node, each.priority, "beyond its disruption budget" if each.beyond_budget else "")
+        for each in preemption.victims
+    ]
+    yield from table([("POD", "NODE", "PRIORITY", ""), *rows], "  ")
 
 
 def _why_nodes(explanation: Explanation) -> Iterator[str]:

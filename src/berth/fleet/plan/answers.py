@@ -1,6 +1,6 @@
 """Every pending pod and every Placement of a snapshot, decided."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -13,7 +13,9 @@ from berth.place.decide import decide
 from berth.place.explain import Outcome
 from berth.place.fleet import KINDS, Fleet
 from berth.schedule.core import decision as schedule
+from berth.schedule.core.framework import Profile
 from berth.schedule.core.scheduler import Scheduler
+from berth.schedule.core.turn import take_turn
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
 
@@ -30,6 +32,9 @@ class PodAnswer(NamedTuple):
             "node": decision.node,
             "message": decision.message,
         }
+        if decision.preemption and decision.preemption.node:
+            victims = list(map(_victim, decision.preemption.victims))
+            answer["preemption"] = {"node": decision.preemption.node, "victims": victims}
         if decision.explanation is not None:
             feasible = sorted(decision.explanation.feasible, key=lambda each: each.node)
             answer["feasible"] = [each.node for each in feasible]
@@ -68,9 +73,19 @@ class Plan:
     """What is wrong with the input is in `snapshot.findings` once this is made.
 
     `only` limits the answers to one namespace. The pods of the others still take their room.
+    `profiles` are by schedulerName, and the first is also for the pods that name none of them.
     """
 
-    def __init__(self, snapshot: Snapshot, now: datetime, *, explain: bool = False, only: str = "") -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        now: datetime,
+        *,
+        explain: bool = False,
+        only: str = "",
+        profiles: Mapping[str, Profile] | None = None,
+    ) -> None:
+        self._profiles = profiles or {"": DEFAULT_PROFILE}
         self._explain, self._only = explain, only
         self._arrival = Arrival(snapshot)
         self.pod_count = sum(self._shows(pod.namespace) for pod in self._arrival.pending)
@@ -84,12 +99,20 @@ class Plan:
 
     def pods(self) -> Iterator[PodAnswer]:
         """In queue order, and only once. They come one by one, as explanations can outgrow memory."""
-        scheduler = Scheduler(self._arrival.cluster, DEFAULT_PROFILE)
+        schedulers = {name: Scheduler(self._arrival.cluster, each) for name, each in self._profiles.items()}
+        first, settled = next(iter(schedulers.values())), set[str]()
         for pod in self._arrival.pending:
+            if settled and pod.key in settled:
+                continue
             shown = self._shows(pod.namespace)
-            decision = scheduler.schedule(pod, explain=self._explain and shown)
-            if shown:
-                yield PodAnswer(pod.namespace, pod.name, decision)
+            scheduler = schedulers.get(pod.spec.scheduler_name, first)
+            for member, decision in take_turn(scheduler, pod, explain=self._explain and shown):
+                if self._arrival.cluster.gangs.of(member):
+                    if member.key in settled:
+                        continue
+                    settled.add(member.key)
+                if shown:
+                    yield PodAnswer(member.namespace, member.name, decision)
 
     def _place(self, snapshot: Snapshot, now: datetime) -> list[PlacementAnswer]:
         fleet = Fleet(item for model in KINDS for item in snapshot.objects(model))
@@ -108,6 +131,17 @@ class Plan:
 
     def _shows(self, namespace: str) -> bool:
         return self._only in ("", namespace)
+
+
+def _victim(victim: schedule.Victim) -> dict[str, Any]:
+    namespace, _, name = victim.key.partition("/")
+    return {
+        "namespace": namespace,
+        "name": name,
+        "node": victim.node,
+        "priority": victim.priority,
+        "beyondBudget": victim.beyond_budget,
+    }
 
 
 def _candidate(outcome: Outcome) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from berth.fleet.plan.snapshot import KINDS
 from berth.kube.client import Client, Document, Forbidden, NotFound
 from berth.objects.fleet import GROUP
+from berth.objects.gang import PodGroup
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Resource
 
@@ -20,7 +21,7 @@ async def read_cluster(client: Client, add: Callable[[Manifest], None]) -> None:
                 for item in page.items or ():
                     add(Manifest(client.connection.server, header | client.read(item, Document)))
         except NotFound:
-            if resource.group != GROUP:
+            if resource.group not in (GROUP, PodGroup.resource.group):
                 raise
         except Forbidden as error:
             if await _is_served(client, resource):

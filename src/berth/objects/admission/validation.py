@@ -69,7 +69,7 @@ def check_pod(spec: PodSpec) -> None:
         requirement.validate("spec.nodeSelector")
     for index, toleration in enumerate(spec.tolerations):
         _check_toleration(f"spec.tolerations[{index}]", toleration)
-    _check_node_affinity("spec.affinity.nodeAffinity", spec.affinity.node_affinity)
+    check_node_affinity("spec.affinity.nodeAffinity", spec.affinity.node_affinity)
     _check_pod_affinity("spec.affinity.podAffinity", spec.affinity.pod_affinity)
     _check_pod_affinity("spec.affinity.podAntiAffinity", spec.affinity.pod_anti_affinity)
     for index, constraint in enumerate(spec.topology_spread_constraints):
@@ -123,7 +123,7 @@ def _check_toleration(field: str, toleration: Toleration) -> None:
         raise FieldError(f"{field}.value", "Exists takes no value; remove it, or write `operator: Equal`")
 
 
-def _check_node_affinity(field: str, affinity: NodeAffinity) -> None:
+def check_node_affinity(field: str, affinity: NodeAffinity) -> None:
     _check_node_selector(f"{field}.{_REQUIRED}", affinity.required)
     for index, term in enumerate(affinity.preferred):
         _check_range(f"{field}.{_PREFERRED}[{index}].weight", term.weight, 1, 100)

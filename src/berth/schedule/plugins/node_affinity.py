@@ -7,6 +7,8 @@ import numpy as np
 
 from berth.columns import Mask
 from berth.objects import pod as pods
+from berth.objects.admission.validation import check_node_affinity
+from berth.objects.codec import FieldError
 from berth.objects.meta import NO_LABELS
 from berth.objects.pod import Pod, PreferredNodeTerm
 from berth.objects.selectors import NodeSelector
@@ -27,6 +29,12 @@ from berth.schedule.core.framework import (
 class NodeAffinityArgs(Arguments):
     added_affinity: pods.NodeAffinity = pods.NodeAffinity()
     """For every pod, on top of its own."""
+
+    def __post_init__(self) -> None:
+        try:
+            check_node_affinity("addedAffinity", self.added_affinity)
+        except FieldError as error:
+            raise ValueError(str(error)) from None
 
 
 class _Required(NamedTuple):
