@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-Name = Literal["sample", "static", "simple-prediction", "llm-forecast", "ai-workload"]
+Name = Literal["sample", "static", "simple-prediction", "llm-forecast", "ai-workload", "forecast"]
 
 
 def scorer(

@@ -208,6 +208,15 @@ class Window(Model):
         check_choice("aggregation", self.aggregation, AGGREGATIONS)
 
 
+class Forecast(Model):
+    """Reduces each series to the worst value that it may reach within `seconds`."""
+
+    seconds: Annotated[int, Meta(ge=1, le=7 * DAY)]
+    quantile: Annotated[float, Meta(ge=0.5, le=0.9999)] = 0.9
+    history_seconds: Annotated[int, Meta(ge=1, le=366 * DAY)] = 14 * DAY
+    step_seconds: Annotated[int, Meta(ge=1, le=DAY)] = 300
+
+
 class PrometheusSpec(Model):
     url: Annotated[str, shaped(_BASE_URL)] | None = None
     """Without one, the agent's own `--prometheus`."""
@@ -240,6 +249,7 @@ class MetricScoreSpec(Model):
     aggregation: Aggregation = "Mean"
     """Over the series."""
     window: Window | None = None
+    forecast: Forecast | None = None
     interval_seconds: Annotated[int, Meta(ge=1, le=DAY)] = 30
     prometheus: PrometheusSpec = PrometheusSpec()
     destination: Destination = Destination()
@@ -254,6 +264,13 @@ class MetricScoreSpec(Model):
             return f"spec.worst and spec.best are both {self.best:g}; make them differ"
         if self.window and self.window.seconds > self.window.step_seconds * MAX_POINTS:
             return f"spec.window has over {MAX_POINTS:,} steps, which Prometheus refuses; raise stepSeconds"
+        if ahead := self.forecast:
+            if self.window:
+                return "spec.window and spec.forecast are both set; keep one"
+            if ahead.history_seconds > ahead.step_seconds * MAX_POINTS:
+                return f"spec.forecast has over {MAX_POINTS:,} steps of history; raise stepSeconds"
+            if ahead.seconds > ahead.history_seconds or ahead.step_seconds > ahead.history_seconds:
+                return "spec.forecast.historySeconds is under its seconds or stepSeconds; raise it"
         return ""
 
 

@@ -11,6 +11,7 @@ from berth.errors import InputError
 from berth.net.addresses import http_url
 from berth.scorers import tables
 from berth.scorers.api import Score, Scorer, Series, per_series
+from berth.scorers.headroom import headroom_score
 from berth.scorers.llm import LanguageModel
 from berth.scorers.power import PowerScore
 from berth.scorers.prediction import Tuning, busy_score
@@ -21,6 +22,9 @@ _OPENSHIFT_THANOS = "https://thanos-querier.openshift-monitoring.svc.cluster.loc
 _CPU_BY_POD = (
     'sum by (node, namespace, pod) (rate(container_cpu_usage_seconds_total{container!="", pod!=""}[1m]))'
 )
+_CPU_SHARE = 'sum(rate(container_cpu_usage_seconds_total{container!=""}[5m])) / sum(machine_cpu_cores)'
+_FORECAST_STEPS = 4032
+"""Two weeks of five minutes."""
 
 log = structlog.get_logger()
 
@@ -120,6 +124,26 @@ def ai_workload(settings: Settings) -> list[Scorer]:
     return [performance, power]
 
 
+def forecast(settings: Settings) -> list[Scorer]:
+    step = settings.number("STEP_SECONDS", 300, 1, 86_400)
+    limit = settings.number("LIMIT", 1.0, 1e-9, 1e18)
+    seconds = settings.number("HORIZON_SECONDS", 1800, 1, 7 * 86_400)
+    scorer = Scorer(
+        name="forecast-scorer",
+        score_name="forecast_headroom_score",
+        description="The share of the limit that will be free at the coming peak: high is more",
+        query=settings.text("QUERY") or _CPU_SHARE,
+        range_seconds=_FORECAST_STEPS * step,
+        step_seconds=step,
+        interval_seconds=min(step, 60),
+        prometheus=settings.prometheus or _KUBE_PROMETHEUS,
+        score=per_series(
+            partial(headroom_score, limit, seconds, settings.number("QUANTILE", 0.9, 0.5, 0.9999))
+        ),
+    )
+    return [scorer]
+
+
 def _tuning(settings: Settings, alpha: float, threshold: float) -> Tuning:
     return Tuning(
         settings.number("ALPHA", alpha),
@@ -141,4 +165,5 @@ BUILT_IN = {
     "simple-prediction": BuiltIn(simple_prediction, reset_path="/reset"),
     "llm-forecast": BuiltIn(llm_forecast, reads_file=True),
     "ai-workload": BuiltIn(ai_workload, reads_file=True, reset_path="/power/reset"),
+    "forecast": BuiltIn(forecast),
 }

@@ -1,5 +1,6 @@
 """One round of one score: query, score, and name the items. `berth score try` runs the same code."""
 
+import asyncio
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -82,7 +83,9 @@ class Rounds:
 
     async def measure(self, entry: MetricEntry, now: float) -> float:
         """The value that is then put on the scale. Raises ScoringError."""
-        spec, window = entry.spec, entry.spec.window
+        spec, window, ahead = entry.spec, entry.spec.window, entry.spec.forecast
+        if ahead:
+            window = api.Window(ahead.history_seconds, ahead.step_seconds)
         if spec.problem:
             raise ScoringError("InvalidSpec", spec.problem)
         with _step("SourceFailed"), metrics.timing(metrics.FETCH_SECONDS, entry.name):
@@ -92,6 +95,10 @@ class Rounds:
                 series = await prometheus.range(spec.query, start, now, window.step_seconds)
             else:
                 series = await prometheus.instant(spec.query, now)
+        if ahead:
+            return await asyncio.to_thread(
+                metric.measure_ahead, spec, ahead, [each.points for each in series], now
+            )
         return metric.measure(spec, ((value for _, value in each.points) for each in series))
 
     async def _fetch(self, entry: ScorerEntry, now: int) -> list[msgspec.Raw]:

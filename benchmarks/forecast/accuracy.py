@@ -1,0 +1,49 @@
+"""A fit and a forecast of 12 steps from 40 origins in the last 30% of a series, against the last value."""
+
+import statistics
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.forecast.history import History
+from berth.forecast.model import fit, pinball
+
+HORIZON, QUANTILE, WINDOW, ORIGINS = 12, 0.9, 4032, 40
+
+
+class Accuracy(NamedTuple):
+    error: float
+    """The mean absolute error, over the last value's."""
+    pinball: float
+    coverage: float
+    cpu_seconds: float
+
+
+def measure(history: History, origins: int = ORIGINS, share: float = 0.7) -> Accuracy:
+    first, rows, cpu = int(share * 10) * len(history) // 10, [], 0.0
+    for index in range(origins):
+        origin = first + index * (len(history) - HORIZON - first) // (origins - 1)
+        past = history[max(origin - WINDOW, 0) : origin]
+        began = time.process_time()
+        forecast = fit(past, HORIZON).forecast(past, QUANTILE)
+        cpu += time.process_time() - began
+        seen = past.values
+        last = np.full(HORIZON, seen[-1])
+        margins = [np.quantile(seen[lead:] - seen[:-lead], QUANTILE) for lead in range(1, HORIZON + 1)]
+        rows.append(
+            (history.values[origin : origin + HORIZON], forecast.value, forecast.upper, last, last + margins)
+        )
+    actual, value, upper, last, last_upper = np.array(rows).transpose(1, 0, 2)
+    return Accuracy(
+        np.abs(actual - value).mean() / np.abs(actual - last).mean(),
+        pinball(actual, upper, QUANTILE) / pinball(actual, last_upper, QUANTILE),
+        (actual <= upper).mean(),
+        cpu / origins,
+    )
+
+
+def overall(results: list[Accuracy]) -> Accuracy:
+    errors, pinballs, coverages, cpu = zip(*results, strict=True)
+    means = statistics.geometric_mean(errors), statistics.geometric_mean(pinballs)
+    return Accuracy(*means, statistics.mean(coverages), statistics.mean(cpu))

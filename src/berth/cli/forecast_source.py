@@ -1,0 +1,140 @@
+"""What `berth forecast` and `berth replay` share: where a history comes from, and where a chart goes."""
+
+import io
+import os
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from berth.cli.options import CaFile, PrometheusTokenFile
+from berth.cli.terminal import escaped
+from berth.cli.times import parse_seconds, parse_time
+from berth.errors import BerthError, InputError
+
+if TYPE_CHECKING:
+    from berth.forecast.chart import Chart
+    from berth.forecast.history import History
+
+File = Annotated[
+    str | None,
+    Parameter(allow_leading_hyphen=True, help="A table of times and values, or - for standard input."),
+]
+ChartFile = Annotated[Path | None, Parameter(help="Write the chart to this .svg file.")]
+
+
+@Parameter(name="*", group="History")
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    column: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = ()
+    """A column of values. Can be repeated. Default: `value`, or else all."""
+    step: str | None = None
+    """Average the values into steps of this length, like 5m. Default: the table's own; 5m for a query."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """For dates like 01/02/2026."""
+    decimal: Literal["point", "comma"] | None = None
+    """For numbers like 1,234."""
+    timezone: str | None = None
+    """Of times without an offset, like Europe/Berlin. Default: UTC."""
+    query: str | None = None
+    """PromQL that gives one series, in place of a file."""
+    prometheus: str | None = None
+    """The URL to query."""
+    since: str = "14d"
+    """How far back to query."""
+    until: str | None = None
+    """The end of the query, like 2026-01-31T12:00:00Z. Default: now."""
+    prometheus_token_file: PrometheusTokenFile = None
+    ca_file: CaFile = None
+
+    def histories(self, file: str | None) -> dict[str, "History"]:
+        step = None if self.step is None else parse_seconds("--step", self.step)
+        if file is None and self.query and self.prometheus:
+            return {"value": self._queried(self.query, self.prometheus, step or 300)}
+        if file is None or self.query or self.prometheus or self.until:
+            raise InputError("give either a FILE, or --query and --prometheus")
+        name = "standard input" if file == "-" else escaped(file)
+        try:
+            return self._read(file, step)
+        except OSError as error:
+            raise InputError(f"{name}: {error.strerror}") from None
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    def _read(self, file: str, step: int | None) -> dict[str, "History"]:
+        from zoneinfo import ZoneInfo
+
+        from berth.forecast.table import MAX_BYTES, Reading, read_table
+
+        try:
+            zone = ZoneInfo(self.timezone) if self.timezone else None
+        except (KeyError, ValueError, OSError):
+            raise InputError(
+                f"--timezone {self.timezone!r} is unknown; name one like Europe/Berlin"
+            ) from None
+        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
+            table = read_table(
+                stream.read(MAX_BYTES + 1), Reading(self.column, self.date_order, self.decimal, zone)
+            )
+        if table.repeats:
+            hint = "" if zone else " If the clock was set back, give --timezone."
+            print(f"note: {table.repeats:,} rows repeat a time, and are averaged.{hint}", file=sys.stderr)
+        return table.histories(step)
+
+    def _queried(self, query: str, url: str, step: int) -> "History":
+        from berth.forecast.query import query_history
+        from berth.kube import process
+        from berth.net.calls import Caller
+        from berth.prometheus.client import Prometheus
+        from berth.score.agent.rounds import Settings
+
+        settings = Settings(url, self.prometheus_token_file, self.ca_file)
+        settings.check()
+        end = time.time() // 1 if self.until is None else parse_time("--until", self.until).timestamp()
+        start = max(end - parse_seconds("--since", self.since), 0)
+
+        async def main() -> "History":
+            async with Caller(self.ca_file) as caller:
+                prometheus = Prometheus(caller, url, settings.prometheus_token())
+                return await query_history(prometheus, query, start, end, step)
+
+        if (history := process.run(main())) is None:
+            raise BerthError("stopped before the query was done")
+        return history
+
+
+def check_chart(file: Path | None) -> None:
+    if file and file.suffix.lower() != ".svg":
+        raise InputError(f"--chart {escaped(str(file))}: a chart is SVG; end the name in .svg")
+
+
+def save_charts(file: Path, charts: Sequence["Chart"]) -> None:
+    from berth.forecast.chart import svg
+
+    try:
+        file.write_text(svg(charts), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--chart {escaped(str(file))}: {error.strerror}") from None
+
+
+def print_chart(chart: "Chart") -> None:
+    from berth.forecast.chart import text
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The locale may have no Braille.
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print(*text(chart, min(shutil.get_terminal_size().columns, 160), colour=colour), "", sep="\n")
+
+
+def duration(seconds: float) -> str:
+    """As flags take it, in its two largest units."""
+    for size, unit, part, part_unit in (86_400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s"):
+        if seconds >= size:
+            whole, rest = divmod(round(seconds / part), size // part)
+            return f"{whole}{unit}{rest}{part_unit}" if rest else f"{whole}{unit}"
+    return f"{seconds:.3g}s"

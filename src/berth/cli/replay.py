@@ -1,0 +1,216 @@
+"""`berth replay`."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from berth.cli.forecast_source import ChartFile, File, Source, check_chart, duration, print_chart, save_charts
+from berth.cli.output import Output, print_as
+from berth.cli.terminal import Progress, escaped, table
+from berth.cli.times import parse_seconds
+from berth.errors import InputError
+
+if TYPE_CHECKING:
+    from berth.size.replay import Replay
+    from berth.size.rule import Settings
+
+_DEFAULT_NODES = 50
+_WARM_UP_SHARE = 0.3
+_REACTIVE_BECAUSE = {
+    "ForecastLoses": "forecasting lost in the backtest",
+    "ShortHistory": "the history was too short to test a forecast",
+    "StaleHistory": "the history had a gap",
+    "NoHistory": "there was no history",
+}
+
+
+def replay(
+    file: File = None,
+    /,
+    *,
+    node: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = (),
+    price: float | None = None,
+    boot: str | None = None,
+    hold: str | None = None,
+    quantile: float | None = None,
+    headroom: float | None = None,
+    min_nodes: int = 0,
+    max_nodes: int | None = None,
+    warm_up: str | None = None,
+    chart: ChartFile = None,
+    output: Output = None,
+    source: Source = Source(),  # noqa: B008
+) -> None:
+    """Size a node group over a history of demand, beside reactive and perfect sizing.
+
+    Parameters
+    ----------
+    node
+        What a node holds, in the history's unit: 16, or for each column like cpu=16,memory=64Gi.
+        Default: a size that makes the mean demand 50 nodes.
+    price
+        Of one node for an hour.
+    boot
+        From asking for a node until it is Ready. Default: 10m.
+    hold
+        How long a node is kept after it was last wanted. Default: 10m.
+    quantile
+        Of the forecast that is provided for. Default: 0.95.
+    headroom
+        The share that is added. Default: 0.05.
+    min_nodes
+        The group's least size.
+    max_nodes
+        The group's greatest size.
+    warm_up
+        The start of the history that is only learned from, like 7d. Default: 30% of it.
+    """
+
+    from dataclasses import replace
+
+    import numpy as np
+
+    from berth.forecast.chart import Chart
+    from berth.size import replay as sizing
+
+    check_chart(chart)
+    settings, shape = _settings(boot, hold, quantile, headroom), _shape(node)
+    if min_nodes < 0 or (max_nodes is not None and max_nodes < min_nodes):
+        raise InputError("--min-nodes must be from 0 to --max-nodes")
+    if price is not None and not 0 <= price < 1e15:
+        raise InputError(f"--price {price:g}: write what a node costs for an hour, like 0.75")
+    if shape and "" not in shape and not source.column:
+        source = replace(source, column=tuple(shape))
+    histories = source.histories(file)
+    whole = next(iter(histories.values()))
+    first = (
+        int(_WARM_UP_SHARE * len(whole))
+        if warm_up is None
+        else int(_seconds("--warm-up", warm_up) / whole.step)
+    )
+    if first > len(whole) - 2:
+        raise InputError(f"the history spans {duration(whole.end - whole.start)}; shorten --warm-up")
+    sizes = {}
+    for name, history in histories.items():
+        if size := shape.get(name.casefold(), shape.get("") if len(histories) == 1 else None):
+            sizes[name] = size
+        elif shape:
+            raise InputError(
+                f"--node has no size for the column {name[:60]!r}; write --node {escaped(name[:60])}=16"
+            )
+        else:
+            values = history.values[first:][~np.isnan(history.values[first:])].clip(0)
+            sizes[name] = float(values.sum()) / max(len(values), 1) / _DEFAULT_NODES or 1
+    group, progress = sizing.Group(sizes, min_nodes, math.inf if max_nodes is None else max_nodes), Progress()
+    try:
+        result = sizing.replay(
+            settings, group, histories, first, partial(progress.show, "Replayed {:,} of {:,}")
+        )
+    finally:
+        progress.clear()
+    summary = _summary(result, price) | {"settings": _spelled_out(settings), "node": sizes}
+    ready = {
+        name: replace(result.demand, values=getattr(result, name).ready) for name in ("reactive", "policy")
+    }
+    drawing = Chart("Ready nodes", {"demand": result.demand, **ready})
+    if chart:
+        save_charts(chart, [drawing])
+    if output:
+        print_as(output, summary)
+    else:
+        print_chart(drawing)
+        print(*_report(summary), sep="\n")
+
+
+def _seconds(flag: str, text: str) -> int:
+    return 0 if text in ("0", "0s", "0m") else parse_seconds(flag, text)
+
+
+def _settings(
+    boot: str | None, hold: str | None, quantile: float | None, headroom: float | None
+) -> "Settings":
+    from berth.objects.codec import FieldError, convert
+    from berth.size.rule import Settings
+
+    given = {
+        "bootSeconds": None if boot is None else _seconds("--boot", boot),
+        "holdSeconds": None if hold is None else _seconds("--hold", hold),
+        "quantile": quantile,
+        "headroom": headroom,
+    }
+    try:
+        return convert({field: value for field, value in given.items() if value is not None}, Settings)
+    except FieldError as error:
+        raise InputError("--" + str(error).replace("Seconds", ", in seconds", 1)) from None
+
+
+def _shape(flags: tuple[str, ...]) -> dict[str, float]:
+    from berth.forecast.cells import CellError, numbers
+
+    shape = {}
+    for part in (part for flag in flags for part in flag.split(",")):
+        name, _, amount = part.rpartition("=")
+        try:
+            size = float(numbers([amount.strip()], "point")[0])
+        except CellError:
+            size = math.nan
+        if not 0 < size < math.inf or (name := name.strip().casefold()) in shape:
+            raise InputError(
+                f"--node {part!r}: write one size above 0 for each column, like cpu=16,memory=64Gi"
+            )
+        shape[name] = size
+    return shape
+
+
+def _spelled_out(settings: "Settings") -> dict[str, Any]:
+    import msgspec
+
+    return dict(zip(settings.__struct_encode_fields__, msgspec.structs.astuple(settings), strict=True))
+
+
+def _summary(result: "Replay", price: float | None) -> dict[str, Any]:
+    from berth.forecast.stamps import rfc3339
+
+    runs = {"policy": result.policy, "reactive": result.reactive, "perfect": result.perfect}
+    return {
+        "start": rfc3339(result.demand.start),
+        "end": rfc3339(result.demand.end),
+        "sizings": [
+            {
+                "name": name,
+                "nodeHours": run.node_hours,
+                "cost": None if price is None else run.node_hours * price,
+                "shortSeconds": run.short_seconds,
+                "shortShare": run.short_share,
+                "mostNodesShort": run.most_short,
+                "changes": run.changes,
+            }
+            for name, run in runs.items()
+        ],
+        "outlooks": result.reasons,
+    }
+
+
+def _report(summary: dict[str, Any]) -> Iterator[str]:
+    rows: list[tuple[str | int, ...]] = [
+        ("SIZING", "NODE-HOURS", "COST", "TIME SHORT", "MOST SHORT", "CHANGES")
+    ]
+    for each in summary["sizings"]:
+        cost = "-" if each["cost"] is None else f"{each['cost']:,.2f}"
+        short = f"{duration(each['shortSeconds'])} ({each['shortShare']:.1%})"
+        rows.append(
+            (each["name"], f"{each['nodeHours']:,.1f}", cost, short, each["mostNodesShort"], each["changes"])
+        )
+    yield from table(rows)
+    settings = summary["settings"]
+    node = ", ".join(f"{escaped(name)}={size:.6g}" for name, size in summary["node"].items())
+    times = f"Boot {duration(settings['bootSeconds'])}, hold {duration(settings['holdSeconds'])}"
+    yield f"\n{times}, quantile {settings['quantile']:g}, headroom {settings['headroom']:g}."
+    yield f"A node holds {node}."
+    for name, shares in summary["outlooks"].items():
+        for reason, share in shares.items():
+            if because := _REACTIVE_BECAUSE.get(reason):
+                yield f"For {escaped(name)}, the policy was reactive {share:.1%} of the time: {because}."

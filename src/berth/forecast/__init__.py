@@ -1,0 +1,1 @@
+"""Forecasts of one series: a point and calibrated quantiles for each step."""

@@ -1,0 +1,123 @@
+"""A column of numbers, as people and dashboards write them."""
+
+import re
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+
+from berth.forecast.history import MAX_VALUE, Floats
+
+Decimal = Literal["point", "comma"]
+
+_GAPS = {
+    "",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    "null",
+    "none",
+    "nil",
+    "undefined",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "no data",
+}
+_GAPS |= {"inf", "+inf", "-inf", "infinity", "-infinity", "#div/0!"}
+_NUMBER = re.compile(
+    r"'?([-+\u2212(]?)[$€£]?\s?([-\u2212]?)([.,]?\d(?:[\d.,]|[\s'\u2019](?=\d{3}))*+)([eE][-+]?\d+)?\s*([^\d)]{0,20})\)?"
+)
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_SCALED = re.compile(r"([KMGTPE]i|[nuµμmkKMGTP])? ?((?:[BbWsVA]|Hz|Wh|bit|ops|req|rps|cores?)?(?:/s)?)")
+_FACTORS = {"n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "k": 1e3}
+_FACTORS |= {prefix: 1e3**power for power, prefix in enumerate("KMGTP", 1)}
+_FACTORS |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)}
+_WORDS = {"Mil": (1e6, ""), "Bil": (1e9, ""), "Tri": (1e12, "")}
+_WORDS |= {"min": (60, "s"), "mins": (60, "s"), "hour": (3600, "s"), "hours": (3600, "s")}
+
+
+class CellError(Exception):
+    def __init__(self, row: int, cell: str, problem: str) -> None:
+        super().__init__(f"{cell[:60]!r} {problem}")
+        self.row = row
+
+
+def is_gap(cell: str) -> bool:
+    return cell.lower() in _GAPS
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def numbers(cells: list[str], decimal: Decimal | None = None) -> Floats:
+    """A prefix multiplies, so 1.5 KiB is 1536 and 250m is 0.25. Raises CellError."""
+    try:
+        values = np.array([cell or "nan" for cell in cells], dtype=float)
+    except ValueError:
+        values = _spelled(cells, decimal)
+    else:
+        if decimal == "comma" or (decimal is None and _may_be_grouped(cells)):
+            values = _spelled(cells, decimal)
+    if len(huge := np.flatnonzero(np.isfinite(values) & (np.abs(values) > MAX_VALUE))):
+        raise CellError(int(huge[0]), cells[huge[0]], f"is beyond {MAX_VALUE:g}; use a larger unit")
+    return values
+
+
+def _may_be_grouped(cells: list[str]) -> bool:
+    """As with 987 beside 1.024."""
+    if not all(_GROUPED.fullmatch(cell) for cell in cells if "." in cell):
+        return False
+    return any("." in cell for cell in cells) and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+
+
+def _spelled(cells: list[str], decimal: Decimal | None) -> Floats:
+    found = {}
+    for row, cell in enumerate(cells):
+        if match := _NUMBER.fullmatch(cell):
+            found[row] = match.groups("")
+        elif not is_gap(cell):
+            raise CellError(row, cell, "is not a number; correct it, or leave the cell empty")
+    mark = {"point": ".", "comma": ","}[decimal or _decimal({row: parts[2] for row, parts in found.items()})]
+    group = r"[\s'\u2019" + ("," if mark == "." else ".") + "]"
+    shape = re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}})(?:[{mark}](\d*))?")
+    values, units = np.full(len(cells), np.nan), set()
+    for row, (sign, inner_sign, digits, exponent, suffix) in found.items():
+        if not (match := shape.fullmatch(digits)):
+            raise CellError(row, cells[row], f"is not a number with the decimal mark {mark!r}; correct it")
+        factor, unit = _unit(suffix.strip())
+        units |= {unit} - {""}
+        if len(units) > 1:
+            raise CellError(
+                row, cells[row], "has another unit than the rows above; export unformatted values"
+            )
+        whole = match[1] if match[1].isdigit() else re.sub(group, "", match[1])
+        size = float(f"{whole}.{match[2] or 0}{exponent}") * factor
+        values[row] = -size if inner_sign or sign not in ("", "+") else size
+    return values
+
+
+def _decimal(column: dict[int, str]) -> Decimal:
+    """The first number that can be read only one way settles it for the column."""
+    doubtful = None
+    for row, digits in column.items():
+        if _GROUPED.fullmatch(digits):
+            doubtful = doubtful or (row, digits)
+        elif marks := re.findall("[.,]", digits):
+            is_decimal = marks.count(marks[-1]) == 1
+            return "point" if (marks[-1] == ".") == is_decimal else "comma"
+    if doubtful and ("," in doubtful[1] or _may_be_grouped(list(column.values()))):
+        raise CellError(
+            *doubtful, "may have a decimal mark or a thousands mark; give --decimal point or comma"
+        )
+    return "point"
+
+
+@lru_cache(256)
+def _unit(suffix: str) -> tuple[float, str]:
+    if match := _SCALED.fullmatch(suffix):
+        return _FACTORS.get(match[1], 1), match[2]
+    return _WORDS.get(suffix, (1, suffix))

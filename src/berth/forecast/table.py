@@ -1,0 +1,212 @@
+"""Reading a table of times and values: CSV as dashboards and spreadsheets export it, or JSON records."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from itertools import chain, islice
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from berth.errors import InputError
+from berth.forecast import stamps
+from berth.forecast.cells import CellError, Decimal, is_gap, is_number, numbers
+from berth.forecast.history import MAX_STEPS, Floats, History
+
+MAX_BYTES = 256 << 20
+MAX_ROWS = 5_000_000
+MAX_CELLS = 20_000_000
+MAX_COLUMNS = 1000
+_HEAD_ROWS = 100
+_SEPARATORS = "\t;|, "
+_TIME_NAME = re.compile(
+    r"(?:.*[\W_])?(?:time|timestamp|date|datetime|ts|ds|t|epoch)(?:[\W_].*)?", re.IGNORECASE
+)
+
+_Row = tuple[int, list[str]]
+"""The number of its line, and its cells."""
+
+
+class Reading(NamedTuple):
+    """What a table cannot always say for itself."""
+
+    columns: Sequence[str] = ()
+    """Without any: the one named `value`, or else all that hold numbers."""
+    date_order: stamps.DateOrder | None = None
+    decimal: Decimal | None = None
+    zone: tzinfo | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    times: Floats
+    columns: dict[str, Floats]
+
+    @property
+    def repeats(self) -> int:
+        """Rows with the time of another."""
+        return int((np.diff(np.sort(self.times)) == 0).sum())
+
+    def histories(self, step: float | None = None) -> dict[str, History]:
+        """They have the same rows, from the first value in any column to the last. Raises InputError."""
+        filled = np.any([np.isfinite(values) for values in self.columns.values()], axis=0)
+        frame = History.of(self.times[filled], np.zeros(filled.sum()), step)
+        if len(frame) * len(self.columns) > MAX_STEPS:
+            raise InputError(
+                f"the columns have over {MAX_STEPS:,} steps in all; choose fewer, or a longer step"
+            )
+        return {name: frame.refilled(self.times, values) for name, values in self.columns.items()}
+
+
+def read_table(data: bytes, reading: Reading) -> Table:
+    """Raises InputError."""
+    if len(data) > MAX_BYTES:
+        raise InputError(f"larger than {MAX_BYTES >> 20} MiB; export a shorter range or a longer step")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
+        raise InputError("this is a workbook or an archive; save the table as CSV")
+    text = data.decode(json.detect_encoding(data), errors="replace").lstrip("\ufeff").rstrip("\x1a")
+    is_json = bool(re.match(r"\s*(\{|\[\s*[\]{])", text))
+    rows = _records(text) if is_json else _delimited(text)
+    head = list(islice(rows, _HEAD_ROWS))
+    first, at = _first_data(head)
+    names = _names(head, first)
+    lines, columns = _columns(chain(head[first:], rows), names, at)
+    stamp_cells, name = columns.pop(at), names.pop(at)
+    if at < len(columns) and stamps.CLOCK.fullmatch(columns[at][0]):  # The date and the time are apart.
+        stamp_cells = [f"{day} {clock}" for day, clock in zip(stamp_cells, columns.pop(at), strict=True)]
+        del names[at]
+    try:
+        times = stamps.seconds(stamp_cells, reading.date_order, reading.zone, reading.decimal)
+        values = {}
+        for name, cells in _chosen(dict(zip(names, columns, strict=True)), reading.columns).items():
+            values[name] = numbers(cells, reading.decimal)
+    except CellError as error:
+        place = f"{'record' if is_json else 'line'} {lines[error.row]}"
+        raise InputError(f"{place}, column {name[:60]!r}: {error}") from None
+    return Table(times, values)
+
+
+def _records(text: str) -> Iterator[_Row]:
+    try:
+        records = msgspec.json.decode(text, type=list[dict[str, str | int | float | None]])
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'{error}; write an array like [{{"timestamp": ..., "value": ...}}]') from None
+    names = list(dict.fromkeys(chain.from_iterable(records)))
+    yield 0, names
+    for number, record in enumerate(records, 1):
+        yield number, ["" if (value := record.get(name)) is None else str(value).strip() for name in names]
+
+
+def _delimited(text: str) -> Iterator[_Row]:
+    def score(separator: str) -> int:
+        head = _split(text[: 1 << 18], separator)
+        return sum(_time_column(cells) is not None for _, cells in islice(head, _HEAD_ROWS))
+
+    if declared := re.match(r'"?sep=([^"\r\n])', text, re.IGNORECASE):
+        return _split(text, declared[1])
+    # A space is in many times, so it separates only where nothing else does.
+    present = [each for each in _SEPARATORS[:-1] if each in text[: 1 << 18]]
+    best = max(present, key=score, default=" ")
+    return _split(text, best if score(best) else " ")
+
+
+def _split(text: str, separator: str) -> Iterator[_Row]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := list(map(str.strip, row))) and not cells[0].startswith("# "):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}; look for a quote that is not closed") from None
+
+
+def _time_column(cells: list[str]) -> int | None:
+    """Where the time is, if this looks like a row of data."""
+    cells = cells[:MAX_COLUMNS]
+    if len(cells) < 2:
+        return None
+    dates = (at for at, cell in enumerate(cells) if stamps.is_date(cell))
+    counts = [at for at, cell in enumerate(cells) if re.fullmatch(r"\d[\d.,]*([eE]\+?\d+)?", cell)]
+    return next(chain(dates, (at for at in counts if len(cells[at]) > 8), counts), None)
+
+
+def _first_data(head: list[_Row]) -> tuple[int, int]:
+    """The first row of data, and its time's column. A title above may hold a date or a number too."""
+    found = [_time_column(cells) for _, cells in head]
+    starts = [row for row, at in enumerate(found) if at is not None]
+    if not starts:
+        raise InputError("found no row with a time and a value; write rows like 2026-01-31T12:00:00Z,1.5")
+    for row, (_, cells) in enumerate(head[: starts[-1]]):
+        named = [at for at, cell in enumerate(cells[:MAX_COLUMNS]) if _TIME_NAME.fullmatch(cell[:80])]
+        if named and len(cells) > 1 and found[row] is None and (below := found[row + 1]) is not None:
+            is_dated = stamps.is_date(head[row + 1][1][below])
+            return row + 1, below if is_dated or below in named else named[0]
+    steady = (row for row in starts if found[row + 1 : row + 2] == [found[row]])
+    first = next(steady, starts[0])
+    return first, found[first] or 0
+
+
+def _names(head: list[_Row], first: int) -> list[str]:
+    width = max(len(cells) for _, cells in head[first:])
+    if width > MAX_COLUMNS:
+        raise InputError(f"over {MAX_COLUMNS:,} columns; export fewer series")
+    header = head[first - 1][1] if first else []
+    if sum(map(bool, header)) < 2 and header[:1] != [""]:  # no header, or only a title
+        return [f"column {number}" for number in range(1, width + 1)]
+    names: list[str] = []
+    for number, name in enumerate(header[:MAX_COLUMNS], 1):
+        names.append(f"{name} ({number})" if name in names else name)
+    return names
+
+
+def _columns(rows: Iterable[_Row], names: list[str], at: int) -> tuple[list[int], list[list[str]]]:
+    width, lines, flat, footer = len(names), [], [], None
+    if at >= width:
+        raise InputError("the header has fewer names than the rows have cells; name every column")
+    for line, cells in rows:
+        if len(cells) != width:
+            if any(cells[width:]):
+                fix = "put quotes around numbers that hold a comma"
+                raise InputError(f"line {line} has {len(cells)} cells, and the header has {width}; {fix}")
+            cells = (cells + [""] * width)[:width]
+        if not cells[at][:1].isdigit() and not stamps.is_date(cells[at]) and not is_number(cells[at]):
+            if cells[at] != names[at] and not cells[0].startswith("#"):  # Joined exports repeat the header.
+                footer = footer or (line, cells[at])
+            continue
+        if footer:  # Only totals and notes below the table may lack a time.
+            raise InputError(f"line {footer[0]}: {footer[1][:60]!r} is not a time; correct or delete the row")
+        lines.append(line)
+        flat += cells
+        if len(lines) > MAX_ROWS or len(flat) > MAX_CELLS:
+            raise InputError(f"over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells; export less, or a longer step")
+    if not lines:
+        raise InputError(f"column {names[at][:60]!r} holds no time; write rows like 2026-01-31T12:00:00Z,1.5")
+    return lines, [flat[column::width] for column in range(width)]
+
+
+def _chosen(columns: dict[str, list[str]], wanted: Sequence[str]) -> dict[str, list[str]]:
+    spellings = {name.casefold(): name for name in columns}
+    if not wanted and "value" in spellings:
+        wanted = ["value"]
+    for name in wanted:
+        if name.casefold() not in spellings:
+            offered = ", ".join(repr(each[:60]) for each in islice(columns, 20))
+            raise InputError(f"there is no column {name[:60]!r}; the table has {offered}")
+    names = [name if name in columns else spellings[name.casefold()] for name in wanted]
+    if not wanted:
+        names = [name for name, cells in columns.items() if _holds_numbers(cells)]
+        # An unnamed column beside named ones only numbers the rows.
+        names = [name for name in names if name] or names
+    if not names:
+        raise InputError("no column holds numbers; write rows like 2026-01-31T12:00:00Z,1.5")
+    return {name: columns[name] for name in names}
+
+
+def _holds_numbers(cells: list[str]) -> bool:
+    some = list(islice((cell for cell in cells if not is_gap(cell)), 20))
+    return bool(some) and 2 * sum(map(is_number, some)) >= len(some)

@@ -1,0 +1,1 @@
+"""How much capacity to provide, and what that would have cost."""
