@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 
 from benchmarks.scheduler.loading import for_each
-from berth.kube.client import Client, Forbidden, NotFound
+from berth.kube.client import ApiError, Client, Forbidden, NotFound
 from berth.kube.events import EVENTS
 from berth.kube.kubeconfig import load_connection
 from berth.kube.lease import Lease
@@ -21,6 +21,8 @@ from tests.schedule.builders import MODELS
 from tests.waiting import eventually
 
 COMMAND = (sys.executable, "-m", "berth", "scheduler")
+ADMISSION = "admissionregistration.k8s.io/v1"
+BINDINGS = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
 RBAC = "rbac.authorization.k8s.io"
 
 
@@ -42,7 +44,7 @@ async def least_privileged(cluster):
     message, _ = await refusal(f"--kubeconfig={kubeconfig}")
     rules = {}
     for wish in re.search(r"forbidden to (.*)\. Grant", message)[1].split("; "):
-        shape = r"(.*?) (\w+)(?:\.([\w.]+))?(/\w+)?(?: in namespace (\S+))?"
+        shape = r"(.*?) (\w+)(?:\.([\w.-]+))?(/\w+)?(?: in namespace (\S+))?"
         verbs, plural, group, subresource, namespace = re.fullmatch(shape, wish).groups("")
         rule = {"verbs": verbs.split(", "), "apiGroups": [group], "resources": [plural + subresource]}
         rules.setdefault(namespace, []).append(rule)
@@ -64,6 +66,20 @@ async def least_privileged(cluster):
 
     await eventually(in_force)
     return kubeconfig
+
+
+async def until_refused(stage, name, why):
+    """Admission rules take a moment to come into force."""
+
+    async def refused():
+        path = f"/api/v1/namespaces/{stage.name}/pods/{name}/binding"
+        binding = {"metadata": {"name": name}, "target": {"name": "any"}}
+        try:
+            await stage.client.request("POST", path, query={"dryRun": "All"}, body=binding)
+        except ApiError as error:
+            return why in str(error)
+
+    await eventually(refused)
 
 
 class SchedulerProcess:
@@ -111,8 +127,8 @@ class Stage:
         self.cluster_wide = []
         self._kubeconfig = kubeconfig
 
-    def start(self):
-        flags = f"--kubeconfig={self._kubeconfig}", f"--scheduler-name={self.name}"
+    def start(self, *further):
+        flags = f"--kubeconfig={self._kubeconfig}", f"--scheduler-name={self.name}", *further
         log = self.cluster.directory / f"{self.name}-{len(self.schedulers)}.log"
         self.schedulers.append(SchedulerProcess(flags, log))
         return self.schedulers[-1]
@@ -167,6 +183,23 @@ class Stage:
         return (await eventually(lambda: self.client.list_dicts(EVENTS, self.name, field_selector=selector)))[
             0
         ]
+
+    async def refuse_bindings(self, unless, message):
+        header = {"apiVersion": ADMISSION, "metadata": {"name": self.name}}
+        policy = {
+            "matchConstraints": {"resourceRules": [BINDINGS]},
+            "validations": [{"expression": unless, "message": message}],
+        }
+        binding = {"policyName": self.name, "validationActions": ["Deny"]}
+        await self.cluster.apply(
+            header | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+            header | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+        )
+
+    async def allow_bindings(self):
+        await self.cluster.kubectl(
+            "delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", self.name
+        )
 
     async def lease(self):
         return (await self.client.get(Lease, f"{self.name}-scheduler", "kube-system")).spec

@@ -6,16 +6,11 @@ import socket
 import pytest
 import pytest_asyncio
 
-from berth.kube.client import ApiError
 from berth.objects.pod import Pod
 from berth.objects.yaml import dump
 from berth.sandbox import credentials
-from tests.integration.scheduling import least_privileged, refusal, staged
+from tests.integration.scheduling import ADMISSION, BINDINGS, least_privileged, refusal, staged, until_refused
 from tests.schedule.builders import near, node, pod, term
-from tests.waiting import eventually
-
-ADMISSION = "admissionregistration.k8s.io/v1"
-BINDINGS = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
@@ -34,20 +29,6 @@ def dead_server():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         yield f"https://127.0.0.1:{closed.getsockname()[1]}"
-
-
-async def until_refused(stage, name, why):
-    """Admission rules take a moment to come into force."""
-
-    async def refused():
-        path = f"/api/v1/namespaces/{stage.name}/pods/{name}/binding"
-        binding = {"metadata": {"name": name}, "target": {"name": "any"}}
-        try:
-            await stage.client.request("POST", path, query={"dryRun": "All"}, body=binding)
-        except ApiError as error:
-            return why in str(error)
-
-    await eventually(refused)
 
 
 async def test_it_binds_its_own_pods_and_says_why(stage):
@@ -129,19 +110,7 @@ async def test_gated_pods_and_resource_claims_wait_and_hold_up_nobody(stage):
 
 
 async def test_a_refused_binding_gives_up_its_room_and_is_tried_again(stage):
-    header = {"apiVersion": ADMISSION, "metadata": {"name": stage.name}}
-    policy = {
-        "matchConstraints": {"resourceRules": [BINDINGS]},
-        "validations": [{"expression": "object.metadata.name != 'a-refused'", "message": "not this one"}],
-    }
-    await stage.cluster.apply(
-        header | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
-        header
-        | {
-            "kind": "ValidatingAdmissionPolicyBinding",
-            "spec": {"policyName": stage.name, "validationActions": ["Deny"]},
-        },
-    )
+    await stage.refuse_bindings("object.metadata.name != 'a-refused'", "not this one")
     await stage.add(node("only", "1"), pod("a-refused", "1"))
 
     await until_refused(stage, "a-refused", "not this one")
@@ -149,9 +118,7 @@ async def test_a_refused_binding_gives_up_its_room_and_is_tried_again(stage):
     await stage.waiting("a-refused", "not this one", reason="SchedulerError")
     await stage.add(pod("next", "1"))
     assert await stage.bound("next") == "only"
-    await stage.cluster.kubectl(
-        "delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", stage.name
-    )
+    await stage.allow_bindings()
     await stage.delete("Pod", "next")
     assert await stage.bound("a-refused") == "only"
 

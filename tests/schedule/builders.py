@@ -2,7 +2,7 @@
 
 from berth.objects.budget import PodDisruptionBudget
 from berth.objects.codec import convert
-from berth.objects.gang import PodGroup
+from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, PodGroup
 from berth.objects.node import HOSTNAME, ZONE
 from berth.objects.storage import BIND_COMPLETED
 from berth.schedule.core.cluster import KINDS, Cluster
@@ -162,3 +162,20 @@ def publishes_capacity(publishes=True):
 def pool(zone, capacity, of="late", **fields):
     fields = {"nodeTopology": {"matchLabels": {ZONE: zone}}, "capacity": capacity, **fields}
     return manifest("CSIStorageCapacity", f"pool-{zone}", storageClassName=of, **fields)
+
+
+def budget(app, allowed, **status):
+    spec = {"selector": {"matchLabels": {"app": app}}}
+    return manifest("PodDisruptionBudget", app, spec=spec, status={"disruptionsAllowed": allowed, **status})
+
+
+def member(gang, index, cpu="1", *, size=None, **spec):
+    """A pod of a gang, as dispatch labels it."""
+    made = pod(f"{gang}-{index}", cpu, labels={GANG_LABEL: gang, "app": gang}, **spec)
+    if size is not None:
+        made["metadata"]["annotations"] = {GANG_SIZE_ANNOTATION: str(size)}
+    return made
+
+
+def pod_group(name, size):
+    return manifest("PodGroup", name, spec={"minMember": size})

@@ -39,7 +39,8 @@ class PluginConfig(Model):
 class ProfileSpec(Model):
     scheduler_name: str = ""
     percentage_of_nodes_to_score: int = 0
-    plugins: dict[str, PluginSet] = field(default_factory=dict)
+    plugins: dict[str, Any] = field(default_factory=dict)
+    """A PluginSet for each extension point. They are read one by one, so that an error names the point."""
     plugin_config: tuple[PluginConfig, ...] = ()
 
 
@@ -92,9 +93,6 @@ def _refuse_unknown(value: Any, info: types.Type, at: str) -> None:
         case types.CollectionType(item_type=inner), list():
             for index, item in enumerate(value):
                 _refuse_unknown(item, inner, f"{at}[{index}]")
-        case types.DictType(value_type=inner), dict():
-            for key, item in value.items():
-                _refuse_unknown(item, inner, f"{at}.{key}")
         case types.StructType(fields=fields), dict():
             known = {each.encode_name: each.type for each in fields}
             for key, item in value.items():

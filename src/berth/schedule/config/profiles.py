@@ -38,12 +38,16 @@ _FURTHER_POINTS = {
 
 def build_profile(spec: ProfileSpec, base: Profile, at: str) -> Profile:
     """`base` has the plugins that are on unless `spec` says otherwise. Raises FieldError."""
-    merge = _Merge(spec.plugins, base, f"{at}.plugins")
+    sets = {
+        point: read_strictly(each or {}, PluginSet, f"{at}.plugins.{point}")
+        for point, each in spec.plugins.items()
+    }
+    merge = _Merge(sets, base, f"{at}.plugins")
     merge.check_names()
     merge.check_steps()
     # A reserved node is checked again through NodeName, which rejects no node for a pending pod.
     filters = merge.enabled("filter") | {"NodeName": 1}
-    args = _arguments(spec, at)
+    args = _arguments(spec, sets, at)
     return Profile(
         filters=tuple([cast("type[FilterPlugin[Any]]", _plugin(name, at)) for name in filters]),
         weights={
@@ -127,7 +131,7 @@ class _Merge:
         return self._sets.get(point, PluginSet())
 
 
-def _arguments(spec: ProfileSpec, at: str) -> dict[str, Arguments]:
+def _arguments(spec: ProfileSpec, sets: dict[str, PluginSet], at: str) -> dict[str, Arguments]:
     arguments = {}
     for index, each in enumerate(spec.plugin_config):
         place = f"{at}.pluginConfig[{index}]"
@@ -139,7 +143,7 @@ def _arguments(spec: ProfileSpec, at: str) -> dict[str, Arguments]:
             model = _plugin(each.name, f"{place}.name").Args or Arguments
         written = {key: value for key, value in each.args.items() if key not in ("apiVersion", "kind")}
         arguments[each.name] = read_strictly(written, model, f"{place}.args")
-    for plugins in spec.plugins.values():
+    for plugins in sets.values():
         for name in {each.name for each in plugins.enabled} - {*arguments, *_STEPS}:
             if needed := _plugin(name, at).Args:  # A user's plugin may have some without a default.
                 read_strictly({}, needed, f"{at}.pluginConfig of {name}")

@@ -118,8 +118,8 @@ class Cluster:
             self.gangs.forget_unbound(key)
             self.gangs.tidy(before.footprint.cohort.gang if before else "")
         if gang := gang_key(meta.namespace, meta.labels):
-            resized = self.gangs.put_member(gang, pod)
-            if resized or (node and change):
+            awaited = self.gangs.put_member(gang, pod)
+            if awaited or (node and change):
                 change |= Change.GANG
         return change
 

@@ -88,7 +88,7 @@ class Gangs:
         self._groups.pop(key, None)
 
     def put_member(self, key: str, pod: Pod) -> bool:
-        """After the pod has been counted, if it is placed. True if it changes its gang's size."""
+        """After the pod has been counted, if it is placed. True if it bears on gangs that wait."""
         gang = self._gang(key)
         before = gang.declared_size
         if pod.awaits_node:
@@ -96,7 +96,7 @@ class Gangs:
         if (size := declared_size(pod.metadata)) is not None and (pod.awaits_node or before is None):
             gang.declared_size = size
         self._drop_if_empty(gang)
-        return gang.declared_size != before
+        return gang.declared_size != before or (pod.awaits_node and bool(gang.placed))
 
     def forget_unbound(self, pod_key: str) -> None:
         if gang := self._unbound_in.pop(pod_key, None):

@@ -107,10 +107,7 @@ class _GangTurn:
             return {}
         if any(each.spec.preemption_policy == "Never" for each in members):
             return {each.key: Preemption(remark=NEVER) for each in members}
-        if _awaits_victims(cluster, members):
-            held = {
-                each.key: cluster.nominees[each.key].node for each in members if each.key in cluster.nominees
-            }
+        if _awaits_victims(cluster, members) and (held := self._nodes_without(cluster.doomed)):
             return {key: Preemption(node, remark=STILL_LEAVING) for key, node in held.items()}
         for member in members:
             cluster.nominate(member, "")

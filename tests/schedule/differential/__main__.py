@@ -1,0 +1,39 @@
+"""Compares berth with the real kube-scheduler on seeded scenarios. Exits 1 if any answer differs."""
+
+import argparse
+import asyncio
+import sys
+
+from berth.kube.client import Client
+from berth.kube.kubeconfig import load_connection
+from berth.sandbox.sandbox import Sandbox
+from tests.schedule.differential.referee import Referee
+from tests.schedule.differential.scenarios import Preempting, Scheduling
+
+AT_ONCE = 50
+
+
+async def main(kind, seeds):
+    async with Sandbox() as sandbox:
+        cluster = await sandbox.add_cluster("differential", controller_manager=False, kubelets=False)
+        async with Client(load_connection(cluster.kubeconfig)) as client:
+            referee = Referee(sandbox, cluster, client)
+            for start in range(0, len(seeds), AT_ONCE):
+                await referee.compare([kind(seed).scenario() for seed in seeds[start : start + AT_ONCE]])
+                print(
+                    f"{referee.compared.total()} of {len(seeds)}: {len(referee.differences)} differ",
+                    file=sys.stderr,
+                )
+    print(*referee.differences, f"{dict(referee.compared)}: {len(referee.differences)} differ", sep="\n")
+    return referee.differences
+
+
+if __name__ == "__main__":
+    kinds = {"scheduling": Scheduling, "preemption": Preempting}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=kinds)
+    parser.add_argument("scenarios", type=int)
+    parser.add_argument("--first-seed", type=int, default=0)
+    flags = parser.parse_args()
+    seeds = range(flags.first_seed, flags.first_seed + flags.scenarios)
+    sys.exit(bool(asyncio.run(main(kinds[flags.kind], seeds))))

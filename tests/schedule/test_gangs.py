@@ -1,0 +1,232 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from berth.objects.gang import OLD_GANG_LABEL, OLD_GANG_SIZE_LABEL, PodGroup
+from berth.objects.pod import Pod
+from berth.schedule.core.cluster import Change
+from berth.schedule.core.gangs import SucceededPod
+from berth.schedule.core.trial import place_all
+from berth.schedule.core.turn import take_turn
+from tests.schedule.builders import (
+    DELETING,
+    claim,
+    member,
+    named,
+    near,
+    node,
+    node_affinity,
+    owned_by,
+    pod,
+    pod_group,
+    read,
+    scheduler_of,
+    storage_class,
+    term,
+    volume,
+)
+
+
+def gang(name, size, cpu="1", *, on=(), **spec):
+    """The first members are on the nodes `on`."""
+    return [
+        member(name, index, cpu, size=size, on=on[index] if index < len(on) else None, **spec)
+        for index in range(size)
+    ]
+
+
+def turn(scheduler, manifest):
+    return {each.pod.name: each.decision for each in take_turn(scheduler, read(manifest))}
+
+
+def placed(decisions):
+    return {name for name, decision in decisions.items() if decision.node}
+
+
+def victims(decisions):
+    preemptions = [each.preemption for each in decisions.values() if each.preemption]
+    return {victim.key.removeprefix("default/") for each in preemptions for victim in each.victims}
+
+
+def test_a_trial_that_fails_or_is_undone_leaves_nothing():
+    scheduler = scheduler_of(node("a", "2"), storage_class(), claim("x"), volume("x"))
+    pods = [read(pod("first", "1", claims=["x"])), read(pod("second", "1")), read(pod("third", "1"))]
+    cluster, storage = scheduler.cluster, scheduler.cluster.storage
+    failed = place_all(scheduler, pods)
+    assert (failed.fits, list(failed.refused), cluster.residents) == (False, ["default/third"], {})
+    with place_all(scheduler, pods, at_least=2) as trial:
+        assert (trial.fits, len(cluster.residents), storage.is_taken(storage.volumes["x"])) == (True, 2, True)
+    assert (cluster.residents, storage.is_taken(storage.volumes["x"])) == ({}, False)
+
+
+def test_a_pod_may_need_the_company_of_a_later_one():
+    pods = [read(pod("worker", affinity=near(term("chief")))), read(pod("chief", app="chief"))]
+    assert place_all(scheduler_of(node("a")), pods).fits
+
+
+def test_all_or_none():
+    members = gang("g", 3)
+    scheduler = scheduler_of(node("a", "2"), *members)
+    decisions = turn(scheduler, members[0])
+    assert (len(decisions), placed(decisions), scheduler.cluster.residents) == (3, set(), {})
+    assert decisions["g-2"].message == (
+        "gang default/g needs 3 pods at once, and found room for 2: "
+        "0/1 nodes are available: 1 Insufficient cpu."
+    )
+    assert scheduler.cluster.put(read(node("b", "1"))) & decisions["g-0"].retry_on
+    assert placed(turn(scheduler, members[1])) == {"g-0", "g-1", "g-2"}
+
+
+def test_the_largest_member_chooses_first():
+    members = [member("g", 0, "1", size=2), member("g", 1, "4", size=2)]
+    assert len(placed(turn(scheduler_of(node("a", "4"), node("b", "1"), *members), members[0]))) == 2
+
+
+def test_it_waits_for_its_members_and_a_gated_one_is_none():
+    members = [member("g", 0, size=2), member("g", 1, size=2, schedulingGates=[{"name": "wait"}])]
+    assert (
+        turn(scheduler_of(node("a"), *members), members[0])["g-0"].message
+        == "gang default/g waits until it has 2 pods."
+    )
+
+
+def test_a_pod_group_says_the_size_and_members_beyond_it_are_ordinary():
+    members = [member("g", index) for index in range(3)]
+    scheduler = scheduler_of(node("a", "2"), *members)
+    waiting = turn(scheduler, members[2])["g-2"]
+    assert waiting.message.startswith("PodGroup default/g not found; create it")
+    assert scheduler.cluster.put(read(pod_group("g", 2))) & waiting.retry_on
+    decisions = turn(scheduler, members[2])
+    assert placed(decisions) == {"g-0", "g-1"}
+    assert decisions["g-2"].message == "0/1 nodes are available: 1 Insufficient cpu."
+    assert scheduler.cluster.delete(PodGroup, "default/g") is Change.GANG
+
+
+def test_the_older_labels():
+    members = [
+        pod(f"p{index}", "1", labels={OLD_GANG_LABEL: "g", OLD_GANG_SIZE_LABEL: "2"}) for index in range(2)
+    ]
+    assert not placed(turn(scheduler_of(node("a", "1"), *members), members[0]))
+    assert len(placed(turn(scheduler_of(node("a", "2"), *members), members[0]))) == 2
+
+
+@pytest.mark.parametrize("size", ["two", "-1", "", "1e3"])
+def test_a_bad_size_is_named(size):
+    only = member("g", 0, size=size)
+    assert f"cannot have the size {size!r}" in turn(scheduler_of(node("a"), only), only)["g-0"].message
+
+
+def test_a_replacement_needs_no_company_unless_others_are_leaving():
+    members = gang("g", 3, on="aa")
+    assert placed(turn(scheduler_of(node("a"), *members), members[2])) == {"g-2"}
+    members[0]["metadata"] |= DELETING
+    assert not placed(turn(scheduler_of(node("a"), *members), members[2]))
+
+
+@pytest.mark.parametrize(("owner", "counts"), [("1", True), ("an earlier run", False)])
+def test_members_that_succeeded_count(owner, counts):
+    last = member("g", 1, size=2, metadata=owned_by("ReplicaSet", "job"))
+    scheduler = scheduler_of(node("a"), last)
+    done = read(member("g", 0, size=2, metadata=owned_by("ReplicaSet", "job", owner)))
+    assert scheduler.cluster.put(SucceededPod(done.metadata)) is Change.GANG
+    assert bool(placed(turn(scheduler, last))) == counts
+
+
+def test_a_partial_gang_goes_before_older_pods():
+    members, other = gang("g", 2, on="a"), pod("old", metadata={"creationTimestamp": "2020-01-01T00:00:00Z"})
+    urgency = scheduler_of(node("a"), *members).cluster.gangs.urgency
+    assert urgency(read(pod(priority=1))) < urgency(read(members[1])) < urgency(read(other))
+
+
+def test_it_preempts_only_if_that_makes_it_whole_and_then_once():
+    members = gang("g", 2, "2", priority=10)
+    cluster = [node("a", "2"), node("b", "2"), pod("low", "2", on="a"), *members]
+    blocked = scheduler_of(*cluster, pod("high", "2", on="b", priority=99))
+    assert (victims(turn(blocked, members[0])), blocked.cluster.nominees) == (set(), {})
+
+    scheduler = scheduler_of(*cluster)
+    assert victims(turn(scheduler, members[0])) == {"low"}
+    assert not victims(turn(scheduler, members[0]))
+    assert not placed(turn(scheduler, pod("sneak", "2")))
+    scheduler.cluster.delete(Pod, "default/low")
+    assert len(placed(turn(scheduler, members[0]))) == 2
+
+
+def test_it_does_not_wait_for_victims_on_a_node_that_is_lost():
+    members = gang("g", 2, priority=10)
+    scheduler = scheduler_of(
+        node("a", "2"), node("b", "2"), pod("a1", "2", on="a"), pod("b1", "2", on="b", priority=1), *members
+    )
+    assert victims(turn(scheduler, members[0])) == {"a1"}
+    scheduler.cluster.put(read(node("a", "2", unschedulable=True)))
+    assert victims(turn(scheduler, members[0])) == {"b1"}
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ([pod("lone", "1", on="c", priority=50)], {"g-0", "g-1"}),
+        ([pod("lone", "1", on="c")], {"lone"}),
+        ([member("g", 2, size=2, on="c", priority=50)], {"g-0"}),
+    ],
+    ids=["a gang goes whole", "a lone pod goes first", "a spare member goes alone"],
+)
+def test_preempting_a_gang(others, expected):
+    scheduler = scheduler_of(*(node(name, "1") for name in "abc"), *gang("g", 2, on="ab"), *others)
+    incoming = pod("new", "1", priority=10, affinity=node_affinity(named("b", "NotIn")))
+    assert victims(turn(scheduler, incoming)) == expected
+
+
+def test_of_two_partial_gangs_that_block_each_other_one_gives_way():
+    first, second = gang("g", 3, on="aa"), gang("h", 3, on="aa")
+    scheduler = scheduler_of(node("a", "4"), *first, *second)
+    assert victims(turn(scheduler, first[2])) == {"h-0", "h-1"}
+    assert not victims(turn(scheduler, second[2]))
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        [node("a", "5"), pod("leaving", "1", on="a", metadata=DELETING), *gang("h", 3, on="aa")],
+        [node("a", "4"), *gang("h", 2, on="aa")],
+        [node("a", "4"), *gang("h", 3, on="aa", priority=1)],
+        [node("a", "3500m"), *gang("h", 3, "500m", on="aa")],
+    ],
+    ids=["room is on its way", "the other is whole", "the other is higher", "the other can start"],
+)
+def test_no_gang_gives_way_without_a_deadlock(cluster):
+    members = gang("g", 3, on="aa")
+    decisions = turn(scheduler_of(*cluster, *members), members[2])
+    assert (placed(decisions), victims(decisions)) == (set(), set())
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32))
+def test_gangs_that_each_fit_alone_all_get_to_run_whole(seed):
+    dice = random.Random(seed)
+    scheduler = scheduler_of(*(node(name, "2") for name in "abc"))
+    cluster = scheduler.cluster
+    gangs = {name: gang(name, dice.randint(2, 6), priority=dice.choice([0, 0, 5])) for name in "ghij"}
+    unborn = [each for members in gangs.values() for each in members]
+    dice.shuffle(unborn)
+    for _ in range(60):
+        if unborn:
+            cluster.put(read(unborn.pop()))
+        for waiting in [each for known in cluster.gangs.by_key.values() for each in known.pending]:
+            if waiting.key not in cluster.residents:
+                take_turn(scheduler, waiting)
+        for name, members in list(gangs.items()):
+            keys = {read(each).key for each in members}
+            running = keys & cluster.residents.keys()
+            assert running in (set(), keys)
+            assert keys & cluster.doomed in (set(), keys)
+            if running and (keys <= cluster.doomed or not unborn or dice.random() < 0.2):
+                if keys <= cluster.doomed:
+                    unborn += members
+                else:
+                    del gangs[name]
+                for key in keys:
+                    cluster.delete(Pod, key)
+    assert (gangs, cluster.gangs.by_key, cluster.nominees, cluster.doomed) == ({}, {}, {}, set())
