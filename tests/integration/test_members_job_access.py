@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from berth.dispatch import api, crds
+from berth.dispatch.core.room import FIT_KINDS
 from berth.errors import BerthError
 from berth.kube import installer
 from berth.kube.access import Permission, require
@@ -22,7 +23,6 @@ from berth.objects.meta import Namespace, Resource
 from berth.objects.node import Node
 from berth.objects.pod import Pod
 from berth.objects.work import ConfigMap, Secret
-from berth.schedule.core.storage import Storage
 from tests.integration.conftest import unique_name
 from tests.integration.membership import berth, new_membership
 from tests.waiting import eventually
@@ -82,7 +82,7 @@ async def test_the_hub_gets_the_listed_namespaces_and_loses_them_again(
         await eventually(
             lambda: may(
                 user,
-                *(Permission(kind.resource, follow) for kind in (Namespace, Node, Pod, *Storage().stores)),
+                *(Permission(kind.resource, follow) for kind in FIT_KINDS),
                 *(
                     Permission(kind, follow, "", other)
                     for kind in (Secret.resource, ConfigMap.resource, SERVICE_ACCOUNTS)

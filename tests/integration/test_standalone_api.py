@@ -12,7 +12,7 @@ from berth.dispatch.webhook.certificate import Authority
 from berth.dispatch.webhook.endpoint import endpoint_of
 from berth.errors import BerthError
 from berth.fleet.install import install
-from berth.kube.client import ApiError
+from berth.kube.client import ApiError, path_of
 from berth.kube.crds import CRDS
 from berth.objects.meta import Resource
 from berth.objects.work import Secret
@@ -54,12 +54,25 @@ async def refusal(request):
     return str(failure.value)
 
 
+async def converts(client):
+    """The API server follows a change to a CRD a moment later."""
+    body = {"apiVersion": OLD.api_version, "kind": OLD.kind, "metadata": {"name": "probe"}}
+    try:
+        await client.request("POST", path_of(OLD), query={"dryRun": "All"}, body=body)
+    except ApiError as error:
+        return "conversion webhook" in str(error)
+    return False
+
+
 @session_fixture
 async def standalone(sandbox):
     """The cluster, and what it answered before any hub had run."""
     cluster = await sandbox.add_cluster("standalone-api", controller_manager=False, kubelets=False)
     async with connect(cluster) as client:
+        bare = crds.DEFINITIONS[0].manifest()  # as another product leaves it: with no conversion
+        await client.apply_manifest(bare | {"spec": bare["spec"] | {"conversion": {"strategy": "None"}}})
         await install(client, standalone=True)
+        await eventually(lambda: converts(client))
         await client.apply(NEW, {"metadata": {"name": "early"}, "spec": {"cohortName": "a"}})
         old = await refusal(client.apply(OLD, {"metadata": {"name": "lost"}, "spec": {"cohort": "a"}}))
         job = await refusal(submit(client))
@@ -102,8 +115,10 @@ async def test_either_version_can_be_written_and_read_as_the_other(standalone, c
         assert old["status"] == {"pendingWorkloads": 3}
         assert "write cohortName" in await refusal(client.patch(NEW, name, {"spec": {"cohort": "b"}}))
 
-        outcomes = await install(client, standalone=True)
-        assert {outcome.action for outcome in outcomes} <= {"unchanged", "updated"}
+        own = crds.DEFINITIONS[1].name
+        registered = (await client.get_dict(CRDS, own))["spec"]["conversion"]
+        await install(client, standalone=True)
+        assert (await client.get_dict(CRDS, own))["spec"]["conversion"] == registered
         assert (await client.get_dict(OLD, "early"))["spec"]["cohort"] == "a"
         await takes_jobs(client)
 

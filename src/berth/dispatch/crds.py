@@ -20,6 +20,7 @@ from berth.objects.selectors import LabelSelector
 CONVERSION_PATH = "/berth/convert"
 UNSERVED = {"service": {"namespace": "kube-system", "name": "start-berth-hub-standalone-first"}}
 """Where webhooks point until a hub has run. There is no such Service, and the API server's error names it."""
+UNSERVED_CONVERSION = {"service": UNSERVED["service"] | {"path": CONVERSION_PATH}}
 
 _TEXT: Schema = {"type": "string"}
 _NAME: Schema = {"type": "string", "minLength": 1, "maxLength": 253}
@@ -198,7 +199,7 @@ class KueueDefinition:
             "group": GROUP,
             "scope": "Namespaced" if self.resource.namespaced else "Cluster",
             "names": names | {"shortNames": list(self.short_names)},
-            "conversion": conversion({"service": UNSERVED["service"] | {"path": CONVERSION_PATH}}),
+            "conversion": conversion(UNSERVED_CONVERSION),
             "versions": [self._version(OLD), self._version(NEW)],
         }
         return {

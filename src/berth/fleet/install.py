@@ -73,8 +73,10 @@ async def install(
     """`standalone` adds Kueue's kinds, and refuses queued Jobs until a hub runs."""
     if standalone:
         await registration.refuse_kueue(client)
-        await registration.hold_jobs(client)
-    return await installer.install(client, _definitions(standalone), downgrade=downgrade)
+    outcomes = await installer.install(client, _definitions(standalone), downgrade=downgrade)
+    if standalone and not any(outcome.failed for outcome in outcomes):
+        await registration.fail_until_served(client)
+    return outcomes
 
 
 def _definitions(standalone: bool) -> tuple[installer.Definition, ...]:

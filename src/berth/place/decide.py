@@ -150,7 +150,8 @@ def _satisfaction(spec: PlacementSpec, has_binding: bool, trace: Trace) -> tuple
 
 
 def _next_change(clock: float, valid_until: float, *deadlines: NDArray[np.float64]) -> datetime | None:
-    deadline = min(times.min(initial=np.inf, where=times > clock) for times in deadlines)
+    times = np.concatenate(deadlines)
+    deadline = times[times > clock].min(initial=np.inf)
     if min(deadline, valid_until) > _END_OF_TIME:
         return None
     if deadline <= valid_until:

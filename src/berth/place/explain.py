@@ -94,28 +94,25 @@ class Trace:
         for place in np.flatnonzero(self.feasible[self.order] == row).tolist():
             position = int(self.order[place])
             lost = self._ranked(position, place + 1).reasons if place >= len(self.chosen) else ()
-            return "; ".join([self._sum_up(position), *lost])
+            return "; ".join([*self._sum_up(self.order[place : place + 1]), *lost])
         return "; ".join(self._filtered(row).reasons)
 
     def entries(self) -> dict[str, ClusterDecision]:
         """For each selected cluster. One depends on no other cluster's score, so that few pages change."""
-        entries = {}
-        for position, row in zip(self.chosen.tolist(), self.feasible[self.chosen].tolist(), strict=True):
-            name, total = self.clusters[row].name, int(self.standing.totals[position])
-            entries[name] = ClusterDecision(name, self._sum_up(position), total)
-        return entries
+        names = [self.clusters[row].name for row in self.feasible[self.chosen].tolist()]
+        sums = zip(names, self._sum_up(self.chosen), self.standing.totals[self.chosen].tolist(), strict=True)
+        return {name: ClusterDecision(name, text, total) for name, text, total in sums}
 
-    def _sum_up(self, position: int) -> str:
-        terms = []
+    def _sum_up(self, positions: NDArray[np.intp]) -> list[str]:
+        terms, columns = [], [self.standing.totals[positions].tolist()]
         for scored in self.scored:
-            value = (
-                "unknown"
-                if scored.problems and scored.problems[1][position]
-                else int(scored.values[position])
-            )
-            weight = scored.prioritizer.weight
-            terms.append(f"{scored.prioritizer.name} {value}" + (f" x{weight}" if weight != 1 else ""))
-        return f"total {self.standing.totals[position]} ({', '.join(terms) or 'no prioritizer'})"
+            name, weight = scored.prioritizer.name.replace("%", "%%"), scored.prioritizer.weight
+            terms.append(f"{name} %s" if weight == 1 else f"{name} %s x{weight}")
+            columns.append(scored.values[positions].tolist())
+            for index in np.flatnonzero(scored.problems[1][positions]) if scored.problems else ():
+                columns[-1][index] = "unknown"
+        template = f"total %s ({', '.join(terms) or 'no prioritizer'})"
+        return [template % values for values in zip(*columns, strict=True)]
 
     def _ranked(self, position: int, rank: int) -> Outcome:
         cluster, total = self.clusters[self.feasible[position]], int(self.standing.totals[position])

@@ -40,7 +40,7 @@ class Prioritizer:
     source: str | AddOnScore
     weight: int
 
-    @property
+    @cached_property
     def name(self) -> str:
         if isinstance(self.source, str):
             return self.source

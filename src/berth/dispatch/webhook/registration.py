@@ -49,8 +49,11 @@ async def refuse_kueue(client: Client) -> None:
             _conversion_of(await client.get_dict(CRDS, definition.name))
 
 
-async def hold_jobs(client: Client) -> None:
-    """Until a hub has run, a queued Job is refused: it would start on the hub, and could never be sent on."""
+async def fail_until_served(client: Client) -> None:
+    """Without the webhooks a queued Job would start on the hub, and a v1beta1 write would lose fields."""
+    for definition in crds.DEFINITIONS:
+        if not _conversion_of(await client.get_dict(CRDS, definition.name)):
+            await _set_conversion(client, definition.name, crds.UNSERVED_CONVERSION)
     with suppress(Conflict):
         await client.create(MUTATING, configuration(crds.UNSERVED))
 
@@ -69,8 +72,12 @@ async def register(client: Client, client_config: Callable[[str], dict[str, Any]
     wanted = client_config(crds.CONVERSION_PATH)
     for definition in crds.DEFINITIONS:
         if _conversion_of(await client.get_dict(CRDS, definition.name)) != wanted:
-            change = {"op": "add", "path": "/spec/conversion", "value": crds.conversion(wanted)}
-            await client.patch(CRDS, definition.name, [change], strategy="json")
+            await _set_conversion(client, definition.name, wanted)
+
+
+async def _set_conversion(client: Client, crd: str, client_config: dict[str, Any]) -> None:
+    change = {"op": "add", "path": "/spec/conversion", "value": crds.conversion(client_config)}
+    await client.patch(CRDS, crd, [change], strategy="json")
 
 
 def _is_kueues(webhook: Document) -> bool:
