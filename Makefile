@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format benchmark lock
+.PHONY: demo test test-placement-cases lint format benchmark lock differential differential-preemption
 
 demo: .venv/installed
 	$(BIN)/berth demo
 
 test: lint
 	$(BIN)/pytest
+
+# `make test` runs a sample of these.
+test-placement-cases: .venv/installed
+	BERTH_ALL_CASES=1 $(BIN)/pytest tests/integration/test_placement_conformance.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -24,6 +28,14 @@ benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.scorers
 	$(BIN)/python -m benchmarks.agent
 	$(BIN)/python -m benchmarks.hub
+	$(BIN)/python -m benchmarks.placement
+
+# Both compare berth with the real kube-scheduler. SEED=N starts from another scenario.
+differential: .venv/installed
+	$(BIN)/python -m tests.schedule.differential scheduling 1000 --first-seed $(or $(SEED),0)
+
+differential-preemption: .venv/installed
+	$(BIN)/python -m tests.schedule.differential preemption 150 --first-seed $(or $(SEED),0)
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

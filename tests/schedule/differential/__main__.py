@@ -19,12 +19,14 @@ async def main(kind, seeds):
         async with Client(load_connection(cluster.kubeconfig)) as client:
             referee = Referee(sandbox, cluster, client)
             for start in range(0, len(seeds), AT_ONCE):
+                known = len(referee.differences)
                 await referee.compare([kind(seed).scenario() for seed in seeds[start : start + AT_ONCE]])
+                sys.stdout.writelines(f"{each}\n" for each in referee.differences[known:])
                 print(
                     f"{referee.compared.total()} of {len(seeds)}: {len(referee.differences)} differ",
                     file=sys.stderr,
                 )
-    print(*referee.differences, f"{dict(referee.compared)}: {len(referee.differences)} differ", sep="\n")
+    print(f"{dict(referee.compared)}: {len(referee.differences)} differ")
     return referee.differences
 
 

@@ -21,6 +21,7 @@ from tests.waiting import eventually
 
 KINDS = ("Namespace", "Node", "Service", "PodDisruptionBudget", "Pod")
 SCORED = re.compile(r'"Plugin scored node for pod".* pod="(\S+)/new" plugin="(\w+)" node="(\S+)" score=(\d+)')
+FEASIBLE = re.compile(r'"Calculated node.s final score for pod".* pod="(\S+)/new" node="(\S+)"')
 PREEMPTED = re.compile(r'"Async Preemption finished completely".* preemptor="(\S+)/new"')
 ABOUT_CLAIMS = re.compile(r" no new claims to deallocate,?")
 
@@ -118,6 +119,8 @@ class Referee:
         scores, victims = defaultdict(lambda: defaultdict(dict)), defaultdict(list)
         for scenario, plugin, node, score in SCORED.findall(log := file.read_text()):
             scores[scenario][node][plugin] = int(score)
+        for scenario, node in FEASIBLE.findall(log):
+            scores[scenario].setdefault(node, {})
         for pod in pods.values():
             if pod.status.condition("DisruptionTarget") and pod.metadata.deletion_timestamp:
                 victims[pod.namespace].append(pod.key)

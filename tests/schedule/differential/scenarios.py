@@ -207,6 +207,8 @@ class Scheduling(Dice):
             },
             filter={"enabled": [{"name": first}], "disabled": [{"name": self.one("TaintToleration", first)}]},
         )
+        if plugins:  # Other scenarios' nodes change meanwhile, so no filter that reads pods may reach them.
+            plugins.setdefault("filter", {"enabled": []})["enabled"].insert(0, {"name": "NodeAffinity"})
         config = [{"name": name, "args": each} for name, each in args.items()]
         return {"schedulerName": self.name, "plugins": plugins, "pluginConfig": config}
 
