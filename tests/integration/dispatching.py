@@ -87,7 +87,7 @@ class Scene:
             self.spokes[name] = await self._stack.enter_async_context(connect(cluster))
             self.links[name] = await self._stack.enter_async_context(Link(cluster, self.folder / name))
         for client in (self.hub, *self.spokes.values()):
-            await client.create(Namespace.resource, {"metadata": {"name": self.name}})
+            await client.apply(Namespace.resource, {"metadata": {"name": self.name}})
         return self
 
     async def __aexit__(self, *_):
@@ -131,6 +131,7 @@ class Scene:
             "scoreCoordinate": {"type": "AddOn", "addOn": {"resourceName": SCORES, "scoreName": SCORE}}
         }
         policy = {"numberOfClusters": 1, "prioritizerPolicy": {"mode": "Exact", "configurations": [by_score]}}
+        policy["tolerations"] = [{"key": f"{OCM}/unreachable", "operator": "Exists"}]  # No agent runs.
         annotations = {"berth.dev/overflow": str(overflow).lower()}
         parameters = {"apiGroup": OCM, "kind": "Placement", "name": name}
         await self.apply(
@@ -207,7 +208,7 @@ class Scene:
         async def check():
             found = (await self.standings())[job]
             assert (found.state, found.cluster) == (state, cluster), found
-            assert saying in found.reason
+            assert saying in found.reason, found
             return found
 
         return await eventually(check)

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ def test_the_demo_shows_every_step_and_leaves_nothing(tmp_path_factory):
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert demo.stdout.count("GPUs) runs on oregon-gpu") == 2
     assert demo.stdout.index("*  oregon") < demo.stdout.index("*  tokyo")
+    assert re.search(r"evaluate +dynamic-gpu-queue +tokyo +Running", demo.stdout)
     assert list(scratch.iterdir()) == []
     commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
     assert [command for command in commands if str(scratch) in command] == []

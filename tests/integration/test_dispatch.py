@@ -261,7 +261,7 @@ async def test_another_controllers_check_comes_first_and_can_retry_or_reject(sce
 
     async def answer(job, state):
         await scene.reaches(
-            job, *(("Waiting", "", "Not checked yet") if state != "Retry" else ("Running", "spoke1"))
+            job, *(("Waiting", "", "for the other checks") if state != "Retry" else ("Running", "spoke1"))
         )
         change = [{"op": "replace", "path": "/status/admissionChecks/1/state", "value": state}]
         name = (await scene.job(job)).workload_name

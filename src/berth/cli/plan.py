@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
-from berth.cli.options import Context, Kubeconfig
+from berth.cli.options import Context, Kubeconfig, KueueNamespace
 from berth.cli.output import Output
 from berth.cli.scheduler import ProfileName, SchedulerConfig
 from berth.cli.terminal import Progress, escaped
@@ -19,6 +19,8 @@ from berth.errors import InputError
 
 if TYPE_CHECKING:
     from berth.fleet.plan.answers import Plan, PodAnswer
+    from berth.fleet.plan.jobs import JobPlan
+    from berth.fleet.plan.snapshot import Snapshot
     from berth.objects.manifests import Manifest
 
 _STANDARD_INPUT = "\0"  # no argument can be that
@@ -45,6 +47,8 @@ def _run(
     namespace: Annotated[str | None, Parameter(alias="-n")] = None,
     now: str | None = None,
     explain: Annotated[bool, Parameter(negative=())] = False,
+    cluster: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    kueue_namespace: KueueNamespace = "kueue-system",
     config: SchedulerConfig = None,
     profile: ProfileName = "default",
     output: Output = None,
@@ -65,6 +69,8 @@ def _run(
         The time at which scores and tolerations are judged, like 2026-01-31T12:00:00Z.
     explain
         Show why each node or cluster lost, and the scores of the rest.
+    cluster
+        NAME=PATH, a dump of one cluster of the fleet. With any, the queued Jobs in -f are dispatched.
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml
     from berth.fleet.plan.answers import Plan
@@ -78,8 +84,10 @@ def _run(
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
 
+    jobs = _job_plan(snapshot, cluster, filename, namespace or "default", kueue_namespace)
+
     def add(manifest: "Manifest") -> None:
-        snapshot.add(manifest)
+        (jobs or snapshot).add(manifest)
         progress.show("Read {:,} objects", snapshot.size)
 
     try:
@@ -90,15 +98,25 @@ def _run(
             paths = [path for each in filename for path in _paths(each)]
             for manifest in read_manifests(paths, snapshot.findings.errors.append, recursive=recursive):
                 add(manifest)
+        for name, _, path in (each.partition("=") for each in cluster):
+            assert jobs
+            dump = jobs.dump_of(name)
+            for manifest in read_manifests(
+                _paths(path), snapshot.findings.errors.append, recursive=recursive
+            ):
+                dump.add(manifest)
+                progress.show("Read {:,} objects of {}", dump.size, name)
+        dispatched = jobs.answers(moment) if jobs else None
         decided = Plan(
             snapshot,
             moment,
             explain=explain,
             only="" if filename else namespace or "",
             profiles=settings.profiles,
+            has_jobs=bool(dispatched),
         )
         render = {"json": as_json, "yaml": as_yaml, None: as_text}[output]
-        sys.stdout.writelines(render(_counted(decided, progress), decided.placements))
+        sys.stdout.writelines(render(_counted(decided, progress), decided.placements, dispatched))
         sys.stdout.flush()
     finally:
         gc.enable()
@@ -113,6 +131,25 @@ def _run(
             print(f"{level}: {escaped(str(message))}", file=sys.stderr)
     if findings.errors:
         sys.exit(InputError.exit_code)
+
+
+def _job_plan(
+    hub: "Snapshot",
+    clusters: tuple[str, ...],
+    filename: list[str] | None,
+    namespace: str,
+    kueue_namespace: str,
+) -> "JobPlan | None":
+    if not clusters:
+        return None
+    from berth.fleet.plan.jobs import JobPlan
+
+    if filename is None:
+        raise InputError("--cluster goes with -f, which has the hub's queues, Placements and Jobs")
+    for each in clusters:
+        if not all(each.partition("=")):
+            raise InputError(f"--cluster {each!r}: write NAME=PATH, like tokyo=tokyo.yaml")
+    return JobPlan(hub, namespace, kueue_namespace)
 
 
 def _paths(argument: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from textwrap import indent
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
@@ -12,6 +13,12 @@ from berth.objects import yaml
 from berth.place.explain import Outcome
 from berth.schedule.core.decision import Explanation, Preemption
 
+if TYPE_CHECKING:
+    from berth.fleet.plan.jobs import JobAnswer
+
+Jobs: TypeAlias = "list[JobAnswer] | None"
+"""None if no cluster was given to dispatch to."""
+
 RANKS_SHOWN = 10
 NAMES_SHOWN = 5
 
@@ -19,9 +26,9 @@ _NONE = "<none>"
 _REST = "-o json lists them all"
 
 
-def as_json(pods: Iterable[PodAnswer], placements: list[PlacementAnswer]) -> Iterator[str]:
-    for opening, answers in (('{\n  "pods": [', pods), (',\n  "placements": [', placements)):
-        yield opening
+def as_json(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs = None) -> Iterator[str]:
+    for opening, (key, answers) in zip("{,,", _lists(pods, placements, jobs).items(), strict=False):
+        yield f'{opening}\n  "{key}": ['
         separator = ""
         for answer in answers:
             text = msgspec.json.format(msgspec.json.encode(answer.to_json())).decode()
@@ -31,19 +38,31 @@ def as_json(pods: Iterable[PodAnswer], placements: list[PlacementAnswer]) -> Ite
     yield "\n}\n"
 
 
-def as_yaml(pods: Iterable[PodAnswer], placements: list[PlacementAnswer]) -> Iterator[str]:
-    for key, answers in (("pods", pods), ("placements", placements)):
+def as_yaml(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs = None) -> Iterator[str]:
+    for key, answers in _lists(pods, placements, jobs).items():
         pieces = (yaml.dump([answer.to_json()]) for answer in answers)
         first = next(pieces, None)
         yield f"{key}:\n{first}" if first else f"{key}: []\n"
         yield from pieces
 
 
-def as_text(pods: Iterable[PodAnswer], placements: list[PlacementAnswer]) -> Iterator[str]:
+def as_text(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs = None) -> Iterator[str]:
     """Nothing comes until every pod is decided."""
-    sections = [*_placement_sections(placements), *_pod_sections(pods)]
+    sections = [*_placement_sections(placements), *_job_sections(jobs), *_pod_sections(pods)]
     if sections:
         yield "\n\n".join(sections) + "\n"
+
+
+def _lists(
+    pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs
+) -> "dict[str, Iterable[PodAnswer | PlacementAnswer | JobAnswer]]":
+    return {"pods": pods, "placements": placements, **({} if jobs is None else {"jobs": jobs})}
+
+
+def _job_sections(jobs: Jobs) -> Iterator[str]:
+    if jobs:
+        rows = ((each.namespace, each.name, each.queue, each.cluster or _NONE, each.message) for each in jobs)
+        yield "\n".join(table([("NAMESPACE", "JOB", "QUEUE", "CLUSTER", "REASON"), *rows]))
 
 
 def _placement_sections(answers: list[PlacementAnswer]) -> Iterator[str]:

@@ -40,15 +40,10 @@ class Route(NamedTuple):
         ranked = [
             Candidate(name, score, name in selected, name in elastic) for name, score in decision.ranking
         ]
-        if decision.misconfiguration:  # Nothing is ranked then, and the last good decision stands.
-            ranked = [Candidate(name, elastic=name in elastic) for name in decision.clusters]
         source = f"Placement {decision.placement.key}"
-        if not selected:
-            return cls(
-                source,
-                problem=f"{source} selects no cluster: {decision.misconfiguration or decision.message}",
-            )
-        ranked.sort(key=lambda candidate: not candidate.selected)
+        if not any(candidate.selected for candidate in ranked):
+            cause = decision.misconfiguration or decision.message
+            return cls(source, problem=f"{source} selects no cluster: {cause}")
         return cls(source, tuple(ranked), _is_true(decision.placement, OVERFLOW_ANNOTATION))
 
 

@@ -14,6 +14,7 @@ from cachetools import LRUCache
 
 from berth.dispatch.core.demand import Demand, Part
 from berth.dispatch.core.jobs import Job
+from berth.dispatch.core.named import NAMED_KINDS
 from berth.objects.admission.pods import Admission, with_label_keys
 from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
 from berth.objects.codec import FieldError
@@ -26,9 +27,9 @@ from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.core.storage import Storage
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
-POLICY_KINDS = (PriorityClass, RuntimeClass, LimitRange)
+POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
 FIT_KINDS: tuple[type[Object], ...] = (Namespace, Node, *Storage().stores, *POLICY_KINDS, Pod)
-REFERENCED_KINDS = ("ServiceAccount", "Secret", "ConfigMap")
+_NAMED = {kind.resource.kind for kind in NAMED_KINDS}
 _REMEMBERED_MISFITS = 256
 
 
@@ -46,11 +47,16 @@ class _Expectation:
 
 
 class Room:
-    """`namespaces` are those in which Jobs may be made; None for all."""
+    """Jobs may be made in `namespaces`; None for all. Objects of the `unchecked` kinds are taken to exist."""
 
-    def __init__(self, namespaces: Collection[str] | None = None) -> None:
-        self._open_namespaces = namespaces
-        self._cluster = Cluster()
+    def __init__(
+        self,
+        namespaces: Collection[str] | None = None,
+        cluster: Cluster | None = None,
+        unchecked: Collection[str] = (),
+    ) -> None:
+        self._open_namespaces, self._unchecked = namespaces, unchecked
+        self._cluster = cluster or Cluster()
         self._scheduler = Scheduler(self._cluster, DEFAULT_PROFILE)
         self._existing: set[tuple[str, str]] = set()
         self._policies: dict[type[Object], dict[str, Any]] = {kind: {} for kind in POLICY_KINDS}
@@ -65,11 +71,8 @@ class Room:
         """Add or update an object of any kind. True if a Job that did not fit might now."""
         kind = item.resource.kind
         if isinstance(item, Pod):
-            self._forget_pod(item.key)
-            owner = item.metadata.controller
-            if owner and owner.kind == "Job" and not item.finished:
-                self._count_pod(item.key, object_key(item.namespace, owner.name), bool(item.spec.node_name))
-        elif kind in REFERENCED_KINDS or kind == "Namespace":
+            self.note_owner(item)
+        elif kind in _NAMED or kind == "Namespace":
             if (kind, item.key) not in self._existing:
                 self._existing.add((kind, item.key))
                 self._cluster.put(item)
@@ -84,11 +87,18 @@ class Room:
             self._policies[model].pop(key, None)
             return self._policy_changed()
         self._existing.discard((model.resource.kind, key))
-        if model.resource.kind in REFERENCED_KINDS:
+        if model.resource.kind in _NAMED:
             return self._changed(Change.NODE)
         if model is Pod:
             self._forget_pod(key)
         return self._changed(self._cluster.delete(model, key))
+
+    def note_owner(self, pod: Pod) -> None:
+        """For a pod that the cluster counts already."""
+        self._forget_pod(pod.key)
+        owner = pod.metadata.controller
+        if owner and owner.kind == "Job" and not pod.finished:
+            self._count_pod(pod.key, object_key(pod.namespace, owner.name), bool(pod.spec.node_name))
 
     def job_of(self, pod: str) -> str:
         return self._job_of.get(pod, ("", False))[0]
@@ -136,12 +146,12 @@ class Room:
         namespace = demand.namespace
         if self._open_namespaces is not None and namespace not in self._open_namespaces:
             return f"its owner has not opened namespace {namespace} to the hub's Jobs"
-        if (Namespace.resource.kind, namespace) not in self._existing:
+        if not self._exists(Namespace.resource.kind, namespace):
             return f"namespace {namespace} does not exist"
         missing = [
             f"{kind} {name}"
             for kind, name in demand.references
-            if (kind, object_key(namespace, name)) not in self._existing
+            if not self._exists(kind, object_key(namespace, name))
         ]
         for spec in (part.spec for part in demand.parts):
             if (name := spec.runtime_class_name) and name not in self._policies[RuntimeClass]:
@@ -154,6 +164,9 @@ class Room:
         if missing:
             return f"{', '.join(missing)} {'do' if len(missing) > 1 else 'does'} not exist"
         return ""
+
+    def _exists(self, kind: str, key: str) -> bool:
+        return kind in self._unchecked or (kind, key) in self._existing
 
     def _try(self, demand: Demand) -> tuple[Misfit, Change] | None:
         placed: list[str] = []

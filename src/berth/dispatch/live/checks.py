@@ -16,6 +16,7 @@ from berth.dispatch.live.board import Board
 from berth.dispatch.live.pacing import Sweep
 from berth.errors import BerthError
 from berth.kube.client import Client, Conflict, NotFound
+from berth.members.api import JOINED_LABEL
 from berth.objects import conditions
 from berth.objects.meta import object_key
 
@@ -44,7 +45,8 @@ class Checks:
             placement = check.spec.parameters.name
             listed[placement] = [*busy, *listed.get(placement, ()), *offered]
             for cluster in (each.name for each in route.candidates if each.name not in board.clusters):
-                if object_key(board.namespace, f"multikueue-{cluster}") in board.secrets:
+                secret = board.secrets.get(object_key(board.namespace, f"multikueue-{cluster}"))
+                if secret and JOINED_LABEL not in secret.metadata.labels:  # `berth join` makes both itself.
                     yield self._introduce(cluster)
         for name in listed.keys() | {
             name for name, each in board.configs.items() if _KEPT_LABEL in each.metadata.labels

@@ -11,14 +11,15 @@ from typing import Any
 from berth.dispatch.api import ORIGIN_LABEL
 from berth.dispatch.core.choice import Unknown
 from berth.dispatch.core.jobs import SCHEDULER_NAME, Job
+from berth.dispatch.core.named import NAMED_KINDS
 from berth.dispatch.core.room import FIT_KINDS, Room
 from berth.errors import BerthError
 from berth.kube.backoff import backoff
-from berth.kube.client import ApiError, Client, Identity
+from berth.kube.client import ApiError, Client
 from berth.kube.connection import Connection
 from berth.kube.informer import Informer, Reflector
 from berth.kube.lease import Lease
-from berth.objects.meta import Object, Resource
+from berth.objects.meta import Object
 from berth.objects.pod import Pod
 from berth.schedule.live.service import UNFINISHED
 
@@ -27,27 +28,6 @@ LOADING_SECONDS = 60.0
 """How long Jobs wait for a cluster's first lists before they pass it over."""
 _HEARD_LATELY_SECONDS = 1.0
 _SCHEDULER_SILENCE = timedelta(minutes=1)
-
-
-class _Name(Object):
-    """Not even annotations, into which `kubectl apply` copies a Secret's data."""
-
-    metadata: Identity  # type: ignore[assignment]
-
-
-class _Secret(_Name):
-    resource = Resource("v1", "Secret", "secrets")
-
-
-class _ConfigMap(_Name):
-    resource = Resource("v1", "ConfigMap", "configmaps")
-
-
-class _ServiceAccount(_Name):
-    resource = Resource("v1", "ServiceAccount", "serviceaccounts")
-
-
-_NAMED = _Secret, _ConfigMap, _ServiceAccount
 
 
 class Site:
@@ -74,7 +54,7 @@ class Site:
         for namespace in ("",) if namespaces is None else namespaces:
             self._reflectors += [
                 Reflector(self.client, Job, self._put_copy, self._delete_copy, namespace, ORIGIN_LABEL),
-                *(self._follow(kind, namespace, metadata_only=True) for kind in _NAMED),
+                *(self._follow(kind, namespace, metadata_only=True) for kind in NAMED_KINDS),
             ]
         lease = f"metadata.name={SCHEDULER_NAME}-scheduler"
         self._scheduler_lease = Informer(self.client, Lease, namespace="kube-system", field_selector=lease)

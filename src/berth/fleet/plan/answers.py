@@ -84,6 +84,7 @@ class Plan:
         explain: bool = False,
         only: str = "",
         profiles: Mapping[str, Profile] | None = None,
+        has_jobs: bool = False,
     ) -> None:
         self._profiles = profiles or {"": DEFAULT_PROFILE}
         self._explain, self._only = explain, only
@@ -92,7 +93,7 @@ class Plan:
         self.placements = self._place(snapshot, now)
         warn_of_nodes(snapshot, self._arrival.pending)
         warn_of_scores(snapshot, now, [said for each in self.placements for said in each.decision.warnings])
-        if not (self.pod_count or self.placements or snapshot.findings.errors):
+        if not (self.pod_count or self.placements or has_jobs or snapshot.findings.errors):
             snapshot.findings.warn(
                 "nothing to decide", "found no pending pod, no workload that would make one, and no Placement"
             )

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -41,7 +42,6 @@ _MODELS: tuple[type[Object], ...] = (
     StatefulSet,
 )
 KINDS = {model.resource.kind: model for model in _MODELS}
-_KINDS_IN_LOWER_CASE = {kind.lower(): model for kind, model in KINDS.items()}
 _KNOWN_DOMAINS = ("k8s.io", "open-cluster-management.io")
 
 ObjectT = TypeVar("ObjectT", bound=Object)
@@ -68,8 +68,14 @@ class SettledPod(Pod):
 class Snapshot:
     """`namespace` is that of objects that name none."""
 
-    def __init__(self, namespace: str = "default") -> None:
-        self.findings = Findings()
+    def __init__(
+        self,
+        namespace: str = "default",
+        models: Iterable[type[Object]] = _MODELS,
+        findings: Findings | None = None,
+    ) -> None:
+        self.findings = findings or Findings()
+        self._models = {model.resource.kind.lower(): model for model in models}
         self.size = 0
         self._namespace = namespace
         self._entries: defaultdict[Resource, dict[str, Entry[Any]]] = defaultdict(dict)
@@ -101,7 +107,7 @@ class Snapshot:
         return [entry.item for entry in self._entries[model.resource].values()]
 
     def _model_of(self, manifest: Manifest) -> type[Object] | None:
-        if not (model := _KINDS_IN_LOWER_CASE.get(manifest.kind.lower())):
+        if not (model := self._models.get(manifest.kind.lower())):
             return None
         if "." in manifest.group and not manifest.group.endswith(_KNOWN_DOMAINS):
             return None  # another product's kind of the same name, such as Knative's Service

@@ -2,6 +2,8 @@
 
 from typing import Any, TypeAlias
 
+from berth.dispatch import api
+from berth.dispatch.core.jobs import Job
 from berth.objects.fleet import ManagedClusterSetBinding
 from berth.objects.meta import Resource
 from berth.place.api import Placement
@@ -15,7 +17,8 @@ Manifest: TypeAlias = dict[str, Any]
 BUSY_GPUS = {"frankfurt": 6, "oregon": 2, "tokyo": 4}
 """Of 12 in each cluster."""
 SCORE = "gpu-headroom"
-JOB = "finetune"
+KUEUE_NAMESPACE = "default"
+PLACEMENT, QUEUE = "dynamic-gpu-placement", "dynamic-gpu-queue"
 WORKERS, GPUS_PER_WORKER = 2, 4
 
 
@@ -48,24 +51,49 @@ def metric_score() -> Manifest:
 
 def placement() -> list[Manifest]:
     by_score = {"scoreCoordinate": {"type": "AddOn", "addOn": {"resourceName": SCORE, "scoreName": SCORE}}}
-    spec = {"numberOfClusters": 1, "prioritizerPolicy": {"mode": "Exact", "configurations": [by_score]}}
+    has_gpus = {"labelSelector": {"matchExpressions": [{"key": "accelerator", "operator": "Exists"}]}}
+    spec = {
+        "numberOfClusters": 1,
+        "predicates": [{"requiredClusterSelector": has_gpus}],
+        "prioritizerPolicy": {"mode": "Exact", "configurations": [by_score]},
+    }
     return [
         _manifest(ManagedClusterSetBinding.resource, "global", {"clusterSet": "global"}),
-        _manifest(Placement.resource, "training", spec),
+        _manifest(Placement.resource, PLACEMENT, spec),
     ]
 
 
-def job() -> Manifest:
+def queue() -> list[Manifest]:
+    quotas = {"cpu": "256", "memory": "1Ti", GPU: "32"}
+    flavor = {
+        "name": "default-flavor",
+        "resources": [{"name": name, "nominalQuota": n} for name, n in quotas.items()],
+    }
+    spec = {
+        "namespaceSelector": {},
+        "admissionChecksStrategy": {"admissionChecks": [{"name": "dynamic-gpu-check"}]},
+        "resourceGroups": [{"coveredResources": list(quotas), "flavors": [flavor]}],
+    }
+    parameters = {"apiGroup": Placement.resource.group, "kind": "Placement", "name": PLACEMENT}
+    check = {"controllerName": api.PLACEMENT_CONTROLLER, "parameters": parameters}
+    return [
+        _manifest(api.ResourceFlavor.resource, "default-flavor", {}),
+        _manifest(api.AdmissionCheck.resource, "dynamic-gpu-check", check),
+        _manifest(api.ClusterQueue.resource, QUEUE, spec),
+        _manifest(api.LocalQueue.resource, QUEUE, {"clusterQueue": QUEUE}),
+    ]
+
+
+def job(name: str, workers: int = WORKERS, gpus: int = GPUS_PER_WORKER) -> Manifest:
     template = {
         "metadata": {"annotations": {RUN_SECONDS: "3600", LOAD: "1"}},
-        "spec": {
-            "schedulerName": "berth",
-            "restartPolicy": "Never",
-            "containers": [_container(GPUS_PER_WORKER)],
-        },
+        "spec": {"restartPolicy": "Never", "containers": [_container(gpus)]},
     }
-    spec = {"parallelism": WORKERS, "completions": WORKERS, "template": template}
-    return _manifest(Resource("batch/v1", "Job", "jobs"), JOB, spec)
+    made = _manifest(
+        Job.resource, name, {"parallelism": workers, "completions": workers, "template": template}
+    )
+    made["metadata"]["labels"] = {api.QUEUE_LABEL: QUEUE}
+    return made
 
 
 def _container(gpus: int) -> Manifest:
@@ -74,5 +102,5 @@ def _container(gpus: int) -> Manifest:
 
 
 def _manifest(resource: Resource, name: str, spec: Manifest) -> Manifest:
-    metadata = {"namespace": "default", "name": name}
+    metadata = {"namespace": "default", "name": name} if resource.namespaced else {"name": name}
     return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}

@@ -2,16 +2,24 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 
+from berth.dispatch.api import MultiKueueCluster
+from berth.dispatch.core.jobs import Job
+from berth.dispatch.live.inquiry import standings
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.pod import Pod
+from berth.place.api import PlacementDecision
 from berth.sandbox.cluster import Cluster
 from berth.sandbox.demo import scene
 from berth.sandbox.demo.stage import Stage, expect, heading, say
 from berth.sandbox.sandbox import Sandbox, together
 from berth.schedule.live.binding import DECISION_ANNOTATION
+
+_KUEUE_NAMESPACE = f"--kueue-namespace={scene.KUEUE_NAMESPACE}"
+_JOIN_FLAGS = "--label=accelerator=gpu", "--job-namespace=default", _KUEUE_NAMESPACE
 
 
 async def run() -> bool:
@@ -30,14 +38,19 @@ async def run() -> bool:
         await hub.apply(*scene.placement())
         chosen = await _place(stage, hub, scores)
 
-        heading(f"4. Schedule: a GPU Job is created on {chosen}, and berth's scheduler binds its pods")
-        await _schedule(stage, sandbox.clusters[chosen])
+        heading("4. Dispatch: a GPU Job is submitted to the hub, and goes to that cluster as it fits there")
+        await hub.apply(*scene.queue())
+        await _dispatch(stage, hub, scene.job("finetune"), {"finetune": chosen})
 
-        heading(f"5. The Job's load lowers {chosen}'s score, so the next one would go elsewhere")
+        heading(f"5. Schedule: on {chosen}, berth's scheduler has bound all of its pods or none")
+        await _schedule(sandbox.clusters[chosen], "finetune")
+
+        heading(f"6. The Job's load lowers {chosen}'s score. The next Job goes elsewhere, and this one stays")
         after = await _scores_once(stage, hub, f"{chosen} to fall behind", lambda now: _best(now) != chosen)
         expect(after[chosen] < scores[chosen], f"{chosen}'s score did not fall")
         say(f"{chosen} went from {scores[chosen]} to {after[chosen]}.")
-        await _place(stage, hub, after)
+        second = await _place(stage, hub, after)
+        await _dispatch(stage, hub, scene.job("evaluate", 1, 1), {"finetune": chosen, "evaluate": second})
     heading("Done, and the sandbox is gone. `berth sandbox up` gives you one to keep.")
     return True
 
@@ -45,8 +58,8 @@ async def run() -> bool:
 async def _start_fleet(stage: Stage) -> Cluster:
     async def start_hub() -> Cluster:
         hub = await stage.sandbox.add_cluster("hub", kubelets=False)
-        await stage.run(hub, "install")
-        stage.start(hub, "hub")
+        await stage.run(hub, "install", "--standalone")
+        stage.start(hub, "hub", "--standalone", _KUEUE_NAMESPACE)
         return hub
 
     async def start_cluster(name: str) -> Cluster:
@@ -58,13 +71,19 @@ async def _start_fleet(stage: Stage) -> Cluster:
 
     async def join(cluster: Cluster) -> None:
         assert cluster.prometheus
-        await stage.run(cluster, "join", cluster.name, f"--hub-kubeconfig={hub.kubeconfig}")
+        await stage.run(cluster, "join", cluster.name, f"--hub-kubeconfig={hub.kubeconfig}", *_JOIN_FLAGS)
         stage.start(cluster, "agent", f"--prometheus={cluster.prometheus.url}")
         say(f"{cluster.name} has joined, with {scene.BUSY_GPUS[cluster.name]} of its 12 GPUs at work.")
 
     hub, *clusters = await together(start_hub(), *map(start_cluster, scene.BUSY_GPUS))
     await together(*map(join, clusters))
+    await stage.until("the hub to reach every cluster", partial(_connected, hub))
     return hub
+
+
+async def _connected(hub: Cluster) -> bool | None:
+    async with Client(load_connection(hub.kubeconfig)) as client:
+        return all(each.status.holds("Active") for each in await client.list(MultiKueueCluster)) or None
 
 
 async def _score(stage: Stage, hub: Cluster) -> dict[str, int]:
@@ -80,21 +99,35 @@ async def _score(stage: Stage, hub: Cluster) -> dict[str, int]:
 
 
 async def _place(stage: Stage, hub: Cluster, scores: dict[str, int]) -> str:
-    [placement] = json.loads(await stage.run(hub, "plan", "-o", "json"))["placements"]
-    expect(placement["clusters"] == [_best(scores)], f"{placement['clusters']} was chosen by {scores}")
+    async with Client(load_connection(hub.kubeconfig)) as client:
+
+        async def decided() -> bool | None:
+            pages = await client.list(PlacementDecision, scene.KUEUE_NAMESPACE)
+            return [name for page in pages for name in page.clusters] == [_best(scores)] or None
+
+        await stage.until(f"the Placement to choose {_best(scores)}, by {scores}", decided)
     await stage.show(hub, "plan", "--explain")
     return _best(scores)
 
 
-async def _schedule(stage: Stage, cluster: Cluster) -> None:
-    await cluster.apply(scene.job())
+async def _dispatch(stage: Stage, hub: Cluster, job: scene.Manifest, expected: dict[str, str]) -> None:
+    await hub.apply(job)
+    async with Client(load_connection(hub.kubeconfig)) as client:
+
+        async def running() -> dict[str, str] | None:
+            if all(each.status.ready == each.pods for each in await client.list(Job, "default")):
+                return {each.name: each.cluster for each in await standings(client, "default")}
+            return None
+
+        where = await stage.until("the Jobs to run", running)
+    expect(where == expected, f"the Jobs run on {where}, and not on {expected}")
+    await stage.show(hub, "jobs")
+
+
+async def _schedule(cluster: Cluster, job: str) -> None:
     async with Client(load_connection(cluster.kubeconfig)) as client:
-
-        async def running() -> list[Pod] | None:
-            pods = await client.list(Pod, "default", f"job-name={scene.JOB}", "status.phase=Running")
-            return pods if len(pods) == scene.WORKERS else None
-
-        pods = await stage.until("the Job's pods to run", running)
+        pods = await client.list(Pod, "default", f"job-name={job}", "status.phase=Running")
+    expect(len(pods) == scene.WORKERS, f"{len(pods)} pods run, and not {scene.WORKERS}")
     for pod in pods:
         expect(DECISION_ANNOTATION in pod.metadata.annotations, f"{pod.name} was not bound by berth")
         decision = json.loads(pod.metadata.annotations[DECISION_ANNOTATION])

@@ -1,0 +1,170 @@
+"""Where the hub's queued Jobs would go, from its manifests and one dump for each cluster."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from berth.dispatch import api, conversion
+from berth.dispatch.api import Workload
+from berth.dispatch.core.admit import Applicant, Grant, Round, Wait, steered
+from berth.dispatch.core.choice import Choice, Unknown
+from berth.dispatch.core.demand import Demand
+from berth.dispatch.core.jobs import Job, workload_for
+from berth.dispatch.core.named import NAMED_KINDS
+from berth.dispatch.core.queues import Queues
+from berth.dispatch.core.quota import Ledger
+from berth.dispatch.core.room import POLICY_KINDS, Room
+from berth.dispatch.core.routes import Routes
+from berth.errors import InputError
+from berth.fleet.plan import workloads
+from berth.fleet.plan.arrival import Arrival
+from berth.fleet.plan.snapshot import KINDS, ObjectT, Snapshot
+from berth.objects.admission.policies import PriorityClass
+from berth.objects.codec import convert
+from berth.objects.manifests import Manifest
+from berth.objects.meta import Namespace, Object
+from berth.objects.pod import Pod
+from berth.place import fleet
+from berth.place.api import Placement
+
+_QUEUE_KINDS = (
+    api.ClusterQueue,
+    api.LocalQueue,
+    api.ResourceFlavor,
+    api.AdmissionCheck,
+    api.WorkloadPriorityClass,
+    api.MultiKueueConfig,
+    api.MultiKueueCluster,
+    Workload,
+    Job,
+)
+_MUST_EXIST: tuple[type[Object], ...] = (Namespace, *NAMED_KINDS)
+_NO_DUMP = Unknown("no --cluster names a dump of it")
+
+
+class JobAnswer(NamedTuple):
+    namespace: str
+    name: str
+    queue: str
+    cluster: str
+    message: str
+    choice: Choice | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        passed_over = dict(self.choice.passed_over) if self.choice else {}
+        fields = {"namespace": self.namespace, "name": self.name, "queue": self.queue}
+        return fields | {"cluster": self.cluster or None, "message": self.message, "passedOver": passed_over}
+
+
+class JobPlan:
+    """`hub` has the Placements and clusters, and collects what is wrong with any of the input."""
+
+    def __init__(self, hub: Snapshot, namespace: str, kueue_namespace: str) -> None:
+        self._hub, self._namespace, self._kueue_namespace = hub, namespace, kueue_namespace
+        self._queued = Snapshot(namespace, _QUEUE_KINDS, hub.findings)
+        self._dumps: dict[str, Snapshot] = {}
+
+    def add(self, manifest: Manifest) -> None:
+        """An object of the hub. A queued Job makes no pods there."""
+        metadata = manifest.body.get("metadata")
+        labels = metadata.get("labels") if isinstance(metadata, dict) else None
+        if manifest.group == api.GROUP:
+            try:
+                self._queued.add(Manifest(manifest.source, conversion.convert(manifest.body, api.VERSION)))
+            except (InputError, AttributeError):
+                self._queued.add(manifest)  # which names what is wrong with it
+        elif manifest.kind == "Job" and isinstance(labels, dict) and api.QUEUE_LABEL in labels:
+            self._queued.add(manifest)
+        else:
+            self._hub.add(manifest)
+
+    def dump_of(self, cluster: str) -> Snapshot:
+        models = (*KINDS.values(), *NAMED_KINDS)
+        return self._dumps.setdefault(cluster, Snapshot(self._namespace, models, self._hub.findings))
+
+    def answers(self, now: datetime) -> list[JobAnswer]:
+        """Those that are on a cluster already come first, and the rest in the order of their admission."""
+        checks, clusters = self._by_key(api.AdmissionCheck), self._by_key(api.MultiKueueCluster)
+        placements = {each.key: each for each in self._hub.objects(Placement)}
+        known = fleet.Fleet(item for model in fleet.KINDS for item in self._hub.objects(model))
+        for name in self._dumps.keys() - known.table.row_of.keys() if placements else ():
+            self._hub.findings.warn(f"--cluster {name}", "no ManagedCluster has this name")
+        routes = Routes(
+            checks, self._by_key(api.MultiKueueConfig), placements, known, self._kueue_namespace, now
+        )
+        queues = Queues(
+            self._by_key(api.ClusterQueue),
+            self._by_key(api.LocalQueue),
+            self._by_key(api.ResourceFlavor),
+            checks,
+            routes.activity,
+        )
+        rooms = {name: _room(dump, clusters.get(name)) for name, dump in self._dumps.items()}
+        labels = {each.name: each.metadata.labels for each in self._hub.objects(Namespace)}
+        turn = Round(
+            queues,
+            Ledger(),
+            lambda name: {**labels.get(name, {}), "kubernetes.io/metadata.name": name},
+            lambda check: routes.by_check[check.name],
+            lambda name: rooms.get(name, _NO_DUMP),
+        )
+        answers, waiting = [], []
+        for applicant in self._applicants():
+            workload, admission = applicant.workload, applicant.workload.status.admission
+            turn.ledger.record(workload.key, admission)
+            if admission and workload.cluster:
+                if room := rooms.get(workload.cluster):
+                    room.expect(workload.job_key, steered(applicant.demand, admission, queues))
+                answers.append(_answer(workload, workload.cluster, "It is there already."))
+            elif workload.spec.active:
+                waiting.append(applicant)
+            else:
+                answers.append(_answer(workload, "", "Its Workload is deactivated."))
+        return answers + [_judged(*each) for each in turn.verdicts(waiting)]
+
+    def _applicants(self) -> Iterator[Applicant]:
+        stored = {each.job_key: each for each in self._queued.objects(Workload)}
+        classes = self._by_key(api.WorkloadPriorityClass)
+        pod_classes = {each.name: each for each in self._hub.objects(PriorityClass)}
+        for entry in self._queued.entries(Job):
+            job = entry.item
+            try:
+                convert({"metadata": {}, "spec": job.spec}, workloads.Job).spec.validate()
+                if not (workload := stored.get(job.key)):
+                    workload = convert(workload_for(job, classes, pod_classes), Workload)
+                    born = replace(workload.metadata, creation_timestamp=job.metadata.creation_timestamp)
+                    workload = replace(workload, metadata=born)
+                if not (job.status.outcome or workload.finished):
+                    yield Applicant(workload, Demand.of(workload))
+            except InputError as error:
+                self._hub.findings.errors.append(InputError(f"{entry}: {error}"))
+
+    def _by_key(self, model: type[ObjectT]) -> Mapping[str, ObjectT]:
+        return {each.key: each for each in self._queued.objects(model)}
+
+
+def _room(dump: Snapshot, access: api.MultiKueueCluster | None) -> Room:
+    """A dump seldom has Secrets. So a kind of which it has no object at all is not checked."""
+    unchecked = [kind.resource.kind for kind in _MUST_EXIST if not dump.objects(kind)]
+    room = Room(access.namespaces if access else None, Arrival(dump).cluster, unchecked)
+    for kind in _MUST_EXIST + POLICY_KINDS:
+        for item in dump.objects(kind):
+            room.put(item)
+    for pod in dump.objects(Pod):
+        room.note_owner(pod)
+    return room
+
+
+def _judged(workload: Workload, verdict: Grant | Wait) -> JobAnswer:
+    if isinstance(verdict, Wait):
+        return _answer(workload, "", verdict.message, verdict.choice)
+    if not verdict.choice:
+        return _answer(workload, "", "It gets quota, and then waits for the checks of other controllers.")
+    return _answer(workload, verdict.choice.cluster, verdict.choice.summary(), verdict.choice)
+
+
+def _answer(workload: Workload, cluster: str, message: str, choice: Choice | None = None) -> JobAnswer:
+    name = workload.job_key.partition("/")[2]
+    return JobAnswer(workload.namespace, name, workload.spec.queue_name, cluster, message, choice)

@@ -1,0 +1,122 @@
+import hashlib
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from berth.dispatch.api import CheckState, WorkloadPriorityClass, WorkloadStatus
+from berth.dispatch.core.jobs import EARLIER_FAILURES_ANNOTATION, copy_of, mirrored, workload_for
+from berth.dispatch.core.queues import Flavor
+from berth.errors import InputError
+from berth.objects.admission.policies import PriorityClass
+from berth.objects.meta import Labels, ObjectMeta
+from berth.objects.pod import Toleration
+from tests.dispatch.builders import NOW, job, pod_spec, workload
+
+CLASS_LABEL = "kueue.x-k8s.io/priority-class"
+COMPLETE = {"type": "Complete", "status": "True"}
+
+
+def copied(original, flavors=(), status=None, berth_schedules=False):
+    admitted = replace(workload(pods=original.pods), status=status or WorkloadStatus(cluster_name="a"))
+    return copy_of(original, admitted, flavors, hub="hub", berth_schedules=berth_schedules)
+
+
+def test_the_workload_is_named_as_kueue_names_it():
+    assert job().workload_name == "job-train-" + hashlib.sha1(b"Job\nbatch\ntrain\nuid-train").hexdigest()[:5]
+
+
+@pytest.mark.parametrize(
+    ("options", "priority"),
+    [
+        ({}, 1),
+        ({"priorityClassName": "high"}, 7),
+        ({"priorityClassName": "only-on-the-clusters"}, 0),
+        ({"priorityClassName": "high", "labels": {CLASS_LABEL: "urgent"}}, 9),
+    ],
+)
+def test_priority(options, priority):
+    for_pods = {
+        "high": PriorityClass(ObjectMeta("high"), 7),
+        "usual": PriorityClass(ObjectMeta("usual"), 1, True),
+    }
+    for_workloads = {"urgent": WorkloadPriorityClass(ObjectMeta("urgent"), 9)}
+    assert workload_for(job(**options), for_workloads, for_pods)["spec"]["priority"] == priority
+
+
+def test_a_missing_workload_priority_class_is_named():
+    with pytest.raises(InputError, match="WorkloadPriorityClass urgent does not exist"):
+        workload_for(job(labels={CLASS_LABEL: "urgent"}), {}, {})
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "most", "due"),
+    [
+        ({"parallelism": 8, "completions": 3}, {}, 3, 3),
+        ({"parallelism": 3, "completions": 8}, {"succeeded": 6}, 3, 2),
+        ({"parallelism": 3, "completions": None}, {"succeeded": 1, "active": 1}, 3, 1),
+        ({}, {"conditions": [{"type": "FailureTarget", "status": "True"}]}, 1, 0),
+    ],
+)
+def test_how_many_pods_a_job_wants(spec, status, most, due):
+    made = job(spec=spec, status=status)
+    assert (made.pods, made.pods_due) == (most, due)
+
+
+def test_the_copy_has_nothing_that_belongs_to_the_hub():
+    template = {
+        "metadata": {"labels": {"job-name": "train", "controller-uid": "x", "app": "a"}},
+        "spec": pod_spec(),
+    }
+    hubs = {"managedBy": "m", "suspend": True, "ttlSecondsAfterFinished": 0, "selector": {"matchLabels": {}}}
+    labels = {"team": "a", "kueue.x-k8s.io/max-exec-time-seconds": "60"}
+    copy = copied(job(spec=hubs | {"template": template, "backoffLimit": 2}, labels=labels))
+    assert copy["metadata"]["labels"] == {"team": "a", "kueue.x-k8s.io/multikueue-origin": "multikueue"}
+    assert copy["spec"].pop("template")["metadata"]["labels"] == {"app": "a"}
+    assert copy["spec"] == {
+        "parallelism": 1,
+        "completions": 1,
+        "backoffLimit": 2,
+        "activeDeadlineSeconds": 60,
+    }
+
+
+def test_flavors_and_checks_steer_the_copy_and_leave_the_original_alone():
+    original = job(nodeSelector={"zone": "a"})
+    check = CheckState("other", "Ready", pod_set_updates=({"name": "main", "nodeSelector": {"pool": "x"}},))
+    flavor = Flavor(Labels({"model": "h100"}), (), (Toleration("spot"),))
+    spec = copied(original, [flavor], WorkloadStatus(admission_checks=(check,)))["spec"]["template"]["spec"]
+    assert spec["nodeSelector"] == {"zone": "a", "model": "h100", "pool": "x"}
+    assert spec["tolerations"] == [Toleration("spot")]
+    assert original == job(nodeSelector={"zone": "a"})
+
+
+@pytest.mark.parametrize(
+    ("options", "berth_schedules", "scheduler", "gang"),
+    [
+        ({"pods": 2}, False, None, None),
+        ({"pods": 2}, True, "berth", "2"),
+        ({"pods": 1}, True, "berth", None),
+        ({"pods": 2, "schedulerName": "volcano"}, True, "volcano", None),
+    ],
+)
+def test_berths_scheduler_is_named_only_where_it_runs(options, berth_schedules, scheduler, gang):
+    template = copied(job(**options), berth_schedules=berth_schedules)["spec"]["template"]
+    assert template["spec"].get("schedulerName") == scheduler
+    assert template["metadata"]["annotations"].get("berth.dev/gang-size") == gang
+
+
+def test_counts_never_fall_after_a_move_and_no_end_comes_before_the_start():
+    own = job(status={"failed": 2, "succeeded": 3, "startTime": NOW})
+    earlier = NOW - timedelta(seconds=5)
+    copy = job(
+        status={"failed": 1, "succeeded": 1, "active": 1, "completionTime": earlier, "conditions": [COMPLETE]}
+    )
+    copy.metadata.annotations[EARLIER_FAILURES_ANNOTATION] = "2"
+    status = mirrored(own, copy)
+    assert (status.failed, status.succeeded, status.active, status.completion_time) == (3, 3, 0, NOW)
+
+
+def test_an_end_that_is_only_announced_is_not_copied():
+    copy = job(status={"conditions": [{"type": "FailureTarget", "status": "True"}]})
+    assert mirrored(job(), copy).conditions == ()
