@@ -2,12 +2,14 @@
 
 import statistics
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from berth.forecast.history import History
 from berth.forecast.model import fit, pinball
+from berth.forecast.table import Reading, read_table
 
 HORIZON, QUANTILE, WINDOW, ORIGINS = 12, 0.9, 4032, 40
 
@@ -20,10 +22,15 @@ class Accuracy(NamedTuple):
     cpu_seconds: float
 
 
-def measure(history: History, origins: int = ORIGINS, share: float = 0.7) -> Accuracy:
-    first, rows, cpu = int(share * 10) * len(history) // 10, [], 0.0
-    for index in range(origins):
-        origin = first + index * (len(history) - HORIZON - first) // (origins - 1)
+def read_folder(folder: Path) -> dict[str, History]:
+    files = sorted(folder.glob("*.csv"))
+    return {file.stem: read_table(file.read_bytes(), Reading()).histories()["value"] for file in files}
+
+
+def measure(history: History) -> Accuracy:
+    first, rows, cpu = 7 * len(history) // 10, [], 0.0
+    for index in range(ORIGINS):
+        origin = first + index * (len(history) - HORIZON - first) // (ORIGINS - 1)
         past = history[max(origin - WINDOW, 0) : origin]
         began = time.process_time()
         forecast = fit(past, HORIZON).forecast(past, QUANTILE)
@@ -39,7 +46,7 @@ def measure(history: History, origins: int = ORIGINS, share: float = 0.7) -> Acc
         np.abs(actual - value).mean() / np.abs(actual - last).mean(),
         pinball(actual, upper, QUANTILE) / pinball(actual, last_upper, QUANTILE),
         (actual <= upper).mean(),
-        cpu / origins,
+        cpu / ORIGINS,
     )
 
 

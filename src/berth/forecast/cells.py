@@ -1,6 +1,7 @@
 """A column of numbers, as people and dashboards write them."""
 
 import re
+import unicodedata
 from functools import lru_cache
 from typing import Literal
 
@@ -31,8 +32,8 @@ _NUMBER = re.compile(
     r"'?([-+\u2212(]?)[$€£]?\s?([-\u2212]?)([.,]?\d(?:[\d.,]|[\s'\u2019](?=\d{3}))*+)([eE][-+]?\d+)?\s*([^\d)]{0,20})\)?"
 )
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_SCALED = re.compile(r"([KMGTPE]i|[nuµμmkKMGTP])? ?((?:[BbWsVA]|Hz|Wh|bit|ops|req|rps|cores?)?(?:/s)?)")
-_FACTORS = {"n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "k": 1e3}
+_SCALED = re.compile(r"([KMGTPE]i|[nuμmkKMGTP])? ?((?:[BbWsVA]|Hz|Wh|bit|ops|req|rps|cores?)?(?:/s)?)")
+_FACTORS = {"n": 1e-9, "u": 1e-6, "μ": 1e-6, "m": 1e-3, "k": 1e3}
 _FACTORS |= {prefix: 1e3**power for power, prefix in enumerate("KMGTP", 1)}
 _FACTORS |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)}
 _WORDS = {"Mil": (1e6, ""), "Bil": (1e9, ""), "Tri": (1e12, "")}
@@ -77,7 +78,7 @@ def _may_be_grouped(cells: list[str]) -> bool:
 def _spelled(cells: list[str], decimal: Decimal | None) -> Floats:
     found = {}
     for row, cell in enumerate(cells):
-        if match := _NUMBER.fullmatch(cell):
+        if match := _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell)):
             found[row] = match.groups("")
         elif not is_gap(cell):
             raise CellError(row, cell, "is not a number; correct it, or leave the cell empty")

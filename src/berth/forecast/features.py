@@ -22,6 +22,17 @@ _FENCE = 3
 """How far from the centre an outlier is, in units of the usual range."""
 _NEW_LEVEL = 6
 """How far from its season a value is on a new level, in usual differences between two cycles."""
+_FOR_EACH_ORIGIN = (
+    "origins",
+    "last",
+    "_anchors",
+    "_peak",
+    "_slope",
+    "_height",
+    "_strength",
+    "_fixed",
+    "_unrest",
+)
 
 LEVEL_FEATURE = len(_LAGS) + len(_MEDIANS) - 1
 """The way to the median of the latest values."""
@@ -92,6 +103,9 @@ class Features:
         self.clean = without_outliers(self.actual)
         level = carried_forward(self.clean)
         self.last = level[origins]
+        # An origin that is a gap or an outlier has the value of an earlier row, and so that row's season.
+        rows = np.where(np.isnan(self.clean), 0, np.arange(len(level)))
+        self._anchors = anchors = np.maximum.accumulate(rows)[origins]
         moves = np.where(np.isnan(self.clean), np.nan, np.abs(np.diff(level, prepend=level[0])))
         mean_move, mean_level = Means(moves), Means(level)
         unrest = [mean_move.up_to(origins, rows) for rows in _UNRESTS]
@@ -99,6 +113,7 @@ class Features:
         bound = unrest[1] + unrest[2]
 
         recent = level[(origins - np.arange(max(_MEDIANS))[:, None]).clip(0)] - self.last
+        recent = recent.clip(-1, 1)  # After a jump, the old level pulls no further than the usual range.
         fixed = [*recent[_LAGS], *(medians(recent[:rows]) for rows in _MEDIANS)]
         fixed += [(mean_level.up_to(origins, rows) - self.last).clip(-bound, bound) for rows in _MEANS]
         self._peak, self._slope = recent.max(axis=0), _slope(level, origins)
@@ -108,52 +123,46 @@ class Features:
         self._profiles: list[Profile] = []
         self._unrest_profiles: list[Profile] = []
         for season in layout.seasons:
+            mean = mean_profile(self.clean, season.period)
             # The median keeps a spike that comes in every cycle, however far out it is.
-            median = median_profile(self.actual, season.period)
-            offsets = level - median.usual[: len(level)]
-            offset, mean_offset = or_zero(offsets[origins]), Means(offsets)
+            median = median_profile(self.actual, mean)
+            offsets = self.clean - median.usual[: len(level)]
+            offset, mean_offset = or_zero(offsets[anchors]), Means(offsets)
             fixed += [
                 offset.clip(-bound, bound),
                 (mean_offset.up_to(origins, 6) - offset).clip(-bound, bound),
             ]
             fixed += [offset / (1 + np.square(np.square(offset / (_NEW_LEVEL * season.difference + 1e-9))))]
-            self._profiles += [median, mean_profile(self.clean, season.period)]
+            self._profiles += [median, mean]
             if (smooth := median.smoothed()) is not median:
                 self._profiles.append(smooth)
             self._unrest_profiles.append(mean_profile(moves, season.period).smoothed())
             if season is layout.seasons[0]:
                 self._profiles.append(mean_profile(self.clean, season.period, cycles=1))
                 unrest.append(Means(np.abs(np.diff(offsets, prepend=np.nan))).up_to(origins, 12))
-                usual_height = np.abs(median.usual[origins] - layout.zero) + 1e-9
+                usual_height = np.abs(median.usual[anchors] - layout.zero) + 1e-9
                 self._strength = or_zero((self._height / usual_height).clip(0, 2) - 1)
         self._fixed, self._unrest = np.array(fixed), np.array(unrest)
-
-    @property
-    def season_feature(self) -> int | None:
-        """The coming change of the main season."""
-        return len(self._fixed) + 1 if self._profiles else None
+        periods = [each.period for each in self._profiles]
+        self.season_features = {period: len(fixed) + 1 + periods.index(period) for period in periods}
+        """For each period, the feature that is the coming change of its median cycle."""
 
     def repeated(self, times: int) -> "Features":
         """Each origin that many times in a row, to go with as many leads."""
         other = copy(self)
-        for name in "origins", "last", "_peak", "_slope", "_height", "_strength", "_fixed", "_unrest":
+        for name in _FOR_EACH_ORIGIN:
             setattr(other, name, np.repeat(getattr(self, name), times, axis=-1))
         return other
 
     def table(self, leads: Indices) -> Floats:
         """A row for each feature, and a column for each origin with its lead."""
-        coming = [
-            or_zero(each.ahead(self.origins, leads) - each.usual[self.origins]) for each in self._profiles
-        ]
+        coming = [each.ahead(self.origins, leads) - each.usual[self._anchors] for each in self._profiles]
+        # Profiles share the weight of a change, so where one has a gap, the main one stands in.
+        main = or_zero(coming[0]) if coming else 0
+        coming = [np.where(np.isnan(change), main, change) for change in coming]
         # A cycle that runs higher than usual often swings wider too.
         coming += [change * self._strength for change in coming[:1]]
         return np.vstack([self._fixed, self._slope * leads, *coming])
-
-    def along(self, curve: Floats, leads: Indices) -> Floats:
-        """The change that `curve` gives, once it is moved to the level of the latest values."""
-        offset = Means(self.clean - curve[: len(self.clean)]).up_to(self.origins, 48)
-        change: Floats = curve[self.origins + leads] + offset - self.last
-        return change
 
     def doubts(self, leads: Indices, change: Floats) -> Floats:
         """Rows of signs that the `change` which is forecast will fall short. None is negative."""
@@ -162,6 +171,23 @@ class Features:
         highs = [self._peak, *(each.ahead(self.origins, leads) - self.last for each in self._profiles[:1])]
         above = [np.fmax(high - change, 0) for high in highs]
         return np.vstack([np.ones(len(change)), self._height, np.abs(change), self._unrest, *usual, *above])
+
+
+class Curve:
+    """A value for each row, moved at each origin to the level of the latest values."""
+
+    def __init__(self, values: Floats, features: Features) -> None:
+        self._values, self._origins = values, features.origins
+        offsets = features.clean - values[: len(features.clean)]
+        offset = Means(offsets).up_to(self._origins, 48)
+        latest = medians(offsets[(self._origins - np.arange(3)[:, None]).clip(0)])
+        noise = Means(np.abs(np.diff(offsets, prepend=np.nan))).up_to(self._origins, max(_UNRESTS))
+        is_new_level = np.abs(latest - offset) > 3 * noise
+        self._shift = np.where(is_new_level, latest, offset) - features.last
+
+    def change(self, leads: Indices) -> Floats:
+        change: Floats = self._values[self._origins + leads] + self._shift
+        return change
 
 
 def _slope(level: Floats, origins: Indices) -> Floats:

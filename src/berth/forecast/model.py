@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from berth.errors import InputError
-from berth.forecast.features import Features, Layout
+from berth.forecast.features import Curve, Features, Layout
 from berth.forecast.history import WEEK, Floats, History, Indices
 from berth.forecast.periods import periods_of, spectral_lines
 from berth.forecast.seasons import seasons_for
-from berth.forecast.trial import LAST_VALUE, REGRESSION, WAVES, Band, Trial, bands_of
+from berth.forecast.trial import LAST_VALUE, LONG_SEASON, REGRESSION, SEASON, WAVES, Band, Trial, bands_of
 from berth.forecast.waves import Waves
 
 MAX_HORIZON = 10_000
@@ -18,8 +19,10 @@ MAX_ROWS = 1 << 17
 
 _MAX_ORIGINS = 4096
 _MIN_TESTS = 3
-_HANDICAP = 0.93
-"""The regression is tested before it has learned all it can, so another method must win clearly."""
+_HANDICAPS = {REGRESSION: 0.93, WAVES: 0.99, LONG_SEASON: 1.03}
+"""The regression is tested before it has learned all it can. The other two settle near ties."""
+_BLAS = ThreadpoolController()
+"""On arrays this small, more threads only spin."""
 
 
 class Forecast(NamedTuple):
@@ -60,6 +63,10 @@ class Model:
     def forecasts(self, history: History, origins: Indices, quantile: float) -> tuple[Floats, Floats]:
         """Value and upper, a row for each origin: what `forecast` gives for the history up to that row."""
         check_quantile(quantile)
+        with _BLAS.limit(limits=1):
+            return self._forecasts(history, origins, quantile)
+
+    def _forecasts(self, history: History, origins: Indices, quantile: float) -> tuple[Floats, Floats]:
         layout, step = self._layout, self.history.step
         if history.step != step:
             raise InputError(f"the model is for a step of {step:g} s, not {history.step:g} s; fit it again")
@@ -76,7 +83,7 @@ class Model:
         for band, end in zip(self._bands, ends, strict=True):
             leads = np.tile(np.arange(band.leads.start, end), len(origins))
             each = features.repeated(end - band.leads.start)
-            change = band.weights @ each.table(leads) if curve is None else each.along(curve, leads)
+            change = band.weights @ each.table(leads) if curve is None else Curve(curve, each).change(leads)
             # Beyond the leads that the history could test, errors grow as in a random walk.
             size = band.mix @ each.doubts(leads, change) * np.sqrt(np.maximum(leads / band.leads[-1], 1))
             values.append((each.last + change).reshape(len(origins), -1))
@@ -128,6 +135,11 @@ def rows_used(step: float) -> int:
 def fit(history: History, horizon: int) -> Model:
     """Raises InputError if the history has no value, or the horizon is out of range."""
     check_horizon(horizon)
+    with _BLAS.limit(limits=1):
+        return _fitted(history, horizon)
+
+
+def _fitted(history: History, horizon: int) -> Model:
     history = history[-rows_used(history.step) :]
     if not len(rows := np.flatnonzero(~np.isnan(history.values))):
         raise InputError("the history has no value")
@@ -142,7 +154,9 @@ def fit(history: History, horizon: int) -> Model:
     cuts = _cuts(rows, layout)
     waves = [Waves.fit(features.clean[:cut], [line.frequency for line in lines]) for cut in cuts]
     testable = min(horizon, max(cuts[0] // 2, 1))
-    curves = [each.at(np.arange(len(history) + testable, dtype=float)) for each in waves[:-1]]
+    curves = [
+        Curve(each.at(np.arange(len(history) + testable, dtype=float)), features) for each in waves[:-1]
+    ]
     first, *later = (Trial(features, leads, cuts, curves) for leads in bands_of(testable))
     trials = [first, *(each for each in later if each.tests >= _MIN_TESTS and each.methods == first.methods)]
 
@@ -153,8 +167,11 @@ def fit(history: History, horizon: int) -> Model:
             method: sum(each.error(method) for each in trials) / tests for method in sorted(first.methods)
         }
         if errors[LAST_VALUE] > 1e-9:
-            name = min(errors, key=lambda method: errors[method] * (_HANDICAP if method == REGRESSION else 1))
+            name = min(errors, key=lambda method: (errors[method] + 1e-7) * _HANDICAPS.get(method, 1))
         backtest = Backtest(tests, errors[name] * layout.unit, errors[LAST_VALUE] * layout.unit)
+    if name in (SEASON, LONG_SEASON):  # The backtest has found it, even if the spectrum has not.
+        offered = [season.period for season in layout.seasons]
+        periods = list(dict.fromkeys([*periods, offered[0] if name == SEASON else max(offered)]))
     seconds = tuple(round(period * history.step, 3) for period in periods)
     bands = tuple(each.band(name) for each in trials)
     return Model(

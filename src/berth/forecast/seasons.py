@@ -39,8 +39,10 @@ class Profile(NamedTuple):
         return Profile(self.period, usual, self.reach - radius)
 
 
-def median_profile(values: Floats, period: float) -> Profile:
-    return Profile(period, medians(_earlier(values, period, CYCLES)), round(period))
+def median_profile(values: Floats, mean: Profile) -> Profile:
+    """The `mean` stands in where the cycles are too few to outvote an outlier."""
+    earlier = _earlier(values, mean.period, CYCLES)
+    return mean._replace(usual=np.where((~np.isnan(earlier)).sum(axis=0) >= 3, medians(earlier), mean.usual))
 
 
 @np.errstate(invalid="ignore")

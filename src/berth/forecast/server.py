@@ -93,7 +93,7 @@ class _Predictor:
             forecasts = {
                 name: fit(history, 1).forecast(history) for name, history in _histories(data).items()
             }
-            time = stamps.rfc3339(next(iter(forecasts.values())).times[0]).removesuffix("Z")
+            time = stamps.rfc3339(next(iter(forecasts.values())).times[0]).removesuffix("Z").replace("T", " ")
             return {"timestamp": time} | {name: float(each.value[0]) for name, each in forecasts.items()}
 
         async with self._uploaded(request) as data:

@@ -55,6 +55,8 @@ class Table:
     def histories(self, step: float | None = None) -> dict[str, History]:
         """They have the same rows, from the first value in any column to the last. Raises InputError."""
         filled = np.any([np.isfinite(values) for values in self.columns.values()], axis=0)
+        if empty := [name for name, values in self.columns.items() if not np.isfinite(values).any()]:
+            raise InputError(f"column {empty[0][:60]!r} has no value; fill it, or choose another")
         frame = History.of(self.times[filled], np.zeros(filled.sum()), step)
         if len(frame) * len(self.columns) > MAX_STEPS:
             raise InputError(
@@ -135,6 +137,10 @@ def _time_column(cells: list[str]) -> int | None:
     return next(chain(dates, (at for at in counts if len(cells[at]) > 8), counts), None)
 
 
+def _is_time_name(cell: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(cell[:80]))
+
+
 def _first_data(head: list[_Row]) -> tuple[int, int]:
     """The first row of data, and its time's column. A title above may hold a date or a number too."""
     found = [_time_column(cells) for _, cells in head]
@@ -142,7 +148,7 @@ def _first_data(head: list[_Row]) -> tuple[int, int]:
     if not starts:
         raise InputError("found no row with a time and a value; write rows like 2026-01-31T12:00:00Z,1.5")
     for row, (_, cells) in enumerate(head[: starts[-1]]):
-        named = [at for at, cell in enumerate(cells[:MAX_COLUMNS]) if _TIME_NAME.fullmatch(cell[:80])]
+        named = [at for at, cell in enumerate(cells[:MAX_COLUMNS]) if _is_time_name(cell)]
         if named and len(cells) > 1 and found[row] is None and (below := found[row + 1]) is not None:
             is_dated = stamps.is_date(head[row + 1][1][below])
             return row + 1, below if is_dated or below in named else named[0]
@@ -155,7 +161,10 @@ def _names(head: list[_Row], first: int) -> list[str]:
     width = max(len(cells) for _, cells in head[first:])
     if width > MAX_COLUMNS:
         raise InputError(f"over {MAX_COLUMNS:,} columns; export fewer series")
-    header = head[first - 1][1] if first else []
+    above = [cells for _, cells in head[max(first - 2, 0) : first]] or [[]]
+    # A row of units may come between the names and the data.
+    has_units = sum(map(bool, above[0])) >= max(len(above[-1]), 2) and any(map(_is_time_name, above[0]))
+    header = above[0 if has_units else -1]
     if sum(map(bool, header)) < 2 and header[:1] != [""]:  # no header, or only a title
         return [f"column {number}" for number in range(1, width + 1)]
     names: list[str] = []

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.forecast.features import LEVEL_FEATURE, Features
+from berth.forecast.features import LEVEL_FEATURE, Curve, Features
 from berth.forecast.history import Floats, Indices
 from berth.forecast.regression import error_mix, least_absolute
 
-LAST_VALUE, LEVEL, SEASON, WAVES, REGRESSION = "last value", "level", "season", "waves", "regression"
+LAST_VALUE, LEVEL, SEASON, LONG_SEASON = "last value", "level", "season", "long season"
+WAVES, REGRESSION = "waves", "regression"
 
 _MIN_TO_REGRESS = 40
 _MIN_TO_RANK = 20
@@ -63,7 +64,7 @@ class Band:
 class Trial:
     """One band. Between two `cuts`, weights and `curves` are learned from the rows before the first."""
 
-    def __init__(self, features: Features, leads: range, cuts: list[int], curves: list[Floats]) -> None:
+    def __init__(self, features: Features, leads: range, cuts: list[int], curves: list[Curve]) -> None:
         self._features, self._leads, origins = features, leads, features.origins
         self._lead: Indices = np.random.default_rng(leads[0]).integers(leads.start, leads.stop, len(origins))
         actual = np.append(features.actual, np.nan)[np.minimum(origins + self._lead, len(features.actual))]
@@ -75,13 +76,16 @@ class Trial:
         table = features.table(self._lead)
         only = np.eye(len(table))
         self._weights = {LAST_VALUE: 0 * only[0], LEVEL: only[LEVEL_FEATURE]}
-        if features.season_feature is not None:
-            self._weights[SEASON] = only[features.season_feature]
+        if seasons := features.season_features:
+            main, longest = next(iter(seasons)), max(seasons)
+            self._weights[SEASON] = only[seasons[main]]
+            if longest != main:
+                self._weights[LONG_SEASON] = only[seasons[longest]]
         self._changes = {name: weights @ table for name, weights in self._weights.items()}
         folds = [slice(*np.searchsorted(origins, (start - 1, end - 1))) for start, end in pairwise(cuts)]
         self._changes[WAVES] = np.zeros(len(origins))
         for fold, curve in zip(folds, curves, strict=True):
-            self._changes[WAVES][fold] = features.along(curve, self._lead)[fold]
+            self._changes[WAVES][fold] = curve.change(self._lead)[fold]
         if (self._known & (origins + leads[-1] < cuts[0])).sum() >= _MIN_TO_REGRESS:
             self._regress(table, cuts, folds)
 
@@ -95,7 +99,7 @@ class Trial:
 
     def band(self, method: str) -> Band:
         # A method that learns nothing can be judged on the earlier rows too, which a short history needs.
-        rows = self._tested if method in (WAVES, REGRESSION) or self.tests > 200 else self._known
+        rows = self._known if method in (LAST_VALUE, LEVEL) and self.tests < 200 else self._tested
         rows = rows if rows.any() else np.ones_like(rows)
         change, last = self._changes[method], self._features.last
         signs, errors = self._features.doubts(self._lead, change), (self._target - change)[rows]

@@ -6,6 +6,7 @@ headroom, kept for the hold time, within bounds. A forecast can only add to what
 
 import math
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -109,9 +110,9 @@ def _with_wish(wishes: tuple[Wish, ...], new: Wish, hold: float) -> tuple[Wish, 
         for each in wishes
         if each.amount > new.amount and new.time - each.time < hold
     ]
-    if len(kept) >= _MAX_WISHES:  # Of the two closest in time, the higher lasts as long as the later.
-        at = min(range(len(kept) - 1), key=lambda index: kept[index + 1].time - kept[index].time)
-        kept[at : at + 2] = [Wish(kept[at + 1].time, kept[at].amount)]
+    if len(kept) >= _MAX_WISHES:  # Within a short slot of time, the highest lasts as long as the latest.
+        slots = [list(some) for _, some in groupby(kept, lambda each: each.time // (2 * hold / _MAX_WISHES))]
+        kept = [Wish(some[-1].time, some[0].amount) for some in slots]
     return (*kept, new)
 
 

@@ -1,0 +1,155 @@
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from berth.errors import InputError
+from berth.forecast.table import Reading, read_table
+
+NOON = 1_710_417_600  # 2024-03-14T12:00:00Z
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+def read(text, **reading):
+    return read_table(text if isinstance(text, bytes) else text.encode(), Reading(**reading))
+
+
+def column(cells, **reading):
+    rows = "".join(f'{NOON + row},"{cell}"\n' for row, cell in enumerate(cells))
+    return read(f"time,value\n{rows}", **reading).columns["value"]
+
+
+def times(cells, **reading):
+    return list(read("time,value\n" + "".join(f'"{cell}",1\n' for cell in cells), **reading).times)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "timestamp,value\n{},1.5\n{},2",
+        "{},1.5\n{},2\n",
+        "\ufeffTime;Value\r\n{};1,5\r\n\r\n;\r\n{};2\r\n",
+        'sep=,\n"Time","CPU, all"\n"{}","1.5"\n"{}","2"\n',
+        "Report of 2024-03-14,\nFrom:,2024-03-01\n\nwhen\tload\n{}\t1.5\n{}\t2\nTotal\t3.5\n".replace(
+            ",", "\t"
+        ),
+        "time,value\nUTC,cores\n{},1.5\n{},2\n",
+        ",ds,y\n0,{},1.5\n1,{},2\n",
+        "value | host | timestamp\n1.5 | a | {}\n2 | a | {}\n",
+        "Series;Time;Value\ncpu;{};1.5\ncpu;{};2\n",
+        "time,value\n{},1.5,\ntime,value\n{},2,\n",
+        "{} 1.5\n{}   2\n",
+        '[{{"timestamp": "{}", "value": 1.5}}, {{"timestamp": "{}", "value": 2}}]',
+    ],
+)
+@pytest.mark.parametrize("stamps", [("2024-03-14T12:00:00Z", "2024-03-14T12:05:00Z"), (NOON, NOON + 300)])
+def test_layouts(template, stamps):
+    for encoding in "utf-8", "utf-16":
+        table = read(template.format(*stamps).encode(encoding))
+        assert list(table.times) == [NOON, NOON + 300]
+        assert [list(values) for values in table.columns.values()] == [[1.5, 2]]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024-03-14 12:00",
+        "2024-03-14T13:00:00.000+01:00",
+        "2024-03-14 07:00:00 -0500",
+        "2024-03-14 12:00:00 UTC",
+        "2024-03-14 12:00:00 +0000 UTC",
+        "2024/3/14 12:00",
+        "14.03.2024 12:00",
+        "14/03/24 12:00",
+        "3/14/2024 12:00:00 PM",
+        "3/14/2024, 1:00:00\u202fpm GMT+1",
+        "14-Mar-2024 12:00",
+        "Mar 14, 2024 @ 12:00:00.000",
+        "Thu, 14 Mar 2024 12:00:00 GMT",
+        "Thu Mar 14 2024 13:00:00 GMT+0100 (Central European Standard Time)",
+        "20240314120000",
+        "45365.5",
+        f"{NOON}.0",
+        f"{NOON}000",
+        f"{NOON}000000000",
+    ],
+)
+def test_times(cell):
+    assert times([cell, cell]) == [NOON, NOON]
+
+
+def test_the_date_and_the_time_may_be_two_columns():
+    assert list(read("Date,Time,CPU\n14.03.2024,12:00,1\n14.03.2024,12:05,2").times) == [NOON, NOON + 300]
+
+
+def test_the_order_of_day_and_month_is_never_guessed():
+    with pytest.raises(InputError, match=r"line 2.*03/04/2024.*--date-order"):
+        times(["03/04/2024", "03/05/2024"])
+    assert np.diff(times(["03/04/2024", "03/05/2024"], date_order="mdy")) == 86_400
+    assert np.diff(times(["12/03/2024", "13/03/2024"])) == 86_400
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_an_hour_that_comes_twice_is_told_apart_by_the_zone(direction):
+    cells = [f"2024-10-27 {clock}" for clock in ("01:30", "02:00", "02:30", "02:00", "02:30", "03:00")]
+    assert set(np.diff(times(cells[::direction], zone=BERLIN))) == {1800 * direction}
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234.5", "1,234", "-2"], [1234.5, 1234, -2]),
+        (["1.234", "1.234,5", "0,125"], [1234, 1234.5, 0.125]),
+        (["1\u00a0234,5", "1'234'567", "1,5E+03"], [1234.5, 1_234_567, 1500]),
+        (["1.234", "2.345"], [1.234, 2.345]),
+        (["512 MiB", "1.5 GiB", "0 B"], [2**29, 1.5 * 2**30, 0]),
+        (["950", "1.20 K", "2 Mil", "250m"], [950, 1200, 2e6, 0.25]),
+        (["12.5%", "\u22123 %"], [12.5, -3]),
+        (["900 ms", "1.5 s", "2 min"], [0.9, 1.5, 120]),
+        (["900 req/s", "1.5K req/s"], [900, 1500]),
+        (["1", "", "null", "#N/A", "NaN"], [1, *[np.nan] * 4]),
+    ],
+)
+def test_numbers(cells, values):
+    np.testing.assert_allclose(column(cells), values)
+
+
+@pytest.mark.parametrize(
+    ("cells", "point", "comma"), [(["1,234"], 1234, 1.234), (["1.024", "987"], 1.024, 1024)]
+)
+def test_a_mark_that_may_be_either_is_never_guessed(cells, point, comma):
+    with pytest.raises(InputError, match="--decimal"):
+        column(cells)
+    assert (column(cells, decimal="point")[0], column(cells, decimal="comma")[0]) == (point, comma)
+
+
+def test_several_columns_share_their_rows():
+    text = "Time,CPU,host,Memory\n60,1,a,\n120,2,a,20\n180,,a,30\n240,,a,\n"
+    histories = read(text).histories()
+    np.testing.assert_array_equal(histories["CPU"].values, [1, 2, np.nan])
+    np.testing.assert_array_equal(histories["Memory"].values, [np.nan, 20, 30])
+    assert list(read(text, columns=["memory"]).columns) == ["Memory"]
+    with pytest.raises(InputError, match="no column 'gpu'; the table has 'CPU', 'host', 'Memory'"):
+        read(text, columns=["gpu"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "found no row"),
+        ("time,value\n60,1\n120,many\n", "line 3, column 'value': 'many' is not a number"),
+        ("time,value\n60,1\nsoon,2\n180,3\n", "line 3: 'soon' is not a time"),
+        ("time,value\n2024-02-28,1\n2024-02-30,2\n", "line 3, column 'time'"),
+        ("time,value\n60,1,5\n120,2,5\n", "line 2 has 3 cells"),
+        ("time,value\n60,1 GiB\n120,2 W\n", "another unit"),
+        ("time,value\n60,1e305\n120,2\n", "beyond"),
+        ("time,value\n2024-03-14 12:00 CST,1\n", "--timezone"),
+        ("time,value\n60,\n120,\n", "'value' has no value"),
+        ("time,value\n60,1\n", "two different times"),
+        ("PK\x03\x04", "save the table as CSV"),
+        ('{"data": []}', "write an array"),
+    ],
+)
+def test_faults_are_named(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text).histories()
