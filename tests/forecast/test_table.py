@@ -123,6 +123,11 @@ def test_a_mark_that_may_be_either_is_never_guessed(cells, point, comma):
     assert (column(cells, decimal="point")[0], column(cells, decimal="comma")[0]) == (point, comma)
 
 
+def test_one_column_settles_the_decimal_mark_of_another():
+    assert read("time;cpu;memory\n60;1,5;20.147\n").columns["memory"] == 20_147
+    assert read("time;host;value\n60;10.0.0.1;20.147\n").columns["value"] == 20.147
+
+
 def test_several_columns_share_their_rows():
     text = "Time,CPU,host,Memory\n60,1,a,\n120,2,a,20\n180,,a,30\n240,,a,\n"
     histories = read(text).histories()

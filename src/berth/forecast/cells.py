@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
@@ -101,19 +102,29 @@ def _spelled(cells: list[str], decimal: Decimal | None) -> Floats:
     return values
 
 
+def shared_decimal(columns: Iterable[list[str]]) -> Decimal | None:
+    """The mark of a whole table, if the first numbers that can be read only one way agree on it."""
+    matches = (_NUMBER.fullmatch(cell) for cells in columns for cell in cells[:50])
+    marks = {_mark(match[3]) for match in matches if match} - {None}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _mark(digits: str) -> Decimal | None:
+    if _GROUPED.fullmatch(digits) or not (marks := re.findall("[.,]", digits)):
+        return None
+    if len(set(marks)) == 1 < len(marks) and not re.fullmatch(r"\d{1,3}([.,]\d{3})+", digits):
+        return None  # an address or a version
+    is_decimal = marks.count(marks[-1]) == 1
+    return "point" if (marks[-1] == ".") == is_decimal else "comma"
+
+
 def _decimal(column: dict[int, str]) -> Decimal:
     """The first number that can be read only one way settles it for the column."""
-    doubtful = None
-    for row, digits in column.items():
-        if _GROUPED.fullmatch(digits):
-            doubtful = doubtful or (row, digits)
-        elif marks := re.findall("[.,]", digits):
-            is_decimal = marks.count(marks[-1]) == 1
-            return "point" if (marks[-1] == ".") == is_decimal else "comma"
+    if mark := next(filter(None, map(_mark, column.values())), None):
+        return mark
+    doubtful = next(((row, digits) for row, digits in column.items() if _GROUPED.fullmatch(digits)), None)
     if doubtful and ("," in doubtful[1] or _may_be_grouped(list(column.values()))):
-        raise CellError(
-            *doubtful, "may have a decimal mark or a thousands mark; give --decimal point or comma"
-        )
+        raise CellError(*doubtful, "may have a decimal or a thousands mark; give --decimal point or comma")
     return "point"
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from berth.errors import InputError
 from berth.forecast import stamps
-from berth.forecast.cells import CellError, Decimal, is_gap, is_number, numbers
+from berth.forecast.cells import CellError, Decimal, is_gap, is_number, numbers, shared_decimal
 from berth.forecast.history import MAX_STEPS, Floats, History
 
 MAX_BYTES = 256 << 20
@@ -85,8 +85,9 @@ def read_table(data: bytes, reading: Reading) -> Table:
     try:
         times = stamps.seconds(stamp_cells, reading.date_order, reading.zone, reading.decimal)
         values = {}
+        decimal = reading.decimal or shared_decimal(columns)
         for name, cells in _chosen(dict(zip(names, columns, strict=True)), reading.columns).items():
-            values[name] = numbers(cells, reading.decimal)
+            values[name] = numbers(cells, decimal)
     except CellError as error:
         place = f"{'record' if is_json else 'line'} {lines[error.row]}"
         raise InputError(f"{place}, column {name[:60]!r}: {error}") from None
