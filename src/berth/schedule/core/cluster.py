@@ -67,7 +67,8 @@ class Cluster:
         """Victims of preemption that have not left yet."""
         self.budgets = Budgets()
         self.gangs = Gangs(self.doomed)
-        self._by_row: dict[int, dict[str, Resident]] = {}
+        self._by_row: dict[int, dict[str, Resident]] | None = None
+        """Kept only once preemption has asked."""
         self._last_selecting: tuple[Cohort | None, list[Term]] = None, []
         self._term_index = QueryIndex[Term]()
         self._namespaces: dict[str, Labels] = {}
@@ -156,10 +157,11 @@ class Cluster:
         self._count(resident, 1)
         if before is not None:
             self._leave(key, before)
-        self._by_row.setdefault(row, {})[key] = resident
+        if self._by_row is not None:
+            self._by_row.setdefault(row, {})[key] = resident
         if (cohort := footprint.cohort).gang and not cohort.terminating:
             self.gangs.count(cohort.gang, key, 1)
-        nominee = self.nominees.pop(key, None)
+        nominee = self.nominees.pop(key, None) if self.nominees else None
         if before is None and (nominee is None or nominee.node == node):
             return Change.POD_ARRIVED
         return Change.POD_ARRIVED | Change.POD_LEFT
@@ -199,6 +201,10 @@ class Cluster:
                     del self.nominees[key]
 
     def pods_on(self, row: int) -> Mapping[str, Resident]:
+        if self._by_row is None:
+            self._by_row = {}
+            for key, resident in self.residents.items():
+                self._by_row.setdefault(resident.row, {})[key] = resident
         return self._by_row.get(row, {})
 
     def selects(self, query: PodQuery, cohort: Cohort) -> bool:
@@ -222,7 +228,8 @@ class Cluster:
         return Change.POD_LEFT if self.nominees.pop(key, None) else change
 
     def _leave(self, key: str, resident: Resident) -> None:
-        del self._by_row[resident.row][key]
+        if self._by_row is not None:
+            del self._by_row[resident.row][key]
         if (cohort := resident.footprint.cohort).gang and not cohort.terminating:
             self.gangs.count(cohort.gang, key, -1)
         self._count(resident, -1)

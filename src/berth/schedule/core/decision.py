@@ -1,6 +1,7 @@
 """The scheduler's answer for one pod. `plan` prints it, and the live scheduler writes it."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -82,6 +83,8 @@ class Decision(Struct, frozen=True):
         return summary
 
 
-def unavailable(nodes: int, reasons: Mapping[str, int]) -> str:
-    counted = sorted([f"{count} {reason}" for reason, count in reasons.items()])
+@lru_cache(maxsize=256)  # A backlog repeats its messages.
+def unavailable(nodes: int, *reasons: tuple[str, int]) -> str:
+    """Each reason with the number of nodes that give it."""
+    counted = sorted([f"{count} {reason}" for reason, count in reasons if count])
     return f"0/{nodes} nodes are available: {', '.join(counted)}."

@@ -111,7 +111,7 @@ class Preemptor:
         rows = self._worth_trying(applicant, hopeful, crowded, reasons)
         candidates = self._candidates(applicant, rows, self._wanted(hopeful, campaign), campaign, reasons)
         if not candidates:
-            return Preemption(remark=unavailable(cluster.nodes.count, +reasons))
+            return Preemption(remark=unavailable(cluster.nodes.count, *reasons.items()))
         best = min(candidates, key=_Candidate.harm)
         cluster.budgets.beyond(_cohorts(best.victims), campaign.spent)
         victims = (victim(cluster, key, key in best.beyond_budget) for key, _ in best.victims)
@@ -244,6 +244,4 @@ def _cohorts(pods: _Pods) -> Iterable[tuple[str, Cohort]]:
 
 @lru_cache(maxsize=256)
 def _no_way(nodes: int, hopeful: int) -> Preemption:
-    return Preemption(
-        remark=unavailable(nodes, +Counter({NO_VICTIMS: hopeful, NOT_HELPFUL: nodes - hopeful}))
-    )
+    return Preemption(remark=unavailable(nodes, (NO_VICTIMS, hopeful), (NOT_HELPFUL, nodes - hopeful)))

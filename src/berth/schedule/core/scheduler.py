@@ -44,7 +44,8 @@ class Scheduler:
         decision = self._decide(pod, prepared, explain, preempt)
         if decision.chosen:
             cluster.place(pod.key, prepared.footprint, decision.chosen.node)
-            cluster.nodes.times_chosen[cluster.nodes.row_of[decision.chosen.node]] += 1
+            times, row = cluster.nodes.times_chosen, cluster.nodes.row_of[decision.chosen.node]
+            times[row] = times.item(row) + 1
             for binding in decision.claims:
                 cluster.storage.hold(binding)
         elif decision.preemption and (decision.preemption.node or cluster.nominees):
@@ -151,7 +152,7 @@ class Scheduler:
             reasons[rejection.reason] = reasons.get(rejection.reason, 0) + int(np.count_nonzero(nodes))
         return Decision(
             self.cluster.nodes.count,
-            message=unavailable(self.cluster.nodes.count, reasons),
+            message=unavailable(self.cluster.nodes.count, *reasons.items()),
             retry_on=_retry_on(*[type(plugin) for plugin, _, _ in blame]),
             explanation=Explanation([], self._rejected(blame)) if explain else None,
             preemption=preemption,
@@ -197,9 +198,10 @@ def _feasible(present: Mask, verdicts: list[Verdict]) -> Mask:
 
 def _totals(opinions: list[_Opinion], feasible: Mask) -> NDArray[np.int32]:
     """Ranks the rows: above zero where feasible, else zero. Scores that are equal everywhere are left out."""
-    totals = ones = feasible.astype(np.int32)
+    ones = feasible.astype(np.int32)
+    totals: NDArray[np.int32] | None = None
     for _, weight, scores in opinions:
         if not isinstance(scores, int):
-            totals = totals + (scores if weight == 1 else weight * scores)
-    totals *= ones
-    return totals
+            weighted = scores if weight == 1 else weight * scores
+            totals = np.add(ones if totals is None else totals, weighted, out=totals)
+    return ones if totals is None else np.multiply(totals, ones, out=totals)

@@ -35,10 +35,10 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
     retry_on = Change.POD_ARRIVED | Change.POD_LEFT | Change.NAMESPACE
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Terms:
-        kinds = ("affinity", "anti-affinity", "preference")
-        return _Terms(
-            footprint.cohort, *([term for term in footprint.terms if term.kind == kind] for kind in kinds)
-        )
+        by_kind: dict[str, list[Term]] = {"affinity": [], "anti-affinity": [], "preference": []}
+        for term in footprint.terms:
+            by_kind[term.kind].append(term)
+        return _Terms(footprint.cohort, *by_kind.values())
 
     def filter(self, own: _Terms) -> Iterator[Rejection]:
         if own.affinity:

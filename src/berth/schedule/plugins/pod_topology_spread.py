@@ -82,7 +82,7 @@ class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
     def pre_filter(self, pod: Pod, footprint: Footprint) -> list[_Spread] | None:
         if pod.spec.topology_spread_constraints:
             return self._declared(pod, "DoNotSchedule") or None
-        return self._defaults(pod, self._hard_defaults) or None
+        return (self._defaults(pod, self._hard_defaults) or None) if self._hard_defaults else None
 
     def filter(self, spreads: list[_Spread]) -> Iterator[Rejection]:
         for constraint, query, scope, selects_itself in spreads:
