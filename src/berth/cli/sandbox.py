@@ -91,6 +91,27 @@ def status(
         _describe(current)
 
 
+@app.command
+def rabbitmq(*, tls: bool = False, directory: Directory = None) -> None:
+    """Run a RabbitMQ and print its address, until Ctrl-C or until the sandbox is down.
+
+    Parameters
+    ----------
+    tls
+        Print an amqps address, and its authority's file.
+    """
+    from berth.kube import process
+    from berth.sandbox.background import Background
+    from berth.sandbox.rabbitmq import RabbitMQ, run_beside
+
+    def announce(broker: RabbitMQ) -> None:
+        print(f"export AMQP_URL={broker.tls_url or broker.url}", flush=True)
+        if broker.ca_file:
+            print(f"# and give --amqp-ca-file {shlex.quote(str(broker.ca_file))}", flush=True)
+
+    process.run(run_beside(Background(directory), announce, tls=tls))
+
+
 @app.command(help_flags=[], version_flags=[], end_of_options_delimiter="\0")  # no argument can be that
 def kubectl(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
     """Run kubectl against the sandbox. Every argument is kubectl's."""

@@ -22,6 +22,7 @@ _PACKAGES = {
     "kube-scheduler": ("kubernetes-server", _KUBERNETES),
     "kubectl": ("kubernetes-client", _KUBERNETES),
     "prometheus": ("prometheus", "2.34.0"),
+    "rabbitmq-server": ("rabbitmq-server", "4.2.5"),
 }
 
 

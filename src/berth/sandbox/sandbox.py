@@ -17,6 +17,7 @@ from berth.sandbox.etcd import Etcd
 from berth.sandbox.files import write_private
 from berth.sandbox.processes import ProcessGroup
 from berth.sandbox.programs import program
+from berth.sandbox.rabbitmq import RabbitMQ
 
 T = TypeVar("T")
 
@@ -86,6 +87,12 @@ class Sandbox:
         for process in self.clusters.pop(name).processes.values():
             process.kill()
         self._write_kubeconfig()
+
+    async def start_rabbitmq(self, *, tls: bool = False) -> RabbitMQ:
+        """Returns when it is ready. A sandbox has at most one."""
+        broker = RabbitMQ(self.directory / "rabbitmq", self.group, tls=tls)
+        await broker.start()
+        return broker
 
     def _make_directory(self, cleanup: ExitStack) -> Path:
         if self._chosen_directory is None:
