@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-placement-cases lint format benchmark lock differential differential-preemption
+.PHONY: chaos demo test test-placement-cases lint format benchmark lock differential differential-preemption
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -25,6 +25,7 @@ format: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.scheduler
+	$(BIN)/python -m benchmarks.scheduler.distributed
 	$(BIN)/python -m benchmarks.scorers
 	$(BIN)/python -m benchmarks.agent
 	$(BIN)/python -m benchmarks.hub
@@ -36,6 +37,10 @@ differential: .venv/installed
 
 differential-preemption: .venv/installed
 	$(BIN)/python -m tests.schedule.differential preemption 150 --first-seed $(or $(SEED),0)
+
+# 5,000 pods fill a cluster while the coordinator, the workers and the broker fail. `make test` runs 400.
+chaos: .venv/installed
+	$(BIN)/python -m tests.integration.chaos
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

@@ -20,16 +20,20 @@ from berth.objects.pod import Pod
 from tests.schedule.builders import MODELS
 from tests.waiting import eventually
 
-COMMAND = (sys.executable, "-m", "berth", "scheduler")
+COMMAND = (sys.executable, "-m", "berth")
 ADMISSION = "admissionregistration.k8s.io/v1"
 BINDINGS = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
 RBAC = "rbac.authorization.k8s.io"
 
 
-async def refusal(*flags):
+async def refusal(*flags, command="scheduler"):
     """What a scheduler that cannot start says, and its exit status."""
     result = await asyncio.to_thread(
-        subprocess.run, [*COMMAND, "--log-level=warning", *flags], capture_output=True, text=True, timeout=60
+        subprocess.run,
+        [*COMMAND, command, "--log-level=warning", *flags],
+        capture_output=True,
+        text=True,
+        timeout=60,
     )
     assert result.returncode
     assert not result.stdout
@@ -37,11 +41,11 @@ async def refusal(*flags):
     return message, result.returncode
 
 
-async def least_privileged(cluster):
+async def least_privileged(cluster, *flags, command="scheduler"):
     """The kubeconfig of a user who is granted what the scheduler says it lacks, and nothing else."""
     user = f"user-{uuid.uuid4().hex[:8]}"
     kubeconfig = cluster.user_kubeconfig(user)
-    message, _ = await refusal(f"--kubeconfig={kubeconfig}")
+    message, _ = await refusal(f"--kubeconfig={kubeconfig}", *flags, command=command)
     rules = {}
     for wish in re.search(r"forbidden to (.*)\. Grant", message)[1].split("; "):
         shape = r"(.*?) (\w+)(?:\.([\w.-]+))?(/\w+)?(?: in namespace (\S+))?"
@@ -60,8 +64,9 @@ async def least_privileged(cluster):
         async with Client(load_connection(kubeconfig)) as client:
             with suppress(Forbidden):
                 await client.list_dicts(Namespace.resource)
-                with suppress(NotFound):
-                    await client.get_dict(Lease.resource, user, "kube-system")
+                if "kube-system" in rules:
+                    with suppress(NotFound):
+                        await client.get_dict(Lease.resource, user, "kube-system")
                 return True
 
     await eventually(in_force)
@@ -83,10 +88,10 @@ async def until_refused(stage, name, why):
 
 
 class SchedulerProcess:
-    def __init__(self, flags, log):
+    def __init__(self, flags, log, command="scheduler", env=None):
         self._log = log
         with log.open("wb") as output:
-            self.child = subprocess.Popen([*COMMAND, *flags], stderr=output)
+            self.child = subprocess.Popen([*COMMAND, command, *flags], stderr=output, env=env)
 
     @property
     def log(self):
@@ -127,10 +132,10 @@ class Stage:
         self.cluster_wide = []
         self._kubeconfig = kubeconfig
 
-    def start(self, *further):
-        flags = f"--kubeconfig={self._kubeconfig}", f"--scheduler-name={self.name}", *further
+    def start(self, *further, command="scheduler", kubeconfig=None):
+        flags = f"--kubeconfig={kubeconfig or self._kubeconfig}", f"--scheduler-name={self.name}", *further
         log = self.cluster.directory / f"{self.name}-{len(self.schedulers)}.log"
-        self.schedulers.append(SchedulerProcess(flags, log))
+        self.schedulers.append(SchedulerProcess(flags, log, command))
         return self.schedulers[-1]
 
     async def add(self, *manifests):

@@ -22,6 +22,8 @@ app = App(
 )
 app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placements would go, and why.")
 app.command("berth.cli.scheduler:scheduler", name="scheduler", help="Bind pending pods to nodes.")
+app.command("berth.cli.distributed:coordinator", name="coordinator", help="Bind pods with workers' help.")
+app.command("berth.cli.distributed:worker", name="worker", help="Propose nodes to a coordinator.")
 app.command("berth.cli.score:app", name="score", help="List, set and try out the scores of clusters.")
 app.command("berth.cli.scorer:scorer", name="scorer", help="Serve a scorer: metrics in, scores out.")
 app.command("berth.cli.forecast:app", name="forecast", help="Forecast a series, from a table or Prometheus.")
@@ -33,6 +35,9 @@ app.command("berth.cli.hub:hub", name="hub", help="Run the fleet's controllers."
 app.command("berth.cli.agent:agent", name="agent", help="Report a cluster and its scores to its hub.")
 app.command("berth.cli.jobs:jobs", name="jobs", help="Show where the hub's Jobs run, or why they wait.")
 app.command("berth.cli.jobs:logs", name="logs", help="Print a Job's logs, from whichever cluster has it.")
+app.command(
+    "berth.cli.optimize:optimize", name="optimize", help="Choose device profiles and clusters at once."
+)
 app.command("berth.cli.sandbox:app", name="sandbox", help="Run a real fleet on this machine.")
 app.command("berth.cli.demo:demo", name="demo", help="Watch berth work on a sandbox.")
 

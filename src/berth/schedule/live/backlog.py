@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 
 from berth.kube.client import Client
@@ -19,6 +20,8 @@ class Backlog:
         self.queue = SchedulingQueue(cluster.gangs.urgency, self.backoff)
         self.reporter = Reporter(client, events, self.queue.get)
         self.news = asyncio.Event()
+        self.on_report: Callable[[str, str], None] | None = None
+        """Is given the key and the message of each pod that is told why it waits."""
         self._cluster = cluster
 
     def wake(self, change: Change) -> None:
@@ -39,6 +42,8 @@ class Backlog:
     def report(self, key: str, reason: str, message: str) -> None:
         nominee = self._cluster.nominees.get(key)
         self.reporter.report(key, reason, message, nominee.node if nominee else "")
+        if self.on_report:
+            self.on_report(key, message)
 
     def fail(self, key: str, problem: str) -> None:
         metrics.FAILED.inc()

@@ -119,12 +119,22 @@ class Committer:
         while len(self._binder.binds) < BINDS_DECIDED:
             if now - started > SLICE_SECONDS:
                 return 0
-            if (pod := self.queue.pop(now)) is None:
-                return self.queue.due() - now
+            if (pod := self._next(now)) is None:
+                return self._due() - now
             self._decide(pod)
             before, now = now, time.monotonic()
             metrics.DECISION_SECONDS.observe(now - before)
         return math.inf
+
+    def _next(self, now: float) -> Pod | None:
+        """A coordinator replaces this and the next two, to ask its workers between the queue and the turn."""
+        return self.queue.pop(now)
+
+    def _due(self) -> float:
+        return self.queue.due()
+
+    def _turn(self, pod: Pod) -> list[Outcome]:
+        return take_turn(self._schedulers[pod.spec.scheduler_name], pod)
 
     def _decide(self, pod: Pod) -> None:
         cluster = self._cluster
@@ -134,7 +144,7 @@ class Committer:
             return
         nominees = cluster.nominees.copy()
         try:
-            outcomes = take_turn(self._schedulers[pod.spec.scheduler_name], pod)
+            outcomes = self._turn(pod)
         except Exception as error:  # A bug that one pod brings out must not stop the others.
             log.exception("cannot decide a pod", pod=pod.key)
             self._backlog.fail(pod.key, f"berth failed to decide this pod: {error!r}")

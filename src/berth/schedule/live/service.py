@@ -28,10 +28,8 @@ from berth.schedule.live.committer import Committer
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 CRD_POLL_SECONDS = 2
-_KINDS: tuple[type[Object], ...] = (
-    *(NodeWithConditions if kind is Node else kind for kind in KINDS),
-    PodDisruptionBudget,
-)
+FIT_KINDS: tuple[type[Object], ...] = tuple(NodeWithConditions if kind is Node else kind for kind in KINDS)
+_KINDS: tuple[type[Object], ...] = (*FIT_KINDS, PodDisruptionBudget)
 _NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 """What both a Lease's name and an Event's reportingController allow."""
 
@@ -83,7 +81,7 @@ class SchedulerService:
     async def _lead(self, leadership: Leadership, events: EventRecorder) -> None:
         fence = leadership.took_over
         # Listing starts only now: the list then holds every pod that a former leader can have read.
-        committer = self._committer = Committer(self._client, self._settings, leadership, events)
+        committer = self._committer = self._new_committer(leadership, events)
         self._reflectors = [
             *(self._reflector(kind, committer, fields=UNFINISHED if kind is Pod else "") for kind in _KINDS),
             *(
@@ -112,6 +110,9 @@ class SchedulerService:
         finally:
             leadership.release_on_exit = not (fence or committer.in_doubt)
             self._committer, self._reflectors = None, []
+
+    def _new_committer(self, leadership: Leadership, events: EventRecorder) -> Committer:
+        return Committer(self._client, self._settings, leadership, events)
 
     async def _follow_pod_groups(self, tasks: asyncio.TaskGroup, committer: Committer) -> None:
         """Returns when they are listed, or at once if the server has no such kind."""

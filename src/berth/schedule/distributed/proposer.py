@@ -1,0 +1,63 @@
+"""A worker's view of the cluster, and the nodes that it would choose."""
+
+from collections.abc import Mapping
+
+from berth.objects.meta import Object
+from berth.objects.pod import Pod
+from berth.schedule.core.cluster import Cluster
+from berth.schedule.core.framework import Profile
+from berth.schedule.core.scheduler import Scheduler
+from berth.schedule.distributed.messages import Candidate
+
+ASSUME_SECONDS = 10.0
+
+
+class Proposer:
+    """It counts a pod where it proposed it until the watch says more, or all would get the same node."""
+
+    def __init__(self, profiles: Mapping[str, Profile], seed: int) -> None:
+        self.pending: dict[str, Pod] = {}
+        self._cluster = Cluster()
+        self._schedulers = {name: Scheduler(self._cluster, each, seed) for name, each in profiles.items()}
+        self._assumed: dict[str, float] = {}
+        """Until when, oldest first."""
+
+    def knows(self, key: str) -> bool:
+        return key in self.pending or key in self._cluster.residents
+
+    def on_update(self, item: Object) -> None:
+        self._cluster.put(item)
+        if isinstance(item, Pod):
+            self._forget(item.key)
+            if item.awaits_node and item.spec.scheduler_name in self._schedulers:
+                self.pending[item.key] = item
+
+    def on_delete(self, kind: type[Object], key: str) -> None:
+        self._cluster.delete(kind, key)
+        if kind is Pod:
+            self._forget(key)
+
+    def propose(self, key: str, now: float) -> list[Candidate]:
+        cluster, assumed = self._cluster, self._assumed
+        while assumed and assumed[oldest := next(iter(assumed))] <= now:
+            self._withdraw(oldest)
+        pod = self.pending.get(key)
+        if pod is None or cluster.gangs.of(pod) or key in cluster.nominees:
+            return []
+        self._withdraw(key)
+        decision = self._schedulers[pod.spec.scheduler_name].schedule(pod)
+        for binding in decision.claims:  # The coordinator chooses the volumes.
+            cluster.storage.release(binding)
+        if decision.chosen:
+            assumed[key] = now + ASSUME_SECONDS
+        return [
+            Candidate(each.node, dict(each.scores)) for each in (decision.chosen, decision.runner_up) if each
+        ]
+
+    def _withdraw(self, key: str) -> None:
+        if self._assumed.pop(key, None) is not None:
+            self._cluster.remove(key)
+
+    def _forget(self, key: str) -> None:
+        self.pending.pop(key, None)
+        self._assumed.pop(key, None)

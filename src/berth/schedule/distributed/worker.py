@@ -1,0 +1,115 @@
+"""The worker process: it watches the cluster, answers one queue, and writes nothing to Kubernetes."""
+
+import asyncio
+import time
+from functools import partial
+
+import structlog
+
+from berth.kube.access import Permission, require
+from berth.kube.client import Client
+from berth.kube.informer import Reflector
+from berth.objects.meta import Object
+from berth.objects.pod import Pod
+from berth.schedule.config.settings import Settings
+from berth.schedule.distributed import metrics
+from berth.schedule.distributed.broker import Broker, Session
+from berth.schedule.distributed.messages import Batch, Candidate, Proposals, read_work
+from berth.schedule.distributed.post import ANSWER_SECONDS
+from berth.schedule.distributed.proposer import Proposer
+from berth.schedule.distributed.queues import SHORT_JOBS, for_short_jobs
+from berth.schedule.live.service import FIT_KINDS, UNFINISHED
+
+PREFETCH = 2
+WATCH_LAG_SECONDS = 0.25
+AWAKE_SECONDS, NAP_SECONDS = 0.008, 0.05
+PROPOSAL_LIFETIME_SECONDS = 60
+
+log = structlog.get_logger()
+
+
+class Worker:
+    """It answers the broker's default queue."""
+
+    def __init__(self, client: Client, settings: Settings, broker: Broker) -> None:
+        self._client = client
+        self._broker = broker
+        self._queue = broker.queues.default
+        profiles = settings.profiles
+        if self._queue == SHORT_JOBS:
+            profiles = {name: for_short_jobs(profile) for name, profile in profiles.items()}
+        self._proposer = proposer = Proposer(profiles, seed=time.time_ns())
+        self._news = asyncio.Event()
+        self._reflectors = [
+            Reflector(
+                client,
+                kind,
+                self._on_update,
+                partial(proposer.on_delete, kind),
+                field_selector=UNFINISHED if kind is Pod else "",
+            )
+            for kind in FIT_KINDS
+        ]
+
+    def ready(self) -> bool:
+        return self._broker.connected and self._fresh()
+
+    async def check_permissions(self) -> None:
+        await require(self._client, [Permission(kind.resource, ("list", "watch")) for kind in FIT_KINDS])
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            for reflector in self._reflectors:
+                group.create_task(reflector.run())
+            for reflector in self._reflectors:
+                await reflector.synced.wait()
+            log.info("proposing", queue=self._queue, pending=len(self._proposer.pending))
+            group.create_task(self._nap_while_news_trickles())
+            await self._broker.keep(self._serve)
+
+    def _on_update(self, item: Object) -> None:
+        self._proposer.on_update(item)
+        self._news.set()
+
+    async def _nap_while_news_trickles(self) -> None:
+        """Waking for each bound pod costs more than reading it, and only blocking prevents that."""
+        while await self._news.wait():
+            self._news.clear()
+            used = time.process_time()
+            await asyncio.sleep(AWAKE_SECONDS)
+            if self._news.is_set() and time.process_time() - used < AWAKE_SECONDS * 0.75:
+                time.sleep(NAP_SECONDS)  # noqa: ASYNC251
+
+    def _fresh(self) -> bool:
+        return all(reflector.connected for reflector in self._reflectors)
+
+    async def _serve(self, session: Session) -> None:
+        await session.consume(self._queue, partial(self._answer, session), prefetch=PREFETCH)
+
+    async def _answer(self, session: Session, body: bytes) -> None:
+        work, started = read_work(body), time.monotonic()
+        if isinstance(work, Batch):
+            keys = work.pods
+            await self._catch_up(keys, until=started + WATCH_LAG_SECONDS)
+        elif work.key in self._proposer.pending:
+            keys = [work.key]
+        else:
+            return  # It is bound, gone or another scheduler's; or so new that its first turn is still ahead.
+        deadline = started + (ANSWER_SECONDS if self._fresh() else 0)
+        proposals = Proposals(1, "Proposals", {key: self._propose(key, deadline) for key in keys})
+        await session.publish(self._broker.queues.proposals, proposals, lifetime=PROPOSAL_LIFETIME_SECONDS)
+        metrics.PROPOSED.inc(sum(map(bool, proposals.pods.values())))
+
+    async def _catch_up(self, keys: list[str], until: float) -> None:
+        """The coordinator's watch may be a little ahead of this one."""
+        while not all(map(self._proposer.knows, keys)) and time.monotonic() < until:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    def _propose(self, key: str, deadline: float) -> list[Candidate]:
+        now = time.monotonic()
+        try:
+            return self._proposer.propose(key, now) if now < deadline else []
+        except Exception:  # The coordinator then tries, and tells the pod if it fails too.
+            log.exception("cannot propose a node", pod=key)
+            return []
