@@ -12,7 +12,7 @@ POD_FILE = "openb_pod_list_default.csv"
 
 
 def nodes(folder: Path) -> Iterator[Manifest]:
-    for row in _rows(folder / NODE_FILE):
+    for row in rows(folder / NODE_FILE):
         labels = {HOSTNAME: row["sn"]} | ({"nvidia.com/gpu.product": row["model"]} if row["model"] else {})
         resources = _resources(row) | _gpus(row["gpu"]) | {"pods": "110"}
         yield {
@@ -26,7 +26,7 @@ def nodes(folder: Path) -> Iterator[Manifest]:
 def pods(folder: Path) -> list[Manifest]:
     """A share of a GPU becomes a whole one: `num_gpu` counts the devices that a pod touches."""
     backlog = []
-    for row in _rows(folder / POD_FILE):
+    for row in rows(folder / POD_FILE):
         gpus = _gpus(row["num_gpu"])
         resources = {"requests": _resources(row) | gpus} | ({"limits": gpus} if gpus else {})
         container = {"name": "main", "image": "registry.example/task:1", "resources": resources}
@@ -37,7 +37,7 @@ def pods(folder: Path) -> list[Manifest]:
     return backlog
 
 
-def _rows(file: Path) -> Iterator[dict[str, str]]:
+def rows(file: Path) -> Iterator[dict[str, str]]:
     with file.open(newline="", encoding="utf-8-sig") as stream:
         yield from csv.DictReader(stream)
 

@@ -130,3 +130,16 @@ def test_one_bad_entry_does_not_stop_the_others():
 def test_an_unreadable_list_is_not_an_empty_one(data):
     with pytest.raises(InputError, match=next(iter(data))):
         read_entries(data)
+
+
+@pytest.mark.parametrize(("aggregation", "value"), [("Last", 20), ("Min", 10)])
+def test_results_with_a_node_label_give_each_node_a_score(aggregation, value):
+    given = ("a", 10), ("a", 30), ("b", -500), ("c", math.nan), ("", 1)
+    found = [Result({"node": node}, score) for node, score in given]
+    assert scores_of(found, "${scoreName}", "c1", "load", aggregation).nodes == {"a": value, "b": -100}
+
+
+def test_a_metric_score_scales_each_node_by_its_own_series():
+    spec = convert(metric_entry("load", "q", worst=1, best=0, aggregation="Max"), MetricEntry).spec
+    series = ("a", [0.1]), ("a", [0.25]), ("b", [3]), ("c", [math.nan]), ("", [0])
+    assert metric.by_node(spec, series) == {"a": 50, "b": -100}

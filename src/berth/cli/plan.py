@@ -74,13 +74,14 @@ def _run(
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml
     from berth.fleet.plan.answers import Plan
-    from berth.fleet.plan.snapshot import Snapshot
+    from berth.fleet.plan.snapshot import MODELS, Snapshot
     from berth.objects.manifests import read_manifests
+    from berth.objects.node_scores import NodeScores
     from berth.schedule.config.settings import load_settings
 
     moment = datetime.now(UTC) if now is None else parse_time("--now", now)
     settings = load_settings(config, profile)
-    snapshot = Snapshot(namespace or "default")
+    snapshot = Snapshot(namespace or "default", (*MODELS, NodeScores) if settings.node_scores else MODELS)
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
 
@@ -92,7 +93,7 @@ def _run(
 
     try:
         if filename is None:
-            _read_live(kubeconfig or settings.kubeconfig, context, add)
+            _read_live(kubeconfig or settings.kubeconfig, context, settings.node_scores, add)
         else:
             gc.disable()  # Manifests have no cycles, and looking for some is slow.
             paths = [path for each in filename for path in _paths(each)]
@@ -113,6 +114,7 @@ def _run(
             explain=explain,
             only="" if filename else namespace or "",
             profiles=settings.profiles,
+            node_scores=settings.node_scores,
             has_jobs=bool(dispatched),
         )
         render = {"json": as_json, "yaml": as_yaml, None: as_text}[output]
@@ -159,10 +161,12 @@ def _paths(argument: str) -> list[str]:
     return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
-def _read_live(kubeconfig: Path | None, context: str | None, add: Callable[["Manifest"], None]) -> None:
+def _read_live(
+    kubeconfig: Path | None, context: str | None, node_scores: list[str], add: Callable[["Manifest"], None]
+) -> None:
     import asyncio
 
-    from berth.fleet.plan.live import read_cluster
+    from berth.fleet.plan.live import read_cluster, read_node_scores
     from berth.kube import logs
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
@@ -175,6 +179,7 @@ def _read_live(kubeconfig: Path | None, context: str | None, add: Callable[["Man
     async def read() -> None:
         async with Client(connection) as client:
             await read_cluster(client, add)
+            await read_node_scores(client, node_scores, add)
 
     logs.configure("error")
     asyncio.run(read())

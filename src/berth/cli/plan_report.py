@@ -112,7 +112,8 @@ def _pod_sections(answers: Iterable[PodAnswer]) -> Iterator[str]:
     rows, unplaced, explanations = [("NAMESPACE", "POD", "NODE")], dict[str, list[str]](), []
     preemptions = []
     for namespace, name, decision in answers:
-        rows.append((namespace, name, decision.node or _NONE))
+        device = "" if decision.device is None else f" (GPU {decision.device})"
+        rows.append((namespace, name, (decision.node or _NONE) + device))
         if decision.preemption and decision.preemption.node:
             preemptions.append("\n".join(_preemption(f"{namespace}/{name}", decision.preemption)))
         if decision.node is None:

@@ -8,7 +8,7 @@ from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLeve
 SchedulerConfig = Annotated[Path | None, Parameter(help="A KubeSchedulerConfiguration file.")]
 ProfileName = Annotated[
     str,
-    Parameter(help="The built-in profile, such as epsilon or short-job. Those of --config start from it."),
+    Parameter(help="The built-in profile, such as gpu-packing or epsilon. Those of --config start from it."),
 ]
 
 

@@ -1,7 +1,9 @@
 """The arithmetic of a MetricScore: over time, over the series, then onto the scale."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from berth.objects.fleet import MAX_SCORE
 from berth.score.api import Forecast, MetricEntry, MetricScoreSpec
@@ -48,12 +50,28 @@ def measure_ahead(
     return measure(spec, worsts)
 
 
+def by_node(spec: MetricScoreSpec, series: Iterable[tuple[str, Iterable[float]]]) -> dict[str, int]:
+    """The score of each node, from its own series. A node with no value is left out."""
+    groups, scores = defaultdict(list), {}
+    for node, values in series:
+        if node:
+            groups[node].append(values)
+    for node, own in groups.items():
+        with suppress(ScoringError):
+            scores[node] = round(clamp(_scaled(spec, measure(spec, own))))
+    return scores
+
+
 def scores_of_value(entry: MetricEntry, value: float) -> Scores:
     """Raises ScoringError."""
-    spec = entry.spec
-    score = (2 * (value - spec.worst) / (spec.best - spec.worst) - 1) * MAX_SCORE
-    if not math.isfinite(score):
-        raise ScoringError("NotANumber", "the query's value is too large to score")
+    score = _scaled(entry.spec, value)
     return Scores(
         {entry.item_name: round(clamp(score))}, {NO_DIMENSIONS: score}, abs(score) > MAX_SCORE + 0.5
     )
+
+
+def _scaled(spec: MetricScoreSpec, value: float) -> float:
+    score = (2 * (value - spec.worst) / (spec.best - spec.worst) - 1) * MAX_SCORE
+    if not math.isfinite(score):
+        raise ScoringError("NotANumber", "the query's value is too large to score")
+    return score

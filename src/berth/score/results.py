@@ -58,6 +58,8 @@ class Scores:
     clamped: int = 0
     trouble: Trouble | None = None
     """Why some or all of the items are missing."""
+    nodes: Mapping[str, int] = field(default_factory=dict)
+    """For the cluster's scheduler, from what has a `node` label."""
 
 
 class Result(NamedTuple):
@@ -104,11 +106,15 @@ def scores_of(
         trouble = Trouble("NoResults", "the scorer gave no results")
     elif not raw:
         trouble = Trouble("NoResults", f"no result has the labels of scoreDimensionFormat {template[:200]!r}")
+    on_nodes = ((labels["node"], score) for labels, score in usable if labels.get("node"))
+    # The last of a node's devices would say little about the node.
+    by_node = _merged(on_nodes, "Mean" if aggregation == "Last" else aggregation)
     return Scores(
         {name: int(clamp(raw[name])) for name in sorted(raw)},
         _merged(((_dimensions(labels), score) for labels, score in usable), aggregation),
         sum(abs(score) >= MAX_SCORE + 1 for score in raw.values()),
         trouble,
+        {node: int(clamp(score)) for node, score in by_node.items()},
     )
 
 

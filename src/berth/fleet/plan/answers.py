@@ -1,10 +1,11 @@
 """Every pending pod and every Placement of a snapshot, decided."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from berth.fleet.plan.arrival import Arrival
+from berth.fleet.plan.node_scores import add_node_scores
 from berth.fleet.plan.pitfalls import warn_of_nodes, warn_of_scores
 from berth.fleet.plan.snapshot import Snapshot
 from berth.place import decision as place
@@ -32,6 +33,8 @@ class PodAnswer(NamedTuple):
             "node": decision.node,
             "message": decision.message,
         }
+        if decision.device is not None:
+            answer["gpuDevice"] = decision.device
         if decision.preemption and decision.preemption.node:
             victims = list(map(_victim, decision.preemption.victims))
             answer["preemption"] = {"node": decision.preemption.node, "victims": victims}
@@ -74,6 +77,7 @@ class Plan:
 
     `only` limits the answers to one namespace. The pods of the others still take their room.
     `profiles` are by schedulerName, and the first is also for the pods that name none of them.
+    `node_scores` are the keys of the ConfigMaps that they read.
     """
 
     def __init__(
@@ -84,11 +88,13 @@ class Plan:
         explain: bool = False,
         only: str = "",
         profiles: Mapping[str, Profile] | None = None,
+        node_scores: Sequence[str] = (),
         has_jobs: bool = False,
     ) -> None:
         self._profiles = profiles or {"": DEFAULT_PROFILE}
         self._explain, self._only = explain, only
         self._arrival = Arrival(snapshot)
+        add_node_scores(self._arrival.cluster, snapshot, node_scores, now)
         self.pod_count = sum(self._shows(pod.namespace) for pod in self._arrival.pending)
         self.placements = self._place(snapshot, now)
         warn_of_nodes(snapshot, self._arrival.pending)

@@ -1,6 +1,7 @@
 """A snapshot of a running cluster. It only lists."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from berth.fleet.plan.snapshot import KINDS
 from berth.kube.client import Client, Document, Forbidden, NotFound
@@ -8,6 +9,19 @@ from berth.objects.fleet import GROUP
 from berth.objects.gang import PodGroup
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Resource
+from berth.objects.node_scores import NodeScores
+
+
+async def read_node_scores(client: Client, keys: Iterable[str], add: Callable[[Manifest], None]) -> None:
+    """Only these of the cluster's ConfigMaps. Raises ApiError."""
+    for key in keys:
+        namespace, _, name = key.partition("/")
+        with suppress(NotFound):
+            add(
+                Manifest(
+                    client.connection.server, await client.get_dict(NodeScores.resource, name, namespace)
+                )
+            )
 
 
 async def read_cluster(client: Client, add: Callable[[Manifest], None]) -> None:

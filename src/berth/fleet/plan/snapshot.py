@@ -25,7 +25,7 @@ from berth.schedule.core import cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.nodes import NodeWithConditions
 
-_MODELS: tuple[type[Object], ...] = (
+MODELS: tuple[type[Object], ...] = (
     *cluster.KINDS,
     *fleet.KINDS,
     Placement,
@@ -41,7 +41,7 @@ _MODELS: tuple[type[Object], ...] = (
     ReplicaSet,
     StatefulSet,
 )
-KINDS = {model.resource.kind: model for model in _MODELS}
+KINDS = {model.resource.kind: model for model in MODELS}
 _KNOWN_DOMAINS = ("k8s.io", "open-cluster-management.io")
 
 ObjectT = TypeVar("ObjectT", bound=Object)
@@ -71,7 +71,7 @@ class Snapshot:
     def __init__(
         self,
         namespace: str = "default",
-        models: Iterable[type[Object]] = _MODELS,
+        models: Iterable[type[Object]] = MODELS,
         findings: Findings | None = None,
     ) -> None:
         self.findings = findings or Findings()

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from berth.objects.gpu import GPU_SHARE
 from berth.objects.pod import ContainerPort, Pod
 from berth.objects.requests import in_units, pod_requests
 from berth.objects.selectors import NodeSelectorTerm, matches
@@ -51,7 +52,9 @@ class Occupancy:
         amounts, allocatable = _amounts(pod), in_units(node.allocatable)
         for name in (*_CHECKED_FIRST, *amounts):
             requested, used, capacity = amounts.get(name, 0), self._used[name], allocatable.get(name, 0)
-            if requested and used + requested > capacity:
+            # A real kubelet passes over any extended resource that its node does not advertise.
+            unchecked = name == GPU_SHARE and name not in allocatable
+            if requested and used + requested > capacity and not unchecked:
                 yield Rejection(
                     f"OutOf{name}",
                     f"Node didn't have enough resource: {name}, "

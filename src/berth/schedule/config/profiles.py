@@ -47,6 +47,8 @@ def build_profile(spec: ProfileSpec, base: Profile, at: str) -> Profile:
     merge.check_steps()
     # A reserved node is checked again through NodeName, which rejects no node for a pending pod.
     filters = merge.enabled("filter") | {"NodeName": 1}
+    if "NodeResourcesFit" in filters:  # It leaves a part of its work to this one.
+        filters.setdefault("GpuShares", 1)
     args = _arguments(spec, sets, at)
     return Profile(
         filters=tuple([cast("type[FilterPlugin[Any]]", _plugin(name, at)) for name in filters]),

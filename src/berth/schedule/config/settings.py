@@ -13,6 +13,7 @@ from berth.schedule.config.profiles import build_profile
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.queue import FIRST_BACKOFF, MAX_BACKOFF
 from berth.schedule.plugins.catalogue import PROFILES
+from berth.schedule.plugins.node_load import NodeLoad
 
 MAX_FILE_BYTES = 2**20
 
@@ -25,6 +26,13 @@ class Settings:
     longest_backoff: float = MAX_BACKOFF
     kubeconfig: Path | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def node_scores(self) -> list[str]:
+        """The keys of the ConfigMaps that its plugins read."""
+        return sorted(
+            {each.args_of(NodeLoad).key for each in self.profiles.values() if NodeLoad in each.weights}
+        )
 
 
 def load_settings(config: Path | None = None, profile: str = "default", name: str = "berth") -> Settings:

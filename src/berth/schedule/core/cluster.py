@@ -1,15 +1,19 @@
 """One cluster as the scheduler sees it. It has one writer, and plugins only read it."""
 
 import math
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from berth.objects.budget import PodDisruptionBudget
+from berth.objects.codec import FieldError
 from berth.objects.gang import PodGroup, gang_key
 from berth.objects.meta import Labels, Namespace, Object
 from berth.objects.node import Node
+from berth.objects.node_scores import NodeSample, NodeScores
 from berth.objects.owners import ReplicaSet, ReplicationController, Service, StatefulSet
 from berth.objects.pod import Pod
 from berth.schedule.core.budgets import Budgets
@@ -18,6 +22,7 @@ from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
 from berth.schedule.core.decision import Preemption
 from berth.schedule.core.footprint import Cohort, Footprint, HostPort, InlineDisk, PodQuery, Term
 from berth.schedule.core.gangs import Gangs, SucceededPod
+from berth.schedule.core.gpus import SharedGpus
 from berth.schedule.core.nodes import Nodes
 from berth.schedule.core.replicas import Replicas
 from berth.schedule.core.storage import Storage
@@ -49,6 +54,11 @@ class Nominee(NamedTuple):
 class Cluster:
     def __init__(self, objects: Iterable[Object] = ()) -> None:
         self.nodes = Nodes()
+        self.gpus = SharedGpus(self.nodes)
+        self.samples: dict[str, NodeSample] = {}
+        """By the key of their ConfigMap."""
+        self.now: Callable[[], float] = time.time
+        """Only for telling whether a sample has expired. A plan puts its own time here."""
         self.storage = Storage()
         self.replicas = Replicas()
         self.pods = PodCounts(self.nodes, self.selects)
@@ -91,6 +101,10 @@ class Cluster:
             return Change.STORAGE
         elif isinstance(item, PodDisruptionBudget):
             self.budgets.put(item)
+        elif isinstance(item, NodeScores):
+            self.samples.pop(item.key, None)
+            with suppress(FieldError):  # What cannot be read is unknown.
+                self.samples[item.key] = item.sample()
         elif isinstance(item, SucceededPod):
             self.gangs.put_succeeded(item)
             return Change.GANG
@@ -130,6 +144,9 @@ class Cluster:
         if kind is PodDisruptionBudget:
             self.budgets.delete(key)
             return Change.NOTHING
+        if kind is NodeScores:
+            self.samples.pop(key, None)
+            return Change.NOTHING
         if kind in (PodGroup, SucceededPod):
             (self.gangs.delete_group if kind is PodGroup else self.gangs.forget_succeeded)(key)
             return Change.GANG
@@ -150,6 +167,8 @@ class Cluster:
     ) -> Change:
         """Count a pod on a node, instead of wherever it was counted or nominated before."""
         before, row = self.residents.get(key), self.nodes.row(node)
+        if footprint.share and footprint.device is None:
+            footprint = footprint._replace(device=self.gpus.device_for(row, footprint.share))
         if before is not None and (before.row, before.footprint) == (row, footprint):
             before.uid, before.started = uid, started
             return Change.NOTHING
@@ -181,7 +200,9 @@ class Cluster:
         """With no node, the pod's nomination ends."""
         before = self.nominees.pop(pod.key, None)
         if node:
-            self.nominees[pod.key] = Nominee(node, Footprint.of(pod))
+            nominee = self.nominees[pod.key] = Nominee(node, Footprint.of(pod))
+            if nominee.footprint.share:
+                self.gpus.begin()
         return Change.POD_LEFT if before and before.node != node else Change.NOTHING
 
     def enact(self, pod: Pod, preemption: Preemption) -> None:
@@ -237,6 +258,8 @@ class Cluster:
     def _count(self, resident: Resident, pods: int) -> None:
         row, footprint = resident.row, resident.footprint
         self.nodes.charge(row, footprint.requests, pods)
+        if footprint.device is not None:
+            self.gpus.charge(row, footprint.device, footprint.share, pods)
         bump(self.priorities, footprint.priority, pods)
         self.pods.add(footprint.cohort, row, pods)
         for term in footprint.terms:

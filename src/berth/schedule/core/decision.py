@@ -63,6 +63,8 @@ class Decision(Struct, frozen=True):
     retry_on: Change = Change.NOTHING
     explanation: Explanation | None = None
     preemption: Preemption | None = None
+    device: int | None = None
+    """The GPU on that node, for a pod that asks for a share of one."""
 
     @property
     def node(self) -> str | None:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
 from berth.objects.gang import gang_key
+from berth.objects.gpu import DEVICE_ANNOTATION, GPU_SHARE
 from berth.objects.meta import Labels
 from berth.objects.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
 from berth.objects.requests import Requests, pod_requests
@@ -12,6 +13,8 @@ from berth.objects.selectors import Selector, matches
 from berth.objects.storage import Volume
 
 ANY_ADDRESS = "0.0.0.0"
+UNRECORDED = -1
+"""The device of a bound pod that names none. It could be any, so it counts as one that is full."""
 
 
 class Cohort(NamedTuple):
@@ -78,6 +81,10 @@ class Footprint(NamedTuple):
     """Keys of its PersistentVolumeClaims, ephemeral ones included."""
     disks: tuple[InlineDisk, ...]
     priority: int = 0
+    share: int = 0
+    """Of one GPU, in thousandths."""
+    device: int | None = None
+    """That of the share. None until the pod has a node."""
 
     @classmethod
     def of(cls, pod: Pod) -> Self:
@@ -90,15 +97,23 @@ class Footprint(NamedTuple):
                 claims.append(f"{meta.namespace}/{name}")
             for kind, disk in volume.disks():
                 disks += [InlineDisk(kind, identity, disk.read_only) for identity in disk.identities]
+        requests = pod_requests(pod)
+        share = dict(requests.amounts).get(GPU_SHARE, 0)
         return cls(
-            pod_requests(pod),
+            requests,
             _cohort(meta.namespace, meta.labels, meta.deletion_timestamp is not None),
             _terms(meta.namespace, spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity),
             _host_ports(spec),
             tuple(dict.fromkeys(claims)),
             tuple(disks),
             spec.priority or 0,
+            share,
+            _device(meta.annotations.get(DEVICE_ANNOTATION, "")) if share and spec.node_name else None,
         )
+
+
+def _device(recorded: str) -> int:
+    return int(recorded) if recorded.isdecimal() and len(recorded) < 10 else UNRECORDED
 
 
 def claim_name(pod: Pod, volume: Volume) -> str | None:

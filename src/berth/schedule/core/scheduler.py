@@ -1,6 +1,7 @@
 """The scheduling cycle: filter, score, choose, reserve. Binding is the caller's."""
 
 import random
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from operator import or_
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from berth.schedule.core.decision import Decision, Explanation, Preemption, Rank
 from berth.schedule.core.framework import Blame, FilterPlugin, Profile, Scores, Verdict
 from berth.schedule.core.preemption import Campaign, Preemptor
 from berth.schedule.core.preparation import Prepared, Preparer
+from berth.schedule.core.storage import ClaimBinding
 from berth.schedule.core.what_if import Applicant
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
@@ -43,14 +45,36 @@ class Scheduler:
         cluster, prepared = self.cluster, self._prepare(pod)
         decision = self._decide(pod, prepared, explain, preempt)
         if decision.chosen:
-            cluster.place(pod.key, prepared.footprint, decision.chosen.node)
-            times, row = cluster.nodes.times_chosen, cluster.nodes.row_of[decision.chosen.node]
-            times[row] = times.item(row) + 1
-            for binding in decision.claims:
-                cluster.storage.hold(binding)
+            self._reserve(pod, prepared, decision.chosen.node, decision.claims)
         elif decision.preemption and (decision.preemption.node or cluster.nominees):
             cluster.enact(pod, decision.preemption)
         return decision
+
+    def accept(self, pod: Pod, proposed: Sequence[Ranked]) -> Decision | None:
+        """Like `schedule`, but with another's ranking: the first of these nodes that passes every filter now.
+
+        None if none does, or if room is being made for the pod on a node of its own.
+        """
+        cluster, nodes, prepared = self.cluster, self.cluster.nodes, self._prepare(pod)
+        if pod.spec.scheduling_gates or prepared.refusal or not nodes.count or pod.key in cluster.nominees:
+            return None
+        verdicts = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
+        if cluster.nominees:
+            verdicts = Applicant(cluster, pod.key, prepared, verdicts).verdicts_with_rivals()
+        feasible = _feasible(nodes.present, verdicts)
+        holding = [
+            each for each in proposed if each.node in nodes.row_of and feasible[nodes.row_of[each.node]]
+        ]
+        if not holding:
+            return None
+        chosen, runner_up = holding[0], holding[1] if len(holding) > 1 else None
+        row = nodes.row_of[chosen.node]
+        claims = tuple([claim for plugin, state in prepared.filters for claim in plugin.reserve(state, row)])
+        device = cluster.gpus.device_for(row, prepared.footprint.share)
+        self._reserve(pod, prepared, chosen.node, claims)
+        return Decision(
+            nodes.count, int(np.count_nonzero(feasible)), chosen, runner_up, claims, device=device
+        )
 
     def unschedule(self, key: str, decision: Decision) -> None:
         """Undo a `schedule` that found a node."""
@@ -60,6 +84,14 @@ class Scheduler:
             cluster.remove(key)
         for binding in decision.claims:
             cluster.storage.release(binding)
+
+    def _reserve(self, pod: Pod, prepared: Prepared, node: str, claims: tuple[ClaimBinding, ...]) -> None:
+        cluster = self.cluster
+        cluster.place(pod.key, prepared.footprint, node)
+        times, row = cluster.nodes.times_chosen, cluster.nodes.row_of[node]
+        times[row] = times.item(row) + 1
+        for binding in claims:
+            cluster.storage.hold(binding)
 
     def _decide(self, pod: Pod, prepared: Prepared, explain: bool, preempt: bool | Campaign) -> Decision:
         cluster, nodes = self.cluster, self.cluster.nodes
@@ -107,6 +139,7 @@ class Scheduler:
             )
             if explain
             else None,
+            device=cluster.gpus.device_for(row, prepared.footprint.share),
         )
 
     def _preemption(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.objects.gpu import GPU_SHARE, WHOLE
 from berth.objects.pod import Pod
 from berth.objects.requests import pod_requests
 from berth.schedule.core.cluster import Change, Cluster
@@ -181,9 +182,10 @@ class _GangTurn:
 def _in_order(cluster: Cluster, gang: Gang, scheduler_name: str) -> list[Pod]:
     """Those that have a nominated node, then the hardest to place: by devices, CPU and memory."""
 
-    def difficulty(pod: Pod) -> tuple[bool, int, int, int]:
+    def difficulty(pod: Pod) -> tuple[bool, float, int, int]:
         amounts = dict(pod_requests(pod).amounts)
-        devices = sum(amount for resource, amount in amounts.items() if "/" in resource)
+        share = amounts.pop(GPU_SHARE, 0) / WHOLE
+        devices = share + sum(amount for resource, amount in amounts.items() if "/" in resource)
         return pod.key in cluster.nominees, devices, amounts.get("cpu", 0), amounts.get("memory", 0)
 
     members = (pod for pod in gang.pending if pod.spec.scheduler_name == scheduler_name)

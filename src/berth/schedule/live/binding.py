@@ -2,6 +2,7 @@
 
 from berth.kube.client import Client, path_of
 from berth.objects.codec import encode
+from berth.objects.gpu import DEVICE_ANNOTATION
 from berth.objects.pod import Pod
 from berth.schedule.core.decision import Decision
 
@@ -11,12 +12,15 @@ DECISION_ANNOTATION = "berth.dev/decision"
 async def post_binding(client: Client, pod: Pod, decision: Decision, *, dry_run: bool = False) -> None:
     """Raises Conflict unless the pod is still exactly the one that was decided."""
     meta = pod.metadata
+    annotations = {DECISION_ANNOTATION: encode(decision.summary()).decode()}
+    if decision.device is not None:
+        annotations[DEVICE_ANNOTATION] = str(decision.device)
     binding = {
         "metadata": {
             "name": meta.name,
             "uid": meta.uid,
             "resourceVersion": meta.resource_version,
-            "annotations": {DECISION_ANNOTATION: encode(decision.summary()).decode()},
+            "annotations": annotations,
         },
         "target": {"kind": "Node", "name": decision.node},
     }

@@ -23,7 +23,7 @@ from berth.schedule.config.settings import Settings
 from berth.schedule.core.cluster import KINDS
 from berth.schedule.core.gangs import SucceededPod
 from berth.schedule.core.nodes import NodeWithConditions
-from berth.schedule.live import metrics
+from berth.schedule.live import metrics, node_scores
 from berth.schedule.live.committer import Committer
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -60,6 +60,7 @@ class SchedulerService:
         namespace, lease = self._lease
         needed = [
             *(Permission(kind.resource, ("list", "watch")) for kind in _KINDS),
+            *node_scores.permissions(self._settings),
             Permission(PodGroup.resource, ("list", "watch")),
             Permission(Pod.resource, ("create",), "binding"),
             Permission(Pod.resource, ("patch",), "status"),
@@ -84,6 +85,7 @@ class SchedulerService:
         committer = self._committer = self._new_committer(leadership, events)
         self._reflectors = [
             *(self._reflector(kind, committer, fields=UNFINISHED if kind is Pod else "") for kind in _KINDS),
+            *node_scores.reflectors(self._client, self._settings, committer.on_update, committer.on_delete),
             *(
                 self._reflector(SucceededPod, committer, label, "status.phase=Succeeded")
                 for label in (GANG_LABEL, OLD_GANG_LABEL)

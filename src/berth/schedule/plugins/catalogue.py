@@ -5,12 +5,21 @@ from typing import Any
 from berth.schedule.core.framework import FilterPlugin, Plugin, Profile
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from berth.schedule.plugins.epsilon import NodeStatus, RepeatPriority, ResourcePriority
+from berth.schedule.plugins.gpu_fragmentation import GpuFragmentation
 from berth.schedule.plugins.image_locality import ImageLocality
 from berth.schedule.plugins.inter_pod_affinity import InterPodAffinity
 from berth.schedule.plugins.node_affinity import NodeAffinity
+from berth.schedule.plugins.node_load import NodeLoad
+from berth.schedule.plugins.pod_topology_spread import PodTopologySpread, SpreadArgs
 from berth.schedule.plugins.taint_toleration import TaintToleration
 
-_BEYOND_THE_DEFAULT: tuple[type[Plugin], ...] = (NodeStatus, ResourcePriority, RepeatPriority)
+_BEYOND_THE_DEFAULT: tuple[type[Plugin], ...] = (
+    NodeStatus,
+    ResourcePriority,
+    RepeatPriority,
+    GpuFragmentation,
+    NodeLoad,
+)
 
 PLUGINS: dict[str, type[Plugin]] = {
     plugin.__name__: plugin
@@ -37,4 +46,10 @@ PROFILES: dict[str, Profile] = {
         ),
     ),
     "short-job": Profile(_READY_NODES, {}),
+    # What a pod says that it prefers still counts. What spreads pods unasked does not.
+    "gpu-packing": Profile(
+        DEFAULT_PROFILE.filters,
+        {TaintToleration: 3, NodeAffinity: 2, PodTopologySpread: 2, InterPodAffinity: 2, GpuFragmentation: 1},
+        {PodTopologySpread: SpreadArgs(defaulting_type="List")},
+    ),
 }

@@ -1,8 +1,9 @@
-"""kube-scheduler's default profile."""
+"""kube-scheduler's default profile, and GpuShares, which is idle until a pod asks for a share."""
 
 from berth.schedule.core.framework import Profile
 from berth.schedule.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from berth.schedule.plugins.dynamic_resources import DynamicResources
+from berth.schedule.plugins.gpu_shares import GpuShares
 from berth.schedule.plugins.image_locality import ImageLocality
 from berth.schedule.plugins.inter_pod_affinity import InterPodAffinity
 from berth.schedule.plugins.node_affinity import NodeAffinity
@@ -25,6 +26,7 @@ DEFAULT_PROFILE = Profile(
         NodeAffinity,
         NodePorts,
         NodeResourcesFit,
+        GpuShares,
         VolumeRestrictions,
         NodeVolumeLimits,
         VolumeBinding,

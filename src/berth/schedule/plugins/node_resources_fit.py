@@ -10,6 +10,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from berth.columns import Mask
+from berth.objects.gpu import GPU_SHARE
 from berth.objects.pod import Pod
 from berth.objects.schema import check_choice
 from berth.schedule.core.cluster import Change, Cluster
@@ -79,7 +80,9 @@ class FitArgs(Arguments):
     ignored_resource_groups: tuple[str, ...] = ()
 
     def ignores(self, resource: str) -> bool:
-        """Only extended resources can be ignored."""
+        """Only extended resources can be ignored. Shares of a GPU are left to GpuShares."""
+        if resource == GPU_SHARE:
+            return True
         group, slash, _ = resource.partition("/")
         listed = resource in self.ignored_resources or group in self.ignored_resource_groups
         return listed and bool(slash) and "kubernetes.io/" not in resource

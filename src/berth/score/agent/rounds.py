@@ -60,7 +60,8 @@ class Rounds:
     async def score(self, entry: Entry, now: float) -> Scores:
         """Raises ScoringError."""
         if isinstance(entry, MetricEntry):
-            return metric.scores_of_value(entry, await self.measure(entry, now))
+            value, nodes = await self.measure(entry, now)
+            return replace(metric.scores_of_value(entry, value), nodes=nodes)
         summary = entry.summary
         source_fix = _path_fix(summary.source_endpoint, f"source.path, such as {QUERY_RANGE_PATH}")
         with _step("SourceFailed", source_fix), metrics.timing(metrics.FETCH_SECONDS, entry.name):
@@ -81,8 +82,8 @@ class Rounds:
             return replace(scores, trouble=Trouble(scores.trouble.reason, scores.trouble.message + cause))
         return scores
 
-    async def measure(self, entry: MetricEntry, now: float) -> float:
-        """The value that is then put on the scale. Raises ScoringError."""
+    async def measure(self, entry: MetricEntry, now: float) -> tuple[float, dict[str, int]]:
+        """The value that is then put on the scale, and the scores by node. Raises ScoringError."""
         spec, window, ahead = entry.spec, entry.spec.window, entry.spec.forecast
         if ahead:
             window = api.Window(ahead.history_seconds, ahead.step_seconds)
@@ -98,8 +99,10 @@ class Rounds:
         if ahead:
             return await asyncio.to_thread(
                 metric.measure_ahead, spec, ahead, [each.points for each in series], now
-            )
-        return metric.measure(spec, ((value for _, value in each.points) for each in series))
+            ), {}
+        values = [[value for _, value in each.points] for each in series]
+        nodes = (each.labels.get("node", "") for each in series)
+        return metric.measure(spec, values), metric.by_node(spec, zip(nodes, values, strict=True))
 
     async def _fetch(self, entry: ScorerEntry, now: int) -> list[msgspec.Raw]:
         summary = entry.summary

@@ -14,9 +14,11 @@ from berth.kube.informer import Informer
 from berth.kube.parts import AgentContext
 from berth.net.calls import Caller, Token
 from berth.objects.meta import object_key
+from berth.objects.node_scores import NodeSample
 from berth.objects.work import ConfigMap, Secret
 from berth.score import api
 from berth.score.agent import metrics
+from berth.score.agent.nodes import NodePublisher
 from berth.score.agent.publisher import Publisher, Target
 from berth.score.agent.rounds import Rounds, Settings
 from berth.score.entries import Entry, ScorerEntry, interval_of, read_entries, secrets_of
@@ -45,6 +47,7 @@ class _Scoring:
         self._context = context
         self._rounds = Rounds(caller, context.cluster, settings, self._token_of)
         self._publisher = Publisher(context.hub, context.cluster, (_SCORER, _METRIC))
+        self._nodes = NodePublisher(context.local, context.namespace)
         self._loops: dict[str, _Loop] = {}
         self._changed = asyncio.Event()
         self._config = Informer(
@@ -62,7 +65,7 @@ class _Scoring:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                for service in self._config, self._secrets, self._publisher:
+                for service in self._config, self._secrets, self._publisher, self._nodes:
                     group.create_task(service.run())
                 await self._config.synced.wait()
                 await self._secrets.synced.wait()
@@ -93,6 +96,7 @@ class _Scoring:
                 if loop.entry.name not in names:
                     metrics.forget(self._context.cluster, loop.entry.name)
         self._publisher.expect({name: _target(entry) for name, entry in entries.items()})
+        self._nodes.expect(entries)
         for name, entry in entries.items():
             if name not in self._loops:
                 hurry = asyncio.Event()
@@ -117,12 +121,15 @@ class _Scoring:
                 await asyncio.wait_for(hurry.wait(), due - time.monotonic())
 
     async def _round(self, entry: Entry) -> Outcome:
-        started = time.monotonic()
+        started, now = time.monotonic(), datetime.now(UTC)
         try:
-            scores = await self._rounds.score(entry, time.time())
+            scores = await self._rounds.score(entry, now.timestamp())
             # A slow scorer's scores must last until its next ones.
             lifetime = VALID_INTERVALS * max(interval_of(entry), time.monotonic() - started)
             metrics.GAUGES.set(self._context.cluster, entry.name, scores.gauges, lifetime)
+            valid_for = timedelta(seconds=lifetime)
+            if scores.nodes:
+                self._nodes.put(entry.resource_name, NodeSample(now, now + valid_for, dict(scores.nodes)))
             if _target(entry).publishes:
                 check_storable(scores.items)
         except ScoringError as error:
@@ -133,7 +140,6 @@ class _Scoring:
         else:
             metrics.ROUNDS.labels(entry.name, "success").inc()
             metrics.CLAMPED.labels(entry.name).inc(scores.clamped)
-            valid_for = timedelta(seconds=lifetime)
             return Outcome(scores.items, datetime.now(UTC), valid_for, scores.trouble, scores.clamped)
         metrics.ROUNDS.labels(entry.name, "failure").inc()
         return Outcome(None, datetime.now(UTC), timedelta(), trouble)

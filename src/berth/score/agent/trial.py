@@ -90,7 +90,7 @@ class Trial:
     async def _score(self, entry: Entry, result: Round) -> Round:
         try:
             if isinstance(entry, MetricEntry):
-                result.value = await self._rounds.measure(entry, result.time.timestamp())
+                result.value, _ = await self._rounds.measure(entry, result.time.timestamp())
                 scores = metric.scores_of_value(entry, result.value)
             else:
                 scores = await self._rounds.score(entry, result.time.timestamp())

@@ -1,0 +1,65 @@
+"""The GPUs that pods share.
+
+A device is open while it holds a share, and is then lost to the pods that want whole ones. Those are only
+counted, in `nodes.free`: the kubelet chooses their devices.
+"""
+
+from itertools import count
+
+import numpy as np
+
+from berth.objects.gpu import GPU, WHOLE
+from berth.schedule.core.counts import bump
+from berth.schedule.core.footprint import UNRECORDED
+from berth.schedule.core.nodes import Amounts, Nodes, Rows
+
+
+class SharedGpus:
+    def __init__(self, nodes: Nodes) -> None:
+        self.in_use = False
+        """Whether there has ever been a share. Until then, whole GPUs need no second look."""
+        self.opened: Amounts = np.zeros(nodes.width, np.int64)
+        self.rooms: Amounts = np.zeros((1, nodes.width), np.int64)
+        """A column for each node: the thousandths left on its open devices, most first, and then zeros."""
+        self._nodes = nodes
+        self._taken: dict[int, dict[int, int]] = {}
+        """By row and device."""
+        nodes.when_widened.append(self._widen)
+
+    def spare(self, rows: Rows = slice(None)) -> Amounts:
+        """The devices that nobody uses. Below zero if a node has lost some."""
+        return self._nodes.free[GPU][rows] - self.opened[rows]
+
+    def device_for(self, row: int, share: int) -> int | None:
+        """The fullest open device that has room, or else the first that is not open. None for no share."""
+        if not share:
+            return None
+        taken = self._taken.get(row, {})
+        if fitting := [device for device, amount in taken.items() if amount + share <= WHOLE]:
+            return min(fitting, key=lambda device: (-taken[device], device))
+        return next(device for device in count() if device not in taken)
+
+    def begin(self) -> None:
+        if not self.in_use:
+            self.in_use = True
+            self._nodes.clear_caches()
+
+    def charge(self, row: int, device: int, share: int, pods: int) -> None:
+        """Count one pod in (`pods` is 1) or out (-1)."""
+        self.begin()
+        if device == UNRECORDED:
+            self.opened[row] += pods
+            return
+        taken = self._taken.setdefault(row, {})
+        before = len(taken)
+        bump(taken, device, pods * share)
+        self.opened[row] += len(taken) - before
+        if len(taken) > len(self.rooms):
+            self.rooms = np.pad(self.rooms, ((0, 1), (0, 0)))
+        self.rooms[:, row] = 0
+        self.rooms[: len(taken), row] = [max(WHOLE - amount, 0) for amount in sorted(taken.values())]
+
+    def _widen(self) -> None:
+        extra = self._nodes.width - len(self.opened)
+        self.opened = np.pad(self.opened, (0, extra))
+        self.rooms = np.pad(self.rooms, ((0, 0), (0, extra)))
