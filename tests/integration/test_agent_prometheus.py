@@ -8,10 +8,13 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
+from berth.kube.parts import AgentContext
 from berth.net.calls import Caller, CallError
+from berth.objects.node_scores import NodeScores
 from berth.objects.pod import Pod
 from berth.objects.work import AGENT_NAMESPACE, ManifestWork
 from berth.prometheus.client import Prometheus
@@ -19,6 +22,9 @@ from berth.sandbox.nodes import GPU, node_manifest
 from berth.score import api
 from tests.integration.agents import Agent
 from tests.integration.conftest import session_fixture, unique_name
+from tests.integration.scheduling import refusal, staged
+from tests.schedule import builders
+from tests.schedule.test_node_load import write_config
 from tests.score.stand_ins import config_data, metric_entry, results, serving, summary
 from tests.waiting import eventually
 
@@ -167,3 +173,33 @@ async def test_the_command_scores_a_joined_cluster(metered, joined):
         exported = (await caller.call(f"http://127.0.0.1:{metered.agent_port}/metrics", limit=2**20)).body
         for counter in "requests", "fetch_seconds", "send_seconds":
             assert f"\ndynamic_scoring_{counter}_total{{score_name=".encode() in exported
+
+
+async def test_scores_by_node_reach_the_scheduler_and_plan(metered, hub_client, hub_namespace, tmp_path):
+    spec = yaml.safe_load(EXAMPLE.with_name("node-load.yaml").read_text())["spec"]
+    async with staged(metered, metered.kubeconfig) as stage:
+        agent = Agent(stage.client, stage.name)
+        agent.context = AgentContext(hub_client, stage.client, hub_namespace, stage.name)
+        config = f"--config={write_config(tmp_path, score='load', namespace=stage.name)}"
+        async with agent.scoring(prometheus=metered.prometheus.url, ca_file=metered.prometheus.ca_file):
+            await agent.configure(metrics=[{"name": "load", "spec": spec}])
+            sample = (await eventually(lambda: agent.get("node-scores.load", NodeScores))).sample()
+            assert sample.scores == pytest.approx({"small": 90, "large": 90}, abs=4)
+
+            await stage.add(builders.pod("new", "4", nodeSelector={}))
+            printed = await berth(
+                "plan", "--kubeconfig", metered.kubeconfig, config, "--explain", "-o", "json"
+            )
+            [planned] = json.loads(printed)["pods"]
+            scores = {node: each["NodeLoad"] for node, each in planned["scores"].items()}
+            assert scores == pytest.approx({"small": 95 - 50, "large": 95 - 12.5}, abs=3)
+
+            stage.start(config)
+            message, _ = await refusal(f"--kubeconfig={metered.user_kubeconfig('nobody')}", config)
+            assert f"list, watch configmaps in namespace {stage.name}" in message
+            assert await stage.bound("new") == "large"
+            decision = json.loads((await stage.get("Pod", "new")).metadata.annotations["berth.dev/decision"])
+            assert decision["scores"]["NodeLoad"] == pytest.approx(scores["large"], abs=3)
+
+            await agent.configure()
+            await agent.lacks("node-scores.load", NodeScores)
