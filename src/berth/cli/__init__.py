@@ -28,6 +28,7 @@ app.command("berth.cli.score:app", name="score", help="List, set and try out the
 app.command("berth.cli.scorer:scorer", name="scorer", help="Serve a scorer: metrics in, scores out.")
 app.command("berth.cli.forecast:app", name="forecast", help="Forecast a series, from a table or Prometheus.")
 app.command("berth.cli.replay:replay", name="replay", help="Show what a sizing policy would have cost.")
+app.command("berth.cli.sizer:sizer", name="sizer", help="Size node groups ahead of their demand.")
 app.command("berth.cli.install:install", name="install", help="Install berth's CRDs on a hub.")
 app.command("berth.cli.join:join", name="join", help="Register a cluster with a hub that has no OCM.")
 app.command("berth.cli.join:leave", name="leave", help="Undo a join, and revoke the cluster's credential.")

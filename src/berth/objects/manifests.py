@@ -63,7 +63,7 @@ def read_manifests(
         for file in files:
             source = "standard input" if file == "-" else file
             try:
-                for number, document in enumerate(load_documents(_read(file)), start=1):
+                for number, document in enumerate(load_documents(read_file(file)), start=1):
                     yield from _objects_in(document, source, f"document {number}", on_error)
             except InputError as error:
                 on_error(InputError(f"{source}: {error}"))
@@ -76,7 +76,7 @@ def _files_in(folder: Path, recursive: bool) -> list[str]:
     return [str(entry) for entry in sorted(entries) if entry.suffix in _SUFFIXES and not entry.is_dir()]
 
 
-def _read(file: str) -> bytes:
+def read_file(file: str) -> bytes:
     if "://" in file:
         raise InputError("URLs are not fetched; download the file, or pipe it to `-f -`")
     data = bytearray()

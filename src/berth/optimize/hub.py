@@ -1,0 +1,68 @@
+"""Reading the optimiser's input from a hub, applying a plan, and taking it all back."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from berth.errors import BerthError
+from berth.kube.client import ApiError, Client, NotFound
+from berth.objects.fleet import AddOnPlacementScore
+from berth.objects.meta import Object
+from berth.optimize.api import GENERATED_LABEL, PlacementBinding, Request
+from berth.optimize.inputs import KINDS
+from berth.optimize.plan import Plan, title
+from berth.place.api import Placement
+
+_MADE: tuple[type[Object], ...] = (PlacementBinding, Placement)
+
+
+@dataclass
+class Reset:
+    deleted: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+
+async def read(client: Client, request: Request) -> list[Object]:
+    objects: list[Object] = []
+    for model in KINDS:
+        if model is AddOnPlacementScore:
+            name = (
+                request.preference.add_on_placement_score.replace("\\", "\\\\")
+                .replace(",", "\\,")
+                .replace("=", "\\=")
+            )
+            objects += await client.list(model, field_selector=f"metadata.name={name}")
+        else:
+            objects += await client.list(model, request.namespace)
+    return objects
+
+
+async def apply(
+    client: Client, plan: Plan, namespace: str, progress: Callable[[int], object] = lambda _: None
+) -> None:
+    """A rerun finishes one that was cut short. With obstacles it raises BerthError, and writes nothing."""
+    if plan.obstacles:
+        raise BerthError(f"nothing was applied: {'; '.join(plan.obstacles)}")
+    resources = {model.resource.kind: model.resource for model in _MADE}
+    for kind, _, name in (
+        each.partition("/") for each in plan.obsolete
+    ):  # First, so no cluster has two profiles.
+        with suppress(NotFound):
+            await client.delete(resources[kind], name, namespace)
+    for count, manifest in enumerate(plan.objects, start=1):
+        await client.apply(resources[manifest["kind"]], manifest)
+        progress(count)
+
+
+async def reset(client: Client, namespace: str) -> Reset:
+    outcome = Reset()
+    for model in _MADE:
+        with suppress(NotFound):  # A hub may lack the kind.
+            for item in await client.list(model, namespace, f"{GENERATED_LABEL}=true"):
+                try:
+                    with suppress(NotFound):
+                        await client.delete(model.resource, item.name, namespace, uid=item.metadata.uid)
+                    outcome.deleted.append(title(item))
+                except ApiError:
+                    outcome.failed.append(title(item))
+    return outcome
