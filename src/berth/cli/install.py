@@ -5,7 +5,7 @@ from cyclopts import Parameter
 
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.terminal import table
-from berth.errors import BerthError
+from berth.errors import BerthError, InputError
 
 
 def install(
@@ -14,6 +14,9 @@ def install(
     context: Context = None,
     standalone: Annotated[
         bool, Parameter(negative=(), help="Also install Kueue's kinds, for `berth hub --standalone`.")
+    ] = False,
+    sizer: Annotated[
+        bool, Parameter(negative=(), help="Install only SizingPolicy, in a cluster that `berth sizer` sizes.")
     ] = False,
     print_only: Annotated[
         bool, Parameter(name="--print", negative=(), help="Print the CRDs as YAML, and contact no cluster.")
@@ -29,13 +32,15 @@ def install(
     from berth.kube.kubeconfig import load_connection
     from berth.objects.yaml import dump
 
+    if sizer and standalone:
+        raise InputError("--sizer is for a sized cluster and --standalone for a hub; run each by itself")
     if print_only:
-        sys.stdout.write("---\n".join(map(dump, installing.manifests(standalone=standalone))))
+        sys.stdout.write("---\n".join(map(dump, installing.manifests(standalone=standalone, sizer=sizer))))
         return
 
     async def main() -> list[installer.Outcome]:
         async with Client(load_connection(kubeconfig, context)) as client:
-            return await installing.install(client, standalone=standalone, downgrade=downgrade)
+            return await installing.install(client, standalone=standalone, sizer=sizer, downgrade=downgrade)
 
     outcomes = process.run(main())
     if outcomes is None:

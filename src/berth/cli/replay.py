@@ -14,6 +14,7 @@ from berth.cli.times import parse_seconds
 from berth.errors import InputError
 
 if TYPE_CHECKING:
+    from berth.size.api import PolicySpec
     from berth.size.replay import Replay
     from berth.size.rule import Settings
 
@@ -31,13 +32,14 @@ def replay(
     file: File = None,
     /,
     *,
+    policy: str | None = None,
     node: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = (),
     price: float | None = None,
     boot: str | None = None,
     hold: str | None = None,
     quantile: float | None = None,
     headroom: float | None = None,
-    min_nodes: int = 0,
+    min_nodes: int | None = None,
     max_nodes: int | None = None,
     warm_up: str | None = None,
     chart: ChartFile = None,
@@ -48,6 +50,8 @@ def replay(
 
     Parameters
     ----------
+    policy
+        A SizingPolicy of one group, for the settings, bounds and price that no flag gives.
     node
         What a node holds, in the history's unit: 16, or for each column like cpu=16,memory=64Gi.
         Default: a size that makes the mean demand 50 nodes.
@@ -62,7 +66,7 @@ def replay(
     headroom
         The share that is added. Default: 0.05.
     min_nodes
-        The group's least size.
+        The group's least size. Default: 0.
     max_nodes
         The group's greatest size.
     warm_up
@@ -77,7 +81,15 @@ def replay(
     from berth.size import replay as sizing
 
     check_chart(chart)
-    settings, shape = _settings(boot, hold, quantile, headroom), _shape(node)
+    spec, shape = None if policy is None else _policy(policy), _shape(node)
+    settings = _settings(spec, boot, hold, quantile, headroom)
+    if spec:
+        if not shape:
+            raise InputError("--policy does not say what a node holds; add --node cpu=4000,memory=16384")
+        min_nodes = spec.groups[0].min_replicas if min_nodes is None else min_nodes
+        max_nodes = spec.groups[0].max_replicas if max_nodes is None else max_nodes
+        price = spec.groups[0].price if price is None else price
+    min_nodes = min_nodes or 0
     if min_nodes < 0 or (max_nodes is not None and max_nodes < min_nodes):
         raise InputError("--min-nodes must be from 0 to --max-nodes")
     if price is not None and not 0 <= price < 1e15:
@@ -129,8 +141,30 @@ def _seconds(flag: str, text: str) -> int:
     return 0 if text in ("0", "0s", "0m") else parse_seconds(flag, text)
 
 
+def _policy(file: str) -> "PolicySpec":
+    from berth.objects.manifests import read_manifests
+    from berth.size.api import SizingPolicy
+
+    def refuse(error: InputError) -> None:
+        raise error
+
+    found = [each for each in read_manifests([file], refuse) if each.kind == SizingPolicy.resource.kind]
+    if len(found) != 1:
+        raise InputError(f"--policy {escaped(file)} has {len(found)} SizingPolicies; give a file with one")
+    spec = found[0].to(SizingPolicy).spec
+    if len(spec.groups) > 1:
+        raise found[0].error("spec.groups: a replay has one shape of node; keep one group")
+    if spec.predictor:
+        raise found[0].error("spec.predictor: a replay uses berth's own forecast; remove it")
+    return spec
+
+
 def _settings(
-    boot: str | None, hold: str | None, quantile: float | None, headroom: float | None
+    base: "Settings | None",
+    boot: str | None,
+    hold: str | None,
+    quantile: float | None,
+    headroom: float | None,
 ) -> "Settings":
     from berth.objects.codec import FieldError, convert
     from berth.size.rule import Settings
@@ -141,8 +175,9 @@ def _settings(
         "quantile": quantile,
         "headroom": headroom,
     }
+    chosen = {field: value for field, value in given.items() if value is not None}
     try:
-        return convert({field: value for field, value in given.items() if value is not None}, Settings)
+        return convert(_spelled_out(base or Settings()) | chosen, Settings)
     except FieldError as error:
         raise InputError("--" + str(error).replace("Seconds", ", in seconds", 1)) from None
 
@@ -166,9 +201,11 @@ def _shape(flags: tuple[str, ...]) -> dict[str, float]:
 
 
 def _spelled_out(settings: "Settings") -> dict[str, Any]:
-    import msgspec
+    from msgspec.structs import fields
 
-    return dict(zip(settings.__struct_encode_fields__, msgspec.structs.astuple(settings), strict=True))
+    from berth.size.rule import Settings
+
+    return {field.encode_name: getattr(settings, field.name) for field in fields(Settings)}
 
 
 def _summary(result: "Replay", price: float | None) -> dict[str, Any]:

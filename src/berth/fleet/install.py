@@ -62,22 +62,26 @@ DEFINITIONS = (
 )
 
 
-def manifests(*, standalone: bool = False) -> list[Document]:
-    stamped = [installer.stamped(definition) for definition in _definitions(standalone)]
+def manifests(*, standalone: bool = False, sizer: bool = False) -> list[Document]:
+    stamped = [installer.stamped(definition) for definition in _definitions(standalone, sizer)]
     return [*stamped, registration.configuration(crds.UNSERVED)] if standalone else stamped
 
 
 async def install(
-    client: Client, *, standalone: bool = False, downgrade: bool = False
+    client: Client, *, standalone: bool = False, sizer: bool = False, downgrade: bool = False
 ) -> list[installer.Outcome]:
     """`standalone` adds Kueue's kinds, and refuses queued Jobs until a hub runs."""
     if standalone:
         await registration.refuse_kueue(client)
-    outcomes = await installer.install(client, _definitions(standalone), downgrade=downgrade)
+    outcomes = await installer.install(client, _definitions(standalone, sizer), downgrade=downgrade)
     if standalone and not any(outcome.failed for outcome in outcomes):
         await registration.fail_until_served(client)
     return outcomes
 
 
-def _definitions(standalone: bool) -> tuple[installer.Definition, ...]:
+def _definitions(standalone: bool, sizer: bool) -> tuple[installer.Definition, ...]:
+    if sizer:
+        from berth.size.crds import DEFINITIONS as OF_SIZER  # It loads NumPy.
+
+        return OF_SIZER
     return (*DEFINITIONS, *crds.DEFINITIONS) if standalone else DEFINITIONS

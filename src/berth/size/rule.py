@@ -73,6 +73,7 @@ class Need(msgspec.Struct, frozen=True, gc=False):
 
 DISABLED = Outlook(None, "Disabled", "forecasting is turned off")
 NO_HISTORY = Outlook(None, "NoHistory", "there is no history of demand yet")
+STALE_HISTORY = Outlook(None, "StaleHistory", f"the history does not end within {MAX_AGE_STEPS} steps of now")
 
 
 def need(
@@ -175,8 +176,7 @@ def outlooks(
     leads = np.arange(1, model.horizon + 1)
     within = (leads >= np.minimum(np.floor(ages), model.horizon)[:, None]) & (leads <= ends[:, None])
     peaks = np.where(within, upper, -np.inf).max(axis=1)
-    stale = Outlook(None, "StaleHistory", f"the history does not end within {MAX_AGE_STEPS} steps of now")
     return [
-        Outlook(peak, "Forecast", verdict) if abs(age) <= MAX_AGE_STEPS else stale
+        Outlook(peak, "Forecast", verdict) if abs(age) <= MAX_AGE_STEPS else STALE_HISTORY
         for peak, age in zip(peaks.tolist(), ages.tolist(), strict=True)
     ]

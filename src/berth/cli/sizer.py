@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from berth.cli.options import Context, Host, Kubeconfig, LogLevel, Port, PrometheusTokenFile
+
+
+def sizer(
+    *,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    history_dir: Annotated[
+        Path | None, Parameter(help="The folder whose files a policy may name as its history.")
+    ] = None,
+    prometheus: Annotated[str, Parameter(help="The URL for the queries of policies.")] = "",
+    prometheus_token_file: PrometheusTokenFile = None,
+    ca_file: Annotated[
+        Path | None,
+        Parameter(help="Further authorities to trust for Prometheus and predictors, in PEM form."),
+    ] = None,
+    lease_namespace: Annotated[
+        str, Parameter(help="Where replicas elect their leader, and the observed history is kept.")
+    ] = "kube-system",
+    port: Port = 0,
+    host: Host = "127.0.0.1",
+    log_level: LogLevel = "info",
+) -> None:
+    """Size the node groups that SizingPolicies name, until stopped."""
+    from berth.kube import logs, process
+    from berth.kube.client import Client
+    from berth.kube.health import serve_health
+    from berth.kube.kubeconfig import load_connection
+    from berth.score.agent.rounds import Settings
+    from berth.size.live.service import SizerService
+    from berth.size.live.sources import Sources
+
+    sources = Sources(Settings(prometheus, prometheus_token_file, ca_file), history_dir)
+    sources.check()
+
+    async def main() -> None:
+        async with Client(load_connection(kubeconfig, context)) as client:
+            service = SizerService(client, lease_namespace, sources)
+            await service.check()
+            async with serve_health(port, service.ready, host):
+                await service.run()
+
+    logs.configure(log_level)
+    process.run(main())

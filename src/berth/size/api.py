@@ -1,0 +1,166 @@
+"""SizingPolicy. Amounts are in millicores, MiB and GPUs."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
+
+from berth.forecast.history import DAY
+from berth.objects.fleet import Conditions
+from berth.objects.meta import NO_LABELS, Labels, Model, Object, Resource, Time
+from berth.objects.node import Taint
+from berth.objects.quantity import ResourceList
+from berth.objects.schema import NamespaceName, keyed_by
+from berth.size.rule import Settings
+
+CPU, MEMORY, GPU = RESOURCES = "cpu", "memory", "gpu"
+UNITS = {CPU: "millicores", MEMORY: "MiB", GPU: "GPUs"}
+MAX_REPLICAS = 5000
+
+_Replicas = Annotated[int, Meta(ge=0, le=MAX_REPLICAS)]
+_Query = Annotated[str, Meta(max_length=4096)]
+
+
+def _checked(rule: str, message: str) -> Meta:
+    return Meta(extra_json_schema={"x-kubernetes-validations": [{"rule": rule, "message": message}]})
+
+
+class GroupKey(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+class GroupName(Model):
+    kind: Literal["MachineSet", "MachineDeployment"]
+    namespace: NamespaceName
+    name: Annotated[str, Meta(min_length=1, max_length=253)]
+
+    @property
+    def key(self) -> GroupKey:
+        return GroupKey(self.kind, self.namespace, self.name)
+
+
+class GroupSpec(GroupName):
+    """An OpenShift MachineSet or a Cluster API MachineDeployment. The price is of one node for an hour.
+    The nodeSelector finds its nodes where no Machine names them."""
+
+    max_replicas: _Replicas
+    min_replicas: _Replicas = 0
+    price: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    node_selector: Labels = NO_LABELS
+
+    def __post_init__(self) -> None:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError("minReplicas is above maxReplicas; lower it")
+
+
+class Queries(Model):
+    """PromQL for the sizer's Prometheus. Each gives one series: cores, bytes and GPUs."""
+
+    cpu: _Query = ""
+    memory: _Query = ""
+    gpu: _Query = ""
+
+
+class HistorySpec(Model):
+    """Where past demand comes from. What is not named here, the sizer observes itself. The file is in the
+    sizer's --history-dir, with the columns cpu (millicores), memory (MiB) and gpu."""
+
+    step_seconds: Annotated[int, Meta(ge=1, le=DAY)] = 300
+    file: Annotated[str, Meta(max_length=253, pattern=r"^([A-Za-z0-9][-A-Za-z0-9_.]*)?$")] = ""
+    queries: Queries = Queries()
+
+
+class Predictor(Model):
+    """A prediction server that forecasts CPU and memory in berth's place. It is sent no credential."""
+
+    url: Annotated[str, Meta(max_length=2048, pattern=r"^https?://[^@?#\s]+$")]
+
+
+_ORDERED = _checked(
+    "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas", "minReplicas is above maxReplicas"
+)
+
+
+class PolicySpec(Settings, kw_only=True):
+    groups: Annotated[
+        tuple[Annotated[GroupSpec, _ORDERED], ...],
+        Meta(min_length=1, max_length=64),
+        keyed_by("kind", "namespace", "name"),
+    ]
+    mode: Literal["Recommend", "Act"] = "Recommend"
+    boot_timeout_seconds: Annotated[int, Meta(ge=1, le=DAY)] = 1800
+    """A machine without a Ready node after this long has failed."""
+    history: HistorySpec = HistorySpec()
+    predictor: Predictor | None = None
+
+
+class NodeTemplate(Model):
+    """What a new node of a group is like."""
+
+    allocatable: ResourceList
+    labels: Labels = NO_LABELS
+    taints: tuple[Taint, ...] = ()
+
+
+class ResourceStatus(Model):
+    """wanted is the higher of current and forecast, with headroom. ready and booting are capacity."""
+
+    name: str
+    unit: str
+    requested: float
+    waiting: float
+    current: float
+    outlook: str
+    wanted: float
+    ready: float
+    booting: float
+    used: float | None = None
+    forecast: float | None = None
+    message: str = ""
+
+
+class GroupStatus(GroupName):
+    """wanted is the size that is needed now, and desired is that after the hold time and the bounds."""
+
+    replicas: int
+    ready: int
+    booting: int
+    failed: int
+    unusable: int
+    leaving: int
+    wanted: int
+    desired: int
+    decided_by: str
+    message: str
+    nodes_found_by: str = ""
+    victims: tuple[str, ...] = ()
+    last_node: NodeTemplate | None = None
+    last_scale_time: Time | None = None
+
+
+class PolicyStatus(Model):
+    observed_generation: int = 0
+    replicas: int | None = None
+    desired: int | None = None
+    resources: tuple[ResourceStatus, ...] = ()
+    groups: tuple[GroupStatus, ...] = ()
+    conditions: Conditions = ()
+
+    def group(self, key: GroupKey) -> GroupStatus | None:
+        return next((each for each in self.groups if each.key == key), None)
+
+
+class SizingPolicy(Object):
+    """Node groups that are sized together, for the demand now and its forecast."""
+
+    resource = Resource("berth.dev/v1alpha1", "SizingPolicy", "sizingpolicies", namespaced=False)
+    spec: PolicySpec
+    status: PolicyStatus = PolicyStatus()
+
+    @property
+    def acts(self) -> bool:
+        return self.spec.mode == "Act"

@@ -1,0 +1,125 @@
+"""A size for each group of each policy.
+
+Policies that act share one simulation, in the order of their names. So a waiting pod gets one new node, and
+no two policies remove the nodes that each other's pods were to move to. One that recommends has its own.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from berth.size import rule
+from berth.size.api import GroupKey, PolicyStatus, SizingPolicy
+from berth.size.core import growth, report
+from berth.size.core.groups import Census, Found, Member, Objection, find
+from berth.size.core.plan import SCALE, Draft, Foresight, Plan, Resize
+from berth.size.core.shrinkage import shrink
+from berth.size.core.simulation import Simulation
+from berth.size.core.snapshot import Snapshot
+from berth.size.machines import Machine
+from berth.size.rule import Wish
+
+Holds: TypeAlias = Mapping[GroupKey, tuple[Wish, ...]]
+"""The replicas that each group wanted within the hold time."""
+
+
+class Question(NamedTuple):
+    policy: SizingPolicy
+    foresight: Foresight = Foresight()
+    holds: Holds = MappingProxyType({})
+    """From the last decision. For a group that has none, the hold of its stored size starts again."""
+
+
+class Decision(NamedTuple):
+    policy: SizingPolicy
+    resizes: list[Resize]
+    status: PolicyStatus
+    holds: Holds
+    observed: dict[str, float]
+    """The demand that was seen, for the history."""
+
+
+def decide(snapshot: Snapshot, questions: Sequence[Question], now: float, clock: float) -> list[Decision]:
+    """`now` is Unix time. `clock` times the holds, and may be any that nobody sets."""
+    questions = sorted(questions, key=lambda each: each.policy.name)
+    census = Census(snapshot, [each.policy for each in questions], now)
+    plans = [
+        Plan(snapshot, policy, [census.group(policy, spec) for spec in policy.spec.groups], foresight)
+        for policy, foresight, _ in questions
+    ]
+    groups = [draft.group for plan in plans for draft in plan.drafts]
+    acting = [plan for plan in plans if plan.policy.acts]
+    for together in (acting, *([plan] for plan in plans if not plan.policy.acts)):
+        if together:
+            _simulate(together, Simulation(snapshot, list({each.spec.key: each for each in groups}.values())))
+    return [_concluded(plan, each.holds, now, clock) for plan, each in zip(plans, questions, strict=True)]
+
+
+def stale_marks(snapshot: Snapshot, decisions: Sequence[Decision]) -> Iterator[tuple[Found, list[Machine]]]:
+    """Marks of berth's that no scale-in is going to use, as after a restart between marking and scaling."""
+    shrinking = {
+        resize.group.spec.key
+        for decision in decisions
+        for resize in decision.resizes
+        if decision.policy.acts and resize.replicas < resize.group.replicas
+    }
+    for key, found in find(snapshot.inventories).items():
+        marked = [machine for machine in found.staying if machine.has_own_mark]
+        if marked and found.surplus <= 0 and key not in shrinking:
+            yield found, marked
+
+
+def _simulate(plans: Sequence[Plan], simulation: Simulation) -> None:
+    for plan in plans:
+        growth.grow_to_minimum(plan, simulation)
+    for batch in simulation.batches:
+        growth.place_waiting(simulation, batch)
+        for plan in plans:
+            growth.grow_for_pods(plan, simulation, batch)
+    for plan in plans:
+        growth.note_unplaced(plan, simulation)
+        growth.measure(plan, simulation)
+        growth.grow_for_amounts(plan)
+    simulation.close_new_nodes()
+    for plan in plans:
+        shrink(plan, simulation)
+
+
+def _concluded(plan: Plan, earlier: Holds, now: float, clock: float) -> Decision:
+    resizes, holds = [], {}
+    for draft in plan.drafts:
+        key, before = draft.group.spec.key, draft.group.before
+        stored = (Wish(clock, min(before.desired, draft.group.replicas)),) if before else ()
+        resize, holds[key] = _held(plan, draft, earlier.get(key, stored), clock)
+        resizes.append(resize)
+    observed = {
+        name: (max(each.requested, each.used or 0) + each.waiting) / SCALE[name]
+        for name, each in plan.demand.items()
+    }
+    return Decision(plan.policy, resizes, report.status(plan, resizes, now), holds, observed)
+
+
+def _held(
+    plan: Plan, draft: Draft, wishes: tuple[Wish, ...], clock: float
+) -> tuple[Resize, tuple[Wish, ...]]:
+    group, spec = draft.group, plan.policy.spec
+    if group.left_alone:
+        return Resize(
+            group, group.replicas, group.replicas, Objection("LeftAlone", group.left_alone.message), []
+        ), wishes
+    # A size that is kept only for want of knowledge was not wanted.
+    unknown = not draft.added and draft.why is not None and draft.why.reason in ("Unknown", "Settling")
+    bounds = rule.Bounds(0, max(group.spec.max_replicas, draft.wanted))
+    need = rule.need(
+        replace(spec, headroom=0), bounds, None if unknown else draft.wanted, rule.DISABLED, wishes, clock
+    )
+    replicas = draft.wanted if need.provide is None else round(need.provide)
+    why = draft.why or Objection("Demand", "no more are needed")
+    if replicas > draft.wanted:
+        why = Objection("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
+    if draft.one_at_a_time and replicas < group.replicas - 1:
+        replicas, why = group.replicas - 1, Objection("Settling", "nodes without Machines go one at a time")
+    victims: list[Member] = draft.removable[: max(group.replicas - replicas, 0)]
+    return Resize(group, draft.wanted, replicas, why, victims), need.wishes

@@ -1,0 +1,80 @@
+"""Whether a node's pods may be evicted. The annotations and most rules are Cluster Autoscaler's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from berth.objects.budget import PodDisruptionBudget
+from berth.objects.gang import gang_key
+from berth.objects.selectors import matches
+from berth.size.core.snapshot import Host, Snapshot, Tenant
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
+
+
+class Evictions:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._spent = Counter[str]()
+        self._budgets = defaultdict[str, list[PodDisruptionBudget]](list)
+        for each in snapshot.objects:
+            if isinstance(each, PodDisruptionBudget):
+                self._budgets[each.namespace].append(each)
+
+    def objection(self, node: Host) -> str:
+        if _says(node.metadata.annotations, SCALE_DOWN_DISABLED) == "true":
+            return "it is annotated scale-down-disabled"
+        pods = self._snapshot.workload(node.name)
+        for pod in pods:
+            if why := self._why_it_stays(pod):
+                return f"pod {pod.key} {why}"
+        for budget, evictions in self._charges(pods):
+            if self._spent[budget.key] + evictions > budget.status.disruptions_allowed:
+                return f"PodDisruptionBudget {budget.key} does not allow it"
+        return ""
+
+    def spend(self, node: str) -> None:
+        for budget, evictions in self._charges(self._snapshot.workload(node)):
+            self._spent[budget.key] += evictions
+
+    def _why_it_stays(self, pod: Tenant) -> str:
+        metadata = pod.metadata
+        if metadata.deletion_timestamp:
+            return ""
+        if (safe := _says(metadata.annotations, SAFE_TO_EVICT)) == "false":
+            return "is annotated safe-to-evict: false"
+        if len(budgets := self._budgets_of(pod)) > 1:
+            return "has two disruption budgets, so it cannot be evicted"
+        if safe == "true":
+            return ""
+        if not (owner := metadata.controller):
+            return "has no controller"
+        if owner.kind == "Job" or gang_key(pod.namespace, metadata.labels) or safe == "on-completion":
+            return "would lose its work"
+        dispensable = [name.strip() for name in metadata.annotations.get(_SAFE_VOLUMES, "").split(",")]
+        if any(volume.is_on_node and volume.name not in dispensable for volume in pod.spec.volumes):
+            return "keeps data on the node"
+        if pod.namespace == "kube-system" and not budgets:
+            return "is a system pod without a disruption budget"
+        return ""
+
+    def _charges(self, pods: Iterable[Tenant]) -> list[tuple[PodDisruptionBudget, int]]:
+        charged = [
+            budget for pod in pods if not pod.metadata.deletion_timestamp for budget in self._budgets_of(pod)
+        ]
+        counts = Counter(budget.key for budget in charged)
+        return [(budget, counts[key]) for key, budget in {each.key: each for each in charged}.items()]
+
+    def _budgets_of(self, pod: Tenant) -> list[PodDisruptionBudget]:
+        """As the eviction API has it, and unlike the scheduler, an empty selector selects every pod."""
+        return [
+            budget
+            for budget in self._budgets.get(pod.namespace, ())
+            if budget.spec.selector is not None
+            and matches(budget.spec.selector.requirements, pod.metadata.labels)
+        ]
+
+
+def _says(annotations: dict[str, str], key: str) -> str:
+    return annotations.get(key, "").strip().lower()

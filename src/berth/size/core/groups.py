@@ -1,0 +1,264 @@
+"""Which machines and nodes belong to a group, and what state each is in."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from berth.objects.meta import Time, object_key
+from berth.objects.selectors import equal_to, matches
+from berth.size.api import GPU, MAX_REPLICAS, GroupKey, GroupSpec, GroupStatus, NodeTemplate, SizingPolicy
+from berth.size.core import templates
+from berth.size.core.snapshot import Host, Snapshot, amounts
+from berth.size.machines import APIS, DEPLOYMENT_LABEL, Inventory, Machine, Scalable
+
+State = Literal["Ready", "Booting", "Failed", "Unusable", "Leaving"]
+_CONTROL_PLANE = {"node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"}
+
+
+class Found(NamedTuple):
+    """A group as the cluster has it, whether or not a policy names it."""
+
+    inventory: Inventory
+    object: Scalable
+    machines: list[Machine]
+
+    @property
+    def staying(self) -> list[Machine]:
+        return [machine for machine in self.machines if not machine.metadata.deletion_timestamp]
+
+    @property
+    def surplus(self) -> int:
+        """How many machines its controller has yet to delete. Negative if it has yet to make some."""
+        return len(self.staying) - self.object.spec.replicas
+
+
+@dataclass(eq=False)
+class Member:
+    """A replica. It may have a Machine, a Node, both or neither."""
+
+    machine: Machine | None
+    node: Host | None
+    state: State
+    age: float
+
+    @property
+    def name(self) -> str:
+        return self.machine.name if self.machine else self.node.name if self.node else ""
+
+
+class Objection(NamedTuple):
+    reason: str
+    message: str
+
+
+@dataclass(eq=False)
+class Group:
+    spec: GroupSpec
+    before: GroupStatus | None
+    found: Found | None
+    members: list[Member] = field(default_factory=list)
+    found_by: str = ""
+    last_node: NodeTemplate | None = None
+    shape: templates.Shape | None = None
+    no_shape: str = "it has no Ready node, and no capacity annotations"
+    left_alone: Objection | None = None
+
+    @property
+    def replicas(self) -> int:
+        return self.found.object.spec.replicas if self.found else 0
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.shape and amounts(self.shape.template.allocatable)[GPU])
+
+    @property
+    def excess(self) -> int:
+        """Members that are about to go, and it is not known which."""
+        return max(len(self.members) - len(self.having("Leaving")) - self.replicas, 0)
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Some node has no Machine to mark, so the provider would choose which one goes."""
+        return any(member.node and not member.machine for member in self.members)
+
+    def having(self, state: State) -> list[Member]:
+        return [member for member in self.members if member.state == state]
+
+
+def find(inventories: Sequence[Inventory]) -> dict[GroupKey, Found]:
+    found = {}
+    for inventory in inventories:
+        owned = defaultdict(list)
+        for machine, group in _owners(inventory):
+            owned[machine.namespace, group].append(machine)
+        for each in inventory.groups:
+            key = GroupKey(inventory.api.kind, each.namespace, each.name)
+            found[key] = Found(inventory, each, owned[each.namespace, each.name])
+    return found
+
+
+def _owners(inventory: Inventory) -> Iterator[tuple[Machine, str]]:
+    def owner(item: Machine | Scalable, kind: str) -> str:
+        return next((each.name for each in item.metadata.owner_references if each.kind == kind), "")
+
+    kind = inventory.api.kind
+    above = {each.key: owner(each, kind) for each in inventory.sets}
+    for machine in inventory.machines:
+        labels = machine.metadata.labels
+        name = (
+            owner(machine, kind)
+            or above.get(object_key(machine.namespace, owner(machine, "MachineSet")))
+            or labels.get(DEPLOYMENT_LABEL)
+        )
+        if not (name or machine.metadata.owner_references):  # A group adopts the orphans that it selects.
+            selecting = (
+                each.name
+                for each in inventory.groups
+                if each.namespace == machine.namespace
+                and (selector := each.spec.selector.requirements)
+                and matches(selector, labels)
+            )
+            name = next(selecting, "")
+        if name:
+            yield machine, name
+
+
+class Census:
+    def __init__(self, snapshot: Snapshot, policies: Sequence[SizingPolicy], now: float) -> None:
+        self._snapshot, self._now = snapshot, now
+        self._found = find(snapshot.inventories)
+        self._claims = Counter(group.key for policy in policies for group in policy.spec.groups)
+        self._selectors = [
+            equal_to(group.node_selector)
+            for policy in policies
+            for group in policy.spec.groups
+            if group.node_selector
+        ]
+        self._by_link: dict[str, Host] = {}
+        for node in snapshot.nodes.values():
+            self._by_link |= dict.fromkeys(_links(node), node)
+        linked = {
+            host.name
+            for inventory in snapshot.inventories
+            for machine in inventory.machines
+            if (host := self._node_of(machine))
+        }
+        self._unlinked = [node for node in snapshot.nodes.values() if node.name not in linked]
+
+    def group(self, policy: SizingPolicy, spec: GroupSpec) -> Group:
+        group = Group(spec, policy.status.group(spec.key), self._found.get(spec.key))
+        group.last_node = group.before.last_node if group.before else None
+        if not (found := group.found):
+            group.left_alone = Objection("GroupNotFound", "it does not exist")
+            return group
+        try:
+            annotated = templates.declared(found.object)
+        except ValueError as error:
+            annotated, group.no_shape = None, f"a capacity annotation cannot be read: {error}"
+        template = templates.without_nodes(found.object, annotated, group.last_node)
+        self._enlist(group, found, policy, gpus=bool(template and amounts(template.allocatable)[GPU]))
+        if ready := [member.node for member in group.having("Ready") if member.node]:
+            template = templates.observed(ready)
+            if group.found_by != "Elimination":
+                group.last_node = template
+        if template:
+            group.shape = templates.shape_of(template, self._snapshot.daemon_sets)
+        group.left_alone = self._objection(group, found)
+        return group
+
+    def _enlist(self, group: Group, found: Found, policy: SizingPolicy, gpus: bool) -> None:
+        def member(machine: Machine | None, node: Host | None, since: Time | None) -> Member:
+            age = self._now - since.timestamp() if since else 0
+            young = age < policy.spec.boot_timeout_seconds
+            return Member(machine, node, _state(machine, node, young, gpus), age)
+
+        members = [
+            member(each, self._node_of(each), each.metadata.creation_timestamp) for each in found.machines
+        ]
+        marked = [
+            each
+            for each in members
+            if each.state != "Leaving" and each.machine and each.machine.is_marked(found.inventory.api)
+        ]
+        if len(marked) <= found.surplus:
+            for each in marked:
+                each.state = "Leaving"
+        group.found_by, nodes = self._without_machines(group, found)
+        members += [member(None, node, node.metadata.creation_timestamp) for node in nodes]
+        missing = group.replicas - sum(each.state != "Leaving" for each in members)
+        # A Machine that names no node may well be that of a node that names no Machine.
+        twice = [each for each in members if not each.node and each.state != "Leaving"]
+        twice = twice[: min(max(-missing, 0), len(nodes))]
+        asked = (group.before and group.before.last_scale_time) or policy.metadata.creation_timestamp
+        group.members = [each for each in members if each not in twice] + [
+            member(None, None, None if found.object.awaits_controller else asked)
+            for _ in range(min(missing, 2 * MAX_REPLICAS))
+        ]
+
+    def _without_machines(self, group: Group, found: Found) -> tuple[str, list[Host]]:
+        if selector := equal_to(group.spec.node_selector):
+            nodes = [node for node in self._unlinked if matches(selector, node.metadata.labels)]
+            return "Selector" if nodes else "Machines", nodes
+        lacking = [each for each in self._found.values() if each.surplus < 0]
+        if len(lacking) != 1 or lacking[0] is not found or found.object.awaits_controller:
+            return "Machines", []
+        nodes = [
+            node
+            for node in self._unlinked
+            if not _CONTROL_PLANE & node.metadata.labels.keys()
+            and not any(matches(other, node.metadata.labels) for other in self._selectors)
+        ]
+        return "Elimination" if nodes else "Machines", nodes
+
+    def _node_of(self, machine: Machine) -> Host | None:
+        if name := machine.status.node_ref.name:
+            node = self._snapshot.nodes.get(name)
+            # A node of another cluster may have the same name.
+            ids = {machine.spec.provider_id, node.spec.provider_id if node else ""} - {""}
+            return node if len(ids) < 2 else None
+        return self._by_link.get(machine.spec.provider_id) or self._by_link.get(machine.key)
+
+    def _objection(self, group: Group, found: Found) -> Objection | None:
+        metadata = found.object.metadata
+        if rival := next((key for key in metadata.annotations if _hands_over(key)), ""):
+            return Objection("AnotherAutoscaler", f"another autoscaler sizes it; remove {rival} to end that")
+        if self._claims[group.spec.key] > 1:
+            return Objection("ClaimedTwice", "another SizingPolicy names it too; remove it from one")
+        if found.object.spec.paused or "cluster.x-k8s.io/paused" in metadata.annotations:
+            return Objection("Paused", "it is paused")
+        if metadata.deletion_timestamp:
+            return Objection("Deleting", "it is being deleted")
+        if any(each.status.node_ref.name for each in found.staying) and not any(
+            member.node for member in group.members
+        ):
+            return Objection("NodesNotFound", "the nodes that its Machines name are not in this cluster")
+        return None
+
+
+def _state(machine: Machine | None, node: Host | None, young: bool, expects_gpus: bool) -> State:
+    if any(each.metadata.deletion_timestamp for each in (machine, node) if each):
+        return "Leaving"
+    if node is None:
+        if machine and machine.status.phase == "Failed":
+            return "Failed"
+        return "Booting" if young else "Unusable" if machine and machine.status.node_ref.name else "Failed"
+    if node.spec.unschedulable:
+        return "Unusable"
+    if not node.ready or templates.has_passing_taint(node):
+        return "Booting" if young else "Unusable"
+    # A node is Ready before its device plugin has reported the GPUs.
+    return "Booting" if young and expects_gpus and not amounts(node.allocatable)[GPU] else "Ready"
+
+
+def _links(node: Host) -> Iterator[str]:
+    notes = node.metadata.annotations
+    if node.spec.provider_id:
+        yield node.spec.provider_id
+    for api in APIS:
+        if name := notes.get(f"{api.prefix}/machine"):
+            yield object_key(notes.get(f"{api.prefix}/cluster-namespace", ""), name)
+
+
+def _hands_over(annotation: str) -> bool:
+    return "/cluster-api-autoscaler-node-group-" in annotation or annotation.endswith("/machineautoscaler")

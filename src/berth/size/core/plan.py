@@ -1,0 +1,137 @@
+"""One policy's groups, while nodes are added to them and taken away."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from berth.size.api import CPU, GPU, MEMORY, RESOURCES, SizingPolicy
+from berth.size.core.groups import Group, Member, Objection
+from berth.size.core.snapshot import Amounts, Snapshot, amounts, total
+from berth.size.rule import Outlook
+
+SCALE = {CPU: 1, MEMORY: 2**20, GPU: 1}
+"""From the units of a policy and its history to those of `Amounts`."""
+
+
+class Foresight(NamedTuple):
+    """What the history and the forecast say, by resource, in millicores, MiB and GPUs."""
+
+    outlooks: Mapping[str, Outlook] = {}
+    latest: Mapping[str, float] = {}
+    """The demand now, where a query gives it."""
+    doubt: Objection | None = None
+    """With one, no node is removed."""
+
+
+class Demand(NamedTuple):
+    """Of one resource, in the unit of `Amounts`."""
+
+    requested: int
+    used: int | None
+    waiting: int
+    current: float
+    outlook: Outlook
+    wanted: float
+    decided_by: str
+
+
+@dataclass(eq=False)
+class Draft:
+    group: Group
+    serves: tuple[str, ...]
+    cost: float
+    may_grow: bool
+    added: int = 0
+    new_nodes: list[str] = field(default_factory=list)
+    removable: list[Member] = field(default_factory=list)
+    """In the order in which they should go."""
+    one_at_a_time: bool = False
+    why: Objection | None = None
+    """For the last node that was added, or else for the first that had to stay."""
+
+    @property
+    def wanted(self) -> int:
+        return self.group.replicas + self.added - len(self.removable)
+
+    @property
+    def space(self) -> int:
+        """How many more it may get."""
+        return max(self.group.spec.max_replicas - self.wanted, 0) if self.may_grow else 0
+
+
+class Resize(NamedTuple):
+    group: Group
+    wanted: int
+    replicas: int
+    """After the hold. It may be what the group has."""
+    why: Objection
+    victims: list[Member]
+
+
+class Plan:
+    def __init__(
+        self, snapshot: Snapshot, policy: SizingPolicy, groups: Sequence[Group], foresight: Foresight
+    ) -> None:
+        self.snapshot, self.policy, self.foresight = snapshot, policy, foresight
+        self.doubt = Objection("ReadFailed", snapshot.doubt) if snapshot.doubt else foresight.doubt
+        self.demand: dict[str, Demand] = {}
+        self.shortfall: Objection | None = None
+        only_gpus = all(group.has_gpus for group in groups if group.shape)
+        priced = all(group.spec.price is not None for group in groups)
+        retry_after = 2 * policy.spec.boot_timeout_seconds
+        self.drafts = [
+            Draft(
+                group,
+                # GPUs are too dear to be bought for their CPUs, and are mostly tainted.
+                (RESOURCES if only_gpus else (GPU,)) if group.has_gpus else (CPU, MEMORY),
+                group.spec.price or 0 if priced else _size(group),
+                may_grow=not group.left_alone
+                and all(each.age >= retry_after for each in group.having("Failed")),
+            )
+            for group in groups
+        ]
+
+    @property
+    def resources(self) -> list[str]:
+        return [name for name in RESOURCES if any(name in draft.serves for draft in self.drafts)]
+
+    def room(self, draft: Draft, member: Member | None = None) -> Amounts:
+        """What a member, or else a new node, holds of the resources that its group is there for."""
+        if member and member.state == "Ready" and member.node:
+            room = amounts(member.node.allocatable) - self.snapshot.overhead(member.node)
+        elif draft.group.shape and (member is None or member.state == "Booting"):
+            room = draft.group.shape.room
+        else:
+            room = Counter()
+        return served(draft, room)
+
+    def ready(self) -> Amounts:
+        """Where it is not known which members are about to go, the largest are taken to."""
+        rooms = []
+        for draft in self.drafts:
+            each = [self.room(draft, member) for member in draft.group.having("Ready")]
+            rooms += sorted(each, key=Counter.total, reverse=True)[draft.group.excess :]
+        return total(rooms)
+
+    def booting(self) -> Amounts:
+        return total(
+            self.room(draft, each) for draft in self.drafts for each in draft.group.having("Booting")
+        )
+
+    def added(self) -> Amounts:
+        return total(self.room(draft) for draft in self.drafts for _ in range(draft.added))
+
+    def short_of(self, capacity: Amounts) -> dict[str, float]:
+        lack = {name: demand.wanted - capacity[name] for name, demand in self.demand.items()}
+        return {name: amount for name, amount in lack.items() if amount > 1e-9 * capacity[name]}
+
+
+def served(draft: Draft, amounts: Amounts) -> Amounts:
+    return Counter({name: amounts[name] for name in draft.serves if amounts[name]})
+
+
+def _size(group: Group) -> float:
+    """In place of a price: a CPU, 4 GiB and a 32nd of a GPU count the same."""
+    size = amounts(group.shape.template.allocatable) if group.shape else Counter()
+    return size[CPU] / 1000 + size[MEMORY] / 2**32 + 32 * size[GPU]

@@ -1,0 +1,102 @@
+"""A plan as a policy's status."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from berth.objects.conditions import condition, merged
+from berth.objects.fleet import ObservedCondition
+from berth.size.api import UNITS, GroupStatus, PolicyStatus, ResourceStatus
+from berth.size.core.groups import Objection
+from berth.size.core.plan import SCALE, Plan, Resize
+
+_NAMED_VICTIMS = 50
+
+
+def status(plan: Plan, resizes: Sequence[Resize], now: float) -> PolicyStatus:
+    policy, moment = plan.policy, datetime.fromtimestamp(int(now), UTC)
+    return PolicyStatus(
+        policy.metadata.generation,
+        sum(each.group.replicas for each in resizes),
+        sum(each.replicas for each in resizes),
+        tuple(_resources(plan)),
+        tuple(_group(each, moment if policy.acts else None) for each in resizes),
+        merged(policy.status.conditions, _conditions(plan), moment),
+    )
+
+
+def arithmetic(resources: Sequence[ResourceStatus]) -> str:
+    return "; ".join(
+        f"{each.name}: {each.current:.0f} now, "
+        + ("" if each.forecast is None else f"{each.forecast:.0f} forecast, ")
+        + f"{each.wanted:.0f} wanted, {each.ready:.0f} ready and {each.booting:.0f} booting, in {each.unit}"
+        for each in resources
+    )
+
+
+def _resources(plan: Plan) -> Iterator[ResourceStatus]:
+    ready, booting = plan.ready(), plan.booting()
+    for name, demand in plan.demand.items():
+        figures = {
+            "requested": demand.requested,
+            "used": demand.used,
+            "waiting": demand.waiting,
+            "current": demand.current,
+            "forecast": demand.outlook.peak,
+            "wanted": demand.wanted,
+            "ready": ready[name],
+            "booting": booting[name],
+        }
+        scaled = {field: round(n / SCALE[name], 1) for field, n in figures.items() if n is not None}
+        outlook = demand.outlook
+        yield ResourceStatus(
+            name=name, unit=UNITS[name], outlook=outlook.reason, message=outlook.message, **scaled
+        )
+
+
+def _group(resize: Resize, acted: datetime | None) -> GroupStatus:
+    group = resize.group
+    earlier = group.before.last_scale_time if group.before else None
+    return GroupStatus(
+        group.spec.kind,
+        group.spec.namespace,
+        group.spec.name,
+        replicas=group.replicas,
+        ready=len(group.having("Ready")),
+        booting=len(group.having("Booting")),
+        failed=len(group.having("Failed")),
+        unusable=len(group.having("Unusable")),
+        leaving=len(group.having("Leaving")),
+        wanted=resize.wanted,
+        desired=resize.replicas,
+        decided_by=resize.why.reason,
+        message=resize.why.message,
+        nodes_found_by=group.found_by,
+        victims=tuple([each.machine.name for each in resize.victims if each.machine][:_NAMED_VICTIMS]),
+        last_node=group.last_node,
+        last_scale_time=acted if acted and resize.replicas != group.replicas else earlier,
+    )
+
+
+def _conditions(plan: Plan) -> Iterator[ObservedCondition]:
+    def unless(kind: str, objection: Objection | None, reason: str, message: str) -> ObservedCondition:
+        return condition(
+            kind, not objection, *objection or (reason, message), plan.policy.metadata.generation
+        )
+
+    faults = [
+        Objection(fault.reason, f"{group.spec.key}: {fault.message}")
+        for group in (draft.group for draft in plan.drafts)
+        if (fault := group.left_alone or (None if group.shape else Objection("UnknownShape", group.no_shape)))
+    ]
+    joined = Objection(faults[0].reason, "; ".join(each.message for each in faults)) if faults else None
+    if plan.policy.acts:
+        yield unless("Ready", joined, "Acting", "the groups are resized")
+    else:
+        yield unless("Ready", joined, "Recommending", "nothing is resized until spec.mode is Act")
+    yield unless("DemandKnown", plan.doubt, "Known", "nodes that are not needed may be removed")
+    outlooks = {name: demand.outlook for name, demand in plan.demand.items()}
+    said = "; ".join(f"{name}: {each.message}" for name, each in outlooks.items())
+    forecasts = any(each.peak is not None for each in outlooks.values())
+    reactive = None if forecasts else Objection(next(iter(outlooks.values())).reason, f"reactive; {said}")
+    yield unless("Forecasting", reactive, "Forecast", said)
+    yield unless("Sufficient", plan.shortfall, "Sufficient", "the groups can hold what is wanted")

@@ -1,0 +1,225 @@
+"""The scheduler core on a cluster to which nodes are added, and from which they are taken."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from berth.columns import Mask
+from berth.objects.gang import declared_size, gang_key
+from berth.objects.node import Node
+from berth.objects.pod import Pod
+from berth.objects.requests import pod_requests
+from berth.schedule.core.cluster import Cluster
+from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.framework import ScorePlugin, Scores
+from berth.schedule.core.scheduler import Scheduler
+from berth.schedule.core.trial import Trial, place_all
+from berth.schedule.plugins.default import DEFAULT_PROFILE
+from berth.size.api import CPU, GPU, MEMORY
+from berth.size.core.eviction import Evictions
+from berth.size.core.groups import Group, Member
+from berth.size.core.snapshot import Host, Snapshot, Tenant, requested
+from berth.size.core.templates import Shape, node_like
+
+MAX_WAITING = 5000
+"""More are left for a later round."""
+
+
+class _FirstFit(ScorePlugin[bool]):
+    """Pods are packed, and land in the same places from one round to the next."""
+
+    def pre_score(self, pod: Pod, footprint: Footprint) -> bool:
+        return True
+
+    def score(self, state: bool, feasible: Mask, /) -> Scores:
+        return np.arange(len(feasible), 0, -1, dtype=np.int32)
+
+
+_PROFILE = DEFAULT_PROFILE._replace(weights={_FirstFit: 1}, preemption=None)
+
+
+@dataclass(eq=False)
+class Batch:
+    """Waiting pods that are alike, or a gang."""
+
+    pods: list[Pod] = field(default_factory=list)
+    at_least: int = 0
+    """Fewer would not start."""
+    refusal: str = ""
+
+
+class Packing(NamedTuple):
+    trial: Trial
+    nodes: list[str]
+    """Those that were added."""
+
+
+class Simulation:
+    def __init__(self, snapshot: Snapshot, groups: Sequence[Group]) -> None:
+        self.evictions = Evictions(snapshot)
+        self.arrivals = defaultdict[str, list[Pod]](list)
+        """The waiting pods that got each node."""
+        self.stand_ins: dict[Member, str] = {}
+        """The node that stands for each member that boots."""
+        self.new_nodes: dict[str, Shape] = {}
+        self.is_uncertain = False
+        """A node goes, and it is not known which."""
+        self._snapshot = snapshot
+        self._serial = itertools.count()
+        self._refuges: set[str] = set()
+        leaving = [each.node.name for group in groups for each in group.having("Leaving") if each.node]
+        booting = [each.node.name for group in groups for each in group.having("Booting") if each.node]
+        self._gone = {*leaving, *booting, *(name for name, node in snapshot.nodes.items() if not node.ready)}
+        for name in leaving:
+            self.evictions.spend(name)
+        waiting = [
+            *(pod for pod in snapshot.workload("") if pod.awaits_node and not pod.spec.scheduling_gates),
+            *(pod for name in leaving for pod in self._successors(name)),
+        ]
+        self.overflows = len(waiting) > MAX_WAITING
+        self.batches = self._batched(waiting)
+        for group in groups if self.batches else ():
+            for member in group.having("Booting"):
+                if group.shape:
+                    self.stand_ins[member] = self.add_node(group.shape)
+
+    def add_node(self, shape: Shape) -> str:
+        name, cluster = f"new node {next(self._serial)}", self._scheduler.cluster
+        self.new_nodes[name] = shape
+        cluster.put(node_like(shape.template, name))
+        for pod in shape.daemons:
+            cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
+        return name
+
+    def pack(self, batch: Batch, shape: Shape | None = None, most: int = 0) -> Packing:
+        """As many of the pods as fit, on up to `most` new nodes too. `keep` or `undo` must follow."""
+        packing = Packing(Trial(self._scheduler), [])
+        for pod in batch.pods:
+            decision = packing.trial.schedule(pod)
+            if not decision.node and shape and len(packing.nodes) < most:
+                packing.nodes.append(self.add_node(shape))
+                if not (decision := packing.trial.schedule(pod)).node:
+                    self._drop(packing.nodes.pop())
+            if not decision.node:
+                batch.refusal = decision.message
+                if not batch.at_least:  # The others are like it.
+                    break
+        return packing
+
+    def undo(self, packing: Packing) -> None:
+        packing.trial.undo()
+        for name in reversed(packing.nodes):
+            self._drop(name)
+
+    def keep(self, batch: Batch, packing: Packing) -> None:
+        placed = packing.trial.placed
+        for pod in batch.pods:
+            if (decision := placed.get(pod.key)) and decision.node:
+                self.arrivals[decision.node].append(pod)
+        batch.pods = [pod for pod in batch.pods if pod.key not in placed]
+        batch.at_least = max(batch.at_least - len(placed), 0)
+
+    def close_new_nodes(self) -> None:
+        """An evicted pod needs a node that is Ready now."""
+        for name in self.new_nodes:
+            self._scheduler.cluster.delete(Node, name)
+
+    def drain(self, node: Host, *, for_good: bool = True) -> str:
+        """Why the node must stay. If there is no reason, it goes and its pods move."""
+        if self.arrivals.get(node.name) or node.name in self._refuges:
+            return "other pods need it"
+        if objection := self.evictions.objection(node):
+            return objection
+        if not (pods := sorted(self._successors(node.name), key=_size, reverse=True)):
+            if for_good:
+                self._remove(node)
+            return ""
+        cluster = self._scheduler.cluster
+        cluster.delete(Node, node.name)
+        departure = Trial(self._scheduler)
+        for pod in self._snapshot.pods[node.name]:
+            departure.evict(pod.key)
+        moves = place_all(self._scheduler, pods)
+        if moves.fits and for_good:
+            self._refuges |= {each.node for each in moves.placed.values() if each.node}
+            self.evictions.spend(node.name)
+            return ""
+        moves.undo()
+        departure.undo()
+        if node.name not in self._gone:
+            cluster.put(node)
+        return "" if moves.fits else f"pod {next(iter(moves.refused))} fits on no other Ready node"
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        """Made only if some pod waits or would move. The fullest nodes come first."""
+        snapshot = self._snapshot
+        nodes = [node for name, node in snapshot.nodes.items() if name not in self._gone]
+        nodes.sort(key=lambda node: (_size(*snapshot.workload(node.name)), node.name), reverse=True)
+        others = (each for each in snapshot.objects if not isinstance(each, Host | Tenant))
+        pods = (pod for node in nodes for pod in snapshot.pods.get(node.name, ()))
+        return Scheduler(Cluster([*nodes, *others, *pods]), _PROFILE)
+
+    def _remove(self, node: Host) -> None:
+        self._gone.add(node.name)
+        if "_scheduler" in vars(self):
+            self._scheduler.cluster.delete(Node, node.name)
+
+    def _drop(self, name: str) -> None:
+        for pod in self.new_nodes.pop(name).daemons:
+            self._scheduler.cluster.remove(f"{name} {pod.key}")
+        self._scheduler.cluster.delete(Node, name)
+
+    def _successors(self, node: str) -> list[Pod]:
+        return [
+            replace(pod, spec=replace(pod.spec, node_name=""))
+            for pod in self._snapshot.workload(node)
+            if not pod.metadata.deletion_timestamp
+        ]
+
+    def _batched(self, waiting: Iterable[Pod]) -> list[Batch]:
+        """Largest first. A gang that still lacks members is left out."""
+        by_likeness = defaultdict[Hashable, Batch](Batch)
+        for pod in waiting:
+            by_likeness[gang_key(pod.namespace, pod.metadata.labels) or _likeness(pod)].pods.append(pod)
+        bound = defaultdict[str, int](int)
+        for node in self._snapshot.nodes.keys() - self._gone if by_likeness else ():
+            for pod in self._snapshot.pods.get(node, ()):
+                bound[gang_key(pod.namespace, pod.metadata.labels)] += 1
+        for gang, batch in by_likeness.items():
+            batch.pods.sort(key=lambda pod: (_size(pod), pod.key), reverse=True)
+            if isinstance(gang, str):
+                size = declared_size(batch.pods[0].metadata) or ""
+                known = size.isascii() and size.isdigit() and len(size) < 10
+                batch.at_least = 1 if bound[gang] else int(size) if known else len(batch.pods)
+        batches, room = [], MAX_WAITING
+        for batch in sorted(by_likeness.values(), key=lambda each: (_size(each.pods[0]), each.pods[0].key))[
+            ::-1
+        ]:
+            del batch.pods[room:]
+            if len(batch.pods) >= max(batch.at_least, 1):
+                batches.append(batch)
+                room -= len(batch.pods)
+        return batches
+
+
+def _size(*pods: Pod) -> tuple[int, int, int]:
+    amounts = requested(pods)
+    return amounts[GPU], amounts[CPU], amounts[MEMORY]
+
+
+def _likeness(pod: Pod) -> Hashable:
+    spec, footprint = pod.spec, Footprint.of(pod)
+    selects_pods = bool(footprint.terms or spec.topology_spread_constraints)
+    return (
+        pod_requests(pod),
+        (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
+        (footprint.ports, footprint.claims, footprint.disks, spec.resource_claims),
+        footprint.cohort if selects_pods or pod.metadata.controller else None,
+    )

@@ -1,0 +1,156 @@
+"""A cluster at one moment, and the fields of its objects that only sizing reads."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from msgspec import field
+
+from berth.objects.budget import PodDisruptionBudget
+from berth.objects.meta import Model, Namespace, Object, Resource
+from berth.objects.node import Node, NodeSpec
+from berth.objects.pod import Pod, PodSpec
+from berth.objects.quantity import NO_RESOURCES, ResourceList
+from berth.objects.requests import in_units, pod_requests
+from berth.objects.storage import Volume
+from berth.schedule.core.nodes import NodeWithConditions
+from berth.schedule.core.storage import Storage
+from berth.size.api import CPU, GPU, MEMORY
+from berth.size.machines import Inventory, Labelled
+
+Amounts: TypeAlias = Counter[str]
+"""Millicores, bytes and GPUs."""
+
+
+class _HostSpec(NodeSpec):
+    provider_id: str = field(default="", name="providerID")
+
+
+class Host(NodeWithConditions):
+    spec: _HostSpec = _HostSpec()
+
+    @property
+    def ready(self) -> bool:
+        return all(each.status == "True" for each in self.status.conditions if each.type == "Ready")
+
+    @property
+    def allocatable(self) -> ResourceList:
+        return self.status.allocatable or self.status.capacity
+
+
+class _LocalSource(Model):
+    medium: str = ""
+
+
+class _Volume(Volume):
+    empty_dir: _LocalSource | None = None
+    host_path: _LocalSource | None = None
+
+    @property
+    def is_storage(self) -> bool:
+        return bool(self.persistent_volume_claim or self.ephemeral or list(self.disks()))
+
+    @property
+    def is_on_node(self) -> bool:
+        return self.host_path is not None or (
+            self.empty_dir is not None and self.empty_dir.medium != "Memory"
+        )
+
+
+class _TenantSpec(PodSpec):
+    volumes: tuple[_Volume, ...] = ()
+
+
+class Tenant(Pod):
+    spec: _TenantSpec = _TenantSpec()
+
+    @property
+    def is_daemon(self) -> bool:
+        """It comes and goes with its node."""
+        owner = self.metadata.controller
+        return (owner is not None and owner.kind == "DaemonSet") or (
+            "kubernetes.io/config.mirror" in self.metadata.annotations
+        )
+
+
+class _PodTemplate(Model):
+    metadata: Labelled = Labelled()
+    spec: PodSpec = PodSpec()
+
+
+class _DaemonSetSpec(Model):
+    template: _PodTemplate = _PodTemplate()
+
+
+class DaemonSet(Object):
+    resource = Resource("apps/v1", "DaemonSet", "daemonsets")
+    spec: _DaemonSetSpec = _DaemonSetSpec()
+
+
+class NodeMetrics(Object):
+    resource = Resource("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes", namespaced=False)
+    usage: ResourceList = NO_RESOURCES
+
+
+KINDS: tuple[type[Object], ...] = (Host, Tenant, DaemonSet, PodDisruptionBudget, Namespace, *Storage().stores)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    objects: Sequence[Object]
+    """Of the `KINDS`."""
+    inventories: Sequence[Inventory]
+    usage: Mapping[str, ResourceList]
+    """By node."""
+    doubt: str = ""
+    """Why some demand may be missing from it."""
+
+    @cached_property
+    def nodes(self) -> dict[str, Host]:
+        return {each.name: each for each in self.objects if isinstance(each, Host)}
+
+    @cached_property
+    def daemon_sets(self) -> list[DaemonSet]:
+        return [each for each in self.objects if isinstance(each, DaemonSet)]
+
+    @cached_property
+    def pods(self) -> dict[str, list[Tenant]]:
+        """By node, without those that have finished. Those that have no node are under ""."""
+        pods = defaultdict(list)
+        for each in self.objects:
+            if isinstance(each, Tenant) and not each.finished:
+                pods[each.spec.node_name].append(each)
+        return dict(pods)
+
+    def workload(self, node: str) -> list[Tenant]:
+        return [pod for pod in self.pods.get(node, ()) if not pod.is_daemon]
+
+    def overhead(self, node: Node) -> Amounts:
+        return requested(pod for pod in self.pods.get(node.name, ()) if pod.is_daemon)
+
+
+def amounts(resources: ResourceList) -> Amounts:
+    return _sum(in_units(resources).items())
+
+
+def requested(pods: Iterable[Pod]) -> Amounts:
+    return _sum(each for pod in pods for each in pod_requests(pod).amounts)
+
+
+def total(parts: Iterable[Amounts]) -> Amounts:
+    result = Counter[str]()
+    for part in parts:
+        result.update(part)
+    return result
+
+
+def _sum(resources: Iterable[tuple[str, int]]) -> Amounts:
+    result = Counter[str]()
+    for name, amount in resources:
+        if name in (CPU, MEMORY):
+            result[name] += amount
+        elif name.endswith("/gpu"):
+            result[GPU] += amount
+    return result

@@ -1,0 +1,108 @@
+"""All that the sizer writes, apart from histories."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import structlog
+
+from berth.kube.client import Client
+from berth.kube.clock import micro_time
+from berth.kube.events import EventRecorder
+from berth.kube.lease import Leadership, LeadershipLostError
+from berth.objects import conditions
+from berth.objects.meta import Object, Resource
+from berth.size.api import PolicyStatus, SizingPolicy
+from berth.size.core.decide import Decision
+from berth.size.core.groups import Found
+from berth.size.core.plan import Resize
+from berth.size.core.report import arithmetic
+from berth.size.live import metrics
+from berth.size.machines import OWN_MARK, Machine
+
+CANCELLED = "berth.dev/scale-in-cancelled"
+
+log = structlog.get_logger()
+
+
+class Writer:
+    """Each write names the version that the decision saw, and raises Conflict if there is a newer one."""
+
+    def __init__(self, client: Client, leadership: Leadership, events: EventRecorder) -> None:
+        self._client, self._leadership, self._events = client, leadership, events
+
+    async def report(self, policy: SizingPolicy, status: PolicyStatus) -> None:
+        if status == policy.status:
+            return
+        fields = dict(zip(status.__struct_encode_fields__, msgspec.structs.astuple(status), strict=True))
+        body = {"status": fields | {"conditions": conditions.to_json(status.conditions)}}
+        await self._patch(policy.resource, policy, body, "status")
+        known = {(each.type, each.reason) for each in policy.status.conditions}
+        for each in status.conditions:
+            if each.status == "False" and (each.type, each.reason) not in known:
+                self._events.record(
+                    policy, each.reason, "Sizing", each.message, warning=each.type != "Forecasting"
+                )
+
+    def recommend(self, decision: Decision, resize: Resize) -> None:
+        before = resize.group.before
+        if not before or before.desired != resize.replicas:
+            self._events.record(decision.policy, "Recommended", "Sizing", _story(decision, resize))
+
+    async def resize(self, decision: Decision, resize: Resize) -> None:
+        """Victims are marked first. If the sizer stops before it scales, its successor repairs the marks."""
+        found, shrinks = resize.group.found, resize.replicas < resize.group.replicas
+        assert found
+        api, group = found.inventory.api, found.object
+        if shrinks:
+            victims = {each.machine.name: each.machine for each in resize.victims if each.machine}
+            leaving = {each.name for each in resize.group.having("Leaving")}
+            if spared := [
+                each for each in found.staying if each.has_own_mark and each.name not in {*victims, *leaving}
+            ]:
+                return await self.unmark(
+                    found, spared
+                )  # That changes the group, so the next round scales it.
+            for machine in victims.values():
+                if not machine.is_marked(api):
+                    await self._annotate(
+                        found, machine, {api.delete_mark: "true", OWN_MARK: decision.policy.name}
+                    )
+        resource = api.resource(api.kind, found.inventory.version)
+        await self._patch(resource, group, {"spec": {"replicas": resize.replicas}}, "scale")
+        story = _story(decision, resize)
+        log.info("resized", policy=decision.policy.name, why=story)
+        self._events.record(decision.policy, "ScaledIn" if shrinks else "ScaledOut", "Sizing", story)
+        metrics.RESIZES.labels("in" if shrinks else "out").inc()
+        return None
+
+    async def unmark(self, found: Found, machines: Sequence[Machine]) -> None:
+        """The group's version moves first, so a scale-in that is still on its way cannot land unmarked."""
+        api, version = found.inventory.api, found.inventory.version
+        fence = {"metadata": {"annotations": {CANCELLED: micro_time(time.time())}}}
+        await self._patch(api.resource(api.kind, version), found.object, fence)
+        for machine in machines:
+            await self._annotate(found, machine, {api.delete_mark: None, OWN_MARK: None})
+            log.info("took a mark back", machine=machine.key)
+
+    async def _annotate(self, found: Found, machine: Machine, annotations: Mapping[str, str | None]) -> None:
+        resource = found.inventory.api.resource("Machine", found.inventory.version)
+        await self._patch(resource, machine, {"metadata": {"annotations": annotations}})
+
+    async def _patch(
+        self, resource: Resource, item: Object, body: dict[str, Any], subresource: str = ""
+    ) -> None:
+        if not self._leadership.held:
+            raise LeadershipLostError("the Lease has lapsed")
+        metadata = body.get("metadata", {}) | {"resourceVersion": item.metadata.resource_version}
+        await self._client.patch(
+            resource, item.name, body | {"metadata": metadata}, item.namespace, subresource=subresource
+        )
+
+
+def _story(decision: Decision, resize: Resize) -> str:
+    change = (
+        f"{resize.group.spec.key} from {resize.group.replicas} to {resize.replicas}: {resize.why.message}"
+    )
+    return f"{change}. {arithmetic(decision.status.resources)}"
