@@ -135,7 +135,7 @@ def _workload(version: str) -> Schema:
         "template",
         name=_NAME | {"default": "main"},
         count=_NUMBER | {"default": 1, "minimum": 0},
-        template=_object(),
+        template=_object() | {"x-kubernetes-map-type": "atomic"},  # or every write walks its fields
     )
     reference = _object("group", "kind", "name", group=_TEXT, kind=_TEXT, name=_NAME)
     spec = _object(

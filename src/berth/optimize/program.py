@@ -105,7 +105,7 @@ class Program:
         return Relaxation(self._highs.getObjectiveValue(), taken, self._plan(shares > 1 - _NOISE))
 
     def price(self) -> tuple[float, int]:
-        """After `relax`: a bound over all pairs of the open profiles, and how much was added to the program."""
+        """After `relax`: a bound over all pairs of the open profiles, and how much it added."""
         solution = self._highs.getSolution()
         duals = np.array(solution.row_dual[: self._count_row + 1])
         taken, shares = np.split(np.array(solution.col_value), [len(self._open)])

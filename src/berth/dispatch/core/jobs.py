@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec import field
 
@@ -34,7 +35,6 @@ EARLIER_FAILURES_ANNOTATION = "berth.dev/earlier-failures"
 GENERATION_ANNOTATION = "berth.dev/job-generation"
 _TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
 _GANG_LABEL, _GANG_SIZE = "scheduling.x-k8s.io/pod-group", "berth.dev/gang-size"
-_MAX_NAME = 253
 _HUB_ONLY = ("managedBy", "suspend", "ttlSecondsAfterFinished")
 
 
@@ -92,8 +92,7 @@ class Job(Object):
 
     @property
     def workload_name(self) -> str:
-        digest = hashlib.sha1(f"Job\nbatch\n{self.name}\n{self.metadata.uid}".encode()).hexdigest()
-        return f"{f'job-{self.name}'[: _MAX_NAME - 6]}-{digest[:5]}"
+        return _workload_name(self.name, self.metadata.uid)
 
     @property
     def workload_key(self) -> str:
@@ -239,6 +238,12 @@ def suspended_status(job: Job, now: datetime) -> JobStatus:
         failed_indexes=status.failed_indexes,
         conditions=(mark,),
     )
+
+
+@lru_cache(maxsize=4096)
+def _workload_name(job: str, uid: str) -> str:
+    digest = hashlib.sha1(f"Job\nbatch\n{job}\n{uid}".encode()).hexdigest()
+    return f"job-{job}-{digest[:5]}"
 
 
 def _template(job: Job) -> Document:

@@ -46,6 +46,8 @@ class Standalone(Dispatcher):
     def applicants(self) -> Iterator[Workload]:
         self._drain()
         for workload in map(self.workloads.objects.__getitem__, self.unplaced):
+            if self.memory(workload).grant:
+                continue
             status, job = workload.status, self.job(workload.job_key)
             if not workload.job_key:
                 self.defer(
