@@ -18,6 +18,7 @@ from berth.schedule.distributed.messages import Batch, Candidate, Proposals, rea
 from berth.schedule.distributed.post import ANSWER_SECONDS
 from berth.schedule.distributed.proposer import Proposer
 from berth.schedule.distributed.queues import SHORT_JOBS, for_short_jobs
+from berth.schedule.live import node_scores
 from berth.schedule.live.service import FIT_KINDS, UNFINISHED
 
 PREFETCH = 2
@@ -50,12 +51,15 @@ class Worker:
             )
             for kind in FIT_KINDS
         ]
+        self._reflectors += node_scores.reflectors(client, settings, proposer.on_update, proposer.on_delete)
+        self._needed = [Permission(kind.resource, ("list", "watch")) for kind in FIT_KINDS]
+        self._needed += node_scores.permissions(settings)
 
     def ready(self) -> bool:
         return self._broker.connected and self._fresh()
 
     async def check_permissions(self) -> None:
-        await require(self._client, [Permission(kind.resource, ("list", "watch")) for kind in FIT_KINDS])
+        await require(self._client, self._needed)
 
     async def run(self) -> None:
         """Runs until cancelled."""
