@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from berth.errors import InputError
 from berth.objects.admission.policies import LimitRange, RuntimeClass
 from berth.objects.codec import convert
 from berth.objects.pod import Pod
@@ -71,6 +72,18 @@ def test_what_fits(nodes, options, expected):
     assert reason(where, gpus=max(nodes, default=0), pods=min(len(nodes), 1)) is None, (
         "the trial left pods behind"
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"pods": 2**31 - 1}, "at most 10,000 pods"),
+        ({"containers": [{"env": "A=1"}]}, "env: Expected `array`"),
+    ],
+)
+def test_a_workload_that_cannot_be_read_says_why(options, problem):
+    with pytest.raises(InputError, match=problem):
+        demand(**options)
 
 
 def test_only_an_open_and_existing_namespace_takes_jobs():

@@ -1,13 +1,13 @@
 """What a Workload needs of a cluster: pods, and the objects that those refer to."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from berth.dispatch.api import Document, Workload
+from berth.dispatch.api import Workload
+from berth.dispatch.core.named import needed_by
 from berth.objects.admission.pods import Admission, affinity_terms
-from berth.objects.codec import convert
+from berth.objects.codec import FieldError, convert
 from berth.objects.meta import NO_LABELS, Labels, Model, ObjectMeta
 from berth.objects.pod import Pod, PodSpec, Toleration
 from berth.objects.requests import pod_requests
@@ -16,6 +16,8 @@ _JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 _JOB_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 GENERATED_LABELS = (*_JOB_NAME_LABELS, *_JOB_UID_LABELS)
 """What an API server adds to a Job's template."""
+
+MAX_PODS = 10_000
 
 _API_DEFAULTS = Admission([], [], [])
 
@@ -67,12 +69,14 @@ class Demand(NamedTuple):
     @classmethod
     def of(cls, workload: Workload) -> Self:
         """Raises FieldError."""
+        if sum(each.count for each in workload.spec.pod_sets) > MAX_PODS:
+            raise FieldError("", f"berth dispatches at most {MAX_PODS:,} pods at once; lower the parallelism")
         parts, references = [], set[tuple[str, str]]()
         for pod_set in workload.spec.pod_sets:
             template = convert(pod_set.template, _Template)
             labels = _labels(template, workload)
             parts.append(Part(pod_set.name, pod_set.count, labels, _for_trial(template.spec)))
-            references.update(_references(pod_set.template.get("spec") or {}))
+            references.update(needed_by(pod_set.template))
         return cls(workload.namespace, tuple(parts), tuple(sorted(references)))
 
 
@@ -89,21 +93,3 @@ def _labels(template: _Template, workload: Workload) -> Labels:
         own = dict.fromkeys(_JOB_NAME_LABELS, owner.name) | dict.fromkeys(_JOB_UID_LABELS, owner.uid)
         return Labels(template.metadata.labels | own)
     return template.metadata.labels
-
-
-def _references(spec: Document) -> Iterator[tuple[str, str]]:
-    """Pull secrets are left out, since a pod starts without them."""
-    if (account := spec.get("serviceAccountName")) and account != "default":
-        yield "ServiceAccount", account
-    sources: list[Any] = []
-    for container in (*(spec.get("initContainers") or ()), *(spec.get("containers") or ())):
-        sources += container.get("envFrom") or ()
-        sources += [variable.get("valueFrom") for variable in container.get("env") or ()]
-    for volume in spec.get("volumes") or ():
-        sources += [volume, *((volume.get("projected") or {}).get("sources") or ())]
-    for source in filter(None, sources):
-        for kind, prefix in (("Secret", "secret"), ("ConfigMap", "configMap")):
-            for field in (prefix, f"{prefix}Ref", f"{prefix}KeyRef"):
-                target = source.get(field) or {}
-                if (name := target.get("secretName") or target.get("name")) and not target.get("optional"):
-                    yield kind, name

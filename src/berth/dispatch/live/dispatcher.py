@@ -6,7 +6,6 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -194,13 +193,15 @@ class Dispatcher(ABC):
                 self.account(workload)
                 self.due.add(self.subject(workload))
 
-    async def _explain(self, key: str) -> None:
-        if (workload := self.workloads.objects.get(key)) and key in self.unplaced:
-            memory = self.memory(workload)
-            if memory.wait:
-                with suppress(NotFound):
-                    await self.explain(workload, memory.wait, datetime.now(UTC))
-                memory.explained_at = time.monotonic()
+    async def _explain(self, key: str) -> float | None:
+        workload = self.workloads.objects.get(key)
+        if workload and key in self.unplaced and (wait := (memory := self.memory(workload)).wait):
+            try:
+                await self.explain(workload, wait, datetime.now(UTC))
+            except (Conflict, NotFound):
+                return _EXPLAIN_AFTER_SECONDS
+            memory.explained_at = time.monotonic()
+        return None
 
     def _demand(self, workload: Workload) -> Demand | None:
         memory = self.memory(workload)

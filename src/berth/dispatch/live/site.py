@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
+import structlog
+
 from berth.dispatch.api import ORIGIN_LABEL
 from berth.dispatch.core.choice import Unknown
 from berth.dispatch.core.jobs import SCHEDULER_NAME, Job
@@ -28,6 +30,8 @@ LOADING_SECONDS = 60.0
 """How long Jobs wait for a cluster's first lists before they pass it over."""
 _HEARD_LATELY_SECONDS = 1.0
 _SCHEDULER_SILENCE = timedelta(minutes=1)
+
+log = structlog.get_logger()
 
 
 class Site:
@@ -118,6 +122,8 @@ class Site:
                 await reflector.run()
             except BerthError as error:
                 failures[reflector] = f"it cannot be read: {error}"
+            except Exception:  # A bug that one cluster's object brings out must not stop the others.
+                log.exception("a watch of a cluster crashed", server=self.client.connection.server)
             finally:
                 forgiving.cancel()
             await asyncio.sleep(backoff(attempt, 0.25, 10.0))
