@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from berth.objects.conditions import merged
 from berth.objects.fleet import AddOnPlacementScore, ObservedCondition, Score, ScoreStatus
 from berth.objects.meta import Model, ObjectMeta
 from berth.score.api import AGENT_MANAGER, SCORED
@@ -60,7 +61,9 @@ def next_status(current: Published, outcome: Outcome, now: datetime) -> ScoreSta
     """Equal to the current status if there is nothing to write."""
     status = current.status
     if outcome.items is None:
-        return ScoreStatus(_conditions(status, _scored(outcome, 0), now), status.scores, status.valid_until)
+        return ScoreStatus(
+            merged(status.conditions, [_scored(outcome, 0)], now), status.scores, status.valid_until
+        )
     others = current.other_managers
     lapsed: set[str] = set()
     if status.valid_until and status.valid_until <= now:
@@ -76,7 +79,7 @@ def next_status(current: Published, outcome: Outcome, now: datetime) -> ScoreSta
             expiry = None  # Nothing here is the agent's, so nothing may expire with it.
         elif scores != status.scores or not expiry or not fresh - outcome.lifetime / 2 <= expiry <= fresh:
             expiry = fresh
-    return ScoreStatus(_conditions(status, _scored(outcome, len(kept)), now), scores, expiry)
+    return ScoreStatus(merged(status.conditions, [_scored(outcome, len(kept))], now), scores, expiry)
 
 
 def remainder(current: Published) -> ScoreStatus | None:
@@ -108,10 +111,3 @@ def _scored(outcome: Outcome, kept: int) -> ObservedCondition:
     if kept:
         message += f" Set by someone else, and left alone: {kept}."
     return ObservedCondition(SCORED, "True", "Published", message)
-
-
-def _conditions(status: ScoreStatus, new: ObservedCondition, now: datetime) -> tuple[ObservedCondition, ...]:
-    old = next((each for each in status.conditions if each.type == SCORED), None)
-    since = old.last_transition_time if old and old.status == new.status else now.replace(microsecond=0)
-    new = msgspec.structs.replace(new, last_transition_time=since)
-    return tuple(new if each is old else each for each in status.conditions) + (() if old else (new,))

@@ -6,6 +6,7 @@ from datetime import datetime
 from heapq import nsmallest
 from typing import NamedTuple
 
+from berth.objects.conditions import merged
 from berth.objects.fleet import ObservedCondition
 from berth.score.api import SCORED
 
@@ -89,9 +90,5 @@ def conditions_with(
 ) -> tuple[ObservedCondition, ...]:
     """`findings` replace the conditions of the `owned` types. Equal to `current` if there is no news."""
     types = {finding.type for finding in findings}
-    merged = {each.type: each for each in current if each.type in types or each.type not in owned}
-    for finding in findings:
-        old = merged.get(finding.type)
-        since = old.last_transition_time if old and old.status == finding.status else None
-        merged[finding.type] = ObservedCondition(*finding, since or now.replace(microsecond=0), generation)
-    return tuple(merged.values())
+    kept = [each for each in current if each.type in types or each.type not in owned]
+    return merged(kept, (ObservedCondition(*finding, None, generation) for finding in findings), now)
