@@ -30,6 +30,8 @@ benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.agent
 	$(BIN)/python -m benchmarks.hub
 	$(BIN)/python -m benchmarks.placement
+	$(BIN)/python -m benchmarks.dispatch
+	$(BIN)/python -m benchmarks.optimize
 
 # Both compare berth with the real kube-scheduler. SEED=N starts from another scenario.
 differential: .venv/installed
