@@ -18,6 +18,8 @@ def test_the_demo_shows_every_step_and_leaves_nothing(tmp_path_factory):
     assert demo.stdout.count("GPUs) runs on oregon-gpu") == 2
     assert demo.stdout.index("*  oregon") < demo.stdout.index("*  tokyo")
     assert re.search(r"evaluate +dynamic-gpu-queue +tokyo +Running", demo.stdout)
+    assert re.findall(r"(\d) pods are wanted\. Node \1 has been Ready", demo.stdout) == ["2", "3", "4"]
+    assert "the group shrank to" in demo.stdout
     assert list(scratch.iterdir()) == []
     commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
     assert [command for command in commands if str(scratch) in command] == []

@@ -2,7 +2,7 @@ from berth.errors import BerthError
 
 
 def demo() -> None:
-    """Score, place and schedule a GPU Job on a sandbox of three clusters, then clean up."""
+    """Score, place, dispatch, schedule and size on a sandbox of three clusters, then clean up."""
     from berth.kube import logs, process
     from berth.sandbox.demo import story
 

@@ -112,6 +112,26 @@ def rabbitmq(*, tls: bool = False, directory: Directory = None) -> None:
     process.run(run_beside(Background(directory), announce, tls=tls))
 
 
+@app.command
+def machines(*, context: str = "cluster1", directory: Directory = None) -> None:
+    """Simulate a machine provider in one of the sandbox's clusters, until stopped.
+
+    Parameters
+    ----------
+    context
+        The cluster.
+    """
+    from berth.kube import process
+    from berth.sandbox.background import Background
+    from berth.sandbox.machines.provider import serve
+
+    current = Background(directory).status()
+    if not current.kubeconfig:
+        raise BerthError(f"no sandbox is ready in {current.directory}; run `berth sandbox up`")
+    ready = f"Simulating machines for the MachineSets and MachineDeployments of {context}."
+    process.run(serve(Path(current.kubeconfig), context, lambda: print(ready, file=sys.stderr)))
+
+
 @app.command(help_flags=[], version_flags=[], end_of_options_delimiter="\0")  # no argument can be that
 def kubectl(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
     """Run kubectl against the sandbox. Every argument is kubectl's."""

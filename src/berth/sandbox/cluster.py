@@ -47,6 +47,7 @@ class Cluster:
             "kube-apiserver": self.start_api_server,
             "kube-controller-manager": self.start_controller_manager,
             "kubelets": self.start_kubelets,
+            "machines": self.start_machines,
         }
 
         directory.mkdir(mode=0o700, parents=True)
@@ -133,10 +134,17 @@ class Cluster:
         await process.wait_until(partial(self._serves, "/api/v1/namespaces/default/serviceaccounts/default"))
 
     async def start_kubelets(self) -> None:
-        ready = self.directory / "kubelets.ready"
+        await self._simulate("kubelets", "berth.sandbox.kubelet")
+
+    async def start_machines(self) -> None:
+        """A simulated provider for both machine APIs, with their CRDs."""
+        await self._simulate("machines", "berth.sandbox.machines")
+
+    async def _simulate(self, name: str, module: str) -> None:
+        ready = self.directory / f"{name}.ready"
         ready.unlink(missing_ok=True)
-        command = [sys.executable, "-Pm", "berth.sandbox.kubelet", str(self.kubeconfig), str(ready)]
-        await self._start("kubelets", command).wait_until(partial(asyncio.to_thread, ready.exists))
+        command = [sys.executable, "-Pm", module, str(self.kubeconfig), str(ready)]
+        await self._start(name, command).wait_until(partial(asyncio.to_thread, ready.exists))
 
     async def start_prometheus(
         self,

@@ -1,5 +1,6 @@
 """The demo, step by step."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +14,12 @@ from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.pod import Pod
 from berth.place.api import PlacementDecision
 from berth.sandbox.cluster import Cluster
-from berth.sandbox.demo import scene
+from berth.sandbox.demo import scene, wave
 from berth.sandbox.demo.stage import Stage, expect, heading, say
 from berth.sandbox.sandbox import Sandbox, together
 from berth.schedule.live.binding import DECISION_ANNOTATION
 
+_SIZED = "frankfurt"
 _KUEUE_NAMESPACE = f"--kueue-namespace={scene.KUEUE_NAMESPACE}"
 _JOIN_FLAGS = "--label=accelerator=gpu", "--job-namespace=default", _KUEUE_NAMESPACE
 
@@ -26,33 +28,43 @@ async def run() -> bool:
     """True at the end. A step that does not happen raises BerthError."""
     heading("1. A fleet on this machine")
     say("Starting a hub and three clusters.")
-    say("API servers and Prometheus are real; kubelets, GPUs and their metrics are simulated.")
+    say("API servers and Prometheus are real; kubelets, machines, GPUs and their metrics are simulated.")
     async with Sandbox() as sandbox:
         stage = Stage(sandbox)
         hub = await _start_fleet(stage)
-
-        heading("2. Score: one PromQL query becomes a score for each cluster")
-        scores = await _score(stage, hub)
-
-        heading("3. Place: a Placement asks for the one cluster with the best score")
-        await hub.apply(*scene.placement())
-        chosen = await _place(stage, hub, scores)
-
-        heading("4. Dispatch: a GPU Job is submitted to the hub, and goes to that cluster as it fits there")
-        await hub.apply(*scene.queue())
-        await _dispatch(stage, hub, scene.job("finetune"), {"finetune": chosen})
-
-        heading(f"5. Schedule: on {chosen}, berth's scheduler has bound all of its pods or none")
-        await _schedule(sandbox.clusters[chosen], "finetune")
-
-        heading(f"6. The Job's load lowers {chosen}'s score. The next Job goes elsewhere, and this one stays")
-        after = await _scores_once(stage, hub, f"{chosen} to fall behind", lambda now: _best(now) != chosen)
-        expect(after[chosen] < scores[chosen], f"{chosen}'s score did not fall")
-        say(f"{chosen} went from {scores[chosen]} to {after[chosen]}.")
-        second = await _place(stage, hub, after)
-        await _dispatch(stage, hub, scene.job("evaluate", 1, 1), {"finetune": chosen, "evaluate": second})
+        riding = asyncio.create_task(wave.ride(stage, sandbox.clusters[_SIZED]))
+        try:
+            await _follow_jobs(stage, hub)
+            heading(f"7. Size: on {_SIZED}, nodes are Ready before each rise in demand")
+            await wave.tell(riding)
+        finally:
+            riding.cancel()
+            await asyncio.gather(riding, return_exceptions=True)
     heading("Done, and the sandbox is gone. `berth sandbox up` gives you one to keep.")
     return True
+
+
+async def _follow_jobs(stage: Stage, hub: Cluster) -> None:
+    heading("2. Score: one PromQL query becomes a score for each cluster")
+    scores = await _score(stage, hub)
+
+    heading("3. Place: a Placement asks for the one cluster with the best score")
+    await hub.apply(*scene.placement())
+    chosen = await _place(stage, hub, scores)
+
+    heading("4. Dispatch: a GPU Job is submitted to the hub, and goes to that cluster as it fits there")
+    await hub.apply(*scene.queue())
+    await _dispatch(stage, hub, scene.job("finetune"), {"finetune": chosen})
+
+    heading(f"5. Schedule: on {chosen}, berth's scheduler has bound all of its pods or none")
+    await _schedule(stage.sandbox.clusters[chosen], "finetune")
+
+    heading(f"6. The Job's load lowers {chosen}'s score. The next Job goes elsewhere, and this one stays")
+    after = await _scores_once(stage, hub, f"{chosen} to fall behind", lambda now: _best(now) != chosen)
+    expect(after[chosen] < scores[chosen], f"{chosen}'s score did not fall")
+    say(f"{chosen} went from {scores[chosen]} to {after[chosen]}.")
+    second = await _place(stage, hub, after)
+    await _dispatch(stage, hub, scene.job("evaluate", 1, 1), {"finetune": chosen, "evaluate": second})
 
 
 async def _start_fleet(stage: Stage) -> Cluster:

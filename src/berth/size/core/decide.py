@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from berth.size import rule
-from berth.size.api import GroupKey, PolicyStatus, SizingPolicy
+from berth.size.api import RESOURCES, GroupKey, PolicyStatus, SizingPolicy
 from berth.size.core import growth, report
 from berth.size.core.groups import Census, Found, Member, Objection, find
 from berth.size.core.plan import SCALE, Draft, Foresight, Plan, Resize
@@ -94,7 +94,8 @@ def _concluded(plan: Plan, earlier: Holds, now: float, clock: float) -> Decision
         stored = (Wish(clock, min(before.desired, draft.group.replicas)),) if before else ()
         resize, holds[key] = _held(plan, draft, earlier.get(key, stored), clock)
         resizes.append(resize)
-    observed = {
+    # With those that no group serves, whose histories would otherwise go stale and stop every scale-in.
+    observed = dict.fromkeys(RESOURCES, 0.0) | {
         name: (max(each.requested, each.used or 0) + each.waiting) / SCALE[name]
         for name, each in plan.demand.items()
     }

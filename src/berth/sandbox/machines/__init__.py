@@ -1,0 +1,1 @@
+"""A simulated machine provider, for OpenShift MachineSets and Cluster API MachineDeployments."""
