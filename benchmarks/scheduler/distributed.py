@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import statistics
 import sys
+import time
 from typing import NamedTuple
 
 import aiohttp
@@ -12,11 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.scheduler import workloads
 from benchmarks.scheduler.audit import violations
-from benchmarks.scheduler.live import _version, time_binds
 from benchmarks.scheduler.loading import load
 from benchmarks.scheduler.workloads import Manifest
 from berth.kube import process
 from berth.kube.client import Client
+from berth.kube.informer import Reflector
 from berth.kube.kubeconfig import load_connection
 from berth.objects.node import HOSTNAME, ZONE
 from berth.objects.pod import Pod
@@ -24,6 +25,7 @@ from berth.sandbox.processes import Process, serves
 from berth.sandbox.sandbox import Sandbox, together
 
 PREFERENCES = 16
+DRAIN_SECONDS = 900
 
 
 class Result(NamedTuple):
@@ -79,22 +81,18 @@ async def measure(worker_count: int, nodes: list[Manifest], pods: list[Manifest]
             workers = [start("worker", *flags) for _ in range(worker_count)]
             for worker, url in workers:
                 await worker.wait_until(lambda url=url: serves(f"{url}/readyz"))
-            version = await _version(client)
             committer, url = start("coordinator" if workers else "scheduler", *flags)
             berth = [committer, *(worker for worker, _ in workers)]
             everyone = [*berth, sandbox.etcd.process, *cluster.processes.values()]
             everyone += (broker.processes["rabbitmq"] for broker in brokers)
-            before, (first, last) = await together(
-                _cpu_at_first_bind(client, version, everyone), time_binds(client, version, len(pods))
-            )
-            cpu = [now - then for now, then in zip(_cpu_seconds(everyone), before, strict=True)]
+            seconds, cpu = await _first_bind_to_last(client, len(pods), everyone)
             samples = await _metrics(url)
             for each in berth:
                 each.kill()
             if broken := list(violations(nodes, await client.list_dicts(Pod.resource))):
                 raise SystemExit(f"{len(broken)} hard constraints are broken, such as: {broken[0]}")
     return Result(
-        len(pods) / (last - first),
+        len(pods) / seconds,
         1000 * samples["berth_scheduler_decision_seconds_sum",] / len(pods),
         1000 * cpu[0] / len(pods),
         1000 * sum(cpu[1 : len(berth)]) / len(pods),
@@ -103,9 +101,26 @@ async def measure(worker_count: int, nodes: list[Manifest], pods: list[Manifest]
     )
 
 
-async def _cpu_at_first_bind(client: Client, version: str, processes: list[Process]) -> list[float]:
-    await time_binds(client, version, 1)
-    return _cpu_seconds(processes)
+async def _first_bind_to_last(
+    client: Client, count: int, processes: list[Process]
+) -> tuple[float, list[float]]:
+    """The seconds between them, and each process's CPU seconds."""
+    bound, marks, done = set(), [], asyncio.Event()
+
+    def note(pod: Pod) -> None:
+        bound.add(pod.key)
+        if len(bound) in (1, count):
+            marks.append([time.monotonic(), *_cpu_seconds(processes)])
+        if len(bound) == count:
+            done.set()
+
+    binds = Reflector(client, Pod, note, bound.discard, field_selector="spec.nodeName!=", metadata_only=True)
+    async with asyncio.timeout(DRAIN_SECONDS), asyncio.TaskGroup() as group:
+        watching = group.create_task(binds.run())
+        await done.wait()
+        watching.cancel()
+    seconds, *cpu = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
+    return seconds, cpu
 
 
 def _cpu_seconds(processes: list[Process]) -> list[float]:

@@ -13,7 +13,10 @@ from collections import Counter
 
 from benchmarks.scheduler.audit import violations
 from berth.kube import process
+from berth.kube.client import Client
 from berth.kube.informer import Informer
+from berth.kube.kubeconfig import load_connection
+from berth.objects.meta import Namespace
 from berth.objects.node import Node
 from berth.objects.pod import Pod
 from berth.sandbox.sandbox import Sandbox, together
@@ -28,7 +31,7 @@ from tests.integration.brokers import (
     start_worker,
     until_workers,
 )
-from tests.integration.scheduling import staged
+from tests.integration.scheduling import Stage
 from tests.schedule.builders import apart, node, pod, term
 from tests.waiting import eventually
 
@@ -84,7 +87,7 @@ class Chaos:
         await self.stage.add(*pods[:piled])
         resume(self.leader)
         await eventually(lambda: len(self.bound.store) > before, interval=0.002)
-        unbound = self.created - len(self.bound.store)
+        unbound = before + piled - len(self.bound.store)
         keys = [f"{self.stage.name}/{each['metadata']['name']}" for each in pods]
         await together(fault(self, keys, nodes[0]["metadata"]["name"]), self.stage.add(*pods[piled:]))
         await self._drained()
@@ -200,11 +203,19 @@ async def main(pods):
         cluster, broker = await together(
             sandbox.add_cluster("chaos", controller_manager=False, kubelets=False), sandbox.start_rabbitmq()
         )
-        async with staged(cluster, cluster.kubeconfig) as stage:
+        async with Client(load_connection(cluster.kubeconfig)) as client:
+            stage = Stage(cluster, client, cluster.kubeconfig)
+            await client.create(Namespace.resource, {"metadata": {"name": stage.name}})
             chaos = Chaos(stage, broker, max(pods // (len(FAULTS) * (PLAIN + APART)), 1), hurried=False)
-            await chaos.run()
-            for each in stage.schedulers:
-                each.kill()
+            try:
+                await chaos.run()
+                assert not any("Traceback" in each.log for each in stage.schedulers)
+            except Exception:
+                print(*(each.log for each in stage.schedulers), sep="\n", file=sys.stderr)
+                raise
+            finally:
+                for each in stage.schedulers:
+                    each.kill()
     print(f"{chaos.created} pods are bound. Every node is exactly full, and no anti-affinity is broken.")
 
 
