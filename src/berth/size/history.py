@@ -1,6 +1,7 @@
 """Samples of demand in millicores, MiB and GPUs: observed, read from a table, and written as one."""
 
 import math
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from berth.errors import InputError
 from berth.forecast.history import Floats, History
 from berth.forecast.model import MAX_ROWS, rows_used
 from berth.forecast.table import Reading, read_table
-from berth.size.api import RESOURCES
+from berth.size.api import CPU, RESOURCES
 
 KEPT_STEPS = 8064
 """Four weeks of five minutes."""
@@ -80,7 +81,16 @@ class Observations:
 
 def read_samples(data: bytes, step: int) -> dict[str, Samples]:
     """Raises InputError."""
-    histories = {name.casefold(): each for name, each in read_table(data, Reading()).histories(step).items()}
+    try:
+        table = read_table(data, Reading())
+    except InputError as error:  # The sizer has none of the flags that settle such things.
+        fix = "write plain numbers and ISO 8601 times"
+        raise InputError(re.sub(r"give --(decimal|date-order).*", fix, str(error))) from None
+    for name, values in table.columns.items():
+        known = values[np.isfinite(values)]
+        if name.casefold() == CPU and known.max(initial=0) < 1000 and (known % 1).any():
+            raise InputError("cpu has fractions and stays under 1000, as cores do; write whole millicores")
+    histories = {name.casefold(): each for name, each in table.histories(step).items()}
     if not (samples := {name: Samples.of(histories[name]) for name in RESOURCES if name in histories}):
         raise InputError("no column is named cpu, memory or gpu; name them so")
     return samples

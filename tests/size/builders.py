@@ -1,0 +1,118 @@
+"""A cluster as the sizer's core sees it. A node has 4 CPUs and 16 GiB unless its group says otherwise."""
+
+import itertools
+from datetime import UTC, datetime
+
+from berth.objects.budget import PodDisruptionBudget
+from berth.objects.codec import convert
+from berth.objects.quantity import ResourceList
+from berth.sandbox.machines.manifests import group_manifest
+from berth.sandbox.nodes import GPU, node_manifest
+from berth.size.api import SizingPolicy
+from berth.size.core.decide import Question, decide
+from berth.size.core.plan import Foresight
+from berth.size.core.snapshot import DaemonSet, Host, Snapshot, Tenant
+from berth.size.machines import OPENSHIFT, Inventory, Machine, Scalable
+from berth.size.rule import Outlook
+
+NOW = 1_800_000_000
+
+
+def ago(seconds):
+    return datetime.fromtimestamp(NOW - seconds, UTC).isoformat()
+
+
+def predicting(**peaks):
+    return Foresight({name: Outlook(peak, "Forecast") for name, peak in peaks.items()})
+
+
+def policy(*groups, name="policy", status=None, **spec):
+    """A group is a name, or the fields that differ."""
+    usual = {"kind": "MachineSet", "namespace": "default", "maxReplicas": 20}
+    named = [usual | (each if isinstance(each, dict) else {"name": each}) for each in groups]
+    spec = {"mode": "Act", "headroom": 0, "holdSeconds": 0, "groups": named} | spec
+    made = convert({"metadata": {"name": name, "creationTimestamp": ago(5)}, "spec": spec}, SizingPolicy)
+    return SizingPolicy(made.metadata, made.spec, status) if status else made
+
+
+class World:
+    """Its objects are plain manifests, which a test may change."""
+
+    def __init__(self):
+        self.groups, self.machines, self.nodes, self.pods = {}, {}, {}, []
+        self.others, self.usage = [], {}
+        self._shapes, self._serial = {}, itertools.count()
+
+    def group(self, name, ready=0, booting=0, age=86400, **shape):
+        self.groups[name] = group_manifest(OPENSHIFT, name, **shape)
+        self._shapes[name] = {"cpu": 4, "memory": "16Gi"} | {
+            k: v for k, v in shape.items() if k in ("cpu", "memory", "gpus")
+        }
+        for index in range(ready + booting):
+            self.machine(name, f"{name}-{index}", ready=index < ready, age=age if index < ready else 30)
+        return self
+
+    def machine(self, group, name, *, ready=True, age=86400):
+        self.groups[group]["spec"]["replicas"] += 1
+        owner = {"kind": "MachineSet", "name": group, "controller": True}
+        metadata = {"name": name, "namespace": "default", "ownerReferences": [owner], "annotations": {}}
+        self.machines[name] = {
+            "metadata": metadata | {"creationTimestamp": ago(age)},
+            "status": {"nodeRef": {"name": name}} if ready else {},
+        }
+        if ready:
+            self.nodes[name] = node_manifest(name, labels={"pool": group}, **self._shapes[group])
+
+    def pod(self, node="", cpu="1", gpus=0, owner="ReplicaSet", count=1, metadata=None, **spec):
+        container = {"resources": {"requests": {"cpu": cpu} | ({GPU: gpus} if gpus else {})}}
+        for _ in range(count):
+            meta = {"name": f"pod-{next(self._serial)}", "namespace": "default"} | (metadata or {})
+            meta["ownerReferences"] = [{"kind": owner, "name": "app", "controller": True}] if owner else []
+            self.pods.append(
+                {"metadata": meta, "spec": {"nodeName": node, "containers": [container], **spec}}
+            )
+        return self
+
+    def daemon_set(self, cpu, **spec):
+        template = {
+            "spec": {
+                "containers": [{"name": "main", "image": "agent", "resources": {"limits": {"cpu": cpu}}}],
+                **spec,
+            }
+        }
+        metadata = {"name": f"daemon-{next(self._serial)}", "namespace": "default"}
+        self.others.append(convert({"metadata": metadata, "spec": {"template": template}}, DaemonSet))
+        return self
+
+    def budget(self, allowed, **selector):
+        metadata = {"name": f"budget-{next(self._serial)}", "namespace": "default"}
+        body = {
+            "metadata": metadata,
+            "spec": {"selector": selector},
+            "status": {"disruptionsAllowed": allowed},
+        }
+        self.others.append(convert(body, PodDisruptionBudget))
+        return self
+
+    def snapshot(self):
+        groups = [convert(each, Scalable) for each in self.groups.values()]
+        machines = [convert(each, Machine) for each in self.machines.values()]
+        nodes, pods = convert(list(self.nodes.values()), list[Host]), convert(self.pods, list[Tenant])
+        usage = {name: ResourceList.from_json(each) for name, each in self.usage.items()}
+        return Snapshot(
+            [*nodes, *pods, *self.others], [Inventory(OPENSHIFT, "v1beta1", groups, machines, [])], usage
+        )
+
+    def decision(self, asked=None, foresight=None, holds=None, now=NOW, clock=0):
+        question = Question(asked or policy(*self.groups), foresight or Foresight(), holds or {})
+        return decide(self.snapshot(), [question], now, clock)[0]
+
+    def sizes(self, *arguments, **more):
+        return [each.desired for each in self.decision(*arguments, **more).status.groups]
+
+    def status(self, *arguments, **more):
+        return self.decision(*arguments, **more).status.groups[0]
+
+
+def condition(status, kind):
+    return next((each.status, each.reason) for each in status.conditions if each.type == kind)
