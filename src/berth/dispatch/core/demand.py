@@ -19,7 +19,7 @@ GENERATED_LABELS = (*_JOB_NAME_LABELS, *_JOB_UID_LABELS)
 
 MAX_PODS = 10_000
 
-_API_DEFAULTS = Admission([], [], [])
+API_DEFAULTS = Admission([], [], [])
 
 
 class _TemplateMeta(Model):
@@ -41,7 +41,7 @@ class Part(NamedTuple):
 
     def totals(self) -> dict[str, int]:
         """What all of them request, in thousandths. Raises FieldError."""
-        requests = pod_requests(Pod(ObjectMeta(), _API_DEFAULTS.admit(self.spec, "")))
+        requests = pod_requests(Pod(ObjectMeta(), API_DEFAULTS.admit(self.spec, "")))
         return {
             name: self.pods * amount * (1 if name == "cpu" else 1000) for name, amount in requests.amounts
         }

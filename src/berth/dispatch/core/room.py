@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from berth.dispatch.core.demand import Demand, Part
+from berth.dispatch.core.demand import API_DEFAULTS, Demand, Part
 from berth.dispatch.core.jobs import Job
 from berth.dispatch.core.named import NAMED_KINDS
 from berth.objects.admission.pods import Admission, with_label_keys
@@ -58,6 +58,7 @@ class Room:
         self._open_namespaces, self._unchecked = namespaces, unchecked
         self._cluster = cluster or Cluster()
         self._scheduler = Scheduler(self._cluster, DEFAULT_PROFILE)
+        self._filters = Scheduler(self._cluster, DEFAULT_PROFILE._replace(weights={}))
         self._existing: set[tuple[str, str]] = set()
         self._policies: dict[type[Object], dict[str, Any]] = {kind: {} for kind in POLICY_KINDS}
         self._job_of: dict[str, tuple[str, bool]] = {}  # pod -> its Job, and whether it is bound
@@ -174,16 +175,16 @@ class Room:
         try:
             for part in demand.parts:
                 pod = self._pod(demand.namespace, part)
-                footprint = Footprint.of(pod)
-                if part.pods > 1 and 0 < (most := self._most(footprint)) < part.pods:
+                footprint = Footprint.of(pod) if wanted > 1 else None
+                if footprint and 0 < (most := self._most(footprint)) < part.pods:
                     reason = f"its nodes have room for at most {most} of the {part.pods} pods"
                     return Misfit(reason, True), Change.NODE | Change.POD_LEFT
                 for _ in range(part.pods):
-                    decision = self._scheduler.decide(pod)
+                    decision = (self._scheduler if footprint else self._filters).decide(pod)
                     if not decision.node:
                         fitting = f"only {len(placed)} of the {wanted} pods fit; then " if placed else ""
                         return Misfit(fitting + decision.message.rstrip("."), True), decision.retry_on
-                    if len(placed) + 1 < wanted:
+                    if footprint:
                         placed.append(f"trial {len(placed)}")
                         self._cluster.place(placed[-1], footprint, decision.node)
         except FieldError as error:
@@ -236,7 +237,9 @@ class Room:
         return True
 
     def _pod(self, namespace: str, part: Part) -> Pod:
-        spec = with_label_keys(self._admission.admit(part.spec, namespace), part.labels)
+        is_plain = not part.spec.runtime_class_name and not self._admission.limits(namespace)
+        admission = API_DEFAULTS if is_plain else self._admission  # whose work all clusters share
+        spec = with_label_keys(admission.admit(part.spec, namespace), part.labels)
         return Pod(ObjectMeta(part.name, namespace=namespace, labels=part.labels), spec)
 
     def _remove(self, keys: list[str]) -> None:

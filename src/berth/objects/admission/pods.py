@@ -72,6 +72,9 @@ class Admission:
         if (name := spec.runtime_class_name) and name not in self._runtimes:
             yield f"RuntimeClass {name!r} is not in the input, so its overhead and nodes are unknown; add it"
 
+    def limits(self, namespace: str) -> bool:
+        return namespace in self._limit_ranges
+
     def knows_priority(self, name: str) -> bool:
         return name in self._priorities
 
