@@ -11,7 +11,7 @@ import pytest_asyncio
 
 from berth.objects.pod import Pod
 from berth.sandbox.sandbox import together
-from berth.schedule.live.binding import DECISION_ANNOTATION
+from berth.schedule.core.decision import DECISION_ANNOTATION
 from tests.integration.brokers import (
     decisions,
     mailbox,

@@ -21,6 +21,12 @@ app = App(
     version=_version,
 )
 app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placements would go, and why.")
+app.command(
+    "berth.cli.explain:explain", name="explain", help="Say why a Job or pod is where it is, or waits."
+)
+app.command("berth.cli.doctor:doctor", name="doctor", help="Find the usual mistakes, and give the fix.")
+app.command("berth.cli.snapshot:snapshot", name="snapshot", help="Save a fleet for use with plan.")
+app.command("berth.cli.serve:serve", name="serve", help="Serve the dashboard, the JSON API and MCP.")
 app.command("berth.cli.scheduler:scheduler", name="scheduler", help="Bind pending pods to nodes.")
 app.command("berth.cli.distributed:coordinator", name="coordinator", help="Bind pods with workers' help.")
 app.command("berth.cli.distributed:worker", name="worker", help="Propose nodes to a coordinator.")

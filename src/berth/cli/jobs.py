@@ -10,8 +10,8 @@ from cyclopts import Parameter, validators
 from berth.cli.options import Context, Kubeconfig, KueueNamespace
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
-from berth.cli.times import span
 from berth.errors import BerthError, InputError
+from berth.objects.durations import span
 
 Namespace = Annotated[str, Parameter(alias="-n", help="Default: that of the context.")]
 _MAX_FOLLOWED = 64

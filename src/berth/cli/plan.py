@@ -1,6 +1,7 @@
 """`berth plan`."""
 
 import gc
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -19,9 +20,9 @@ from berth.errors import InputError
 
 if TYPE_CHECKING:
     from berth.fleet.plan.answers import Plan, PodAnswer
-    from berth.fleet.plan.jobs import JobPlan
-    from berth.fleet.plan.snapshot import Snapshot
     from berth.objects.manifests import Manifest
+
+Texts = Annotated[tuple[str, ...], Parameter(negative=())]
 
 _STANDARD_INPUT = "\0"  # no argument can be that
 
@@ -47,7 +48,11 @@ def _run(
     namespace: Annotated[str | None, Parameter(alias="-n")] = None,
     now: str | None = None,
     explain: Annotated[bool, Parameter(negative=())] = False,
-    cluster: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    cluster: Texts = (),
+    score: Texts = (),
+    lose: Texts = (),
+    drain: Texts = (),
+    add_nodes: Texts = (),
     kueue_namespace: KueueNamespace = "kueue-system",
     config: SchedulerConfig = None,
     profile: ProfileName = "default",
@@ -70,61 +75,68 @@ def _run(
     explain
         Show why each node or cluster lost, and the scores of the rest.
     cluster
-        NAME=PATH, a dump of one cluster of the fleet. With any, the queued Jobs in -f are dispatched.
+        NAME=PATH, a dump of one cluster, or a folder of dumps. With any, queued Jobs in -f are dispatched.
+    score
+        What if CLUSTER/RESOURCE/SCORE=VALUE? With this or the next three, only the differences are shown.
+    lose
+        What if this cluster were lost?
+    drain
+        What if this node were drained? For one of a --cluster, write CLUSTER/NODE.
+    add_nodes
+        What if there were more nodes like one that exists? Write NODE=COUNT.
     """
-    from berth.cli.plan_report import as_json, as_text, as_yaml
-    from berth.fleet.plan.answers import Plan
-    from berth.fleet.plan.snapshot import MODELS, Snapshot
+    from berth.cli.plan_report import as_json, as_text, as_yaml, print_differences
+    from berth.fleet.plan.draft import Draft, Question
+    from berth.fleet.plan.what_if import WhatIf, compare
     from berth.objects.manifests import read_manifests
-    from berth.objects.node_scores import NodeScores
     from berth.schedule.config.settings import load_settings
 
-    moment = datetime.now(UTC) if now is None else parse_time("--now", now)
-    settings = load_settings(config, profile)
-    snapshot = Snapshot(namespace or "default", (*MODELS, NodeScores) if settings.node_scores else MODELS)
+    if cluster and filename is None:
+        raise InputError("--cluster goes with -f, which has the hub's queues, Placements and Jobs")
+    question = Question(
+        now=datetime.now(UTC) if now is None else parse_time("--now", now),
+        settings=(settings := load_settings(config, profile)),
+        namespace=namespace or "default",
+        only="" if filename else namespace or "",
+        explain=explain,
+        kueue_namespace=kueue_namespace if cluster else None,
+    )
+    sources = [("", _paths(each)) for each in filename or ()] + [
+        dump for each in cluster for dump in _dumps(each)
+    ]
+    draft, what_if = Draft(question), WhatIf(score, lose, drain, add_nodes)
+    findings, kept, counter = draft.snapshot.findings, {"": list["Manifest"]()}, itertools.count(1)
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
 
-    jobs = _job_plan(snapshot, cluster, filename, namespace or "default", kueue_namespace)
-
-    def add(manifest: "Manifest") -> None:
-        (jobs or snapshot).add(manifest)
-        progress.show("Read {:,} objects", snapshot.size)
+    def add(manifest: "Manifest", source: str = "") -> None:
+        if what_if:
+            kept.setdefault(source, []).append(manifest)
+        else:
+            draft.add(source, manifest)
+        progress.show("Read {:,} objects", next(counter))
 
     try:
         if filename is None:
             _read_live(kubeconfig or settings.kubeconfig, context, settings.node_scores, add)
+        gc.disable()  # Manifests have no cycles, and looking for some is slow.
+        for source, paths in sources:
+            for manifest in read_manifests(paths, findings.errors.append, recursive=recursive):
+                add(manifest, source)
+        if what_if:
+            unread, (differences, findings) = findings.errors, compare(what_if, kept, question)
+            findings.errors[:0] = unread
+            progress.clear()
+            print_differences(differences, output)
         else:
-            gc.disable()  # Manifests have no cycles, and looking for some is slow.
-            paths = [path for each in filename for path in _paths(each)]
-            for manifest in read_manifests(paths, snapshot.findings.errors.append, recursive=recursive):
-                add(manifest)
-        for name, _, path in (each.partition("=") for each in cluster):
-            assert jobs
-            dump = jobs.dump_of(name)
-            for manifest in read_manifests(
-                _paths(path), snapshot.findings.errors.append, recursive=recursive
-            ):
-                dump.add(manifest)
-                progress.show("Read {:,} objects of {}", dump.size, name)
-        dispatched = jobs.answers(moment) if jobs else None
-        decided = Plan(
-            snapshot,
-            moment,
-            explain=explain,
-            only="" if filename else namespace or "",
-            profiles=settings.profiles,
-            node_scores=settings.node_scores,
-            has_jobs=bool(dispatched),
-        )
-        render = {"json": as_json, "yaml": as_yaml, None: as_text}[output]
-        sys.stdout.writelines(render(_counted(decided, progress), decided.placements, dispatched))
+            decided, jobs = draft.decided()
+            render = {"json": as_json, "yaml": as_yaml, None: as_text}[output]
+            sys.stdout.writelines(render(_counted(decided, progress), decided.placements, jobs))
         sys.stdout.flush()
     finally:
         gc.enable()
         progress.clear()
 
-    findings = snapshot.findings
     for level, messages in (
         ("warning", [*settings.warnings, *findings.warnings]),
         ("error", findings.errors),
@@ -135,23 +147,14 @@ def _run(
         sys.exit(InputError.exit_code)
 
 
-def _job_plan(
-    hub: "Snapshot",
-    clusters: tuple[str, ...],
-    filename: list[str] | None,
-    namespace: str,
-    kueue_namespace: str,
-) -> "JobPlan | None":
-    if not clusters:
-        return None
-    from berth.fleet.plan.jobs import JobPlan
-
-    if filename is None:
-        raise InputError("--cluster goes with -f, which has the hub's queues, Placements and Jobs")
-    for each in clusters:
-        if not all(each.partition("=")):
-            raise InputError(f"--cluster {each!r}: write NAME=PATH, like tokyo=tokyo.yaml")
-    return JobPlan(hub, namespace, kueue_namespace)
+def _dumps(argument: str) -> list[tuple[str, list[str]]]:
+    """In a folder, each file is named after its cluster."""
+    if os.path.isdir(argument) and (files := sorted(Path(argument).glob("*.*"))):  # noqa: PTH112 (Path raises)
+        return [(file.stem, [str(file)]) for file in files]
+    name, _, path = argument.partition("=")
+    if not (name and path):
+        raise InputError(f"--cluster {argument!r}: write NAME=PATH, or a folder with a file for each cluster")
+    return [(name, _paths(path))]
 
 
 def _paths(argument: str) -> list[str]:

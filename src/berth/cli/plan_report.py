@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
+from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
 from berth.fleet.plan.answers import PlacementAnswer, PodAnswer
 from berth.fleet.plan.findings import some_of
@@ -15,6 +16,7 @@ from berth.schedule.core.decision import Explanation, Preemption
 
 if TYPE_CHECKING:
     from berth.fleet.plan.jobs import JobAnswer
+    from berth.fleet.plan.what_if import Difference
 
 Jobs: TypeAlias = "list[JobAnswer] | None"
 """None if no cluster was given to dispatch to."""
@@ -51,6 +53,16 @@ def as_text(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: 
     sections = [*_placement_sections(placements), *_job_sections(jobs), *_pod_sections(pods)]
     if sections:
         yield "\n\n".join(sections) + "\n"
+
+
+def print_differences(differences: "list[Difference]", output: Output) -> None:
+    if output:
+        print_as(output, {"changes": [each._asdict() for each in differences]})
+    elif differences:
+        rows = ((*each[:3], each.before or _NONE, each.after or _NONE) for each in differences)
+        print(*table([("KIND", "NAMESPACE", "NAME", "BEFORE", "AFTER"), *rows]), sep="\n")
+    else:
+        print("Nothing would change.")
 
 
 def _lists(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from berth.cli.terminal import table
-from berth.cli.times import span
+from berth.objects.durations import span
 from berth.score.hub.board import Row
 
 _MOST_COLUMNS = 3

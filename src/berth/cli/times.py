@@ -1,7 +1,7 @@
 """Times and durations in flags."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from berth.cli.terminal import escaped
 from berth.errors import InputError
@@ -25,11 +25,3 @@ def parse_seconds(flag: str, text: str) -> int:
     if (seconds := round(sum(float(number) * _SECONDS[unit] for number, unit in terms))) < 1:
         raise InputError(f"{flag} {text!r}: write a duration of 1s or more, like 90s, 1h30m or 7d")
     return seconds
-
-
-def span(duration: timedelta) -> str:
-    seconds = max(int(duration.total_seconds()), 0)
-    for unit, size in ("d", 86_400), ("h", 3600), ("m", 60):
-        if seconds >= 2 * size:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s"

@@ -39,6 +39,8 @@ _DECIDE_FIT = (
     Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False),
     Resource("v1", "LimitRange", "limitranges"),
 )
+_SIZING_POLICIES = Resource("berth.dev/v1alpha1", "SizingPolicy", "sizingpolicies", namespaced=False)
+_CLUSTER_QUEUES = Resource(CLUSTERS.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
 _SCHEDULER_LEASE = "kube-system", "berth-scheduler"
 _REVOKED_IN_ORDER = (
     accounts.ROLE_BINDINGS,
@@ -69,6 +71,8 @@ def permissions(namespaces: Collection[str]) -> Iterator[Permission]:
     """The whole of what the hub may do in the cluster."""
     follow = "list", "watch"
     yield from (Permission(resource, follow) for resource in _DECIDE_FIT)
+    yield Permission(_SIZING_POLICIES, ("list",))  # to say whether nodes are on their way
+    yield Permission(_CLUSTER_QUEUES, ("list",))  # for `berth doctor`
     yield Permission(Lease.resource, ("get", *follow), "", *_SCHEDULER_LEASE)
     for namespace in namespaces:
         for resource in _SENT:

@@ -63,12 +63,19 @@ def read_manifests(
         for file in files:
             source = "standard input" if file == "-" else file
             try:
-                for number, document in enumerate(load_documents(read_file(file)), start=1):
-                    yield from _objects_in(document, source, f"document {number}", on_error)
+                yield from manifests_in(read_file(file), source, on_error)
             except InputError as error:
                 on_error(InputError(f"{source}: {error}"))
             except OSError as error:
                 on_error(InputError(f"{source}: {error.strerror}"))
+
+
+def manifests_in(data: bytes, source: str, on_error: Callable[[InputError], None]) -> Iterator[Manifest]:
+    try:
+        for number, document in enumerate(load_documents(data), start=1):
+            yield from _objects_in(document, source, f"document {number}", on_error)
+    except InputError as error:
+        on_error(InputError(f"{source}: {error}"))
 
 
 def _files_in(folder: Path, recursive: bool) -> list[str]:

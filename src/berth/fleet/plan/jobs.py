@@ -29,7 +29,7 @@ from berth.objects.pod import Pod
 from berth.place import fleet
 from berth.place.api import Placement
 
-_QUEUE_KINDS = (
+QUEUE_KINDS: tuple[type[Object], ...] = (
     api.ClusterQueue,
     api.LocalQueue,
     api.ResourceFlavor,
@@ -58,12 +58,20 @@ class JobAnswer(NamedTuple):
         return fields | {"cluster": self.cluster or None, "message": self.message, "passedOver": passed_over}
 
 
+class Stage(NamedTuple):
+    """The fleet just before a round."""
+
+    turn: Round
+    settled: list[JobAnswer]
+    waiting: list[Applicant]
+
+
 class JobPlan:
     """`hub` has the Placements and clusters, and collects what is wrong with any of the input."""
 
     def __init__(self, hub: Snapshot, namespace: str, kueue_namespace: str) -> None:
         self._hub, self._namespace, self._kueue_namespace = hub, namespace, kueue_namespace
-        self._queued = Snapshot(namespace, _QUEUE_KINDS, hub.findings)
+        self._queued = Snapshot(namespace, QUEUE_KINDS, hub.findings)
         self._dumps: dict[str, Snapshot] = {}
 
     def add(self, manifest: Manifest) -> None:
@@ -86,6 +94,11 @@ class JobPlan:
 
     def answers(self, now: datetime) -> list[JobAnswer]:
         """Those that are on a cluster already come first, and the rest in the order of their admission."""
+        turn, settled, waiting = self.stage(now)
+        return settled + [_judged(*each) for each in turn.verdicts(waiting)]
+
+    def stage(self, now: datetime, unknown: Mapping[str, Unknown] | None = None) -> Stage:
+        """`unknown` says why some clusters have no dump."""
         checks, clusters = self._by_key(api.AdmissionCheck), self._by_key(api.MultiKueueCluster)
         placements = {each.key: each for each in self._hub.objects(Placement)}
         known = fleet.Fleet(item for model in fleet.KINDS for item in self._hub.objects(model))
@@ -108,7 +121,7 @@ class JobPlan:
             Ledger(),
             lambda name: {**labels.get(name, {}), "kubernetes.io/metadata.name": name},
             lambda check: routes.by_check[check.name],
-            lambda name: rooms.get(name, _NO_DUMP),
+            lambda name: rooms.get(name) or (unknown or {}).get(name, _NO_DUMP),
         )
         answers, waiting = [], []
         for applicant in self._applicants():
@@ -122,7 +135,7 @@ class JobPlan:
                 waiting.append(applicant)
             else:
                 answers.append(_answer(workload, "", "Its Workload is deactivated."))
-        return answers + [_judged(*each) for each in turn.verdicts(waiting)]
+        return Stage(turn, answers, waiting)
 
     def _applicants(self) -> Iterator[Applicant]:
         stored = {each.job_key: each for each in self._queued.objects(Workload)}

@@ -17,7 +17,7 @@ from berth.sandbox.cluster import Cluster
 from berth.sandbox.demo import scene, wave
 from berth.sandbox.demo.stage import Stage, expect, heading, say
 from berth.sandbox.sandbox import Sandbox, together
-from berth.schedule.live.binding import DECISION_ANNOTATION
+from berth.schedule.core.decision import DECISION_ANNOTATION
 
 _SIZED = "frankfurt"
 _KUEUE_NAMESPACE = f"--kueue-namespace={scene.KUEUE_NAMESPACE}"

@@ -9,6 +9,8 @@ from msgspec import Struct
 from berth.schedule.core.change import Change
 from berth.schedule.core.storage import ClaimBinding
 
+DECISION_ANNOTATION = "berth.dev/decision"
+
 
 class Ranked(Struct, frozen=True):
     node: str

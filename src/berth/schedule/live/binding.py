@@ -4,9 +4,7 @@ from berth.kube.client import Client, path_of
 from berth.objects.codec import encode
 from berth.objects.gpu import DEVICE_ANNOTATION
 from berth.objects.pod import Pod
-from berth.schedule.core.decision import Decision
-
-DECISION_ANNOTATION = "berth.dev/decision"
+from berth.schedule.core.decision import DECISION_ANNOTATION, Decision
 
 
 async def post_binding(client: Client, pod: Pod, decision: Decision, *, dry_run: bool = False) -> None:

@@ -1,0 +1,59 @@
+"""`berth explain`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from berth.cli.options import Context, Kubeconfig, KueueNamespace
+from berth.cli.output import Output, print_as
+from berth.cli.terminal import escaped, table
+from berth.fleet.explain.story import Kind, Story
+
+
+def explain(
+    kind: Kind,
+    name: str,
+    /,
+    *,
+    namespace: Annotated[str, Parameter(alias="-n")] = "",
+    output: Output = None,
+    kueue_namespace: KueueNamespace = "kueue-system",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say why something is where it is, or waits: what was recorded, and what would be decided now.
+
+    Parameters
+    ----------
+    kind
+        A job or placement is on the hub; a pod or nodegroup is in its own cluster.
+    """
+    from berth.fleet.explain import live
+    from berth.kube import process
+    from berth.kube.client import Client
+    from berth.kube.kubeconfig import load_connection
+
+    async def main() -> Story:
+        async with Client(load_connection(kubeconfig, context)) as client:
+            return await live.explain(client, kind, name, namespace, kueue_namespace)
+
+    if (story := process.run(main())) and output:
+        print_as(output, story)
+    elif story:
+        print(*_as_text(story), sep="\n")
+
+
+def _as_text(story: Story) -> Iterator[str]:
+    yield escaped(f"{story.kind.capitalize()} {story.namespace}/{story.name}: {story.verdict}")
+    for heading, sections in (("As recorded", story.recorded), ("If decided now", story.now)):
+        if sections:
+            yield f"\n{heading}"
+        for section in sections:
+            yield f"  {escaped(section.title)}"
+            yield from (f"    {escaped(line)}" for line in section.text)
+            if section.rows:
+                yield from table([[column.upper() for column in section.columns], *section.rows], "    ")
+    if story.advice:
+        yield "\nWhat would help"
+        yield from (f"  - {escaped(line)}" for line in story.advice)

@@ -1,0 +1,90 @@
+"""`berth snapshot`."""
+
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from berth.cli.options import Context, Kubeconfig, KueueNamespace
+from berth.cli.terminal import Progress, escaped
+from berth.errors import BerthError, InputError
+
+if TYPE_CHECKING:
+    from berth.objects.manifests import Manifest
+
+
+def snapshot(
+    folder: Path,
+    /,
+    *,
+    kueue_namespace: KueueNamespace = "kueue-system",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Save a cluster, or a hub with its clusters, for `berth plan`. No Secret or environment value is saved.
+
+    Parameters
+    ----------
+    folder
+        A new or empty one.
+    """
+    from berth.dispatch.api import MultiKueueCluster
+    from berth.dispatch.live.inquiry import client_for
+    from berth.fleet import gather
+    from berth.fleet.plan.snapshot import KINDS
+    from berth.kube import process
+    from berth.kube.client import Client, NotFound
+    from berth.kube.kubeconfig import load_connection
+
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder; name a new one")
+    kinds = {model.resource: model for model in (*gather.HUB_KINDS, *KINDS.values())}.values()
+    failures: list[str] = []
+
+    async def main() -> bool:
+        async with Client(load_connection(kubeconfig, context)) as hub:
+            await _save(gather.of_kinds(hub, kinds), folder / "hub.json")
+            accesses = []
+            with suppress(NotFound):
+                accesses = await hub.list(MultiKueueCluster)
+            for access in accesses:
+                try:
+                    async with await client_for(hub, access.name, kueue_namespace) as remote:
+                        manifests = gather.of_cluster(remote, access, with_names=False)
+                        await _save(manifests, folder / "clusters" / f"{access.name}.json")
+                except BerthError as error:
+                    failures.append(f"{access.name} is not saved: {error}")
+        return True
+
+    if not process.run(main()):
+        raise BerthError(f"stopped before {folder} was complete")
+    command = ["berth", "plan", "-f", str(folder / "hub.json")]
+    if any(folder.glob("clusters/*")):
+        command += ["--cluster", str(folder / "clusters"), "--kueue-namespace", kueue_namespace]
+    print(f"Saved. To use it: {shlex.join(command)}")
+    if failures:
+        raise BerthError("\nerror: ".join(map(escaped, failures)))
+
+
+async def _save(manifests: "AsyncIterator[Manifest]", file: Path) -> None:
+    """One object a line. The file appears only when it is whole."""
+    from berth.fleet.scrub import scrubbed
+    from berth.objects.codec import encode
+
+    partial, progress, count = file.with_suffix(".partial"), Progress(), 0
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as stream:
+            stream.write(b'{"apiVersion": "v1", "kind": "List", "items": [')
+            async for manifest in manifests:
+                stream.write((b",\n" if count else b"\n") + encode(scrubbed(manifest.body)))
+                progress.show("Saved {:,} objects in {}", count := count + 1, file.name)
+            stream.write(b"\n]}\n")
+        partial.rename(file)
+    except OSError as error:
+        raise BerthError(f"cannot write {file}: {error.strerror}") from None
+    finally:
+        progress.clear()
+        with suppress(OSError):
+            partial.unlink()

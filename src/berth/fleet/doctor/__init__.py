@@ -1,0 +1,1 @@
+"""The usual mistakes in setting up a fleet, each with its fix."""

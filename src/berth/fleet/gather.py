@@ -1,0 +1,48 @@
+"""A running fleet as manifests: the hub, and each cluster through the hub's credential. It only lists."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+
+from berth.dispatch.api import MultiKueueCluster
+from berth.dispatch.core.named import NAMED_KINDS
+from berth.dispatch.core.room import FIT_KINDS
+from berth.fleet.plan.jobs import QUEUE_KINDS
+from berth.kube.client import Client, Document, NotFound
+from berth.objects.admission.policies import PriorityClass
+from berth.objects.manifests import Manifest
+from berth.objects.meta import Namespace, Object, Resource
+from berth.place import fleet
+from berth.place.api import Placement
+
+PLACEMENT_KINDS: tuple[type[Object], ...] = (*fleet.KINDS, Placement)
+HUB_KINDS: tuple[type[Object], ...] = (*PLACEMENT_KINDS, *QUEUE_KINDS, Namespace, PriorityClass)
+
+
+async def of_kinds(
+    client: Client, models: Iterable[type[Object]], namespace: str = ""
+) -> AsyncIterator[Manifest]:
+    """A kind that is not served has no objects."""
+    for model in models:
+        with suppress(NotFound):
+            async for manifest in _listed(client, model.resource, namespace, names_only=model in NAMED_KINDS):
+                yield manifest
+
+
+async def of_cluster(
+    client: Client, access: MultiKueueCluster, *, with_names: bool
+) -> AsyncIterator[Manifest]:
+    """What the fit check reads. `with_names` adds the names of Secrets, ConfigMaps and ServiceAccounts."""
+    async for manifest in of_kinds(client, FIT_KINDS):
+        yield manifest
+    for namespace in (("",) if access.namespaces is None else access.namespaces) if with_names else ():
+        async for manifest in of_kinds(client, NAMED_KINDS, namespace):
+            yield manifest
+
+
+async def _listed(
+    client: Client, resource: Resource, namespace: str, *, names_only: bool
+) -> AsyncIterator[Manifest]:
+    header = {"apiVersion": resource.api_version, "kind": resource.kind}
+    async for page in client.pages(resource, namespace, {}, names_only):
+        for item in page.items or ():
+            yield Manifest(client.connection.server, client.read(item, Document) | header)

@@ -1,0 +1,56 @@
+"""A plan's input as it arrives: one cluster or a hub, and a dump for each of the hub's clusters."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from berth.fleet.plan.answers import Plan
+from berth.fleet.plan.snapshot import MODELS, Snapshot
+from berth.objects.manifests import Manifest
+from berth.objects.node_scores import NodeScores
+from berth.schedule.config.settings import Settings
+
+if TYPE_CHECKING:
+    from berth.fleet.plan.jobs import JobAnswer, JobPlan
+
+
+class Question(NamedTuple):
+    now: datetime
+    settings: Settings
+    namespace: str = "default"
+    """Of objects that name none."""
+    only: str = ""
+    explain: bool = False
+    kueue_namespace: str | None = None
+    """With one, queued Jobs are dispatched."""
+
+
+class Draft:
+    def __init__(self, question: Question) -> None:
+        self._question = question
+        self.snapshot = Snapshot(
+            question.namespace, (*MODELS, NodeScores) if question.settings.node_scores else MODELS
+        )
+        self._jobs: JobPlan | None = None
+        if question.kueue_namespace is not None:
+            from berth.fleet.plan import jobs  # which most plans can start without
+
+            self._jobs = jobs.JobPlan(self.snapshot, question.namespace, question.kueue_namespace)
+
+    def add(self, cluster: str, manifest: Manifest) -> None:
+        """No cluster means the main input."""
+        jobs = self._jobs
+        (jobs.dump_of(cluster) if jobs and cluster else jobs or self.snapshot).add(manifest)
+
+    def decided(self) -> "tuple[Plan, list[JobAnswer] | None]":
+        question = self._question
+        dispatched = self._jobs.answers(question.now) if self._jobs else None
+        plan = Plan(
+            self.snapshot,
+            question.now,
+            explain=question.explain,
+            only=question.only,
+            profiles=question.settings.profiles,
+            node_scores=question.settings.node_scores,
+            has_jobs=bool(dispatched),
+        )
+        return plan, dispatched

@@ -1,0 +1,1 @@
+"""`berth serve`: the operation API, a JSON API, MCP and the dashboard."""

@@ -1,0 +1,61 @@
+"""What every route needs: the hub, and whether the caller may do what it asks."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from cachetools import TTLCache
+
+from berth.errors import BerthError
+from berth.kube.access import Permission, require
+from berth.kube.client import Client, Forbidden, Unauthorized
+from berth.kube.credentials import Stored
+from berth.objects.meta import Resource
+
+_REMEMBER_SECONDS = 10
+_MAX_TOKEN_LENGTH = 16_384
+_WHO_AM_I = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False)
+
+
+class Caller(Protocol):
+    @property
+    def headers(self) -> Mapping[str, str] | None: ...
+
+
+class RefusedError(BerthError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Context:
+    client: Client
+    kueue_namespace: str = "kueue-system"
+    needs_token: bool = False
+    may_write: bool = False
+    _allowed: TTLCache[tuple[bytes, frozenset[Permission]], bool] = field(
+        default_factory=lambda: TTLCache(4096, _REMEMBER_SECONDS)
+    )
+
+    async def check(self, caller: Caller, permissions: Iterable[Permission] = ()) -> None:
+        """The API server is asked under the caller's own token. Raises RefusedError."""
+        if not self.needs_token:
+            return
+        scheme, _, token = (caller.headers or {}).get("authorization", "").strip().partition(" ")
+        if scheme.lower() != "bearer" or not 0 < len(token := token.strip()) <= _MAX_TOKEN_LENGTH:
+            raise RefusedError(401, "send a Kubernetes token, as `Authorization: Bearer TOKEN`")
+        key = hashlib.sha256(token.encode()).digest(), frozenset(permissions)
+        if key in self._allowed:
+            return
+        connection = replace(self.client.connection, credentials=Stored(token.encode()), impersonation=())
+        try:
+            async with Client(connection) as as_caller:
+                await as_caller.create(_WHO_AM_I, {})
+                await require(as_caller, sorted(key[1], key=str))
+        except* Unauthorized:
+            raise RefusedError(401, "the hub does not accept this token") from None
+        except* Forbidden as refusals:
+            raise RefusedError(403, str(refusals.exceptions[0])) from None
+        self._allowed[key] = True

@@ -1,0 +1,187 @@
+"""All that the server can do. Routes and MCP tools are two ways to call these."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.dispatch.api import MultiKueueCluster, Workload
+from berth.dispatch.core.jobs import Job
+from berth.dispatch.live.inquiry import standings
+from berth.errors import InputError
+from berth.fleet import gather
+from berth.fleet.explain import live as explaining
+from berth.fleet.explain.story import Kind, Story
+from berth.fleet.plan.answers import Plan
+from berth.fleet.plan.live import read_cluster
+from berth.fleet.plan.snapshot import MODELS, Snapshot
+from berth.forecast.model import check_horizon, check_quantile, fit
+from berth.forecast.table import Reading, read_table
+from berth.kube.access import Permission
+from berth.kube.client import NotFound
+from berth.objects import yaml
+from berth.objects.codec import convert
+from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
+from berth.objects.manifests import manifests_in
+from berth.objects.meta import Object
+from berth.optimize import hub as optimizing
+from berth.optimize import inputs
+from berth.optimize.api import PlacementBinding, Request
+from berth.optimize.plan import optimize
+from berth.place.api import Placement
+from berth.score.api import GROUP, DynamicScorer, MetricScore, object_name
+from berth.score.hub.board import read_board
+from berth.size.api import SizingPolicy
+from berth.web import shapes
+from berth.web.context import Caller, Context, RefusedError
+
+OPTIMIZE_SECONDS = 8
+_HEAVY_AT_ONCE = 2
+_SCORES = (AddOnPlacementScore, DynamicScorer, MetricScore)
+_FOR_EXPLAINING: dict[Kind, tuple[type[Object], ...]] = {
+    "job": (*gather.HUB_KINDS, *_SCORES),
+    "placement": (*gather.PLACEMENT_KINDS, *_SCORES),
+    "pod": (*MODELS, SizingPolicy),
+    "nodegroup": (SizingPolicy,),
+}
+
+
+class Operations:
+    """Each first checks that the caller could have read, or written, the same with kubectl."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._client = context, context.client
+        self._heavy = asyncio.Semaphore(_HEAVY_AT_ONCE)
+        self._writing = asyncio.Lock()
+
+    async def placement_scores(self, caller: Caller, namespace: str) -> shapes.Items:
+        await self._context.check(
+            caller, [*_listing([AddOnPlacementScore], namespace), *_listing([DynamicScorer])]
+        )
+        notes = {}
+        with suppress(NotFound):
+            for scorer in await self._client.list(DynamicScorer):
+                config = scorer.status.last_synced_config if scorer.status else None
+                notes[object_name(config.scoring.params.name) if config else scorer.name] = {
+                    f"{GROUP}/description": scorer.spec.description,
+                    f"{GROUP}/score-dimension-format": scorer.spec.score_dimension_format,
+                }
+        items = await self._client.list_dicts(AddOnPlacementScore.resource, namespace)
+        for metadata in (each["metadata"] for each in items):
+            metadata.pop("managedFields", None)
+            metadata["annotations"] = metadata.get("annotations", {}) | notes.get(metadata["name"], {})
+        return shapes.Items(items)
+
+    async def optimize(
+        self, caller: Caller, asked: shapes.OptimizeRequest, *, dry_run: bool
+    ) -> shapes.Optimized:
+        request = convert(asdict(asked), Request)
+        request = replace(request, namespace=request.namespace or "default")
+        applies = self._context.may_write and not dry_run
+        within = (model for model in inputs.KINDS if model is not AddOnPlacementScore)
+        needed = [*_listing(within, request.namespace), *_listing([AddOnPlacementScore])]
+        await self._context.check(
+            caller, needed + (_changing(request.namespace, "create", "patch", "delete") if applies else [])
+        )
+        async with self._writing:
+            objects = await optimizing.read(self._client, request)
+            plan = await asyncio.to_thread(optimize, request, objects, datetime.now(UTC), OPTIMIZE_SECONDS)
+            if applies and plan.obstacles:
+                raise RefusedError(409, f"nothing was applied: {'; '.join(plan.obstacles)}")
+            if applies:
+                await optimizing.apply(self._client, plan, request.namespace)
+        return shapes.Optimized(
+            plan.status, plan.score, "---\n".join(map(yaml.dump, plan.objects)), applies, plan
+        )
+
+    async def reset(self, caller: Caller, namespace: str) -> optimizing.Reset:
+        if not self._context.may_write:
+            raise RefusedError(403, "this server is read-only; start it with --allow-writes")
+        await self._context.check(caller, _changing(namespace := namespace or "default", "list", "delete"))
+        async with self._writing:
+            return await optimizing.reset(self._client, namespace)
+
+    async def scores(self, caller: Caller, cluster: str, resource: str) -> shapes.Items:
+        await self._context.check(
+            caller, [*_listing([ManagedCluster]), *_listing([AddOnPlacementScore], cluster)]
+        )
+        _, rows = await read_board(
+            self._client, datetime.now(UTC), lambda _: None, cluster=cluster, resource_name=resource
+        )
+        return _items(rows)
+
+    async def jobs(self, caller: Caller, namespace: str) -> shapes.Items:
+        await self._context.check(
+            caller, [*_listing([Job, Workload], namespace), *_listing([MultiKueueCluster])]
+        )
+        return _items([each._asdict() for each in await standings(self._client, namespace)])
+
+    async def explain(self, caller: Caller, kind: Kind, namespace: str, name: str) -> Story:
+        await self._context.check(caller, _listing(_FOR_EXPLAINING[kind]))
+        async with self._heavy:
+            return await explaining.explain(
+                self._client, kind, name, namespace, self._context.kueue_namespace
+            )
+
+    async def plan(self, caller: Caller, manifests: str) -> shapes.Planned:
+        await self._context.check(caller, _listing(MODELS))
+        snapshot = Snapshot()
+
+        def decide() -> shapes.Planned:
+            findings = snapshot.findings
+            for manifest in manifests_in(
+                manifests.encode(errors="replace"), "manifests", findings.errors.append
+            ):
+                snapshot.add(manifest)
+            plan = Plan(snapshot, datetime.now(UTC))
+            pods, placements = (
+                [each.to_json() for each in plan.pods()],
+                [each.to_json() for each in plan.placements],
+            )
+            return shapes.Planned(pods, placements, findings.warnings, list(map(str, findings.errors)))
+
+        async with self._heavy:
+            await read_cluster(self._client, snapshot.add)
+            return await asyncio.to_thread(decide)
+
+    async def forecast(self, caller: Caller, asked: shapes.ForecastRequest) -> shapes.Forecasts:
+        await self._context.check(caller)
+        check_horizon(asked.horizon)
+        check_quantile(asked.quantile)
+
+        def predict() -> shapes.Forecasts:
+            series = {}
+            for name, history in (
+                read_table(asked.table.encode(errors="replace"), Reading()).histories().items()
+            ):
+                columns = (
+                    each.tolist() for each in fit(history, asked.horizon).forecast(history, asked.quantile)
+                )
+                try:
+                    series[name] = [
+                        shapes.Step(datetime.fromtimestamp(time, UTC), value, upper)
+                        for time, value, upper in zip(*columns, strict=True)
+                    ]
+                except (OverflowError, ValueError):
+                    raise InputError("the horizon reaches past the year 9999; shorten it") from None
+            return shapes.Forecasts(series)
+
+        async with self._heavy:
+            return await asyncio.to_thread(predict)
+
+
+def _listing(models: Iterable[type[Object]], namespace: str = "") -> list[Permission]:
+    return [Permission(model.resource, ("list",), namespace=namespace) for model in models]
+
+
+def _changing(namespace: str, *verbs: str) -> list[Permission]:
+    return [Permission(model.resource, verbs, namespace=namespace) for model in (Placement, PlacementBinding)]
+
+
+def _items(values: Any) -> shapes.Items:
+    return shapes.Items(msgspec.to_builtins(values))

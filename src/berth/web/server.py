@@ -1,0 +1,97 @@
+"""The routes, the MCP tools and the dashboard, on one port."""
+
+import asyncio
+import socket
+from contextlib import nullcontext
+from importlib.metadata import version
+from pathlib import Path
+
+import structlog
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from mcp.server.transport_security import TransportSecuritySettings
+
+from berth.errors import BerthError, InputError
+from berth.fleet.explain.live import NoSuchObjectError
+from berth.kube.parts import keep_running
+from berth.net.causes import describe
+from berth.web import dashboard, routes, tools
+from berth.web.context import Context
+from berth.web.guard import MAX_BODY_BYTES, Guard, answer_for
+from berth.web.operations import Operations
+
+_MAX_CONNECTIONS = 512
+
+log = structlog.get_logger()
+
+
+async def serve(context: Context, host: str, port: int, tls: tuple[Path, Path] | None = None) -> None:
+    """Runs until cancelled. `tls` is a certificate's file and its key's."""
+    operations = Operations(context)
+    # The pages that show OpenAPI come from a CDN, so only the document is served.
+    app = FastAPI(title="berth", version=version("berth-scheduler"), docs_url=None, redoc_url=None)
+    app.add_exception_handler(BerthError, _answer)
+    app.include_router(routes.router(operations))
+    mcp = tools.server(operations)
+    guarded_already = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+    over_http = mcp.streamable_http_app(
+        json_response=True,
+        stateless_http=True,
+        max_request_body_size=MAX_BODY_BYTES,
+        transport_security=guarded_already,
+    )
+    app.router.routes += over_http.routes
+    keep_up = dashboard.install(app, context)
+
+    certificate, key = tls or (None, None)
+    config = uvicorn.Config(
+        Guard(app, context),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        limit_concurrency=_MAX_CONNECTIONS,
+        timeout_graceful_shutdown=1,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise InputError(
+            f"--tls-cert-file and --tls-key-file: {describe(error)}; give a matching pair in PEM form"
+        ) from None
+    server = uvicorn.Server(config)
+    server.capture_signals = nullcontext  # type: ignore[assignment, method-assign]
+    with _listening(host, port) as listener:
+        async with mcp.session_manager.run(), asyncio.TaskGroup() as group:
+            group.create_task(keep_running("dashboard", keep_up))
+            address = f"[{host}]" if ":" in host else host
+            log.info(
+                "serving",
+                url=f"{'https' if tls else 'http'}://{address}:{listener.getsockname()[1]}",
+                writes=context.may_write,
+            )
+            try:
+                await server.serve([listener])
+            finally:
+                if server.started:
+                    await server.shutdown([listener])
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise BerthError(
+            f"cannot serve on {host}:{port}: {describe(error)}; choose another port or address"
+        ) from None
+
+
+def _answer(_: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, BerthError)
+    return answer_for(
+        error, 404 if isinstance(error, NoSuchObjectError) else 422 if isinstance(error, InputError) else 502
+    )

@@ -1,0 +1,86 @@
+"""Bodies of requests and answers. They are dataclasses, from which OpenAPI and MCP get their schemas."""
+# ruff: noqa: N815 (the names are those on the wire)
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from berth.optimize.plan import Plan
+
+
+@dataclass
+class Named:
+    name: str
+
+
+@dataclass
+class ClusterOffer:
+    name: str
+    availablePolicies: list[Named] = field(default_factory=list)
+
+
+@dataclass
+class Preference:
+    addOnPlacementScore: str
+    scoreDimensionFormat: str = "${app};${device}"
+
+
+@dataclass
+class OptimizeRequest:
+    clusters: list[ClusterOffer]
+    targetWorkloads: list[Named]
+    preference: Preference
+    namespace: str = "default"
+
+
+@dataclass
+class Optimized:
+    status: str
+    objective_value: float
+    output_yaml: str
+    applied: bool
+    plan: Plan
+
+
+@dataclass
+class ResetRequest:
+    namespace: str = "default"
+
+
+@dataclass
+class Items:
+    items: list[dict[str, Any]]
+
+
+@dataclass
+class PlanRequest:
+    manifests: str = ""
+    """YAML or JSON, which is added to what the cluster has."""
+
+
+@dataclass
+class Planned:
+    pods: list[dict[str, Any]]
+    placements: list[dict[str, Any]]
+    warnings: list[str]
+    errors: list[str]
+
+
+@dataclass
+class ForecastRequest:
+    table: str
+    horizon: int
+    quantile: float = 0.9
+
+
+@dataclass
+class Step:
+    timestamp: datetime
+    value: float
+    upper: float
+
+
+@dataclass
+class Forecasts:
+    series: dict[str, list[Step]]
+    """By the table's value columns."""
