@@ -13,6 +13,7 @@ import pytest_asyncio
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from berth.dispatch.core.jobs import Job
 from berth.fleet.doctor.live import examine
 from berth.fleet.explain.live import explain
 from berth.fleet.install import install
@@ -152,6 +153,14 @@ async def test_a_story_keeps_what_was_recorded_apart_from_what_holds_now(scene):
         ["No controller has decided it."],
         ["spoke1", 90],
     )
+
+
+async def test_a_story_knows_that_a_namespace_without_secrets_lacks_the_jobs_own(scene):
+    async with scene.dispatching():
+        job = await scene.submit(volumes=[{"name": "key", "secret": {"secretName": "key"}}])
+    story = await explain(scene.hub, "job", job, scene.name, scene.name)
+    assert story.advice == ["Create what is missing on spoke1: Secret key does not exist."]
+    await scene.hub.delete(Job.resource, job, scene.name)
 
 
 async def test_a_story_says_that_the_sizer_is_adding_nodes(scene):

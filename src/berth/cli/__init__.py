@@ -1,6 +1,7 @@
 """The `berth` command. Each command is a module, which imports what it needs only when it runs."""
 
 import gc
+import io
 import os
 import sys
 
@@ -54,6 +55,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Modules and caches are long-lived; by default the collector walks them far too often.
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As with kubectl, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(exit_on_error=False)
     except CycloptsError:  # already printed

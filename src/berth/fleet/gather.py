@@ -7,10 +7,10 @@ from berth.dispatch.api import MultiKueueCluster
 from berth.dispatch.core.named import NAMED_KINDS
 from berth.dispatch.core.room import FIT_KINDS
 from berth.fleet.plan.jobs import QUEUE_KINDS
-from berth.kube.client import Client, Document, NotFound
+from berth.kube.client import Client, Document, Forbidden, NotFound, ObjectT
 from berth.objects.admission.policies import PriorityClass
 from berth.objects.manifests import Manifest
-from berth.objects.meta import Namespace, Object, Resource
+from berth.objects.meta import Namespace, Object, Resource, object_key
 from berth.place import fleet
 from berth.place.api import Placement
 
@@ -37,6 +37,19 @@ async def of_cluster(
     for namespace in (("",) if access.namespaces is None else access.namespaces) if with_names else ():
         async for manifest in of_kinds(client, NAMED_KINDS, namespace):
             yield manifest
+
+
+async def if_allowed(client: Client, model: type[ObjectT]) -> list[ObjectT]:
+    """Of a kind that an answer can do without."""
+    with suppress(NotFound, Forbidden):
+        return await client.list(model)
+    return []
+
+
+def key_of(manifest: Manifest) -> str:
+    """Of an object from a server."""
+    metadata = manifest.body["metadata"]
+    return object_key(metadata.get("namespace", ""), metadata["name"])
 
 
 async def _listed(

@@ -12,6 +12,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
 
@@ -32,13 +33,20 @@ log = structlog.get_logger()
 class LeaseSpec(Model):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
-    renew_time: str = ""  # only ever compared with itself
+    renew_time: str = ""  # an election only ever compares it with itself
     lease_transitions: int = 0
 
 
 class Lease(Object):
     resource = Resource("coordination.k8s.io/v1", "Lease", "leases")
     spec: LeaseSpec = LeaseSpec()
+
+    def seems_held(self, now: datetime) -> bool:
+        """For an onlooker, never for an election. Clocks may differ by most of a minute."""
+        with suppress(ValueError, TypeError):
+            silence = now - datetime.fromisoformat(self.spec.renew_time)
+            return bool(self.spec.holder_identity) and silence < timedelta(minutes=1)
+        return False
 
 
 class LeadershipLostError(BerthError): ...

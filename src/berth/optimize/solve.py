@@ -171,9 +171,8 @@ class _Search:
         program = Program(part)
         if np.count_nonzero(np.isfinite(score)) <= EXHAUSTIVE_PAIRS // 2:
             program.add(*np.nonzero(np.isfinite(score)))
-        for size in np.unique(part.demand)[
-            :_SIZES_APART
-        ]:  # Or the large would crowd out those that fill gaps.
+        # By size, or the large would crowd out those that fill gaps.
+        for size in np.unique(part.demand)[:_SIZES_APART]:
             program.add(*best_pairs(np.where(part.demand[:, None] == size, score, -np.inf), _FIRST_PAIRS))
         program.aim(bonus=self._bonus, least_placed=0)
         start = np.where(plan[workloads] == NOWHERE, NOWHERE, np.searchsorted(profiles, plan[workloads]))

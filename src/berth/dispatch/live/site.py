@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,6 @@ REQUEST_SECONDS = 10.0
 LOADING_SECONDS = 60.0
 """How long Jobs wait for a cluster's first lists before they pass it over."""
 _HEARD_LATELY_SECONDS = 1.0
-_SCHEDULER_SILENCE = timedelta(minutes=1)
 
 log = structlog.get_logger()
 
@@ -78,12 +77,8 @@ class Site:
 
     @property
     def berth_schedules(self) -> bool:
-        """Whether berth's scheduler runs there. Clocks may differ by most of a minute."""
-        for lease in self._scheduler_lease.store.values():
-            with suppress(ValueError, TypeError):
-                silence = datetime.now(UTC) - datetime.fromisoformat(lease.spec.renew_time)
-                return bool(lease.spec.holder_identity) and silence < _SCHEDULER_SILENCE
-        return False
+        """Whether berth's scheduler runs there."""
+        return any(lease.seems_held(datetime.now(UTC)) for lease in self._scheduler_lease.store.values())
 
     async def answers(self) -> bool:
         """A watch can look alive for a minute after the network is cut, so ask before sending anything."""

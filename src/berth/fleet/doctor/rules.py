@@ -1,14 +1,20 @@
 """What is wrong with a hub's objects, and with a cluster's own queues."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from difflib import get_close_matches
 
 from berth.dispatch.api import MULTIKUEUE, PLACEMENT_CONTROLLER, ClusterQueue
+from berth.dispatch.core.admit import Round
 from berth.dispatch.core.queues import Queues
+from berth.dispatch.core.states import Standing
 from berth.fleet.explain.ranking import scores_of
 from berth.fleet.plan.findings import some_of
+from berth.fleet.plan.snapshot import Snapshot
 from berth.objects.fleet import AddOnPlacementScore
+from berth.place.api import Placement
+from berth.place.decide import decide
 from berth.place.decision import Decision
 
 _NAMES_SHOWN = 5
@@ -35,7 +41,37 @@ class Mistake:
     fix: str
 
 
-def of_placement(decision: Decision, scores: Sequence[AddOnPlacementScore]) -> Iterator[Mistake]:
+def of_placements(hub: Snapshot, now: datetime) -> Iterator[Mistake]:
+    for error in hub.findings.errors:
+        yield Mistake("An object", str(error), "correct it")
+    fleet, scores = hub.fleet(), hub.objects(AddOnPlacementScore)
+    for placement in hub.objects(Placement):
+        yield from _of_placement(decide(placement, fleet, now), scores)
+    yield from _of_scores(scores)
+
+
+def of_dispatch(turn: Round, with_access: Collection[str], *, standalone: bool) -> Iterator[Mistake]:
+    queues, offered = turn.queues, set[str]()
+    for name in filter(queues.is_own, queues.checks):
+        route = turn.route(queues.checks[name])
+        offered.update(each.name for each in route.candidates)
+        if route.problem:
+            yield Mistake(
+                f"AdmissionCheck {name}", f"it is inactive: {route.problem}", "put right what it names"
+            )
+    yield from _of_queues(queues, standalone=standalone)
+    if closed := sorted(offered.difference(with_access)):
+        problem = "a queue may choose it, but it has no MultiKueueCluster"
+        yield Mistake(f"Cluster {some_of(closed, _NAMES_SHOWN)}", problem, "run `berth join --job-namespace`")
+
+
+def of_jobs(jobs: Iterable[Standing]) -> Iterator[Mistake]:
+    if local := [f"{each.namespace}/{each.name}" for each in jobs if each.state == "Local"]:
+        problem = "it has a queue but no managedBy, so it is not dispatched"
+        yield Mistake(f"Job {some_of(local, _NAMES_SHOWN)}", problem, "create it again, with the hub running")
+
+
+def _of_placement(decision: Decision, scores: Sequence[AddOnPlacementScore]) -> Iterator[Mistake]:
     placement = decision.placement
     subject = f"Placement {placement.key}"
     if decision.misconfiguration:
@@ -69,7 +105,7 @@ def of_placement(decision: Decision, scores: Sequence[AddOnPlacementScore]) -> I
             )
 
 
-def of_scores(scores: Iterable[AddOnPlacementScore]) -> Iterator[Mistake]:
+def _of_scores(scores: Iterable[AddOnPlacementScore]) -> Iterator[Mistake]:
     empty: dict[str, list[str]] = {}
     for each in scores:
         if not each.status.scores:
@@ -81,12 +117,7 @@ def of_scores(scores: Iterable[AddOnPlacementScore]) -> Iterator[Mistake]:
         )
 
 
-def of_queues(
-    queues: Queues, own_checks: Iterable[tuple[str, str]], *, standalone: bool
-) -> Iterator[Mistake]:
-    """`own_checks` has each inactive check of berth's, with the cause."""
-    for name, cause in own_checks:
-        yield Mistake(f"AdmissionCheck {name}", f"it is inactive: {cause}", "put right what it names")
+def _of_queues(queues: Queues, *, standalone: bool) -> Iterator[Mistake]:
     for name, queue in queues.by_name.items():
         # Beside Kueue, a queue may well keep its Jobs on the hub.
         if not queue.activity.active and (standalone or queue.activity.reason != "NoMultiKueueCheck"):

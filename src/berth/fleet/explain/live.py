@@ -1,31 +1,24 @@
 """Gathering what an explanation needs from a running hub or cluster. It only reads."""
 
-import asyncio
-from contextlib import suppress
 from datetime import UTC, datetime
 
-from berth.dispatch.api import PLACEMENT_CONTROLLER, QUEUE_LABEL, MultiKueueCluster, Workload
-from berth.dispatch.core.choice import Unknown
+from berth.dispatch.api import QUEUE_LABEL
 from berth.dispatch.core.jobs import Job
-from berth.dispatch.core.states import standing
-from berth.dispatch.live.inquiry import client_for
-from berth.errors import BerthError, InputError
+from berth.errors import InputError
 from berth.fleet import gather
 from berth.fleet.explain import groups, job, nodes, ranking
+from berth.fleet.explain.inquest import Inquest
 from berth.fleet.explain.story import Kind, Section, Story, tabled
 from berth.fleet.plan.arrival import Arrival
 from berth.fleet.plan.findings import some_of
-from berth.fleet.plan.jobs import JobPlan
 from berth.fleet.plan.live import read_cluster
 from berth.fleet.plan.snapshot import Snapshot
-from berth.kube.client import Client, Forbidden, NotFound, ObjectT
+from berth.kube.client import Client, NotFound, ObjectT
 from berth.objects.manifests import Manifest
-from berth.objects.meta import object_key
 from berth.objects.pod import Pod
 from berth.place import fleet
 from berth.place.api import Placement, PlacementDecision
 from berth.place.decide import decide
-from berth.place.decision import Decision
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.core.turn import take_turn
 from berth.schedule.plugins.default import DEFAULT_PROFILE
@@ -33,9 +26,7 @@ from berth.score.api import DynamicScorer, MetricScore, object_name
 from berth.score.hub.board import Row, read_board
 from berth.size.api import SizingPolicy
 
-MAX_CLUSTERS = 10
-"""A Job's story reads so many of the best clusters, and the one that it is on."""
-_NOT_READ = Unknown(f"not among the {MAX_CLUSTERS} clusters that were read")
+_NAMES_SHOWN = 10
 
 
 class NoSuchObjectError(InputError): ...
@@ -61,61 +52,15 @@ async def explain(
 
 async def _job(client: Client, subject: Job, kueue_namespace: str, now: datetime) -> Story:
     if QUEUE_LABEL not in subject.metadata.labels:
-        raise InputError(
-            f"Job {subject.key} has no label {QUEUE_LABEL}, so it is not dispatched; explain one of its pods"
+        raise InputError(f"Job {subject.key} has no label {QUEUE_LABEL}, so it is not sent; explain its pod")
+    inquest = Inquest(client, subject, kueue_namespace)
+    evidence, placement = await inquest.gather(now)
+    if placement:
+        evidence = evidence._replace(
+            decision=decide(placement, inquest.hub.fleet(), now),
+            board=await _board(client, placement, now),
+            queries=await _queries(client),
         )
-    hub = Snapshot()
-    plan, workload = JobPlan(hub, subject.namespace, kueue_namespace), None
-    async for manifest in gather.of_kinds(client, gather.HUB_KINDS):
-        if manifest.kind == Workload.resource.kind and _key(manifest) == subject.workload_key:
-            workload = manifest.to(Workload)
-            manifest.body.pop("status", None)  # as if it had just been submitted
-        elif manifest.kind == Job.resource.kind and _key(manifest) == subject.key:
-            manifest.body.pop("status", None)
-        plan.add(manifest)
-    accesses = {each.name: each for each in await _optional(client, MultiKueueCluster)}
-    found = standing(subject, workload, accesses)
-
-    first_look = plan.stage(now)
-    queue = first_look.turn.queues.behind(object_key(subject.namespace, found.queue))
-    check = queue and first_look.turn.queues.routing_check(
-        queue.checks_for({flavor for flavor, _ in queue.limits})
-    )
-    best = [each.name for each in first_look.turn.route(check).candidates] if check else []
-    pods: list[Pod] = []
-    sizers: dict[str, list[SizingPolicy]] = {}
-    unknown = dict.fromkeys(best[MAX_CLUSTERS:], _NOT_READ)
-
-    async def read(cluster: str) -> None:
-        try:
-            if cluster not in accesses:
-                raise BerthError("it has no MultiKueueCluster")
-            async with await client_for(client, cluster, kueue_namespace) as remote:
-                listed = [
-                    each async for each in gather.of_cluster(remote, accesses[cluster], with_names=True)
-                ]
-                sizers[cluster] = await _optional(remote, SizingPolicy)
-        except BerthError as error:
-            unknown[cluster] = Unknown(str(error))
-            return
-        dump = plan.dump_of(cluster)
-        for manifest in listed:
-            if cluster == found.cluster and _belongs_to(manifest, subject):
-                pods.append(manifest.to(Pod))
-            else:
-                dump.add(manifest)
-
-    await asyncio.gather(*map(read, dict.fromkeys(filter(None, [found.cluster, *best[:MAX_CLUSTERS]]))))
-    evidence = job.Evidence(
-        found, workload, plan.stage(now, unknown), pods=pods, sizers=dict(sorted(sizers.items()))
-    )
-    if check and check.spec.controller_name == PLACEMENT_CONTROLLER:
-        key = object_key(kueue_namespace, check.spec.parameters.name)
-        if placement := next((each for each in hub.objects(Placement) if each.key == key), None):
-            decision = _decide(placement, hub, now)
-            evidence = evidence._replace(
-                decision=decision, board=await _board(client, placement, now), queries=await _queries(client)
-            )
     return job.story(evidence, now)
 
 
@@ -123,7 +68,7 @@ async def _placement(client: Client, placement: Placement, now: datetime) -> Sto
     hub = Snapshot()
     async for manifest in gather.of_kinds(client, fleet.KINDS):
         hub.add(manifest)
-    decision = _decide(placement, hub, now)
+    decision = decide(placement, hub.fleet(), now)
     pages = [page for page in hub.objects(PlacementDecision) if page.placement_key == placement.key]
     entries = [entry for page in pages for entry in page.entries]
     said = [f"{each.type} is {each.status}: {each.message}" for each in placement.status.conditions]
@@ -134,7 +79,7 @@ async def _placement(client: Client, placement: Placement, now: datetime) -> Sto
         *said or ["No controller has decided it."],
     )
     scores = ranking.scores(decision, await _board(client, placement, now), await _queries(client), now)
-    verdict = f"{decision.message}: {some_of(decision.clusters, MAX_CLUSTERS) or 'none'}."
+    verdict = f"{decision.message}: {some_of(decision.clusters, _NAMES_SHOWN) or 'none'}."
     sections = [ranking.clusters(decision), *scores]
     return Story(
         "placement",
@@ -151,7 +96,9 @@ async def _pod(client: Client, pod: Pod) -> Story:
     snapshot = Snapshot()
 
     def add(manifest: Manifest) -> None:
-        if manifest.kind == Pod.resource.kind and _key(manifest) == pod.key:  # as if it were still waiting
+        if (
+            manifest.kind == Pod.resource.kind and gather.key_of(manifest) == pod.key
+        ):  # as if it were still waiting
             manifest.body["spec"].pop("nodeName", None)
             manifest.body["metadata"].pop("deletionTimestamp", None)
             manifest.body["status"] = {}
@@ -168,7 +115,7 @@ async def _pod(client: Client, pod: Pod) -> Story:
             for section in nodes.decided(decision)
         ]
     verdict = f"{pod.status.phase} on {pod.spec.node_name}." if pod.spec.node_name else "It has no node."
-    growth = [] if pod.spec.node_name else groups.growth(await _optional(client, SizingPolicy))
+    growth = [] if pod.spec.node_name else groups.growth(await gather.if_allowed(client, SizingPolicy))
     return Story("pod", pod.namespace, pod.name, verdict, [nodes.recorded([pod])], sections, growth)
 
 
@@ -181,15 +128,11 @@ async def _group(client: Client, name: str, namespace: str) -> Story:
         if group.name == name and namespace in ("", group.namespace)
     ]
     if not found:
-        others = ", ".join(sorted(group.name for _, group in known)[:MAX_CLUSTERS]) or "none"
+        others = ", ".join(sorted(group.name for _, group in known)[:_NAMES_SHOWN]) or "none"
         raise NoSuchObjectError(f"no SizingPolicy has a group called {name}; they have {others}")
     if len({group.key for _, group in found}) > 1:
         raise InputError(f"several groups are called {name}; choose a namespace")
     return groups.story(*found[0])
-
-
-def _decide(placement: Placement, hub: Snapshot, now: datetime) -> Decision:
-    return decide(placement, fleet.Fleet(item for model in fleet.KINDS for item in hub.objects(model)), now)
 
 
 async def _board(client: Client, placement: Placement, now: datetime) -> list[Row]:
@@ -203,12 +146,12 @@ async def _board(client: Client, placement: Placement, now: datetime) -> list[Ro
 
 async def _queries(client: Client) -> dict[str, str]:
     queries = {}
-    for scorer in await _optional(client, DynamicScorer):
+    for scorer in await gather.if_allowed(client, DynamicScorer):
         if config := scorer.status and scorer.status.last_synced_config:
             queries[object_name(config.scoring.params.name)] = (
                 f"{config.source.params.query}, scored by {scorer.key}"
             )
-    for metric in await _optional(client, MetricScore):
+    for metric in await gather.if_allowed(client, MetricScore):
         spec = metric.spec
         queries[spec.destination.resource_name or metric.name] = (
             f"{spec.query}, from -100 at {spec.worst:g} to 100 at {spec.best:g}"
@@ -223,24 +166,3 @@ async def _get(client: Client, model: type[ObjectT], name: str, namespace: str) 
         raise NoSuchObjectError(
             f"there is no {model.resource.kind} {namespace}/{name}; check the namespace and the context"
         ) from None
-
-
-async def _optional(client: Client, model: type[ObjectT]) -> list[ObjectT]:
-    with suppress(NotFound, Forbidden):
-        return await client.list(model)
-    return []
-
-
-def _key(manifest: Manifest) -> str:
-    metadata = manifest.body["metadata"]
-    return object_key(metadata.get("namespace", ""), metadata["name"])
-
-
-def _belongs_to(manifest: Manifest, subject: Job) -> bool:
-    metadata = manifest.body["metadata"]
-    owners = ((each.get("kind"), each.get("name")) for each in metadata.get("ownerReferences", ()))
-    return (
-        manifest.kind == Pod.resource.kind
-        and metadata["namespace"] == subject.namespace
-        and ("Job", subject.name) in owners
-    )

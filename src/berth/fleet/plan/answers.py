@@ -12,7 +12,6 @@ from berth.place import decision as place
 from berth.place.api import Placement
 from berth.place.decide import decide
 from berth.place.explain import Outcome
-from berth.place.fleet import KINDS, Fleet
 from berth.schedule.core import decision as schedule
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.scheduler import Scheduler
@@ -122,7 +121,7 @@ class Plan:
                     yield PodAnswer(member.namespace, member.name, decision)
 
     def _place(self, snapshot: Snapshot, now: datetime) -> list[PlacementAnswer]:
-        fleet = Fleet(item for model in KINDS for item in snapshot.objects(model))
+        fleet = snapshot.fleet()
         answers = []
         for entry in snapshot.entries(Placement):
             if self._shows(entry.item.namespace):

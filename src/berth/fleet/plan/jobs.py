@@ -26,7 +26,6 @@ from berth.objects.codec import convert
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Namespace, Object
 from berth.objects.pod import Pod
-from berth.place import fleet
 from berth.place.api import Placement
 
 QUEUE_KINDS: tuple[type[Object], ...] = (
@@ -73,6 +72,7 @@ class JobPlan:
         self._hub, self._namespace, self._kueue_namespace = hub, namespace, kueue_namespace
         self._queued = Snapshot(namespace, QUEUE_KINDS, hub.findings)
         self._dumps: dict[str, Snapshot] = {}
+        self._complete: set[str] = set()
 
     def add(self, manifest: Manifest) -> None:
         """An object of the hub. A queued Job makes no pods there."""
@@ -88,7 +88,10 @@ class JobPlan:
         else:
             self._hub.add(manifest)
 
-    def dump_of(self, cluster: str) -> Snapshot:
+    def dump_of(self, cluster: str, *, complete: bool = False) -> Snapshot:
+        """A dump seldom has Secrets. Unless it is `complete`, a kind of which it has none is not checked."""
+        if complete:
+            self._complete.add(cluster)
         models = (*KINDS.values(), *NAMED_KINDS)
         return self._dumps.setdefault(cluster, Snapshot(self._namespace, models, self._hub.findings))
 
@@ -101,7 +104,7 @@ class JobPlan:
         """`unknown` says why some clusters have no dump."""
         checks, clusters = self._by_key(api.AdmissionCheck), self._by_key(api.MultiKueueCluster)
         placements = {each.key: each for each in self._hub.objects(Placement)}
-        known = fleet.Fleet(item for model in fleet.KINDS for item in self._hub.objects(model))
+        known = self._hub.fleet()
         for name in self._dumps.keys() - known.table.row_of.keys() if placements else ():
             self._hub.findings.warn(f"--cluster {name}", "no ManagedCluster has this name")
         routes = Routes(
@@ -114,7 +117,10 @@ class JobPlan:
             checks,
             routes.activity,
         )
-        rooms = {name: _room(dump, clusters.get(name)) for name, dump in self._dumps.items()}
+        rooms = {
+            name: _room(dump, clusters.get(name), name in self._complete)
+            for name, dump in self._dumps.items()
+        }
         labels = {each.name: each.metadata.labels for each in self._hub.objects(Namespace)}
         turn = Round(
             queues,
@@ -158,9 +164,8 @@ class JobPlan:
         return {each.key: each for each in self._queued.objects(model)}
 
 
-def _room(dump: Snapshot, access: api.MultiKueueCluster | None) -> Room:
-    """A dump seldom has Secrets. So a kind of which it has no object at all is not checked."""
-    unchecked = [kind.resource.kind for kind in _MUST_EXIST if not dump.objects(kind)]
+def _room(dump: Snapshot, access: api.MultiKueueCluster | None, complete: bool) -> Room:
+    unchecked = [kind.resource.kind for kind in _MUST_EXIST if not (complete or dump.objects(kind))]
     room = Room(access.namespaces if access else None, Arrival(dump).cluster, unchecked)
     for kind in _MUST_EXIST + POLICY_KINDS:
         for item in dump.objects(kind):

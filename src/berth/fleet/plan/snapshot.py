@@ -106,6 +106,10 @@ class Snapshot:
     def objects(self, model: type[ObjectT]) -> list[ObjectT]:
         return [entry.item for entry in self._entries[model.resource].values()]
 
+    def fleet(self) -> fleet.Fleet:
+        """What Placements choose from."""
+        return fleet.Fleet(item for model in fleet.KINDS for item in self.objects(model))
+
     def _model_of(self, manifest: Manifest) -> type[Object] | None:
         if not (model := self._models.get(manifest.kind.lower())):
             return None
