@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/berth demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 # `make test` runs a sample of these.
 test-placement-cases: .venv/installed

@@ -67,9 +67,9 @@ def pod_of(owner, name, on="", gpus=1):
     return make(Pod, name, {"nodeName": on, "containers": [container]}, ownerReferences=owners)
 
 
-def room(*gpus, namespaces=None, **options):
+def room(*gpus, namespaces=None, berth_schedules=True, **options):
     """With one node for each number of GPUs."""
-    made = Room(namespaces)
+    made = Room(namespaces, berth_schedules=lambda: berth_schedules)
     made.put(Namespace(ObjectMeta("default")))
     for index, count in enumerate(gpus):
         made.put(node(f"n{index}", count, **options))

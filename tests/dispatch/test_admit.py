@@ -3,8 +3,11 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from berth.dispatch.api import CheckState, WorkloadStatus
 from berth.dispatch.core.admit import Grant
+from berth.dispatch.core.progress import cause_to_evict
 from berth.dispatch.core.quota import Ledger, flavors_of
 from tests.dispatch.builders import granted, queue_spec, queues_of, room, verdicts, workload
 
@@ -35,6 +38,28 @@ def test_a_job_that_fits_nowhere_holds_no_quota():
         {"a": room(4, 4)},
     )
     assert (found["wide"].reason, found["narrow"].choice.cluster) == ("NoClusterFits", "a")
+
+
+def test_a_bug_that_one_workload_brings_out_stops_no_other():
+    broken = replace(each := workload("broken"), spec=replace(each.spec, pod_sets=()))
+    found = verdicts(queues_of({"main": queue_spec({"any": 8})}), [broken, workload("sound")])
+    assert ("IndexError" in found["broken"].message, found["sound"].choice.cluster) == (True, "only")
+
+
+@pytest.mark.parametrize(
+    ("checks", "cluster", "evicted"),
+    [
+        (["send"], "", False),
+        (["send", "dropped"], "", True),
+        ([], "", True),
+        (["send", "dropped"], "a", False),
+    ],
+)
+def test_a_reservation_ends_when_its_queue_has_other_checks(checks, cluster, evicted):
+    queues = queues_of({"main": queue_spec({"any": 8})})
+    admission = verdicts(queues, [workload()])["train"].admission
+    status = WorkloadStatus((), admission, tuple(map(CheckState, checks)), cluster_name=cluster)
+    assert bool(cause_to_evict(replace(workload(), status=status), queues)) == evicted
 
 
 def test_a_burst_counts_the_jobs_before_it():

@@ -5,7 +5,13 @@ import pytest
 from msgspec.structs import replace
 
 from berth.dispatch.api import CheckState, WorkloadPriorityClass, WorkloadStatus
-from berth.dispatch.core.jobs import EARLIER_FAILURES_ANNOTATION, copy_of, mirrored, workload_for
+from berth.dispatch.core.jobs import (
+    EARLIER_FAILURES_ANNOTATION,
+    copy_of,
+    mirrored,
+    why_not_queued,
+    workload_for,
+)
 from berth.dispatch.core.queues import Flavor
 from berth.errors import InputError
 from berth.objects.admission.policies import PriorityClass
@@ -106,8 +112,12 @@ def test_berths_scheduler_is_named_only_where_it_runs(options, berth_schedules, 
     assert template["metadata"]["annotations"].get("berth.dev/gang-size") == gang
 
 
-def test_counts_never_fall_after_a_move_and_no_end_comes_before_the_start():
-    own = job(status={"failed": 2, "succeeded": 3, "startTime": NOW})
+@pytest.mark.parametrize("mode", ["NonIndexed", "Indexed"])
+def test_counts_never_fall_after_a_move_and_no_end_comes_before_the_start(mode):
+    own = job(
+        spec={"completionMode": mode, "completions": 5},
+        status={"failed": 2, "succeeded": 3, "startTime": NOW},
+    )
     earlier = NOW - timedelta(seconds=5)
     copy = job(
         status={"failed": 1, "succeeded": 1, "active": 1, "completionTime": earlier, "conditions": [COMPLETE]}
@@ -115,6 +125,26 @@ def test_counts_never_fall_after_a_move_and_no_end_comes_before_the_start():
     copy.metadata.annotations[EARLIER_FAILURES_ANNOTATION] = "2"
     status = mirrored(own, copy)
     assert (status.failed, status.succeeded, status.active, status.completion_time) == (3, 3, 0, NOW)
+
+
+@pytest.mark.parametrize("written", [["Complete"], ["SuccessCriteriaMet", "Complete"]])
+def test_an_end_is_announced_once_even_if_an_old_cluster_did_not(written):
+    copy = job(status={"conditions": [{"type": each, "status": "True"} for each in written]})
+    assert [each["type"] for each in mirrored(job(), copy).conditions] == ["SuccessCriteriaMet", "Complete"]
+
+
+@pytest.mark.parametrize(("limit", "named"), [("60", False), ("1h", True), ("0", True)])
+def test_a_time_limit_that_cannot_be_followed_is_named(limit, named):
+    limited = job(labels={(label := "kueue.x-k8s.io/max-exec-time-seconds"): limit})
+    assert limited.unhonoured() == [label] * named
+    assert ("activeDeadlineSeconds" in copied(limited)["spec"]) != named
+
+
+@pytest.mark.parametrize(
+    ("spec", "waits"), [({"parallelism": 0}, True), ({"completions": 0}, False), ({}, False)]
+)
+def test_a_job_that_would_never_start_a_pod_or_end_is_not_sent(spec, waits):
+    assert ("parallelism is 0" in why_not_queued(job(spec=spec), workload(spec=spec))) == waits
 
 
 def test_an_end_that_is_only_announced_is_not_copied():

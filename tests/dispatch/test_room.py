@@ -86,6 +86,15 @@ def test_a_workload_that_cannot_be_read_says_why(options, problem):
         demand(**options)
 
 
+def test_a_share_of_a_gpu_fits_only_where_berth_schedules():
+    half = [{"name": "main", "image": "i", "resources": {"limits": {"berth.dev/gpu-milli": 500}}}]
+    assert reason(room(1), containers=half, pods=2) is None
+    without = room(1, berth_schedules=False)
+    assert "needs berth's scheduler" in reason(without, containers=half)
+    assert reason(without, containers=half, schedulerName="berth-for-gpus") is None
+    assert reason(without) is None
+
+
 def test_only_an_open_and_existing_namespace_takes_jobs():
     assert "has not opened namespace default" in reason(room(8, namespaces=["other"]))
     assert room(8).misfit(demand()._replace(namespace="other")).reason == "namespace other does not exist"

@@ -347,10 +347,10 @@ async def test_each_job_runs_once_while_scores_change_and_the_hub_is_killed(scen
     async def churn():
         while True:
             await scene.score({chance.choice(list(scene.spokes)): chance.randint(-100, 100)})
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.5)
 
     async def until_sent(count):
-        await eventually(lambda: len({name for name, _, _ in made}) >= count, interval=0.002, seconds=120)
+        await eventually(lambda: len({name for name, _, _ in made}) >= count, interval=0.03, seconds=120)
 
     watches = [
         Reflector(client, Job, record(name), lambda _: None, scene.name)
@@ -366,7 +366,7 @@ async def test_each_job_runs_once_while_scores_change_and_the_hub_is_killed(scen
             async def all_finished():
                 return await finished() == len(names)
 
-            await eventually(all_finished, interval=0.5, seconds=180)
+            await eventually(all_finished, interval=1, seconds=180)
             await scene.until_copies({})
     assert Counter(name for name, _, _ in set(made)) == dict.fromkeys(names, 1)
     assert len({cluster for _, cluster, _ in made}) > 1

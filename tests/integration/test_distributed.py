@@ -26,7 +26,7 @@ from tests.integration.brokers import (
 from tests.integration.chaos import Chaos
 from tests.integration.relay import relayed
 from tests.integration.scheduling import SchedulerProcess, least_privileged, refusal, staged, until_refused
-from tests.schedule.builders import node, pod
+from tests.schedule.builders import container, member, node, pod
 from tests.waiting import eventually
 
 WORK, SHORT, RETRY = "epsilon.distributed", "epsilon.shortjob", "epsilon.backoff"
@@ -73,6 +73,31 @@ async def test_a_wrong_set_up_is_one_message_without_the_password(broker, cluste
         assert fix in message
         assert broker.password not in message
         assert status == 1
+
+
+async def test_gangs_shares_and_preemption_work_under_a_coordinator(broker, stage):
+    url, gpu = f"--amqp-url={broker.url}", node(name := f"{stage.name}-gpu", "2", has={"nvidia.com/gpu": "1"})
+    top = {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": stage.name},
+        "value": 9,
+    }
+    await stage.cluster.apply(top)
+    queue = f"{stage.name}.work"
+    stage.start(url, f"--default-queue={queue}", command="coordinator")
+    stage.start(url, f"--receive-queue={queue}", command="worker")
+    shares = [pod(f"share-{index}") for index in range(3)]
+    for each in shares:
+        each["spec"]["containers"] = [container(needs={"berth.dev/gpu-milli": "500"})]
+    await stage.add(gpu, *(member("g", index, "1", size=2) for index in range(2)), *shares[:2])
+    assert [await stage.bound(each) for each in ("g-0", "g-1", "share-0", "share-1")] == [name] * 4
+    await stage.add(shares[2], pod("urgent", "2", priorityClassName=stage.name))
+    await stage.waiting("share-2", "berth.dev/gpu-milli")
+    for victim in ("g-0", "g-1"):
+        await stage.event(victim, "Preempted")
+        await stage.delete("Pod", victim)
+    assert await stage.bound("urgent") == name
 
 
 async def test_it_takes_the_place_of_epsilon(broker, stage):

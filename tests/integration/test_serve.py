@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import shlex
+import shutil
 import sys
 
 import aiohttp
@@ -12,6 +13,7 @@ import pytest
 import pytest_asyncio
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+from playwright.async_api import async_playwright, expect
 
 from berth.dispatch.core.jobs import Job
 from berth.fleet.doctor.live import examine
@@ -302,3 +304,59 @@ async def test_without_a_token_or_the_right_nothing_is_read_or_changed(scene, op
 )
 async def test_another_sites_page_cannot_reach_the_loopback_server(open_url, headers, expected):
     assert (await call("GET", f"{open_url}/api/v1/jobs", **headers))[0] == expected
+
+
+@module_fixture
+async def page():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on the PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium)
+        expect.set_options(timeout=60_000)
+        yield await browser.new_page()
+        await browser.close()
+
+
+async def test_a_job_appears_in_the_dashboard_and_opens_its_story_with_markup_as_text(scene, open_url, page):
+    markup, crashes = "<img src=x><b>bold</b>", []
+    page.on("pageerror", crashes.append)
+    await page.goto(f"{open_url}/#jobs")
+    await expect(page.get_by_role("link", name="wide")).to_be_visible()
+    async with scene.dispatching():
+        job = await scene.submit(volumes=[{"name": "key", "secret": {"secretName": markup}}])
+        await expect(page.get_by_role("row").filter(has_text=job)).to_contain_text(
+            f"Secret {markup} does not exist"
+        )
+    await page.get_by_role("link", name=job).press("Enter")
+    _, story = await call("GET", f"{open_url}/api/v1/explain/job/{scene.name}/{job}")
+    for title, part in (("As recorded", "recorded"), ("If decided now", "now")):
+        region = page.get_by_role("region", name=title)
+        await expect(region.locator("h3")).to_have_text([each["title"] for each in story[part]])
+        await expect(region.locator("p")).to_have_text(
+            [line for each in story[part] for line in each["text"]]
+        )
+    await expect(page.get_by_role("region", name="What would help")).to_contain_text(markup)
+    assert await page.locator("main img, main b").count() == 0
+
+    for view, text in (
+        ("Clusters", "spoke1"),
+        ("Placements", "spoke1 90"),
+        ("GPUs", "of 4"),
+        ("Sizing", "no SizingPolicy"),
+    ):
+        await page.get_by_role("link", name=view).press("Enter")
+        await expect(page.locator("main")).to_contain_text(text)
+    assert crashes == []
+    await scene.hub.delete(Job.resource, job, scene.name)
+
+
+async def test_the_dashboard_asks_for_a_token_and_says_when_it_is_out_of_date(scene, guarded_url, page):
+    await page.goto(f"{guarded_url}/#clusters")
+    await page.get_by_label("Kubernetes token").fill(
+        (await token(scene, "viewer", "cluster-admin")).split()[1]
+    )
+    await page.keyboard.press("Enter")
+    await expect(page.locator("main")).to_contain_text("spoke1")
+    await page.context.set_offline(True)
+    await expect(page.get_by_role("status")).to_contain_text("does not answer. This is from")
+    await page.context.set_offline(False)

@@ -1,11 +1,20 @@
+import asyncio
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from berth.errors import BerthError
 
 
-def demo() -> None:
+def demo(
+    *, keep: Annotated[bool, Parameter(negative=(), help="Then serve its dashboard, until Ctrl-C.")] = False
+) -> None:
     """Score, place, dispatch, schedule and size on a sandbox of three clusters, then clean up."""
     from berth.kube import logs, process
     from berth.sandbox.demo import story
 
     logs.configure("warning")
-    if not process.run(story.run()):
+    shown = asyncio.Event()
+    process.run(story.run(shown, keep=keep))
+    if not shown.is_set():
         raise BerthError("the demo was stopped before its end")

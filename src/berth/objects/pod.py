@@ -8,6 +8,9 @@ from berth.objects.quantity import NO_RESOURCES, ResourceList
 from berth.objects.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 from berth.objects.storage import Volume
 
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+"""A field selector."""
+
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 

@@ -16,8 +16,9 @@ from berth.errors import BerthError, InputError
 from berth.fleet.explain.live import NoSuchObjectError
 from berth.kube.parts import keep_running
 from berth.net.causes import describe
-from berth.web import dashboard, routes, tools
+from berth.web import routes, tools
 from berth.web.context import Context
+from berth.web.dashboard import install as install_dashboard
 from berth.web.guard import MAX_BODY_BYTES, Guard, answer_for
 from berth.web.operations import Operations
 
@@ -42,7 +43,7 @@ async def serve(context: Context, host: str, port: int, tls: tuple[Path, Path] |
         transport_security=guarded_already,
     )
     app.router.routes += over_http.routes
-    keep_up = dashboard.install(app, context)
+    upkeep = install_dashboard(app, context)
 
     certificate, key = tls or (None, None)
     config = uvicorn.Config(
@@ -67,7 +68,8 @@ async def serve(context: Context, host: str, port: int, tls: tuple[Path, Path] |
     server.capture_signals = nullcontext  # type: ignore[assignment, method-assign]
     with _listening(host, port) as listener:
         async with mcp.session_manager.run(), asyncio.TaskGroup() as group:
-            group.create_task(keep_running("dashboard", keep_up))
+            for run in upkeep:
+                group.create_task(keep_running("dashboard", run))
             address = f"[{host}]" if ":" in host else host
             log.info(
                 "serving",

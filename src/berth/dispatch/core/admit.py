@@ -112,6 +112,12 @@ class Round:
 
     def _judge(self, applicant: Applicant, *, may_borrow: bool) -> Grant | Wait | None:
         """None if it would have to borrow, and may not yet."""
+        try:
+            return self._verdict(applicant, may_borrow)
+        except Exception as error:  # A bug that one Workload brings out must not stop the others.
+            return Wait("Inadmissible", f"berth failed on it, with {error!r}; please report this")
+
+    def _verdict(self, applicant: Applicant, may_borrow: bool) -> Grant | Wait | None:
         workload = applicant.workload
         if admission := workload.status.admission:
             verdict = self.send(

@@ -8,6 +8,7 @@ from berth.dispatch.api import Workload
 from berth.dispatch.core.named import needed_by
 from berth.objects.admission.pods import Admission, affinity_terms
 from berth.objects.codec import FieldError, convert
+from berth.objects.gpu import GPU_SHARE
 from berth.objects.meta import NO_LABELS, Labels, Model, ObjectMeta
 from berth.objects.pod import Pod, PodSpec, Toleration
 from berth.objects.requests import pod_requests
@@ -16,6 +17,10 @@ _JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 _JOB_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 GENERATED_LABELS = (*_JOB_NAME_LABELS, *_JOB_UID_LABELS)
 """What an API server adds to a Job's template."""
+
+SCHEDULER_NAME = "berth"
+REPLACEABLE_SCHEDULERS = ("default-scheduler", SCHEDULER_NAME)
+"""Pods that name one of these go to berth's scheduler wherever it runs."""
 
 MAX_PODS = 10_000
 
@@ -45,6 +50,14 @@ class Part(NamedTuple):
         return {
             name: self.pods * amount * (1 if name == "cpu" else 1000) for name, amount in requests.amounts
         }
+
+    @property
+    def needs_berth(self) -> bool:
+        """Only berth's scheduler knows a share of a GPU. One that is named otherwise may be berth's too."""
+        needs = (each.resources for each in self.spec.containers + self.spec.init_containers)
+        return self.spec.scheduler_name in REPLACEABLE_SCHEDULERS and any(
+            GPU_SHARE in each.limits or GPU_SHARE in each.requests for each in needs
+        )
 
     def steered(self, labels: dict[str, str], tolerations: tuple[Toleration, ...]) -> "Part":
         """As a flavor changes it."""

@@ -18,13 +18,12 @@ from berth.dispatch.api import (
     Workload,
     WorkloadPriorityClass,
 )
-from berth.dispatch.core.demand import GENERATED_LABELS
+from berth.dispatch.core.demand import GENERATED_LABELS, REPLACEABLE_SCHEDULERS, SCHEDULER_NAME
 from berth.dispatch.core.queues import Flavor
 from berth.errors import InputError
 from berth.objects.admission.policies import PriorityClass
 from berth.objects.meta import Model, Object, Resource, Time, object_key
 
-SCHEDULER_NAME = "berth"
 HUB_ANNOTATION = "berth.dev/hub"
 """On a copy: which hub made it, so that two hubs never remove each other's."""
 CLUSTER_ANNOTATION = "berth.dev/cluster"
@@ -35,6 +34,7 @@ EARLIER_FAILURES_ANNOTATION = "berth.dev/earlier-failures"
 GENERATION_ANNOTATION = "berth.dev/job-generation"
 _TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
 _GANG_LABEL, _GANG_SIZE = "scheduling.x-k8s.io/pod-group", "berth.dev/gang-size"
+_ANNOUNCED_BY = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
 _HUB_ONLY = ("managedBy", "suspend", "ttlSecondsAfterFinished")
 
 
@@ -91,6 +91,11 @@ class Job(Object):
         return min(self.pods, max(int(completions) - status.succeeded, 0))
 
     @property
+    def time_limit(self) -> int | None:
+        seconds = self.metadata.labels.get(_TIME_LIMIT_LABEL, "")
+        return (int(seconds) or None) if seconds.isdecimal() else None
+
+    @property
     def workload_name(self) -> str:
         return _workload_name(self.name, self.metadata.uid)
 
@@ -102,7 +107,7 @@ class Job(Object):
         """Kueue's labels and annotations that mean nothing to berth."""
         template = self.spec.get("template", {}).get("metadata") or {}
         keys = (*self.metadata.labels, *self.metadata.annotations, *(template.get("annotations") or ()))
-        honoured = (QUEUE_LABEL, PRIORITY_LABEL, _TIME_LIMIT_LABEL)
+        honoured = (QUEUE_LABEL, PRIORITY_LABEL, self.time_limit and _TIME_LIMIT_LABEL)
         return [key for key in keys if key.startswith(f"{GROUP}/") and key not in honoured]
 
 
@@ -155,6 +160,20 @@ def workload_for(
     }
 
 
+def why_not_queued(job: Job, workload: Workload) -> str:
+    """Empty unless its owner holds it back."""
+    if not workload.spec.active:
+        return "it is deactivated; set spec.active to true on its Workload to queue it"
+    if job.spec.get("completions") != 0 and not any(each.count for each in workload.spec.pod_sets):
+        return "its parallelism is 0; raise it to queue the Job"  # Once it is sent, no change is passed on.
+    return ""
+
+
+def is_orphan(workload: Workload) -> bool:
+    """A Job that is deleted with --cascade=orphan, the default of API clients, leaves its Workload so."""
+    return not workload.job_key and GENERATION_ANNOTATION in workload.metadata.annotations
+
+
 def copy_of(
     job: Job, workload: Workload, flavors: Iterable[Flavor], *, hub: str, berth_schedules: bool
 ) -> Document:
@@ -164,18 +183,14 @@ def copy_of(
     if not spec.get("manualSelector"):
         spec.pop("selector", None)
     pods = spec["parallelism"] = min(job.pods, workload.spec.pod_sets[0].count)
-    if (limit := job.metadata.labels.get(_TIME_LIMIT_LABEL, "")).isdecimal():
-        spec["activeDeadlineSeconds"] = min(int(limit), spec.get("activeDeadlineSeconds") or int(limit))
+    if limit := job.time_limit:
+        spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
 
     updates: list[Document] = [
         {"nodeSelector": each.node_labels, "tolerations": each.tolerations} for each in flavors
     ]
     updates += [update for check in workload.status.admission_checks for update in check.pod_set_updates]
-    if berth_schedules and template["spec"].get("schedulerName") in (
-        None,
-        "default-scheduler",
-        SCHEDULER_NAME,
-    ):
+    if berth_schedules and template["spec"].get("schedulerName", SCHEDULER_NAME) in REPLACEABLE_SCHEDULERS:
         template["spec"]["schedulerName"] = SCHEDULER_NAME
         if pods > 1 and _GANG_LABEL not in template["metadata"]["labels"]:
             updates.append(
@@ -205,20 +220,27 @@ def mirrored(job: Job, copy: Job) -> JobStatus:
     started = own.start_time or remote.start_time
     is_over = remote.outcome is not None
     completed = remote.completion_time
-    indexed = job.spec.get("completionMode") == "Indexed"
     return JobStatus(
         active=0 if is_over else remote.active,
-        ready=0 if is_over else remote.ready,
+        ready=0 if is_over else min(remote.ready, remote.active),
         terminating=0 if is_over else remote.terminating,
-        succeeded=remote.succeeded if indexed else max(own.succeeded, remote.succeeded),
+        succeeded=max(own.succeeded, remote.succeeded),
         failed=max(own.failed, remote.failed + (int(earlier) if earlier.isdecimal() else 0)),
         start_time=started,
         completion_time=max(completed, started) if completed and started else None,
         completed_indexes=remote.completed_indexes,
         failed_indexes=remote.failed_indexes,
-        # One that announces the end cannot be taken back, and the Job may yet move.
-        conditions=remote.conditions if is_over else (),
+        conditions=_final_conditions(remote),
     )
+
+
+def _final_conditions(status: JobStatus) -> tuple[Document, ...]:
+    """None before the end: one that announces it cannot be taken back, and the Job may yet move."""
+    if not (outcome := status.outcome):
+        return ()
+    if status.condition(announcement := _ANNOUNCED_BY[outcome["type"]]):
+        return status.conditions
+    return (outcome | {"type": announcement}, *status.conditions)  # The hub insists; 1.30 writes none.
 
 
 def suspended_status(job: Job, now: datetime) -> JobStatus:

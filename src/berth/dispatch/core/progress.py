@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from berth.dispatch.api import CheckState, Document, Workload
 from berth.dispatch.core.admit import Grant, Wait
 from berth.dispatch.core.queues import Queues
+from berth.dispatch.core.quota import flavors_of
 from berth.objects import conditions
 from berth.objects.conditions import condition
 
@@ -86,6 +87,9 @@ def cause_to_evict(workload: Workload, queues: Queues) -> tuple[str, str] | None
         return "ClusterQueueStopped", f"ClusterQueue {queue.name} is stopped"
     if (local := queues.local.get(workload.local_queue)) and local.spec.get("stopPolicy") in stopping:
         return "LocalQueueStopped", f"LocalQueue {local.key} is stopped"
+    checks = {each.name for each in workload.status.admission_checks}
+    if queue and not workload.cluster and checks != set(queue.checks_for(set(flavors_of(admission)))):
+        return "AdmissionCheck", f"The admission checks of ClusterQueue {queue.name} have changed"
     return None
 
 

@@ -4,7 +4,7 @@ A pod on its way is a stand-in, placed by the scheduler core. It gives way once 
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -54,7 +54,9 @@ class Room:
         namespaces: Collection[str] | None = None,
         cluster: Cluster | None = None,
         unchecked: Collection[str] = (),
+        berth_schedules: Callable[[], bool] = lambda: True,
     ) -> None:
+        self._berth_schedules = berth_schedules
         self._open_namespaces, self._unchecked = namespaces, unchecked
         self._cluster = cluster or Cluster()
         self._scheduler = Scheduler(self._cluster, DEFAULT_PROFILE)
@@ -132,6 +134,8 @@ class Room:
 
     def misfit(self, demand: Demand) -> Misfit | None:
         """Why the pods would not all run here now. None if they would."""
+        if any(part.needs_berth for part in demand.parts) and not self._berth_schedules():
+            return Misfit("a share of a GPU needs berth's scheduler, which does not run there")
         self._settle()
         if known := self._misfits.get(demand):
             return known[0]

@@ -86,7 +86,7 @@ class BesideKueue(Dispatcher):
             )
             await self._withdraw(workload, check, "Pending", "NotAdmitted", reason)
             return None
-        site = self.sites.current(cluster)
+        site = self.sites.current(cluster, workload.namespace)
         copy = site.copies.get(workload.job_key) if site else None
         if site and copy and site.room.is_stuck(copy, had_all_pods=memory.may_have_run):
             if (left := self.time_left(workload)) > 0:

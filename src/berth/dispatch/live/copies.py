@@ -49,7 +49,7 @@ class Copies:
         """On the clusters that can be reached."""
         for cluster in sorted(self._clusters.get(key, ())):
             if (
-                (site := self._sites.current(cluster))
+                (site := self._sites.current(cluster, key.partition("/")[0]))
                 and (job := site.copies.get(key))
                 and self._is_own(job, cluster)
             ):

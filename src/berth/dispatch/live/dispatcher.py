@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -79,7 +79,7 @@ class Dispatcher(ABC):
         self.board.reflectors.append(self.workloads.reflector)
         self.unplaced: dict[str, None] = {}
         """Unfinished Workloads without a cluster, in the order of their arrival."""
-        self._memories: dict[str, Memory] = {}
+        self._memories = defaultdict[str, Memory](Memory)
         self._flights: dict[str, _Flight] = {}
         self._in_use = Counter[tuple[str, str]]()
         self.checks = Checks(self.board, self._in_use)
@@ -116,9 +116,8 @@ class Dispatcher(ABC):
             self.start_more(group)
 
     def memory(self, workload: Workload) -> Memory:
-        if workload.key not in self.workloads.objects:
-            return Memory()
-        return self._memories.setdefault(workload.key, Memory())
+        key = workload.key
+        return self._memories[key] if key in self.workloads.objects else Memory()
 
     def defer(self, workload: Workload, wait: Wait) -> None:
         memory = self.memory(workload)

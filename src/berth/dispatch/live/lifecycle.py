@@ -1,5 +1,6 @@
 """Taking a hub Job as far as it can go now. Each step starts from what is written, so any may be cut off."""
 
+import math
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -16,13 +17,13 @@ from berth.dispatch.live import metrics
 from berth.dispatch.live.copies import Copy
 from berth.dispatch.live.site import Site
 from berth.errors import InputError
-from berth.kube.client import ApiError, Conflict, NotFound, Unauthorized, Unreachable
+from berth.kube.client import ApiError, Conflict, Unauthorized, Unreachable
 from berth.objects.codec import convert
 
 if TYPE_CHECKING:
     from berth.dispatch.live.standalone import Standalone
 
-LOST = "ClusterLost"
+LOST, REFUSED = "ClusterLost", "Refused"
 _MIRROR_SECONDS = 1.0
 """A Job's pods start in several small steps, and one write to the hub can carry them all."""
 _REFUSAL_SECONDS = 60.0
@@ -43,10 +44,18 @@ class Lifecycle:
         hub = self._hub
         job = hub.job(self._key)
         workload = hub.workloads.objects.get(job.workload_key) if job else None
-        copy = await self._remove_leftovers(workload)
-        if not job:
-            return None
-        self.job = job
+        copies = list(hub.copies.of(self._key))
+        copy = next((each for each in copies if workload and each.serves(workload)), None)
+        try:
+            await self._remove_leftovers(workload, [each for each in copies if each is not copy])
+        except ApiError:  # A cluster that will not part with a stale copy must not hold up the rightful one.
+            if job and copy:
+                await self._step(job, workload, copy)
+            raise
+        return await self._step(job, workload, copy) if job else None
+
+    async def _step(self, job: Job, workload: Workload | None, copy: Copy | None) -> float | None:
+        hub, self.job = self._hub, job
         if not workload:
             if not job.status.outcome:
                 await self._queue()
@@ -68,22 +77,14 @@ class Lifecycle:
             return await self._stop(copy)
         return await self._run(copy) if self.workload.cluster else None
 
-    async def _remove_leftovers(self, workload: Workload | None) -> Copy | None:
-        """Gives the one copy that should stay."""
-        hub, rightful = self._hub, None
-        for copy in list(hub.copies.of(self._key)):
-            if workload and copy.serves(workload):
-                rightful = copy
-            else:
-                await copy.remove()
-                log.info("removed a stale copy", job=self._key, cluster=copy.cluster)
+    async def _remove_leftovers(self, workload: Workload | None, stale: list[Copy]) -> None:
+        hub = self._hub
+        for copy in stale:
+            await copy.remove()
+            log.info("removed a stale copy", job=self._key, cluster=copy.cluster)
         for other in [hub.workloads.objects[key] for key in hub.workloads_of.get(self._key, ())]:
             if not workload or other.key != workload.key:
-                with suppress(NotFound):
-                    await hub.client.delete(
-                        other.resource, other.name, other.namespace, uid=other.metadata.uid
-                    )
-        return rightful
+                await hub.discard(other)
 
     async def _queue(self) -> None:
         if not (manifest := self._manifest()):
@@ -101,10 +102,8 @@ class Lifecycle:
         if not (manifest := self._manifest()):
             return
         wanted = convert(manifest, Workload)
-        if (
-            spec.priority_class_ref == wanted.spec.priority_class_ref
-        ):  # A priority that was set by hand stays.
-            manifest["spec"]["priority"] = spec.priority
+        if spec.priority_class_ref == wanted.spec.priority_class_ref:
+            manifest["spec"]["priority"] = spec.priority  # It may have been set by hand.
             same = [each.metadata.annotations.get(GENERATION_ANNOTATION) for each in (wanted, self.workload)]
             if same[0] == same[1] and spec.queue_name == wanted.spec.queue_name:
                 return
@@ -113,8 +112,10 @@ class Lifecycle:
 
     async def _run(self, copy: Copy | None) -> float | None:
         hub, cluster = self._hub, self.workload.cluster
-        memory, site = hub.memory(self.workload), hub.sites.current(cluster)
+        memory, site = hub.memory(self.workload), hub.sites.current(cluster, self.job.namespace)
         if not site or (not self.workload.status.cluster_name and not await site.answers()):
+            if (closed := hub.sites.get(cluster)) and not closed.is_open(self.job.namespace):
+                self._warn("NamespaceClosed", f"{cluster} has closed this namespace, so it counts as cut off")
             if (left := self._time_to_lose()) > 0:
                 return left
             cause = "before the Job was sent" if memory.nothing_sent else f"for {hub.patience.lost:g} s"
@@ -147,21 +148,25 @@ class Lifecycle:
         except (Unreachable, Unauthorized) as error:
             memory.nothing_sent = nothing_sent and not error.outcome_unknown
             site.note_silence(error)
-            return 0.0
+            # A cluster can answer all but this request, say because a webhook there hangs.
+            return 0.0 if hub.time_left(workload) > 0 else await self._give_up(error)
         except ApiError as error:
             if await hub.copies.fetch(site, self.job, workload):
                 return None
             if error.busy and hub.time_left(workload) > 0:
                 raise
-            hub.shun(workload, f"it refused the Job: {error}", _REFUSAL_SECONDS)
-            return await self._evict("Refused", f"{workload.cluster} refused the Job: {error}")
+            return await self._give_up(error)
         metrics.SENT.labels(workload.cluster).inc()
         log.debug("sent a Job", job=self._key, cluster=workload.cluster)
         return None
 
+    async def _give_up(self, error: ApiError) -> float:
+        self._hub.shun(self.workload, f"it refused the Job: {error}", _REFUSAL_SECONDS)
+        return await self._evict(REFUSED, f"{self.workload.cluster} refused the Job: {error}")
+
     async def _admit(self) -> None:
         memory = self._hub.memory(self.workload)
-        memory.mirrored_at, memory.troubled_since = time.monotonic(), None
+        memory.mirrored_at, memory.troubled_since, memory.nothing_sent = time.monotonic(), None, False
         if not self.workload.status.cluster_name:
             await self._record(progress.admitted(self.workload, self._hub.board.queues.is_own, self._now))
         await self._resume()
@@ -203,15 +208,17 @@ class Lifecycle:
     async def _stop(self, copy: Copy | None) -> float | None:
         """The Job is queued again only when its pods are gone, or its cluster is given up."""
         hub, workload = self._hub, self.workload
-        memory, cause = hub.memory(workload), workload.status.condition("Evicted")
-        if site := hub.sites.current(workload.cluster):
+        memory, evicted = hub.memory(workload), workload.status.condition("Evicted")
+        cause = evicted.reason if evicted else ""
+        if site := hub.sites.current(workload.cluster, workload.namespace):
             if copy := copy or await hub.copies.fetch(site, self.job, workload):
                 await copy.remove()
-            memory.stopping_since = memory.stopping_since or time.monotonic()
-            left = memory.stopping_since + hub.patience.lost - time.monotonic()
+            if copy or cause != REFUSED:  # Otherwise pods under its name are those of a stranger's Job.
+                memory.stopping_since = memory.stopping_since or time.monotonic()
+            left = (memory.stopping_since or -math.inf) + hub.patience.lost - time.monotonic()
             if left > 0 and (copy or site.room.bound_pods(self._key)):
                 return min(left, 1.0)
-        elif workload.cluster and not (cause and cause.reason == LOST) and (left := self._time_to_lose()) > 0:
+        elif workload.cluster and cause != LOST and (left := self._time_to_lose()) > 0:
             return left
         retries = [
             each.requeue_after_seconds or 1
@@ -243,7 +250,7 @@ class Lifecycle:
         hub = self._hub
         if hub.memory(self.workload).nothing_sent:
             return 0.0
-        return hub.patience.lost - hub.sites.unknown_seconds(self.workload.cluster)
+        return hub.patience.lost - hub.sites.unknown_seconds(self.workload.cluster, self.job.namespace)
 
     def _manifest(self) -> Document | None:
         try:

@@ -12,7 +12,8 @@ import structlog
 
 from berth.dispatch.api import ORIGIN_LABEL
 from berth.dispatch.core.choice import Unknown
-from berth.dispatch.core.jobs import SCHEDULER_NAME, Job
+from berth.dispatch.core.demand import SCHEDULER_NAME
+from berth.dispatch.core.jobs import Job
 from berth.dispatch.core.named import NAMED_KINDS
 from berth.dispatch.core.room import FIT_KINDS, Room
 from berth.errors import BerthError
@@ -22,8 +23,7 @@ from berth.kube.connection import Connection
 from berth.kube.informer import Informer, Reflector
 from berth.kube.lease import Lease
 from berth.objects.meta import Object
-from berth.objects.pod import Pod
-from berth.schedule.live.service import UNFINISHED
+from berth.objects.pod import UNFINISHED, Pod
 
 REQUEST_SECONDS = 10.0
 LOADING_SECONDS = 60.0
@@ -44,9 +44,10 @@ class Site:
         on_job: Callable[[str], object],
     ) -> None:
         self.client = Client(connection, timeout=REQUEST_SECONDS)
-        self.room = Room(namespaces)
+        self.room = Room(namespaces, berth_schedules=self._may_share)
         self.copies: dict[str, Job] = {}
         self._on_room, self._on_job = on_room, on_job
+        self._namespaces, self._awaits_scheduler = namespaces, False
         self._created = self._heard = time.monotonic()
         self._failures: dict[object, str] = {}
         self._silence = ""
@@ -60,7 +61,9 @@ class Site:
                 *(self._follow(kind, namespace, metadata_only=True) for kind in NAMED_KINDS),
             ]
         lease = f"metadata.name={SCHEDULER_NAME}-scheduler"
-        self._scheduler_lease = Informer(self.client, Lease, namespace="kube-system", field_selector=lease)
+        self._scheduler_lease = Informer(
+            self.client, Lease, self._lease_renewed, namespace="kube-system", field_selector=lease
+        )
 
     @property
     def unknown(self) -> Unknown | None:
@@ -71,9 +74,14 @@ class Site:
             return None
         if all(reflector.synced.is_set() for reflector in self._reflectors):
             return Unknown("it is unreachable")
-        return Unknown(
-            "its nodes and pods are being read", time.monotonic() - self._created < LOADING_SECONDS
-        )
+        return Unknown("its nodes and pods are being read", self.age < LOADING_SECONDS)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._created
+
+    def is_open(self, namespace: str) -> bool:
+        return self._namespaces is None or namespace in self._namespaces
 
     @property
     def berth_schedules(self) -> bool:
@@ -130,6 +138,16 @@ class Site:
                 await self.client.request("GET", "/version")
                 self._fell_silent.clear()
                 self._silence = ""
+
+    def _may_share(self) -> bool:
+        self._awaits_scheduler = not self.berth_schedules
+        return not self._awaits_scheduler
+
+    def _lease_renewed(self, _: Lease) -> None:
+        """That happens every few seconds, and is news only to a Job that was refused for want of it."""
+        if self._awaits_scheduler:
+            self._awaits_scheduler = False
+            self._on_room()
 
     def _follow(self, kind: type[Object], namespace: str = "", **options: Any) -> Reflector[Any]:
         return Reflector(self.client, kind, self._put, partial(self._delete, kind), namespace, **options)

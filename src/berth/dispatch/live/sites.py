@@ -57,6 +57,8 @@ class Sites:
         self._running: dict[str, _Running] = {}
         self._unusable: dict[str, Unknown] = {}
         self._states: dict[str, Unknown | None] = {}
+        self._doubted: set[str] = set()
+        """Found unknown since the last look. Whoever found that waits for `on_state`."""
         self._started = time.monotonic()
         self._last_known: LRUCache[str, float] = LRUCache(_REMEMBERED_CLUSTERS)
         self._outdated = True
@@ -68,19 +70,22 @@ class Sites:
         running = self._running.get(name)
         return running.site if running else None
 
-    def current(self, name: str) -> Site | None:
+    def current(self, name: str, namespace: str) -> Site | None:
+        """If what it holds of that namespace can be relied on."""
         site = self.get(name)
-        return site if site and not site.unknown else None
+        return site if site and site.is_open(namespace) and not self._unknown(name, site) else None
 
     def look_up(self, name: str) -> Room | Unknown:
         if site := self.get(name):
-            return site.unknown or site.room
+            return self._unknown(name, site) or site.room
         if name in self._clusters:
             return self._unusable.get(name) or Unknown("its credential is being read", loading=True)
         return _NO_CREDENTIAL
 
-    def unknown_seconds(self, name: str) -> float:
+    def unknown_seconds(self, name: str, namespace: str) -> float:
         """Counted from this process's start at the earliest: a successor never knows better."""
+        if (site := self.get(name)) and not site.is_open(namespace):
+            return site.age
         return time.monotonic() - self._last_known.get(name, self._started)
 
     async def run(self) -> None:
@@ -92,6 +97,11 @@ class Sites:
                     self._connect(group)
                 self._note_states()
                 await asyncio.sleep(_LOOK_SECONDS)
+
+    def _unknown(self, name: str, site: Site) -> Unknown | None:
+        if unknown := site.unknown:
+            self._doubted.add(name)
+        return unknown
 
     def _connect(self, group: asyncio.TaskGroup) -> None:
         self._unusable = {}
@@ -131,6 +141,7 @@ class Sites:
             self._states[name] = found if isinstance(found, Unknown) else None
             if self._states[name] is None:
                 self._last_known[name] = time.monotonic()
+        doubted, self._doubted = self._doubted, set()
         for name in before.keys() | self._states.keys():
             state = self._states.get(name, _NO_CREDENTIAL)
             if state != before.get(name, _NO_CREDENTIAL):
@@ -138,4 +149,6 @@ class Sites:
                     log.info(
                         "a cluster's state changed", cluster=name, state=state.reason if state else "current"
                     )
+                self._on_state(name)
+            elif not state and name in doubted:
                 self._on_state(name)

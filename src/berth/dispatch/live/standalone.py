@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 
 from berth.dispatch.api import Workload, WorkloadPriorityClass
 from berth.dispatch.core import progress
 from berth.dispatch.core.admit import Wait
-from berth.dispatch.core.jobs import Job
+from berth.dispatch.core.jobs import Job, is_orphan, why_not_queued
 from berth.dispatch.live.copies import Copies
 from berth.dispatch.live.dispatcher import Dispatcher
 from berth.dispatch.live.lifecycle import Lifecycle
 from berth.dispatch.live.reports import Reports
 from berth.dispatch.live.store import Store
 from berth.dispatch.settings import Patience
-from berth.kube.client import Client
+from berth.kube.client import ApiError, Client, Conflict, NotFound
 from berth.kube.events import EventRecorder
 from berth.objects.admission.policies import PriorityClass
 from berth.schedule.core.counts import discard
@@ -44,12 +45,13 @@ class Standalone(Dispatcher):
         return job if job and job.is_dispatched and not job.metadata.deletion_timestamp else None
 
     def applicants(self) -> Iterator[Workload]:
+        queues = self.board.queues
         self._drain()
         for workload in map(self.workloads.objects.__getitem__, self.unplaced):
             if self.memory(workload).grant:
                 continue
             status, job = workload.status, self.job(workload.job_key)
-            if not workload.job_key:
+            if not (workload.job_key or is_orphan(workload)):
                 self.defer(
                     workload,
                     Wait("Inadmissible", "berth admits only the Workloads that it makes for batch Jobs"),
@@ -57,13 +59,11 @@ class Standalone(Dispatcher):
             elif not job or job.workload_key != workload.key or job.status.outcome:
                 continue
             elif status.admission:
-                others = (each for each in status.admission_checks if not self.board.queues.is_own(each.name))
-                if not status.holds("Evicted") and all(each.state == "Ready" for each in others):
+                others = (each for each in status.admission_checks if not queues.is_own(each.name))
+                if not self._is_leaving(workload) and all(each.state == "Ready" for each in others):
                     yield workload
-            elif not workload.spec.active:
-                self.defer(
-                    workload, Wait("Inadmissible", "it is deactivated; set spec.active to true to queue it")
-                )
+            elif hindrance := why_not_queued(job, workload):
+                self.defer(workload, Wait("Inadmissible", hindrance))
             elif remains := next(self.copies.of(job.key), None):
                 self.defer(
                     workload, Wait("Pending", f"an earlier copy is being removed from {remains.cluster}")
@@ -84,18 +84,33 @@ class Standalone(Dispatcher):
                 )
 
     async def reconcile(self, subject: str) -> float | None:
-        return await Lifecycle(self, subject).advance()
+        if (workload := self.workloads.objects.get(subject)) and is_orphan(workload):
+            await self.discard(workload)
+        try:
+            return await Lifecycle(self, subject).advance()
+        except ApiError as error:
+            if not isinstance(error, Conflict | NotFound) and (job := self.job(subject)):
+                self.events.record(job, "RequestFailed", "Dispatching", str(error), warning=True)
+            raise
+
+    async def discard(self, workload: Workload) -> None:
+        with suppress(NotFound):
+            await self.client.delete(
+                workload.resource, workload.name, workload.namespace, uid=workload.metadata.uid
+            )
 
     def _drain(self) -> None:
-        queues = self.board.queues
-        if queues.any_stopped:
-            for workload in self.workloads.objects.values():
-                if (
-                    not workload.finished
-                    and not workload.status.holds("Evicted")
-                    and progress.cause_to_evict(workload, queues)
-                ):
-                    self.due.add(self.subject(workload))
+        if self.board.queues.any_stopped:
+            for flight in self._flights.values():
+                self._is_leaving(self.workloads.objects[flight.workload])
+
+    def _is_leaving(self, workload: Workload) -> bool:
+        """A change to a queue touches no Workload, so this also starts the eviction that one calls for."""
+        if workload.status.holds("Evicted"):
+            return True
+        if cause := progress.cause_to_evict(workload, self.board.queues):
+            self.due.add(self.subject(workload))
+        return bool(cause)
 
     def _job_changed(self, before: Job | None, after: Job | None) -> None:
         job = after or before

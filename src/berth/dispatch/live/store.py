@@ -34,7 +34,8 @@ class Store(Generic[ObjectT]):
     def written(self, item: ObjectT, reply: bytes) -> ObjectT:
         """`reply` is the server's answer to a write over `item`."""
         latest = self._client.read(reply, self._model)
-        if self.objects.get(item.key) is item and _version(latest) != _version(item):
+        known = self.objects.get(item.key)
+        if known and _version(known) == _version(item) != _version(latest):
             self._ahead.add(item.key)
             self._put(latest)
         return latest

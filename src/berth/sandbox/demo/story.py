@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from functools import partial
 
-from berth.dispatch.api import MultiKueueCluster
+from berth.dispatch.api import ELASTIC_ANNOTATION, MultiKueueCluster
 from berth.dispatch.core.jobs import Job
 from berth.dispatch.live.inquiry import standings
 from berth.kube.client import Client
@@ -24,14 +24,15 @@ _KUEUE_NAMESPACE = f"--kueue-namespace={scene.KUEUE_NAMESPACE}"
 _JOIN_FLAGS = "--label=accelerator=gpu", "--job-namespace=default", _KUEUE_NAMESPACE
 
 
-async def run() -> bool:
-    """True at the end. A step that does not happen raises BerthError."""
+async def run(shown: asyncio.Event, *, keep: bool = False) -> None:
+    """Sets `shown` after the last step. A step that does not happen raises BerthError."""
     heading("1. A fleet on this machine")
     say("Starting a hub and three clusters.")
     say("API servers and Prometheus are real; kubelets, machines, GPUs and their metrics are simulated.")
     async with Sandbox() as sandbox:
         stage = Stage(sandbox)
         hub = await _start_fleet(stage)
+        address = await _serve(stage, hub) if keep else ""
         riding = asyncio.create_task(wave.ride(stage, sandbox.clusters[_SIZED]))
         try:
             await _follow_jobs(stage, hub)
@@ -40,8 +41,20 @@ async def run() -> bool:
         finally:
             riding.cancel()
             await asyncio.gather(riding, return_exceptions=True)
-    heading("Done, and the sandbox is gone. `berth sandbox up` gives you one to keep.")
-    return True
+        shown.set()
+        if keep:
+            heading(f"The dashboard is at {address} until Ctrl-C, which removes the sandbox.")
+            say(f"For kubectl and berth: export KUBECONFIG={sandbox.kubeconfig}")
+            await asyncio.Event().wait()
+    heading("Done, and the sandbox is gone. `berth demo --keep` leaves it running, with its dashboard.")
+
+
+async def _serve(stage: Stage, hub: Cluster) -> str:
+    """From the start, so that its trends and charts cover the demo."""
+    port = stage.sandbox.group.reserve_port()
+    await hub.kubectl("annotate", "managedcluster", _SIZED, f"{ELASTIC_ANNOTATION}=true")
+    stage.start(hub, "serve", f"--port={port}", _KUEUE_NAMESPACE)
+    return f"http://127.0.0.1:{port}"
 
 
 async def _follow_jobs(stage: Stage, hub: Cluster) -> None:

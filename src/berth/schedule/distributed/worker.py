@@ -10,7 +10,7 @@ from berth.kube.access import Permission, require
 from berth.kube.client import Client
 from berth.kube.informer import Reflector
 from berth.objects.meta import Object
-from berth.objects.pod import Pod
+from berth.objects.pod import UNFINISHED, Pod
 from berth.schedule.config.settings import Settings
 from berth.schedule.distributed import metrics
 from berth.schedule.distributed.broker import Broker, Session
@@ -19,7 +19,7 @@ from berth.schedule.distributed.post import ANSWER_SECONDS
 from berth.schedule.distributed.proposer import Proposer
 from berth.schedule.distributed.queues import SHORT_JOBS, for_short_jobs
 from berth.schedule.live import node_scores
-from berth.schedule.live.service import FIT_KINDS, UNFINISHED
+from berth.schedule.live.service import FIT_KINDS
 
 PREFETCH = 2
 WATCH_LAG_SECONDS = 0.25

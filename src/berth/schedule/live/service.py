@@ -17,7 +17,7 @@ from berth.objects.budget import PodDisruptionBudget
 from berth.objects.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.objects.meta import Object
 from berth.objects.node import Node
-from berth.objects.pod import Pod
+from berth.objects.pod import UNFINISHED, Pod
 from berth.objects.storage import PersistentVolume, PersistentVolumeClaim
 from berth.schedule.config.settings import Settings
 from berth.schedule.core.cluster import KINDS
@@ -26,7 +26,6 @@ from berth.schedule.core.nodes import NodeWithConditions
 from berth.schedule.live import metrics, node_scores
 from berth.schedule.live.committer import Committer
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 CRD_POLL_SECONDS = 2
 FIT_KINDS: tuple[type[Object], ...] = tuple(NodeWithConditions if kind is Node else kind for kind in KINDS)
 _KINDS: tuple[type[Object], ...] = (*FIT_KINDS, PodDisruptionBudget)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from berth.kube.informer import Reflector
 from berth.kube.parts import AgentContext
-from berth.objects.pod import Pod
+from berth.objects.pod import UNFINISHED, Pod
 from berth.score.agent.publisher import Publisher, Target
 from berth.score.api import RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME
 from berth.score.publication import Outcome
@@ -15,7 +15,6 @@ from berth.score.usage import Usage, UsageNode
 INTERVAL_SECONDS = 2.0
 """Between looks at the sums, and so the least time between two writes."""
 LIFETIME = timedelta(minutes=5)
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _BLIND_SECONDS = 10.0
 _BLIND = Trouble("ClusterUnreachable", "the agent cannot watch the nodes and pods of its cluster")
 
@@ -24,7 +23,7 @@ async def run(context: AgentContext, interval: float = INTERVAL_SECONDS) -> None
     usage = Usage()
     watches = (
         Reflector(context.local, UsageNode, usage.set_node, usage.remove_node),
-        Reflector(context.local, Pod, usage.set_pod, usage.remove_pod, field_selector=_UNFINISHED),
+        Reflector(context.local, Pod, usage.set_pod, usage.remove_pod, field_selector=UNFINISHED),
     )
     publisher = Publisher(context.hub, context.cluster, [RESOURCE_USAGE_KIND])
     publisher.expect({RESOURCE_USAGE_NAME: Target(RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME)})

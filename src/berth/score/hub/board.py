@@ -30,7 +30,7 @@ class _Meta(ObjectMeta):
     managed_fields: tuple[_Write, ...] = ()
 
 
-class _Score(AddOnPlacementScore):
+class WrittenScore(AddOnPlacementScore):
     metadata: _Meta
 
 
@@ -64,14 +64,14 @@ async def read_board(
     await require_served(client, (ManagedCluster.resource, AddOnPlacementScore.resource))
     clusters = {each.name for each in await client.list(_Cluster, "", selector, _named(cluster))}
     rows: list[Row] = []
-    async for page in client.pages(_Score.resource, cluster, selectors("", _named(resource_name))):
+    async for page in client.pages(WrittenScore.resource, cluster, selectors("", _named(resource_name))):
         for item in page.items or ():
             try:
-                score = decode(item, _Score)
+                score = decode(item, WrittenScore)
             except FieldError as error:
-                log_invalid(_Score.resource, client.read(item, Identified).metadata.key, error)
+                log_invalid(WrittenScore.resource, client.read(item, Identified).metadata.key, error)
             else:
-                rows += _rows(score, now) if score.namespace in clusters else ()
+                rows += rows_of(score, now) if score.namespace in clusters else ()
         on_progress(len(rows))
     rows.sort(key=lambda row: (row.cluster, row.resource_name))
     return sorted(clusters), rows
@@ -82,7 +82,7 @@ def _named(name: str) -> str:
     return name and f"metadata.name={escaped}"
 
 
-def _rows(score: _Score, now: datetime) -> Iterator[Row]:
+def rows_of(score: WrittenScore, now: datetime) -> Iterator[Row]:
     status, created = score.status, score.metadata.creation_timestamp
     expiry = status.valid_until, bool(status.valid_until and status.valid_until <= now)
     failed = next((each for each in status.conditions if (each.type, each.status) == (SCORED, "False")), None)

@@ -13,8 +13,8 @@ from berth.kube.client import ApiError, Client, Identified, NotFound, selectors
 from berth.kube.informer import Informer
 from berth.objects.codec import FieldError, decode
 from berth.objects.meta import Object, Resource
+from berth.objects.pod import UNFINISHED
 from berth.objects.quantity import ResourceList
-from berth.schedule.live.service import UNFINISHED
 from berth.size.core.snapshot import KINDS, NodeMetrics, Snapshot, Tenant
 from berth.size.machines import APIS, CLUSTER_API, Inventory, Machine, MachineApi, Scalable
 
