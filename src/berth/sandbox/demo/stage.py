@@ -36,15 +36,17 @@ class Stage:
         name = f"berth {service} on {cluster.name}"
         self._services.append(self.sandbox.group.start(name, command, log=log, cwd=cluster.directory))
 
-    async def until(self, what: str, look: Callable[[], Awaitable[T | None]]) -> T:
+    async def until(
+        self, what: str, look: Callable[[], Awaitable[T | None]], seconds: int = STEP_SECONDS
+    ) -> T:
         """What `look` gives, once that is not None. Fails if it takes too long, or a service exits."""
-        deadline = asyncio.get_running_loop().time() + STEP_SECONDS
+        deadline = asyncio.get_running_loop().time() + seconds
         while (found := await look()) is None:
             for service in self._services:
                 if not service.running:
                     raise service.failure("exited")
             if asyncio.get_running_loop().time() > deadline:
-                raise BerthError(f"waited {STEP_SECONDS} s in vain for {what}")
+                raise BerthError(f"waited {seconds} s in vain for {what}")
             await asyncio.sleep(0.25)
         return found
 

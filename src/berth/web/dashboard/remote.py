@@ -54,7 +54,9 @@ class Remote:
                 "name": name,
                 "mode": policy.spec.mode,
                 "units": {each.name: each.unit for each in policy.status.resources},
-                "messages": [f"{each.name}: {each.message}" for each in policy.status.groups],
+                "messages": [
+                    f"{each.name} should have {each.desired}: {each.message}" for each in policy.status.groups
+                ],
                 "samples": list(self._histories.get((cluster, name), ())),
             }
             for (cluster, name), policy in sorted(self._policies.items())[:_MAX_POLICIES]

@@ -7,6 +7,7 @@ from heapq import nlargest
 from berth.dispatch.api import ClusterQueue, MultiKueueCluster, Workload
 from berth.dispatch.core.jobs import Job
 from berth.dispatch.core.states import standing
+from berth.fleet.explain.ranking import scores_of
 from berth.objects.durations import span
 from berth.objects.fleet import ManagedCluster
 from berth.place.api import Placement
@@ -14,13 +15,13 @@ from berth.place.decide import decide
 from berth.score.hub.board import WrittenScore, rows_of
 from berth.web.dashboard.watches import Watches
 
-MAX_SCORES = 8
+MAX_SCORES = 5
 MAX_JOBS = 5000
 _RANKS = 5
 
 
 def clusters(watches: Watches, now: datetime) -> dict[str, object]:
-    """With the commonest scores."""
+    """With the scores that Placements use, and then the commonest."""
     known, published = watches.all(ManagedCluster), watches.all(WrittenScore).values()
     names = Counter(
         (each.name, score.name)
@@ -28,7 +29,12 @@ def clusters(watches: Watches, now: datetime) -> dict[str, object]:
         if each.namespace in known
         for score in each.status.scores
     )
-    shown = sorted(sorted(names, key=lambda name: (-names[name], name))[:MAX_SCORES])
+    used = {
+        (each.resource_name, each.score_name)
+        for item in watches.all(Placement).values()
+        for each in scores_of(item)
+    }
+    shown = sorted(names, key=lambda name: (name not in used, -names[name], name))[:MAX_SCORES]
     resources = {resource for resource, _ in shown}
     cells: dict[str, dict[str, object]] = {name: {} for name in known}
     for row in (

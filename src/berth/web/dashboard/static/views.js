@@ -21,7 +21,8 @@ export function clusters() {
     address: "dashboard/clusters",
     elements: [heading("Clusters", "Scores run from -100 to 100, and higher is better. Trends begin when this server starts."), list.element, more],
     show({ rows, scores, hidden }) {
-      const title = (name) => [...new Set(name.split("/"))].join(" / ");
+      const own = (name) => name.slice(name.indexOf("/") + 1);
+      const title = (name) => (scores.some((other) => other !== name && own(other) === own(name)) ? name : own(name));
       const columns = [
         field("Cluster", "name"),
         ...scores.map((name) => ({ title: title(name), highFirst: true, value: (row) => row.scores[name]?.value, cell: (row) => score(row.scores[name]) })),
@@ -53,7 +54,7 @@ export function jobs() {
   const columns = [
     field("Job", "name", { cell: explained("job") }),
     field("Namespace", "namespace"),
-    field("Queue", "queue"),
+    field("Queue", "queue", { cell: (row) => tag(row.queue) }),
     field("Cluster", "cluster"),
     field("State", "state", { cell: (row) => tag(row.state, TONES[row.state] ?? "warn") }),
     field("Age", "created", { highFirst: true, cell: (row) => row.age }),
