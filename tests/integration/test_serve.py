@@ -351,7 +351,7 @@ async def test_a_job_appears_in_the_dashboard_and_opens_its_story_with_markup_as
 
 
 async def test_the_dashboard_asks_for_a_token_and_says_when_it_is_out_of_date(scene, guarded_url, page):
-    await page.goto(f"{guarded_url}/#clusters")
+    await page.goto(f"{guarded_url}/#gpus/%")  # An address that cannot be read gives the first view.
     await page.get_by_label("Kubernetes token").fill(
         (await token(scene, "viewer", "cluster-admin")).split()[1]
     )

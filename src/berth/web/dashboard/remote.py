@@ -31,7 +31,7 @@ class Remote:
     def __init__(self, context: Context, watches: Watches) -> None:
         self._context, self._watches = context, watches
         self._gpus: TTLCache[str, list[dict[str, object]]] = TTLCache(32, SAMPLE_SECONDS)
-        self._reading = asyncio.Lock()
+        self._reading: LRUCache[str, asyncio.Lock] = LRUCache(1024)
         self._histories: LRUCache[tuple[str, str], deque[dict[str, object]]] = LRUCache(_MAX_POLICIES)
         self._policies: dict[tuple[str, str], SizingPolicy] = {}
         self._failures: list[str] = []
@@ -42,7 +42,7 @@ class Remote:
         if cluster and cluster not in names:
             raise InputError(f"cluster {cluster} has no MultiKueueCluster")
         cluster = cluster or next(iter(names), "")
-        async with self._reading:
+        async with self._reading.setdefault(cluster, asyncio.Lock()):
             if (rows := self._gpus.get(cluster)) is None:
                 rows = self._gpus[cluster] = await self._read_gpus(cluster)
         return {"rows": rows, "cluster": cluster, "clusters": names}

@@ -49,13 +49,12 @@ class Watches:
 
     def state(self, kinds: Iterable[type[Object]]) -> dict[str, object]:
         """What a view of these kinds must admit."""
-        behind = {kind: self._reflectors[kind] for kind in kinds if not self._reflectors[kind].connected}
+        behind = [kind for kind in kinds if not self._reflectors[kind].connected]
+        unread = [kind for kind in behind if not self._reflectors[kind].synced.is_set()]
         return {
-            "stale": any(each.synced.is_set() for each in behind.values()),
-            "loading": any(
-                not each.synced.is_set() and kind not in self._problems for kind, each in behind.items()
-            ),
-            "problems": [self._problems[kind] for kind in behind if kind in self._problems],
+            "stale": len(behind) > len(unread),
+            "loading": any(kind not in self._problems for kind in unread),
+            "problems": [self._problems[kind] for kind in unread if kind in self._problems],
         }
 
     async def run(self) -> None:
@@ -79,7 +78,6 @@ class Watches:
 
         def update(item: Object) -> None:
             objects[item.key] = item
-            self._problems.pop(kind, None)
             self.fleet.apply(item)
             if isinstance(item, WrittenScore):
                 self._note_trends(item)

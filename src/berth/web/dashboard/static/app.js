@@ -23,9 +23,17 @@ function tell(messages, isStale) {
   main.classList.toggle("stale", isStale);
 }
 
+function addressParts() {
+  try {
+    return location.hash.slice(1).split("/").map(decodeURIComponent);
+  } catch {
+    return [];
+  }
+}
+
 function open() {
   leave();
-  const [wanted, ...parameters] = location.hash.slice(1).split("/").map(decodeURIComponent);
+  const [wanted, ...parameters] = addressParts();
   const name = wanted in views ? wanted : "clusters";
   const view = views[name](...parameters);
   let timer, isOpen = true, shownAt = null;

@@ -1,7 +1,7 @@
 import { h, svg } from "./dom.js";
 
-const WIDTH = 420, HEIGHT = 150, LEFT = 48, TOP = 8, BOTTOM = 20;
-const short = new Intl.NumberFormat(undefined, { notation: "compact" });
+const WIDTH = 420, HEIGHT = 150, LEFT = 64, TOP = 8, BOTTOM = 20;
+const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
 
 export function sparkline(values) {
   if (values.length < 2) return null;
@@ -23,11 +23,11 @@ export function chart(title, times, series) {
       : svg("polyline", { class: name, points: points(values).join(" ") });
   const level = (value) => [
     svg("line", { class: "rule", x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value) }),
-    svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, short.format(value)),
+    svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, whole.format(value)),
   ];
   const clock = (seconds, at, anchor) =>
     svg("text", { x: at, y: HEIGHT - 4, "text-anchor": anchor }, new Date(seconds * 1000).toLocaleTimeString());
-  const legend = series.map(({ name, label, values }) => h("span", { class: `tag ${name}` }, `${label} ${short.format(values.at(-1))}`));
+  const legend = series.map(({ name, label, values }) => h("span", { class: `tag ${name}` }, `${label} ${whole.format(values.at(-1))}`));
   const drawing = [level(0), level(highest), series.map(shape), clock(times[0], LEFT, "start"), clock(times.at(-1), WIDTH, "end")];
   return h("figure", {}, h("figcaption", {}, h("b", {}, title), h("div", {}, legend)), svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, "aria-hidden": true }, drawing));
 }
