@@ -328,3 +328,24 @@ def test_bounds_holds_and_the_demand_hold_in_any_run(rounds, least, most, hold):
             peak = forecast if 0 <= forecast < math.inf else 0
             needs.append((clock, min(math.ceil(max(peak / 4000, sum(pods) / 4) - 1e-6), most)))
         assert all(replicas >= need for time, need in needs if clock - time < hold)
+
+
+@pytest.mark.parametrize("change", [{"spec": {"replicas": 0}}, {"metadata": {"deletionTimestamp": ago(1)}}])
+def test_no_group_shrinks_onto_nodes_that_are_about_to_go(change):
+    pools = {"matchExpressions": [{"key": "pool", "operator": "In", "values": ["a", "b"]}]}
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pools]}}
+    }
+    world = World().group("a", ready=1).group("b", ready=1).group("c", ready=1, cpu=16)
+    world.pod("b-0", "3", affinity=affinity)
+    for part, fields in change.items():
+        world.groups["a"][part] |= fields
+    resizes = world.decision(policy("a", "b", {"name": "c", "minReplicas": 1})).resizes
+    assert resizes[1].replicas == 1
+
+
+def test_a_terminating_node_does_not_let_the_provider_choose_a_victim():
+    world = World().group("a", ready=3).pod("a-0", "3", owner="").pod("a-1", "3", owner="")
+    world.nodes["a-2"]["metadata"]["deletionTimestamp"] = ago(60)
+    [resize] = world.decision().resizes
+    assert (resize.replicas, resize.victims) == (3, [])

@@ -237,13 +237,13 @@ class Census:
 
 
 def _state(machine: Machine | None, node: Host | None, young: bool, expects_gpus: bool) -> State:
-    if any(each.metadata.deletion_timestamp for each in (machine, node) if each):
+    if (owner := machine or node) and owner.metadata.deletion_timestamp:
         return "Leaving"
     if node is None:
         if machine and machine.status.phase == "Failed":
             return "Failed"
         return "Booting" if young else "Unusable" if machine and machine.status.node_ref.name else "Failed"
-    if node.spec.unschedulable:
+    if node.spec.unschedulable or node.metadata.deletion_timestamp:
         return "Unusable"
     if not node.ready or templates.has_passing_taint(node):
         return "Booting" if young else "Unusable"

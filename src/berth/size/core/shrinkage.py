@@ -73,7 +73,7 @@ def _objection_to_any(plan: Plan, simulation: Simulation, draft: Draft) -> Objec
     if simulation.overflows:
         return Objection("Pods", "too many pods wait to be sure of them all")
     sets = {owner.name for each in group.found.staying if (owner := each.metadata.controller)}
-    if group.excess or len(sets) > 1 or simulation.is_uncertain:
+    if any(_loses_nodes(each.group) for each in plan.drafts) or len(sets) > 1 or simulation.is_uncertain:
         return Objection("Settling", "an earlier scale-in or a rollout has not finished")
     for member in group.members if group.is_anonymous else ():
         if member.node and (why := simulation.drain(member.node, for_good=False)):
@@ -82,6 +82,11 @@ def _objection_to_any(plan: Plan, simulation: Simulation, draft: Draft) -> Objec
             )
         draft.one_at_a_time |= bool(member.node and plan.snapshot.workload(member.node.name))
     return None
+
+
+def _loses_nodes(group: Group) -> bool:
+    """Which ones is not known yet, so no pod may be counted onto any of them."""
+    return bool(group.excess or (group.found and group.found.object.metadata.deletion_timestamp))
 
 
 def _why_it_stays(plan: Plan, simulation: Simulation, group: Group, member: Member) -> str:

@@ -75,7 +75,15 @@ class Simulation:
         self._refuges: set[str] = set()
         leaving = [each.node.name for group in groups for each in group.having("Leaving") if each.node]
         booting = [each.node.name for group in groups for each in group.having("Booting") if each.node]
-        self._gone = {*leaving, *booting, *(name for name, node in snapshot.nodes.items() if not node.ready)}
+        self._gone = {
+            *leaving,
+            *booting,
+            *(
+                name
+                for name, node in snapshot.nodes.items()
+                if not node.ready or node.metadata.deletion_timestamp
+            ),
+        }
         for name in leaving:
             self.evictions.spend(name)
         waiting = [
