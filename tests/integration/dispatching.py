@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from berth.dispatch.api import QUEUE_LABEL, VERSION, MultiKueueCluster, Workload
 from berth.dispatch.core.jobs import Job
@@ -13,6 +14,7 @@ from berth.dispatch.webhook.service import Webhooks
 from berth.fleet.install import install
 from berth.kube.client import ApiError, NotFound
 from berth.kube.events import EventRecorder
+from berth.kube.lease import Lease
 from berth.members.job_access import JobAccess
 from berth.members.join import Membership, join
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
@@ -46,7 +48,14 @@ async def start_fleet(sandbox, prefix):
     )
     async with connect(hub) as client:
         await install(client, standalone=True)
+    for cluster in spokes:  # A Job that is sent before that names no scheduler, and its pods get no nodes.
+        async with connect(cluster) as client:
+            await eventually(partial(_berth_schedules, client), interval=0.2)
     return hub, dict(zip(SPOKES, spokes, strict=True))
+
+
+async def _berth_schedules(client):
+    return await client.list(Lease, "kube-system", field_selector="metadata.name=berth-scheduler")
 
 
 def manifest(kind, name, spec=None, namespace="", api_version=VERSION, **metadata):
@@ -101,19 +110,15 @@ class Scene:
         await self._stack.aclose()
 
     async def join(self, namespace="", kueue_namespace=""):
-        async def one(name):
-            access = JobAccess(
-                (namespace or self.name,), kueue_namespace or self.name, self.links[name].address
-            )
-            await join(
-                self.hub, self.spokes[name], Membership(name), labels={"accelerator": "a100"}, jobs=access
-            )
-            await self.annotate(name, None)
-
         with suppress(NotFound):
             await self.hub.request("DELETE", f"/apis/{VERSION}/{MultiKueueCluster.resource.plural}")
         for name in self.spokes:
-            await one(name)
+            await self.join_one(name, namespace, kueue_namespace)
+
+    async def join_one(self, name, namespace="", kueue_namespace=""):
+        access = JobAccess((namespace or self.name,), kueue_namespace or self.name, self.links[name].address)
+        await join(self.hub, self.spokes[name], Membership(name), labels={"accelerator": "a100"}, jobs=access)
+        await self.annotate(name, None)
 
     async def annotate(self, cluster, annotations):
         kept = (await self.hub.get(ManagedCluster, cluster)).metadata.annotations

@@ -16,7 +16,7 @@ from berth.kube.events import EVENTS
 from berth.kube.informer import Reflector
 from berth.kube.lease import Lease
 from berth.objects.work import Secret
-from berth.sandbox.kubelet.statuses import EXIT_CODE
+from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
 from tests.integration.dispatching import SCORE, SCORES, Scene, manifest, pod_template, start_fleet
 from tests.integration.kubelet_logs import serving_logs
 from tests.integration.membership import BerthProcess, berth, running
@@ -279,8 +279,13 @@ async def test_another_controllers_check_comes_first_and_can_retry_or_reject(sce
 
 async def test_a_job_that_gets_no_nodes_or_is_refused_is_sent_elsewhere(scene):
     await scene.set_up({"spoke1": [8], "spoke2": [8]}, overflow=True)
-    taken = {"metadata": {"name": "taken"}, "spec": {"suspend": True, "template": pod_template()}}
+    taken = {"metadata": {"name": "taken"}, "spec": {"template": pod_template(schedulerName="berth")}}
     await scene.spokes["spoke1"].create(Job.resource, taken, scene.name)
+
+    async def stranger_runs():
+        return any(pod.spec.node_name for pod in await scene.pods("spoke1"))
+
+    await eventually(stranger_runs)
     async with scene.dispatching():
         await scene.reaches(await scene.submit("taken"), "Running", "spoke2", saying="already exists")
     async with scene.dispatching(unschedulable=1):
@@ -328,6 +333,44 @@ async def test_a_cut_off_cluster_is_passed_over_and_its_jobs_move_only_after_the
         assert early in (await scene.copies())["spoke1"]
         scene.links["spoke1"].mend()
         await scene.until_copies({"spoke2": sorted([early, late])})
+
+
+async def test_a_job_that_is_deleted_without_its_dependents_frees_its_quota(scene):
+    await scene.set_up({"spoke1": [8]}, gpus=1)
+    async with scene.dispatching():
+        await scene.reaches(first := await scene.submit(), "Running", "spoke1")
+    disowned = {"metadata": {"ownerReferences": None}}  # as the garbage collector leaves it
+    await scene.hub.patch(Workload.resource, (await scene.job(first)).workload_name, disowned, scene.name)
+    await scene.hub.delete(Job.resource, first, scene.name)
+    async with scene.dispatching():
+        await scene.reaches(second := await scene.submit(), "Running", "spoke1")
+        await scene.until_copies({"spoke1": [second]})
+
+
+async def test_an_indexed_job_moves_off_a_cluster_that_closes_its_namespace_and_still_ends(scene):
+    await scene.set_up({"spoke1": [8], "spoke2": [8]}, overflow=True)
+
+    async def end_a_pod(cluster, code):
+        async def bound():
+            return [pod for pod in await scene.pods(cluster) if pod.spec.node_name]
+
+        [pod] = await eventually(bound)
+        change = {"metadata": {"annotations": {RUN_SECONDS: "0", EXIT_CODE: code}}}
+        await scene.spokes[cluster].patch(pod.resource, pod.name, change, scene.name)
+
+    async def one_succeeded():
+        return (await scene.job(job)).status.succeeded == 1
+
+    async with scene.dispatching():
+        job = await scene.submit(job={"completionMode": "Indexed", "completions": 3, "backoffLimit": 0})
+        await end_a_pod("spoke1", "0")
+        await eventually(one_succeeded)
+    await scene.join_one("spoke1", "default")
+    async with scene.dispatching(lost=0):
+        await scene.reaches(job, "Running", "spoke2")
+        await end_a_pod("spoke2", "1")
+        await scene.reaches(job, "Failed", "spoke2")
+    assert await one_succeeded()
 
 
 async def test_each_job_runs_once_while_scores_change_and_the_hub_is_killed(scene):

@@ -50,6 +50,7 @@ class Site:
         self._namespaces, self._awaits_scheduler = namespaces, False
         self._created = self._heard = time.monotonic()
         self._failures: dict[object, str] = {}
+        self._lease_failures: dict[object, str] = {}  # Not every credential may read it.
         self._silence = ""
         self._fell_silent = asyncio.Event()
         self._reflectors: list[Reflector[Any]] = [
@@ -70,10 +71,11 @@ class Site:
         """None while all that it holds is current."""
         if problem := self._silence or next(iter(self._failures.values()), ""):
             return Unknown(problem)
-        if all(reflector.connected for reflector in self._reflectors):
-            return None
-        if all(reflector.synced.is_set() for reflector in self._reflectors):
-            return Unknown("it is unreachable")
+        if self._scheduler_lease.synced.is_set() or self._lease_failures or self.age > LOADING_SECONDS:
+            if all(reflector.connected for reflector in self._reflectors):
+                return None
+            if all(reflector.synced.is_set() for reflector in self._reflectors):
+                return Unknown("it is unreachable")
         return Unknown("its nodes and pods are being read", self.age < LOADING_SECONDS)
 
     @property
@@ -107,7 +109,7 @@ class Site:
         async with self.client, asyncio.TaskGroup() as group:
             for reflector in self._reflectors:
                 group.create_task(self._keep_up(reflector, self._failures))
-            group.create_task(self._keep_up(self._scheduler_lease, {}))
+            group.create_task(self._keep_up(self._scheduler_lease, self._lease_failures))
             group.create_task(self._await_answers())
 
     async def _keep_up(self, reflector: Reflector[Any], failures: dict[object, str]) -> None:

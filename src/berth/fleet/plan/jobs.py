@@ -11,7 +11,7 @@ from berth.dispatch.api import Workload
 from berth.dispatch.core.admit import Applicant, Grant, Round, Wait, steered
 from berth.dispatch.core.choice import Choice, Unknown
 from berth.dispatch.core.demand import Demand
-from berth.dispatch.core.jobs import Job, workload_for
+from berth.dispatch.core.jobs import Job, why_not_queued, workload_for
 from berth.dispatch.core.named import NAMED_KINDS
 from berth.dispatch.core.queues import Queues
 from berth.dispatch.core.quota import Ledger
@@ -130,20 +130,20 @@ class JobPlan:
             lambda name: rooms.get(name) or (unknown or {}).get(name, _NO_DUMP),
         )
         answers, waiting = [], []
-        for applicant in self._applicants():
+        for job, applicant in self._applicants():
             workload, admission = applicant.workload, applicant.workload.status.admission
             turn.ledger.record(workload.key, admission)
             if admission and workload.cluster:
                 if room := rooms.get(workload.cluster):
                     room.expect(workload.job_key, steered(applicant.demand, admission, queues))
                 answers.append(_answer(workload, workload.cluster, "It is there already."))
-            elif workload.spec.active:
-                waiting.append(applicant)
+            elif hindrance := why_not_queued(job, workload):
+                answers.append(_answer(workload, "", hindrance))
             else:
-                answers.append(_answer(workload, "", "Its Workload is deactivated."))
+                waiting.append(applicant)
         return Stage(turn, answers, waiting)
 
-    def _applicants(self) -> Iterator[Applicant]:
+    def _applicants(self) -> Iterator[tuple[Job, Applicant]]:
         stored = {each.job_key: each for each in self._queued.objects(Workload)}
         classes = self._by_key(api.WorkloadPriorityClass)
         pod_classes = {each.name: each for each in self._hub.objects(PriorityClass)}
@@ -156,7 +156,7 @@ class JobPlan:
                     born = replace(workload.metadata, creation_timestamp=job.metadata.creation_timestamp)
                     workload = replace(workload, metadata=born)
                 if not (job.status.outcome or workload.finished):
-                    yield Applicant(workload, Demand.of(workload))
+                    yield job, Applicant(workload, Demand.of(workload))
             except InputError as error:
                 self._hub.findings.errors.append(InputError(f"{entry}: {error}"))
 
