@@ -109,15 +109,16 @@ class Scene:
             await self.hub.request("DELETE", f"/apis/{VERSION}/{plural}")
         await self._stack.aclose()
 
-    async def join(self, namespace="", kueue_namespace=""):
+    async def join(self, namespace="", kueue_namespace="", clusters=()):
         with suppress(NotFound):
             await self.hub.request("DELETE", f"/apis/{VERSION}/{MultiKueueCluster.resource.plural}")
-        for name in self.spokes:
+        for name in clusters or self.spokes:
             await self.join_one(name, namespace, kueue_namespace)
 
     async def join_one(self, name, namespace="", kueue_namespace=""):
         access = JobAccess((namespace or self.name,), kueue_namespace or self.name, self.links[name].address)
-        await join(self.hub, self.spokes[name], Membership(name), labels={"accelerator": "a100"}, jobs=access)
+        labels = {"accelerator": "a100", "scene": self.name}
+        await join(self.hub, self.spokes[name], Membership(name), labels=labels, jobs=access)
         await self.annotate(name, None)
 
     async def annotate(self, cluster, annotations):
@@ -126,10 +127,9 @@ class Scene:
         await self.hub.patch(ManagedCluster.resource, cluster, {"metadata": {"annotations": change}})
 
     async def set_up(self, nodes, *, overflow=False, checks=(), **queue):
-        """`nodes` has the GPUs of each node, by cluster. Those come best first, and the others last."""
-        await self.join()
+        """`nodes` has the GPUs of each node, by cluster, best first. Only those join, or with none, all."""
+        await self.join(clusters=(order := list(nodes or self.spokes)))
         await self.add_nodes(nodes)
-        order = [*nodes, *(name for name in self.spokes if name not in nodes)]
         await self.score(dict(zip(order, (90, 50, 10), strict=False)))
         name = self.name
         by_score = {
@@ -137,6 +137,9 @@ class Scene:
         }
         policy = {"numberOfClusters": 1, "prioritizerPolicy": {"mode": "Exact", "configurations": [by_score]}}
         policy["tolerations"] = [{"key": f"{OCM}/unreachable", "operator": "Exists"}]  # No agent runs.
+        policy["predicates"] = [
+            {"requiredClusterSelector": {"labelSelector": {"matchLabels": {"scene": name}}}}
+        ]
         annotations = {"berth.dev/overflow": str(overflow).lower()}
         parameters = {"apiGroup": OCM, "kind": "Placement", "name": name}
         await self.apply(
@@ -187,7 +190,7 @@ class Scene:
         async def connected():
             return all(each.status.holds("Active") for each in await self.hub.list(MultiKueueCluster))
 
-        await eventually(connected)
+        await eventually(connected, interval=0.1)
 
     async def submit(self, name="", *, pods=1, labels=None, job=None, **template):
         """Again and again while no webhook answers."""
@@ -204,7 +207,7 @@ class Scene:
                 assert error.status == 409, error  # noqa: PT017
             return name
 
-        return await eventually(created)
+        return await eventually(created, interval=0.2)
 
     async def standings(self):
         return {each.name: each for each in await standings(self.hub, self.name)}
@@ -216,7 +219,7 @@ class Scene:
             assert saying in found.reason, found
             return found
 
-        return await eventually(check)
+        return await eventually(check, interval=0.15)
 
     async def job(self, name):
         return await self.hub.get(Job, name, self.name)
@@ -238,7 +241,7 @@ class Scene:
             assert await self.copies() == expected
             return True
 
-        await eventually(check)
+        await eventually(check, interval=0.15)
 
     async def pods(self, cluster):
         return await self.spokes[cluster].list(Pod, self.name)

@@ -11,6 +11,7 @@ import pytest_asyncio
 
 from berth.dispatch.api import AdmissionCheck, ClusterQueue, LocalQueue, MultiKueueConfig, Workload
 from berth.dispatch.core.jobs import Job
+from berth.dispatch.live import dispatcher, lifecycle
 from berth.errors import BerthError
 from berth.kube.events import EVENTS
 from berth.kube.informer import Reflector
@@ -34,7 +35,9 @@ async def fleet(sandbox):
 
 
 @pytest.fixture
-async def scene(fleet, tmp_path):
+async def scene(fleet, tmp_path, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_EXPLAIN_AGAIN_SECONDS", 0.25)
+    monkeypatch.setattr(lifecycle, "_MIRROR_SECONDS", 0.1)
     async with Scene(*fleet, tmp_path) as scene:
         yield scene
 
@@ -120,7 +123,7 @@ async def test_the_example_runs_each_job_on_the_best_cluster_and_a_new_score_mov
 
 
 async def test_a_burst_spreads_over_the_clusters_and_the_rest_waits_for_room(scene):
-    await scene.set_up({"spoke1": [8], "spoke2": [4, 4]}, overflow=True)
+    await scene.set_up({"spoke1": [8], "spoke2": [4, 4], "spoke3": []}, overflow=True)
     async with scene.dispatching():
         await asyncio.gather(*(scene.submit(f"job-{index}") for index in range(16)))
 
@@ -129,7 +132,7 @@ async def test_a_burst_spreads_over_the_clusters_and_the_rest_waits_for_room(sce
             assert found == {("Running", "spoke1"): 8, ("Running", "spoke2"): 8}
             return True
 
-        await eventually(all_run)
+        await eventually(all_run, interval=0.25)
         late = await scene.submit()
         waiting = await scene.reaches(
             late, "Waiting", saying="spoke1: 0/1 nodes are available: 1 Insufficient"
@@ -197,11 +200,18 @@ async def test_a_job_says_what_it_lacks_and_starts_when_that_appears(scene):
     await scene.set_up({"spoke1": [8]})
     volumes = [{"name": "key", "secret": {"secretName": "key"}}]
     async with scene.dispatching():
-        job = await scene.submit(volumes=volumes, labels={"kueue.x-k8s.io/queue-name": "later"})
+        labels = {"kueue.x-k8s.io/queue-name": "later", "kueue.x-k8s.io/priority-class": scene.name}
+        job = await scene.submit(volumes=volumes, labels=labels)
+
+        async def shows_as_suspended():
+            return (await scene.job(job)).status.condition("Suspended")
+
+        await eventually(shows_as_suspended)
+        await scene.apply({**manifest("WorkloadPriorityClass", scene.name), "spec": None, "value": 1})
         await scene.reaches(job, "Waiting", saying=f"LocalQueue {scene.name}/later does not exist")
         await scene.apply(manifest("LocalQueue", "later", {"clusterQueue": scene.name}, scene.name))
         await scene.reaches(job, "Waiting", saying="spoke1: Secret key does not exist")
-        assert (await scene.job(job)).status.condition("Suspended")
+        assert await shows_as_suspended()
         await scene.spokes["spoke1"].create(Secret.resource, {"metadata": {"name": "key"}}, scene.name)
         await scene.reaches(job, "Running", "spoke1")
         assert not (await scene.job(job)).status.conditions

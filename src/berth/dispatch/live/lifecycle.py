@@ -88,6 +88,7 @@ class Lifecycle:
 
     async def _queue(self) -> None:
         if not (manifest := self._manifest()):
+            await self._suspend()  # or kubectl shows it as Running
             return
         if ignored := self.job.unhonoured():
             self._warn("NotHonoured", f"berth does not honour {', '.join(ignored)}")
