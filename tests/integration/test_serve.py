@@ -237,6 +237,7 @@ async def test_the_official_client_runs_scores_optimize_and_reset(scene, open_ur
     request = await load_example(scene.hub, scene.name)
     status, shown = await call("POST", f"{open_url}/optimize", request)
     assert (status, shown["objective_value"], shown["applied"]) == (200, 205, False)
+    assert (await call("POST", f"{open_url}/optimize", request | {"dry_run": True}))[0] == 422
     assert (await call("POST", f"{open_url}/reset", {"namespace": scene.name}))[0] == 403
     assert await scene.hub.list(PlacementBinding, scene.name) == []
 

@@ -90,6 +90,37 @@ def test_missing_input_never_takes_a_workload_away_and_another_owners_object_is_
     )
 
 
+def test_clusters_that_share_policies_each_keep_their_own():
+    shared = [policy("whole", 1), policy("sliced", 2, "half")]
+
+    def with_scores(**scores):
+        return scene(dict.fromkeys(scores, shared), [workload("x"), workload("y", 2)], scores)
+
+    equal = {"x;all": 5, "y;half": 5}
+    for first, second in ("ab", "ba"):
+        in_force = planned(
+            *with_scores(**{"a": equal, "b": equal, first: {"x;all": 9}, second: {"y;half": 9}})
+        ).objects
+        request, objects = with_scores(a=equal, b=equal)
+        assert planned(request, objects + in_force).objects == in_force
+
+
+@pytest.mark.parametrize(
+    ("template", "missing", "name", "obstacle"),
+    [
+        ("${app}:${device}", "", "w", "has no score now"),
+        ("${app};${device}", "on-a", "w", "policies cannot be read"),
+        ("${app};${device}", "", "other", "the plan lacks its workload"),
+    ],
+)
+def test_a_typo_takes_no_workload_down_whatever_its_placement_is_called(template, missing, name, obstacle):
+    scores, dated = {"a": {"w;all": 9, "other;all": 9}}, workload("w") | {"placement": "placement-a-20260101"}
+    in_force = planned(*scene(TWINS, [dated], scores)).objects
+    request, objects = scene(TWINS, [dated if name == "w" else workload(name)], scores, template)
+    remaining = [each for each in objects if each["metadata"]["name"] != missing]
+    assert obstacle in planned(request, remaining + in_force).obstacles[0]
+
+
 def recorded():
     path = SHARED / "cases" / "scoring" / "optimiser.json"
     cases = json.loads(path.read_text())["cases"] if SHARED.is_dir() else [{"name": "absent"}]

@@ -71,4 +71,5 @@ class ManifestWorkReplicaSet(Object):
 
 class PlacementBinding(Object):
     resource = Resource(f"{POLICY_GROUP}/v1", "PlacementBinding", "placementbindings")
+    placement_ref: _PlacementRef = _PlacementRef()
     subjects: tuple[_PlacementRef, ...] = ()

@@ -53,6 +53,8 @@ class Inputs:
     warnings: list[str] = field(default_factory=list)
     unscored: list[str] = field(default_factory=list)
     """Clusters whose scores are missing or have expired."""
+    incomplete: set[str] = field(default_factory=set)
+    """Clusters with a policy that cannot be read."""
     scores: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """By need and profile. Minus infinity where there is none."""
 
@@ -70,6 +72,7 @@ def read_inputs(request: Request, objects: Iterable[Object], now: datetime) -> I
                 inputs.profiles.append(Profile(cluster.name, name, kind, _amount(policy, amount), device))
             except InputError as error:
                 inputs.warnings.append(str(error))
+                inputs.incomplete.add(cluster.name)
     for name in (each.name for each in request.target_workloads):
         try:
             need = _need(_find(known, ManifestWorkReplicaSet, request.namespace, name))

@@ -14,21 +14,20 @@ _NAME_ROOM = 44
 """A Placement's name becomes a label value, of at most 63 characters."""
 
 
-def stem(cluster: str) -> str:
-    return cluster[:_NAME_ROOM].rstrip(".")
+def suffix(cluster: str) -> str:
+    return f"{cluster[:_NAME_ROOM].rstrip('.')}-{hashlib.sha256(cluster.encode()).hexdigest()[:8]}"
 
 
 def for_profile(namespace: str, cluster: str, policy: str) -> tuple[Manifest, Manifest]:
-    suffix = f"{stem(cluster)}-{hashlib.sha256(cluster.encode()).hexdigest()[:8]}"
-    binding = _manifest(PlacementBinding.resource, namespace, f"binding-{suffix}") | {
+    binding = _manifest(PlacementBinding.resource, namespace, f"binding-{suffix(cluster)}") | {
         "placementRef": {
-            "name": f"placement-{suffix}",
+            "name": f"placement-{suffix(cluster)}",
             "kind": "Placement",
             "apiGroup": Placement.resource.group,
         },
         "subjects": [{"name": policy, "kind": "Policy", "apiGroup": POLICY_GROUP}],
     }
-    return _placement(namespace, f"placement-{suffix}", cluster, {}), binding
+    return _placement(namespace, f"placement-{suffix(cluster)}", cluster, {}), binding
 
 
 def for_workload(namespace: str, placement: str, cluster: str) -> Manifest:
@@ -38,6 +37,13 @@ def for_workload(namespace: str, placement: str, cluster: str) -> Manifest:
 
 def is_generated(item: Object) -> bool:
     return item.metadata.labels.get(GENERATED_LABEL) == "true"
+
+
+def is_for_workload(placement: Placement) -> bool:
+    """Of a generated Placement. The others are for profiles."""
+    return any(
+        each.required_cluster_selector.claim_selector.match_expressions for each in placement.spec.predicates
+    )
 
 
 def cluster_of(placement: Placement) -> str:

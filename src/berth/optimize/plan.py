@@ -1,6 +1,5 @@
 """The optimiser's answer: profiles, placed workloads, the rest with reasons, and the objects to write."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,12 +12,10 @@ from berth.objects.quantity import spell
 from berth.optimize import manifests
 from berth.optimize.api import PlacementBinding, Request
 from berth.optimize.inputs import Inputs, Need, read_inputs
-from berth.optimize.manifests import Manifest, cluster_of, is_generated
+from berth.optimize.manifests import Manifest, cluster_of, is_for_workload, is_generated
 from berth.optimize.program import NOWHERE, Ints, Problem
 from berth.optimize.solve import solve
 from berth.place.api import Placement
-
-_OF_A_PROFILE = re.compile(r"(?:placement|binding)-(.+)-[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -118,9 +115,16 @@ def _problem(inputs: Inputs) -> Problem:
 def _in_force(inputs: Inputs, here: Sequence[Object]) -> Ints:
     generated = [each for each in here if is_generated(each)]
     bound = {
-        subject.name for each in generated if isinstance(each, PlacementBinding) for subject in each.subjects
+        (each.name, subject.name)
+        for each in generated
+        if isinstance(each, PlacementBinding)
+        for subject in each.subjects
     }
-    columns = {each.cluster: column for column, each in enumerate(inputs.profiles) if each.policy in bound}
+    columns = {
+        each.cluster: column
+        for column, each in enumerate(inputs.profiles)
+        if (f"binding-{manifests.suffix(each.cluster)}", each.policy) in bound
+    }
     clusters = {each.name: cluster_of(each) for each in generated if isinstance(each, Placement)}
     return np.array(
         [columns.get(clusters.get(need.placement, ""), NOWHERE) for need in inputs.needs], np.intp
@@ -141,31 +145,39 @@ def _why_not(need: Need, row: int, inputs: Inputs, problem: Problem) -> str:
 
 def _covered(request: Request, inputs: Inputs, here: Sequence[Object]) -> Iterator[Object]:
     """What earlier plans made for the clusters and workloads of this request."""
-    stems = {manifests.stem(each.name) for each in request.clusters} | {
-        each.name for each in request.clusters
+    clusters, placements = {each.name for each in request.clusters}, {each.placement for each in inputs.needs}
+    generated = list(filter(is_generated, here))
+    of_profiles = {
+        each.name
+        for each in generated
+        if isinstance(each, Placement) and not is_for_workload(each) and cluster_of(each) in clusters
     }
-    placements = {each.placement for each in inputs.needs}
-    for item in filter(is_generated, here):
-        of_profile = _OF_A_PROFILE.fullmatch(item.name)
-        if (of_profile and of_profile[1] in stems) or (
-            isinstance(item, Placement) and item.name in placements
-        ):
+    for item in generated:
+        if isinstance(item, PlacementBinding):
+            if item.placement_ref.name in of_profiles:
+                yield item
+        elif item.name in of_profiles or item.name in placements:
             yield item
 
 
 def _obstacles(request: Request, inputs: Inputs, here: Sequence[Object], wanted: set[str]) -> Iterator[str]:
     """A plan that was made without some of its input must not take workloads away."""
-    clusters, covered = (
-        {each.name for each in request.clusters},
-        set(map(title, _covered(request, inputs, here))),
-    )
+    clusters = {each.name for each in request.clusters}
+    is_scored = {
+        need.placement: np.isfinite(row).any() for need, row in zip(inputs.needs, inputs.scores, strict=True)
+    }
     for item in here:
         if not is_generated(item):
             if title(item) in wanted:
                 yield f"{title(item)} exists and is not the optimiser's; delete it, or name another"
-        elif isinstance(item, Placement) and not _OF_A_PROFILE.fullmatch(item.name):
+        elif isinstance(item, Placement) and is_for_workload(item):
             cluster = cluster_of(item)
+            where = f"{title(item)} is on {cluster}"
             if cluster in inputs.unscored:
-                yield f"{title(item)} is on {cluster}, whose scores are unknown; restore them first"
-            elif cluster in clusters and title(item) not in covered:
-                yield f"{title(item)} is on {cluster}, but the plan lacks its workload; add that, or reset"
+                yield f"{where}, whose scores are unknown; restore them first"
+            elif cluster in inputs.incomplete:
+                yield f"{where}, one of whose policies cannot be read; put that right first"
+            elif cluster in clusters and item.name not in is_scored:
+                yield f"{where}, but the plan lacks its workload; add that, or reset"
+            elif not is_scored.get(item.name, True):
+                yield f"{where}, but has no score now; check scoreDimensionFormat and the policies"

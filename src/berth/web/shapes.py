@@ -3,30 +3,36 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from berth.optimize.plan import Plan
 
 
+class _Exact:
+    """A misspelt field is refused. Dropped, it could turn into a plan that takes workloads down."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+
 @dataclass
-class Named:
+class Named(_Exact):
     name: str
 
 
 @dataclass
-class ClusterOffer:
+class ClusterOffer(_Exact):
     name: str
     availablePolicies: list[Named] = field(default_factory=list)
 
 
 @dataclass
-class Preference:
+class Preference(_Exact):
     addOnPlacementScore: str
     scoreDimensionFormat: str = "${app};${device}"
 
 
 @dataclass
-class OptimizeRequest:
+class OptimizeRequest(_Exact):
     clusters: list[ClusterOffer]
     targetWorkloads: list[Named]
     preference: Preference
@@ -43,7 +49,7 @@ class Optimized:
 
 
 @dataclass
-class ResetRequest:
+class ResetRequest(_Exact):
     namespace: str = "default"
 
 
@@ -53,7 +59,7 @@ class Items:
 
 
 @dataclass
-class PlanRequest:
+class PlanRequest(_Exact):
     manifests: str = ""
     """YAML or JSON, which is added to what the cluster has."""
 
@@ -67,7 +73,7 @@ class Planned:
 
 
 @dataclass
-class ForecastRequest:
+class ForecastRequest(_Exact):
     table: str
     horizon: int
     quantile: float = 0.9

@@ -127,7 +127,8 @@ def _add_nodes(given: Input, text: str) -> None:
     manifests, index = _node(given, "--add-nodes", like)
     model = manifests[index]
     daemons = [each for each in manifests if _is_on(each, _name(model)) and _owner(each) == "DaemonSet"]
-    for number in range(1, int(count) + 1):
+    had = sum(each.kind == "Node" and _name(each).startswith(f"{_name(model)}-new-") for each in manifests)
+    for number in range(had + 1, had + int(count) + 1):
         body, name = deepcopy(model.body), f"{_name(model)}-new-{number}"
         body["metadata"] = {
             "name": name,
