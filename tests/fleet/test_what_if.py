@@ -115,4 +115,5 @@ def test_a_snapshot_keeps_what_decides_and_nothing_that_may_be_secret():
 
 def test_added_nodes_add_up():
     given = {"": [node("n1"), *(pod(f"p{index}", "4") for index in range(4))]}
-    assert len(changes(given, added=["n1=1", "n1=2"])) == 3
+    found = changes(given, added=["n1=1", "n1=2"])
+    assert all(found[name][1] for name in ("p1", "p2", "p3"))
