@@ -342,6 +342,12 @@ def selectors(label_selector: str, field_selector: str) -> Query:
     return {name: selector for name, selector in query.items() if selector}
 
 
+def named(name: str) -> str:
+    """The field selector for one name. No name selects all."""
+    escaped = name.translate({ord(sign): f"\\{sign}" for sign in "\\,="})
+    return name and f"metadata.name={escaped}"
+
+
 def log_invalid(resource: Resource, key: str, error: InputError) -> None:
     log.warning("passing over an object that cannot be read", kind=resource.kind, key=key, error=str(error))
 

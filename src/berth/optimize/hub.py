@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from berth.errors import BerthError
-from berth.kube.client import ApiError, Client, NotFound
+from berth.kube.client import ApiError, Client, NotFound, named
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.meta import Object
 from berth.optimize.api import GENERATED_LABEL, PlacementBinding, Request
@@ -26,12 +26,9 @@ async def read(client: Client, request: Request) -> list[Object]:
     objects: list[Object] = []
     for model in KINDS:
         if model is AddOnPlacementScore:
-            name = (
-                request.preference.add_on_placement_score.replace("\\", "\\\\")
-                .replace(",", "\\,")
-                .replace("=", "\\=")
+            objects += await client.list(
+                model, field_selector=named(request.preference.add_on_placement_score)
             )
-            objects += await client.list(model, field_selector=f"metadata.name={name}")
         else:
             objects += await client.list(model, request.namespace)
     return objects
@@ -44,9 +41,8 @@ async def apply(
     if plan.obstacles:
         raise BerthError(f"nothing was applied: {'; '.join(plan.obstacles)}")
     resources = {model.resource.kind: model.resource for model in _MADE}
-    for kind, _, name in (
-        each.partition("/") for each in plan.obsolete
-    ):  # First, so no cluster has two profiles.
+    # Deletions come first, so that no cluster has two profiles.
+    for kind, _, name in (each.partition("/") for each in plan.obsolete):
         with suppress(NotFound):
             await client.delete(resources[kind], name, namespace)
     for count, manifest in enumerate(plan.objects, start=1):

@@ -22,6 +22,7 @@ from berth.dispatch.core.demand import GENERATED_LABELS, REPLACEABLE_SCHEDULERS,
 from berth.dispatch.core.queues import Flavor
 from berth.errors import InputError
 from berth.objects.admission.policies import PriorityClass
+from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
 from berth.objects.meta import Model, Object, Resource, Time, object_key
 
 HUB_ANNOTATION = "berth.dev/hub"
@@ -33,7 +34,6 @@ EARLIER_FAILURES_ANNOTATION = "berth.dev/earlier-failures"
 """On a copy: the failed pods of the copies before it, since a Job's count may never fall."""
 GENERATION_ANNOTATION = "berth.dev/job-generation"
 _TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
-_GANG_LABEL, _GANG_SIZE = "scheduling.x-k8s.io/pod-group", "berth.dev/gang-size"
 _ANNOUNCED_BY = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
 _HUB_ONLY = ("managedBy", "suspend", "ttlSecondsAfterFinished")
 
@@ -192,9 +192,9 @@ def copy_of(
     updates += [update for check in workload.status.admission_checks for update in check.pod_set_updates]
     if berth_schedules and template["spec"].get("schedulerName", SCHEDULER_NAME) in REPLACEABLE_SCHEDULERS:
         template["spec"]["schedulerName"] = SCHEDULER_NAME
-        if pods > 1 and _GANG_LABEL not in template["metadata"]["labels"]:
+        if pods > 1 and GANG_LABEL not in template["metadata"]["labels"]:
             updates.append(
-                {"labels": {_GANG_LABEL: job.metadata.uid}, "annotations": {_GANG_SIZE: str(pods)}}
+                {"labels": {GANG_LABEL: job.metadata.uid}, "annotations": {GANG_SIZE_ANNOTATION: str(pods)}}
             )
     for update in updates:
         _update(template, update)

@@ -170,6 +170,9 @@ class Queues:
         local = self.local.get(local_queue)
         return self.by_name.get(str(local.spec.get("clusterQueue"))) if local else None
 
+    def cohort(self, queue: Queue) -> list[Queue]:
+        return [each for each in self.by_name.values() if each.spec.cohort_name == queue.spec.cohort_name]
+
     def local_activity(self, key: str) -> Activity:
         if not (local := self.local.get(key)):
             return Activity(False, "Inadmissible", f"LocalQueue {key} does not exist")

@@ -81,7 +81,7 @@ def offers(
             f"ClusterQueue {queue.name} has no quota for {', '.join(uncovered)}; add it to coveredResources"
         )
     needs = {**totals, "pods": 1000 * part.pods} if "pods" in covered else totals
-    cohort = [each for each in queues.by_name.values() if each.spec.cohort_name == queue.spec.cohort_name]
+    cohort = queues.cohort(queue)
 
     choices = []
     for group in groups:

@@ -71,9 +71,7 @@ def _more_quota(turn: Round, applicant: Applicant) -> Iterator[str]:
     if not (queue := turn.queues.behind(applicant.workload.local_queue)):
         return
     totals = applicant.demand.parts[0].totals()
-    cohort = [
-        each for each in turn.queues.by_name.values() if each.spec.cohort_name == queue.spec.cohort_name
-    ]
+    cohort = turn.queues.cohort(queue)
     for group in queue.spec.resource_groups:
         lacks = {
             flavor.name: {

@@ -99,9 +99,7 @@ def _quota(turn: Round, applicant: Applicant) -> Section:
     if not (queue := turn.queues.behind(applicant.workload.local_queue)):
         return Section("Quota", [turn.queues.local_activity(applicant.workload.local_queue).message])
     totals = applicant.demand.parts[0].totals()
-    cohort = [
-        each for each in turn.queues.by_name.values() if each.spec.cohort_name == queue.spec.cohort_name
-    ]
+    cohort = turn.queues.cohort(queue)
     rows: list[list[Cell]] = [
         [
             resource,

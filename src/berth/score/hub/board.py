@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from berth.kube.client import Client, Identified, log_invalid, selectors
+from berth.kube.client import Client, Identified, log_invalid, named, selectors
 from berth.kube.installer import require_served
 from berth.objects.codec import FieldError, decode
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
@@ -62,9 +62,9 @@ async def read_board(
 ) -> tuple[list[str], list[Row]]:
     """The clusters, and their scores. A score in a namespace that is no cluster's counts for nothing."""
     await require_served(client, (ManagedCluster.resource, AddOnPlacementScore.resource))
-    clusters = {each.name for each in await client.list(_Cluster, "", selector, _named(cluster))}
+    clusters = {each.name for each in await client.list(_Cluster, "", selector, named(cluster))}
     rows: list[Row] = []
-    async for page in client.pages(WrittenScore.resource, cluster, selectors("", _named(resource_name))):
+    async for page in client.pages(WrittenScore.resource, cluster, selectors("", named(resource_name))):
         for item in page.items or ():
             try:
                 score = decode(item, WrittenScore)
@@ -75,11 +75,6 @@ async def read_board(
         on_progress(len(rows))
     rows.sort(key=lambda row: (row.cluster, row.resource_name))
     return sorted(clusters), rows
-
-
-def _named(name: str) -> str:
-    escaped = name.translate({ord(sign): f"\\{sign}" for sign in "\\,="})
-    return name and f"metadata.name={escaped}"
 
 
 def rows_of(score: WrittenScore, now: datetime) -> Iterator[Row]:
