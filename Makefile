@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chaos demo test test-placement-cases lint format benchmark lock differential differential-preemption
+.PHONY: chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -43,6 +43,10 @@ differential-preemption: .venv/installed
 # 5,000 pods fill a cluster while the coordinator, the workers and the broker fail. `make test` runs 400.
 chaos: .venv/installed
 	$(BIN)/python -m tests.integration.chaos
+
+# `make test` runs a fixed sample. This takes fresh seeds, and TIMES as many examples.
+fuzz: .venv/installed
+	BERTH_FUZZ_TIMES=$(or $(TIMES),30) $(BIN)/pytest tests/fuzz --ignore=tests/fuzz/test_limits.py --timeout=0
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
