@@ -11,10 +11,11 @@ from berth.dispatch.core.queues import Activity, Queues
 from berth.dispatch.core.quota import Ledger
 from berth.dispatch.core.room import Room
 from berth.objects.codec import convert
+from berth.objects.gpu import GPU
 from berth.objects.meta import Namespace, ObjectMeta
 from berth.objects.node import Node
 from berth.objects.pod import Pod
-from berth.sandbox.nodes import GPU, node_manifest
+from berth.sandbox.nodes import node_manifest
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 import pytest
 
 from berth.objects.codec import convert
+from berth.objects.gpu import GPU
 from berth.sandbox.kubelet.admission import Occupancy
 from berth.sandbox.kubelet.kinds import BoundPod, Host
 from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS, planned_outcome, registered
-from berth.sandbox.nodes import GPU, node_manifest
+from berth.sandbox.nodes import node_manifest
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 NODE = convert(node_manifest("n1", cpu=2, memory="1Gi", gpus=1, pods=3, labels={"disk": "ssd"}), Host)

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from berth.objects.budget import PodDisruptionBudget
 from berth.objects.codec import convert
+from berth.objects.gpu import GPU
 from berth.objects.quantity import ResourceList
 from berth.sandbox.machines.manifests import group_manifest
-from berth.sandbox.nodes import GPU, node_manifest
+from berth.sandbox.nodes import node_manifest
 from berth.size.api import SizingPolicy
 from berth.size.core.decide import Question, decide
 from berth.size.core.plan import Foresight

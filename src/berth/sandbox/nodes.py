@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from berth.objects.gpu import GPU
 from berth.objects.node import HOSTNAME
-
-GPU = "nvidia.com/gpu"
 
 
 def node_manifest(

@@ -5,11 +5,12 @@ from typing import Any, TypeAlias
 from berth.dispatch import api
 from berth.dispatch.core.jobs import Job
 from berth.objects.fleet import ManagedClusterSetBinding
+from berth.objects.gpu import GPU
 from berth.objects.meta import Resource
 from berth.place.api import Placement
 from berth.sandbox.kubelet.statuses import RUN_SECONDS
 from berth.sandbox.monitoring.meter import LOAD
-from berth.sandbox.nodes import GPU, node_manifest
+from berth.sandbox.nodes import node_manifest
 from berth.score.api import MetricScore
 
 Manifest: TypeAlias = dict[str, Any]
