@@ -10,6 +10,7 @@ from aiohttp import web
 
 from berth.errors import InputError
 from berth.forecast.server import serving
+from berth.net.calls import Caller
 from berth.net.serving import listening
 from berth.size.history import KEPT_STEPS, Observations, read_samples
 from berth.size.live import predictor
@@ -25,7 +26,7 @@ def sine(end=0):
 
 
 async def foresee(folder=None, observed=None, **spec):
-    async with predictor.Uploader() as caller:
+    async with Caller() as caller:
         feed = Feed(policy("w", **spec).spec, Sources(folder=folder), caller)
         assert feed.foresight.doubt.reason == "Pending"
         await feed.renew(observed or {})

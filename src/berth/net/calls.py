@@ -93,23 +93,27 @@ class Caller:
         *,
         limit: int,
         query: Mapping[str, str] | None = None,
-        body: bytes | None = None,
+        body: bytes | aiohttp.FormData | None = None,
         token: Token = NO_TOKEN,
+        seconds: float = 0,
     ) -> Answer:
         """A GET, or with a body a POST. Raises CallError unless it gives 200 and at most `limit` bytes."""
         url, server = _parse(address), self._alias or shown(address)
+        seconds = seconds or self._seconds
         if not (token.text.isascii() and token.text.isprintable()):
             raise CallError(f"the token for {server} is not one line of ASCII text")
         try:
-            async with asyncio.timeout(self._seconds):
+            async with asyncio.timeout(seconds):
                 return await self._follow(url.update_query(query or {}), body, token, limit)
         except CallError as error:
             raise CallError(f"{server} {error}", error.status) from None
         except (aiohttp.ClientError, OSError, ValueError, InputError) as error:
-            raise CallError(f"cannot reach {server}: {self._cause(error)}") from None
+            raise CallError(f"cannot reach {server}: {self._cause(error, seconds)}") from None
 
-    async def _follow(self, url: URL, body: bytes | None, token: Token, limit: int) -> Answer:
-        headers = {} if body is None else {"Content-Type": "application/json"}
+    async def _follow(
+        self, url: URL, body: bytes | aiohttp.FormData | None, token: Token, limit: int
+    ) -> Answer:
+        headers = {"Content-Type": "application/json"} if isinstance(body, bytes) else {}
         if token.text:
             headers["Authorization"] = f"Bearer {token.text}"
         for _ in range(_REDIRECTS + 1):
@@ -150,10 +154,10 @@ class Caller:
             raise InputError(f"{self._ca_file}: {error.strerror}") from None
         return self._tls
 
-    def _cause(self, error: Exception) -> str:
+    def _cause(self, error: Exception, seconds: float) -> str:
         match error:
             case TimeoutError():
-                return f"no answer within {self._seconds:g} s"
+                return f"no answer within {seconds:g} s"
             case aiohttp.ClientConnectorCertificateError(certificate_error=ssl.SSLError() as tls):
                 why = getattr(tls, "verify_message", "").rstrip(".")
                 return (

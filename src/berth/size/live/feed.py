@@ -9,7 +9,7 @@ import structlog
 
 from berth.errors import BerthError
 from berth.forecast.model import Model
-from berth.net.calls import CallError
+from berth.net.calls import Caller, CallError
 from berth.size import rule
 from berth.size.api import CPU, MEMORY, RESOURCES, PolicySpec
 from berth.size.core.groups import Objection
@@ -31,7 +31,7 @@ log = structlog.get_logger()
 class Feed:
     """For one version of a policy's spec."""
 
-    def __init__(self, spec: PolicySpec, sources: Sources, caller: predictor.Uploader) -> None:
+    def __init__(self, spec: PolicySpec, sources: Sources, caller: Caller) -> None:
         self.spec = spec
         self._sources, self._caller = sources, caller
         self._step = spec.history.step_seconds

@@ -3,13 +3,12 @@
 import asyncio
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import aiohttp
 import msgspec
-from yarl import URL
 
-from berth.net.addresses import proxy_from_environment
 from berth.net.calls import NO_TOKEN, Caller, CallError, quoted, shown
 from berth.size.api import CPU, MEMORY
 
@@ -28,42 +27,15 @@ class _Fitted(msgspec.Struct):
     error: object = None
 
 
-class Uploader(Caller):
-    async def upload(self, address: str, table: str) -> None:
-        """Raises CallError."""
-        form = aiohttp.FormData()
-        form.add_field("file", table.encode(), filename="history.csv", content_type="text/csv")
-        server, url = shown(address), URL(address)
-        try:
-            async with (
-                asyncio.timeout(_UPLOAD_SECONDS),
-                self._session.post(
-                    url,
-                    data=form,
-                    ssl=self._trust() if url.scheme == "https" else True,
-                    proxy=proxy_from_environment(url) or None,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                try:
-                    reply = await response.content.readexactly(_REPLY_BYTES)
-                except asyncio.IncompleteReadError as whole:
-                    reply = whole.partial
-        except TimeoutError:
-            raise CallError(f"{server} gave no answer within {_UPLOAD_SECONDS:g} s") from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise CallError(f"cannot reach {server}: {self._cause(error)}") from None
-        try:
-            complaint = msgspec.json.decode(reply, type=_Fitted).error
-        except (ValueError, RecursionError):
-            complaint = None
-        if complaint or response.status != 200:  # The original server also reports errors with 200.
-            said = f": {quoted(str(complaint), NO_TOKEN)}" if complaint else ""
-            raise CallError(f"{server} refused the history with {response.status}{said}")
-
-
-async def fit(caller: Uploader, url: str, rows: Sequence[str]) -> None:
-    await caller.upload(f"{url.rstrip('/')}/fit-model", "\n".join(["timestamp,cpu,memory", *rows, ""]))
+async def fit(caller: Caller, url: str, rows: Sequence[str]) -> None:
+    """Raises CallError."""
+    address, form = f"{url.rstrip('/')}/fit-model", aiohttp.FormData()
+    table = "\n".join(["timestamp,cpu,memory", *rows, ""])
+    form.add_field("file", table.encode(), filename="history.csv", content_type="text/csv")
+    answer = await caller.call(address, limit=_REPLY_BYTES, body=form, seconds=_UPLOAD_SECONDS)
+    with suppress(ValueError, RecursionError):  # The original server also reports errors with 200.
+        if complaint := msgspec.json.decode(answer.body, type=_Fitted).error:
+            raise CallError(f"{shown(address)} refused the history: {quoted(str(complaint), NO_TOKEN)}")
 
 
 async def peak(caller: Caller, url: str, now: float, lead: float, step: float) -> dict[str, float]:

@@ -12,12 +12,12 @@ from berth.kube.client import ApiError, Client, Conflict
 from berth.kube.events import EventRecorder
 from berth.kube.informer import Reflector
 from berth.kube.lease import Leadership, LeadershipLostError
+from berth.net.calls import Caller
 from berth.size.api import SizingPolicy
 from berth.size.core.decide import Decision, Holds, Question, decide, stale_marks
 from berth.size.core.snapshot import Snapshot
 from berth.size.live import metrics
 from berth.size.live.feed import Feed
-from berth.size.live.predictor import Uploader
 from berth.size.live.sources import Sources
 from berth.size.live.store import Store
 from berth.size.live.view import View
@@ -53,7 +53,7 @@ class Rounds:
         self._due = asyncio.Event()
         self.view = View(client, self._due.set)
         self._memories: dict[str, _Memory] = {}  # by the policy's uid
-        self._caller = Uploader(sources.prometheus.ca_file)
+        self._caller = Caller(sources.prometheus.ca_file)
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
