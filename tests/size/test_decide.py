@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
-from berth.sandbox.nodes import GPU, node_manifest
+from berth.objects.gpu import GPU
+from berth.sandbox.nodes import node_manifest
 from berth.size.core.decide import Question, decide, stale_marks
 from berth.size.core.eviction import SAFE_TO_EVICT, SCALE_DOWN_DISABLED
 from berth.size.core.groups import Objection
@@ -288,6 +289,19 @@ def test_a_hold_outlasts_a_change_of_the_clock_and_a_restart(leap):
     assert world.sizes(asked, holds=restarted.holds, now=now, clock=9600) == [1]
 
 
+@pytest.mark.parametrize("group_comes_later", [False, True])
+def test_a_new_policy_that_acts_holds_the_replicas_that_it_finds(group_comes_later):
+    world, status, holds = World().group("w", ready=4).pod("w-0"), None, None
+    if group_comes_later:
+        _, _, status, holds, _ = World().decision(policy("w", holdSeconds=600), clock=-9000)
+    first = world.decision(policy("w", holdSeconds=600, status=status), holds=holds)
+    assert (first.status.desired, first.status.groups[0].decided_by) == (4, "Hold")
+    asked = policy("w", holdSeconds=600, status=first.status)
+    assert world.sizes(asked, holds=first.holds, clock=599) == [4]
+    assert world.sizes(asked, holds=first.holds, clock=600) == [1]
+    assert world.sizes(policy("w", holdSeconds=600, mode="Recommend")) == [1]
+
+
 ROUNDS = st.lists(
     st.tuples(
         st.integers(1, 200),
@@ -342,6 +356,15 @@ def test_no_group_shrinks_onto_nodes_that_are_about_to_go(change):
         world.groups["a"][part] |= fields
     resizes = world.decision(policy("a", "b", {"name": "c", "minReplicas": 1})).resizes
     assert resizes[1].replicas == 1
+
+    def second_policy(mode):
+        first = policy("a", name="first", mode=mode)
+        second = policy("b", {"name": "c", "minReplicas": 1}, name="second")
+        return decide(world.snapshot(), [Question(first), Question(second)], NOW, 0)[1].status.groups[0]
+
+    assert (second_policy("Act").desired, second_policy("Act").decided_by) == (1, "Settling")
+    assert "default/a" in second_policy("Act").message
+    assert second_policy("Recommend").decided_by != "Settling"
 
 
 def test_a_terminating_node_does_not_let_the_provider_choose_a_victim():

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from berth.size import rule
 from berth.size.api import RESOURCES, GroupKey, PolicyStatus, SizingPolicy
 from berth.size.core import growth, report
-from berth.size.core.groups import Census, Found, Member, Objection, find
+from berth.size.core.groups import Census, Found, Group, Member, Objection, find
 from berth.size.core.plan import SCALE, Draft, Foresight, Plan, Resize
 from berth.size.core.shrinkage import shrink
 from berth.size.core.simulation import Simulation
@@ -53,7 +53,10 @@ def decide(snapshot: Snapshot, questions: Sequence[Question], now: float, clock:
     acting = [plan for plan in plans if plan.policy.acts]
     for together in (acting, *([plan] for plan in plans if not plan.policy.acts)):
         if together:
-            _simulate(together, Simulation(snapshot, list({each.spec.key: each for each in groups}.values())))
+            simulation = Simulation(snapshot, list({each.spec.key: each for each in groups}.values()))
+            heeded = (draft.group for plan in (*together, *acting) for draft in plan.drafts)
+            simulation.unsettled = next((group for group in heeded if group.loses_nodes), None)
+            _simulate(together, simulation)
     return [_concluded(plan, each.holds, now, clock) for plan, each in zip(plans, questions, strict=True)]
 
 
@@ -90,9 +93,10 @@ def _simulate(plans: Sequence[Plan], simulation: Simulation) -> None:
 def _concluded(plan: Plan, earlier: Holds, now: float, clock: float) -> Decision:
     resizes, holds = [], {}
     for draft in plan.drafts:
-        key, before = draft.group.spec.key, draft.group.before
-        stored = (Wish(clock, min(before.desired, draft.group.replicas)),) if before else ()
-        resize, holds[key] = _held(plan, draft, earlier.get(key, stored), clock)
+        key = draft.group.spec.key
+        resize, holds[key] = _held(
+            plan, draft, earlier.get(key) or _first_wishes(plan, draft.group, clock), clock
+        )
         resizes.append(resize)
     # With those that no group serves, whose histories would otherwise go stale and stop every scale-in.
     observed = dict.fromkeys(RESOURCES, 0.0) | {
@@ -102,6 +106,13 @@ def _concluded(plan: Plan, earlier: Holds, now: float, clock: float) -> Decision
     return Decision(plan.policy, resizes, report.status(plan, resizes, now), holds, observed)
 
 
+def _first_wishes(plan: Plan, group: Group, clock: float) -> tuple[Wish, ...]:
+    """Someone may have wanted the replicas that a policy finds, so one that acts holds them too."""
+    if group.before and group.before.decided_by != "LeftAlone":
+        return (Wish(clock, min(group.before.desired, group.replicas)),)
+    return (Wish(clock, group.replicas),) if plan.policy.acts else ()
+
+
 def _held(
     plan: Plan, draft: Draft, wishes: tuple[Wish, ...], clock: float
 ) -> tuple[Resize, tuple[Wish, ...]]:
@@ -109,7 +120,7 @@ def _held(
     if group.left_alone:
         return Resize(
             group, group.replicas, group.replicas, Objection("LeftAlone", group.left_alone.message), []
-        ), wishes
+        ), ()
     # A size that is kept only for want of knowledge was not wanted.
     unknown = not draft.added and draft.why is not None and draft.why.reason in ("Unknown", "Settling")
     bounds = rule.Bounds(0, max(group.spec.max_replicas, draft.wanted))

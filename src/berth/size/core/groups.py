@@ -78,6 +78,10 @@ class Group:
         return max(len(self.members) - len(self.having("Leaving")) - self.replicas, 0)
 
     @property
+    def loses_nodes(self) -> bool:
+        return bool(self.excess or (self.found and self.found.object.metadata.deletion_timestamp))
+
+    @property
     def is_anonymous(self) -> bool:
         """Some node has no Machine to mark, so the provider would choose which one goes."""
         return any(member.node and not member.machine for member in self.members)

@@ -56,7 +56,7 @@ def shrink(plan: Plan, simulation: Simulation) -> None:
         _spare_what_is_not_certain(draft)
     if alone := next((draft for draft in drafts if draft.one_at_a_time and draft.removable), None):
         # Any of its nodes may be the one that goes, so no other group may count on them.
-        simulation.is_uncertain = True
+        simulation.unsettled = alone.group
         for draft in drafts:
             if draft is not alone and draft.removable:
                 draft.removable, draft.why = (
@@ -73,8 +73,10 @@ def _objection_to_any(plan: Plan, simulation: Simulation, draft: Draft) -> Objec
     if simulation.overflows:
         return Objection("Pods", "too many pods wait to be sure of them all")
     sets = {owner.name for each in group.found.staying if (owner := each.metadata.controller)}
-    if any(_loses_nodes(each.group) for each in plan.drafts) or len(sets) > 1 or simulation.is_uncertain:
-        return Objection("Settling", "an earlier scale-in or a rollout has not finished")
+    if simulation.unsettled:
+        return Objection("Settling", f"a scale-in of {simulation.unsettled.spec.key} has not finished")
+    if len(sets) > 1:
+        return Objection("Settling", "a rollout has not finished")
     for member in group.members if group.is_anonymous else ():
         if member.node and (why := simulation.drain(member.node, for_good=False)):
             return Objection(
@@ -82,11 +84,6 @@ def _objection_to_any(plan: Plan, simulation: Simulation, draft: Draft) -> Objec
             )
         draft.one_at_a_time |= bool(member.node and plan.snapshot.workload(member.node.name))
     return None
-
-
-def _loses_nodes(group: Group) -> bool:
-    """Which ones is not known yet, so no pod may be counted onto any of them."""
-    return bool(group.excess or (group.found and group.found.object.metadata.deletion_timestamp))
 
 
 def _why_it_stays(plan: Plan, simulation: Simulation, group: Group, member: Member) -> str:

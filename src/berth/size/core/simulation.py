@@ -68,8 +68,8 @@ class Simulation:
         self.stand_ins: dict[Member, str] = {}
         """The node that stands for each member that boots."""
         self.new_nodes: dict[str, Shape] = {}
-        self.is_uncertain = False
-        """A node goes, and it is not known which."""
+        self.unsettled: Group | None = None
+        """One that loses a node, and it is not known which. No pod may be counted onto any of them."""
         self._snapshot = snapshot
         self._serial = itertools.count()
         self._refuges: set[str] = set()
