@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from msgspec import field
 
 from berth.objects.fleet import ObservedCondition
+from berth.objects.job_access import NAMESPACES_ANNOTATION
 from berth.objects.meta import Model, Object, Resource, Time, object_key
 from berth.objects.quantity import NO_RESOURCES, ResourceList
 
@@ -27,8 +28,6 @@ OVERFLOW_ANNOTATION = "berth.dev/overflow"
 """On a Placement: "true" lets a Job go on down the ranking past numberOfClusters."""
 ELASTIC_ANNOTATION = "berth.dev/elastic"
 """On a ManagedCluster: "true" says that pending pods make it grow."""
-NAMESPACES_ANNOTATION = "berth.dev/namespaces"
-"""On a MultiKueueCluster: the namespaces in which its credential may write. Without it, all."""
 
 MAX_CONFIG_CLUSTERS = 20
 

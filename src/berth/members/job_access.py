@@ -15,30 +15,13 @@ from berth.members import accounts, credential
 from berth.members.accounts import SERVICE_ACCOUNTS, Account
 from berth.members.api import CLUSTER_NAME, HUB_ID, JOINED, JOINED_SELECTOR, check_namespace_name
 from berth.members.lookup import Report, find, has_namespace, is_foreign, remove
-from berth.objects import storage
+from berth.objects.job_access import FIT_KINDS, NAMED_KINDS, NAMESPACES_ANNOTATION
 from berth.objects.meta import Namespace, Resource, object_key
-from berth.objects.node import Node
 from berth.objects.pod import Pod
-from berth.objects.work import ConfigMap, Secret
+from berth.objects.work import Secret
 
-NAMESPACES_ANNOTATION = "berth.dev/namespaces"
 CLUSTERS = Resource("kueue.x-k8s.io/v1beta2", "MultiKueueCluster", "multikueueclusters", namespaced=False)
 _SENT = Resource("batch/v1", "Job", "jobs"), Resource(CLUSTERS.api_version, "Workload", "workloads")
-_DECIDE_FIT = (
-    Namespace.resource,
-    Node.resource,
-    Pod.resource,
-    storage.PersistentVolumeClaim.resource,
-    storage.PersistentVolume.resource,
-    storage.StorageClass.resource,
-    storage.CSINode.resource,
-    storage.CSIDriver.resource,
-    storage.CSIStorageCapacity.resource,
-    storage.VolumeAttachment.resource,
-    Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False),
-    Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False),
-    Resource("v1", "LimitRange", "limitranges"),
-)
 _SIZING_POLICIES = Resource("berth.dev/v1alpha1", "SizingPolicy", "sizingpolicies", namespaced=False)
 _CLUSTER_QUEUES = Resource(CLUSTERS.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
 _SCHEDULER_LEASE = "kube-system", "berth-scheduler"
@@ -70,7 +53,7 @@ class JobAccess:
 def permissions(namespaces: Collection[str]) -> Iterator[Permission]:
     """The whole of what the hub may do in the cluster."""
     follow = "list", "watch"
-    yield from (Permission(resource, follow) for resource in _DECIDE_FIT)
+    yield from (Permission(kind.resource, follow) for kind in FIT_KINDS)
     yield Permission(_SIZING_POLICIES, ("list",))  # to say whether nodes are on their way
     yield Permission(_CLUSTER_QUEUES, ("list",))  # for `berth doctor`
     yield Permission(Lease.resource, ("get", *follow), "", *_SCHEDULER_LEASE)
@@ -79,8 +62,7 @@ def permissions(namespaces: Collection[str]) -> Iterator[Permission]:
             yield Permission(resource, ("get", *follow, "create", "update", "patch", "delete"), "", namespace)
             yield Permission(resource, ("get", "update", "patch"), "status", namespace)
         yield Permission(Pod.resource, ("get",), "log", namespace)
-        for resource in Secret.resource, ConfigMap.resource, SERVICE_ACCOUNTS:
-            yield Permission(resource, follow, namespace=namespace)
+        yield from (Permission(kind.resource, follow, namespace=namespace) for kind in NAMED_KINDS)
 
 
 class Doorway:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Self
 
-from berth.dispatch.api import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION
+from berth.dispatch.api import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION, Workload
 from berth.dispatch.core.demand import Demand
 from berth.dispatch.core.room import Room
 from berth.objects.meta import Object
@@ -11,6 +11,7 @@ from berth.place.decision import Decision
 from berth.place.fleet import Fleet
 
 MAX_REASONS = 20
+_SENT = "Sent to"
 _MAX_NAMES = 5
 _MAX_REASON_LENGTH = 400
 
@@ -74,9 +75,9 @@ class Choice(NamedTuple):
         """For people. While a Job waits it changes only when a reason does, so it holds no score."""
         reasons = " ".join(self._reasons())
         if self.chosen and self.after_scale_up:
-            return f"Sent to {self.chosen} to make it grow: no cluster of {self.route.source} fits. {reasons}"
+            return f"{_SENT} {self.chosen} to make it grow: no cluster of {self.route.source} fits. {reasons}"
         if self.chosen:
-            verdict = f"Sent to {self.chosen}, the best cluster of {self.route.source} that fits."
+            verdict = f"{_SENT} {self.chosen}, the best cluster of {self.route.source} that fits."
             return f"{verdict} Passed over: {reasons}" if reasons else verdict
         if self.route.problem:
             return f"{self.route.problem}."
@@ -124,6 +125,12 @@ def choose(
         else:
             return Choice(route, candidate, tuple(passed_over))
     return Choice(route, growing, tuple(passed_over), growing is not None, untried)
+
+
+def recorded_summary(workload: Workload) -> str:
+    """Of the choice that gave it its cluster. Empty if it has none."""
+    messages = (each.message for each in workload.status.admission_checks)
+    return next((each for each in messages if each.startswith(_SENT)), "")
 
 
 def elastic_clusters(fleet: Fleet) -> set[str]:

@@ -14,21 +14,19 @@ from cachetools import LRUCache
 
 from berth.dispatch.core.demand import API_DEFAULTS, Demand, Part
 from berth.dispatch.core.jobs import Job
-from berth.dispatch.core.named import NAMED_KINDS
 from berth.objects.admission.pods import Admission, with_label_keys
-from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.objects.admission.policies import RuntimeClass
 from berth.objects.codec import FieldError
+from berth.objects.job_access import FIT_KINDS as FIT_KINDS
+from berth.objects.job_access import NAMED_KINDS
+from berth.objects.job_access import POLICY_KINDS as POLICY_KINDS
 from berth.objects.meta import Namespace, Object, ObjectMeta, object_key
-from berth.objects.node import Node
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.storage import Storage
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
-POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
-FIT_KINDS: tuple[type[Object], ...] = (Namespace, Node, *Storage().stores, *POLICY_KINDS, Pod)
 _NAMED = {kind.resource.kind for kind in NAMED_KINDS}
 _REMEMBERED_MISFITS = 256
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from berth.dispatch.api import QUEUE_LABEL, MultiKueueCluster, Workload
+from berth.dispatch.core.choice import recorded_summary
 from berth.dispatch.core.jobs import Job
 
 State: TypeAlias = Literal[
@@ -53,5 +54,5 @@ def _state(
     known = clusters.get(workload.cluster)
     if known and (active := known.status.condition("Active")) and active.status == "False":
         return "Unreachable", active.message
-    summary = next((each.message for each in checks if each.message.startswith("Sent to")), "")
+    summary = recorded_summary(workload)
     return "Sending" if not status.cluster_name else "Running" if job.status.ready else "Starting", summary

@@ -47,7 +47,9 @@ class Lifecycle:
         copies = list(hub.copies.of(self._key))
         copy = next((each for each in copies if workload and each.serves(workload)), None)
         try:
-            await self._remove_leftovers(workload, [each for each in copies if each is not copy])
+            await self._remove_leftovers(
+                workload, [each for each in copies if each is not copy and not each.is_leaving]
+            )
         except ApiError:  # A cluster that will not part with a stale copy must not hold up the rightful one.
             if job and copy:
                 await self._step(job, workload, copy)
@@ -65,7 +67,7 @@ class Lifecycle:
             return await self._finish(copy)
         if grant := hub.memory(workload).grant:
             await self._record(progress.nominated(workload, grant, hub.board.queues.is_own, self._now))
-            hub.memory(workload).nothing_sent = True
+            hub.memory(workload).nothing_sent, hub.memory(workload).stopping_since = True, None
         if not self.workload.status.admission:
             await self._wait()
             return None
@@ -230,7 +232,6 @@ class Lifecycle:
         hub.rounds.request_after(max(retries, default=0))
         await self._suspend()
         await self._record(progress.requeued(workload, self._now))
-        memory.stopping_since = None
         return None
 
     async def _finish(self, copy: Copy | None) -> float | None:

@@ -14,14 +14,14 @@ from berth.dispatch.api import ORIGIN_LABEL
 from berth.dispatch.core.choice import Unknown
 from berth.dispatch.core.demand import SCHEDULER_NAME
 from berth.dispatch.core.jobs import Job
-from berth.dispatch.core.named import NAMED_KINDS
-from berth.dispatch.core.room import FIT_KINDS, Room
+from berth.dispatch.core.room import Room
 from berth.errors import BerthError
 from berth.kube.backoff import backoff
 from berth.kube.client import ApiError, Client
 from berth.kube.connection import Connection
 from berth.kube.informer import Informer, Reflector
 from berth.kube.lease import Lease
+from berth.objects.job_access import FIT_KINDS, NAMED_KINDS
 from berth.objects.meta import Object
 from berth.objects.pod import UNFINISHED, Pod
 

@@ -82,6 +82,9 @@ class Sites:
             return self._unusable.get(name) or Unknown("its credential is being read", loading=True)
         return _NO_CREDENTIAL
 
+    def any_loading(self) -> bool:
+        return any(isinstance(each, Unknown) and each.loading for each in map(self.look_up, self._clusters))
+
     def unknown_seconds(self, name: str, namespace: str) -> float:
         """Counted from this process's start at the earliest: a successor never knows better."""
         if (site := self.get(name)) and not site.is_open(namespace):

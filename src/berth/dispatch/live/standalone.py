@@ -1,6 +1,8 @@
 """In Kueue's place: berth keeps the queues, makes a Workload for each Job, and runs the Job on a cluster."""
 
 import asyncio
+import math
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -20,6 +22,9 @@ from berth.kube.events import EventRecorder
 from berth.objects.admission.policies import PriorityClass
 from berth.schedule.core.counts import discard
 
+_FIRST_LOOK_SECONDS = 10.0
+"""How long a new hub waits to read all clusters, since any may have an earlier copy of a Job that waits."""
+
 
 class Standalone(Dispatcher):
     """`hub` tells this hub's copies from another's."""
@@ -36,9 +41,12 @@ class Standalone(Dispatcher):
         self.workloads_of: dict[str, set[str]] = {}
         """By the key of their Job. A Job that is made again under its name has had several."""
         self._reports = Reports(self.board, self.sites, self.workloads.objects)
+        self._first_look_until = math.inf
 
     def start_more(self, group: asyncio.TaskGroup) -> None:
         group.create_task(self._reports.run())
+        self._first_look_until = time.monotonic() + _FIRST_LOOK_SECONDS
+        self.rounds.request_after(_FIRST_LOOK_SECONDS)
 
     def job(self, key: str) -> Job | None:
         job = self.jobs.objects.get(key)
@@ -47,6 +55,8 @@ class Standalone(Dispatcher):
     def applicants(self) -> Iterator[Workload]:
         queues = self.board.queues
         self._drain()
+        if time.monotonic() < self._first_look_until and self.sites.any_loading():
+            return
         for workload in map(self.workloads.objects.__getitem__, self.unplaced):
             if self.memory(workload).grant:
                 continue
@@ -64,10 +74,8 @@ class Standalone(Dispatcher):
                     yield workload
             elif hindrance := why_not_queued(job, workload):
                 self.defer(workload, Wait("Inadmissible", hindrance))
-            elif remains := next(self.copies.of(job.key), None):
-                self.defer(
-                    workload, Wait("Pending", f"an earlier copy is being removed from {remains.cluster}")
-                )
+            elif cluster := self._earlier_copy(workload):
+                self.defer(workload, Wait("Pending", f"an earlier copy is being removed from {cluster}"))
             else:
                 yield workload
 
@@ -98,6 +106,20 @@ class Standalone(Dispatcher):
             await self.client.delete(
                 workload.resource, workload.name, workload.namespace, uid=workload.metadata.uid
             )
+
+    def _earlier_copy(self, workload: Workload) -> str:
+        """Its cluster. Pods that never go, as on a dead node, are given up like a cluster that is cut off."""
+        key, patience = workload.job_key, self.patience.lost
+        copies = list(self.copies.of(key))
+        if staying := [each.cluster for each in copies if not each.is_leaving]:
+            return staying[0]
+        if not (clusters := [*(each.cluster for each in copies), *self.copies.out_of_reach(key, patience)]):
+            return ""
+        memory, now = self.memory(workload), time.monotonic()
+        if memory.stopping_since is None:
+            memory.stopping_since = now
+            self.rounds.request_after(patience)
+        return clusters[0] if now - memory.stopping_since < patience else ""
 
     def _drain(self) -> None:
         if self.board.queues.any_stopped:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from berth.dispatch.api import Workload
 from berth.dispatch.core.admit import Applicant, Grant, Round, Wait, steered
-from berth.dispatch.core.choice import Unknown
+from berth.dispatch.core.choice import Unknown, recorded_summary
 from berth.dispatch.core.quota import usage_of
 from berth.dispatch.core.states import Standing
 from berth.fleet.explain import advice, groups, nodes, ranking
@@ -61,10 +61,7 @@ def _recorded(evidence: Evidence) -> list[Section]:
     text = [each for each in [standing.reason] if each]
     if not workload:
         return [Section("Decision", text)]
-    summaries = (
-        each.message for each in workload.status.admission_checks if each.message.startswith("Sent to")
-    )
-    text = list(dict.fromkeys([*summaries, *text]))
+    text = list(dict.fromkeys(filter(None, [recorded_summary(workload), *text])))
     text += [f"Earlier: {each.message}" for each in workload.status.conditions if each.type == "Requeued"]
     queue = f"LocalQueue {workload.local_queue}, at priority {workload.spec.priority}."
     held: list[list[Cell]] = []

@@ -1,0 +1,56 @@
+"""What the hub reads of a cluster that it sends Jobs to. Dispatch watches it, and `berth join` grants it."""
+
+from berth.objects import storage
+from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
+from berth.objects.meta import Model, Namespace, Object, Resource
+from berth.objects.node import Node
+from berth.objects.pod import Pod
+
+NAMESPACES_ANNOTATION = "berth.dev/namespaces"
+"""On a MultiKueueCluster: the namespaces in which its credential may write. Without it, all."""
+
+POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
+FIT_KINDS: tuple[type[Object], ...] = (
+    Namespace,
+    Node,
+    storage.PersistentVolumeClaim,
+    storage.PersistentVolume,
+    storage.StorageClass,
+    storage.CSINode,
+    storage.CSIDriver,
+    storage.CSIStorageCapacity,
+    storage.VolumeAttachment,
+    *POLICY_KINDS,
+    Pod,
+)
+"""They decide whether a Job fits, and are read in every namespace."""
+
+
+class _Identity(Model):
+    """Not even annotations, into which `kubectl apply` copies a Secret's data."""
+
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Named(Object):
+    metadata: _Identity  # type: ignore[assignment]
+
+
+class _Secret(_Named):
+    resource = Resource("v1", "Secret", "secrets")
+
+
+class _ConfigMap(_Named):
+    resource = Resource("v1", "ConfigMap", "configmaps")
+
+
+class _ServiceAccount(_Named):
+    resource = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+
+NAMED_KINDS: tuple[type[Object], ...] = (_Secret, _ConfigMap, _ServiceAccount)
+"""Only that one exists is read, and only in the namespaces that are open to Jobs."""
