@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption
+.PHONY: soak chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -47,6 +47,10 @@ chaos: .venv/installed
 # `make test` runs a fixed sample. This takes fresh seeds, and TIMES as many examples.
 fuzz: .venv/installed
 	BERTH_FUZZ_TIMES=$(or $(TIMES),30) $(BIN)/pytest tests/fuzz --ignore=tests/fuzz/test_limits.py --timeout=0
+
+# The whole loop for 20 minutes, under faults and an auditor. SEED=N gives other faults.
+soak: .venv/installed
+	$(BIN)/python -m tests.soak --seed $(or $(SEED),0)
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

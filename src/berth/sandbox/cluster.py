@@ -29,7 +29,14 @@ class Cluster:
     """Made by `Sandbox.add_cluster`."""
 
     def __init__(
-        self, name: str, directory: Path, etcd: Etcd, group: ProcessGroup, *, controller_manager: bool
+        self,
+        name: str,
+        directory: Path,
+        etcd: Etcd,
+        group: ProcessGroup,
+        *,
+        controller_manager: bool,
+        api_server_flags: Sequence[str] = (),
     ) -> None:
         self.name = name
         self.directory = directory
@@ -40,6 +47,7 @@ class Cluster:
         self._etcd = etcd
         self._group = group
         self._has_controller_manager = controller_manager
+        self._api_server_flags = api_server_flags
         self._port = group.reserve_port()
         self.server = f"https://127.0.0.1:{self._port}"
         self._serial = itertools.count(1)
@@ -98,6 +106,7 @@ class Cluster:
             f"--service-account-signing-key-file={self._signing_key}",
             f"--disable-admission-plugins={','.join((*_NEVER_ADMIT_WITH, *unserved))}",
             "--allow-privileged",
+            *self._api_server_flags,
         ]
         process = self._start("kube-apiserver", command, cwd=self._etcd.directory)
         for path in ("/readyz", "/api/v1/namespaces/default"):

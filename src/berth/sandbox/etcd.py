@@ -48,6 +48,11 @@ class Etcd:
         written = json.loads(await self._etcdctl("put", "/compacted", "now", "--write-out=json"))
         await self._etcdctl("compact", str(written["header"]["revision"]))
 
+    async def record(self, journal: Path) -> Process:
+        """Appends every write of every cluster, from the first on and in order, as lines of JSON."""
+        command = [*await _client(), "watch", "--prefix", "/clusters/", "--rev=1", "--write-out=json"]
+        return self._group.start("etcd's journal", command, log=journal, cwd=self.directory, env={})
+
     def discard_data(self) -> None:
         shutil.rmtree(self.directory / "data", ignore_errors=True)
 
@@ -55,7 +60,9 @@ class Etcd:
         return (self.directory / _SOCKET).exists()
 
     async def _etcdctl(self, *arguments: str) -> str:
-        command = [str(await program("etcdctl")), f"--endpoints={ENDPOINT}", "--dial-timeout=30s"]
-        return await self._group.run(
-            [*command, "--command-timeout=60s", *arguments], cwd=self.directory, env={}
-        )
+        command = [*await _client(), "--command-timeout=60s", *arguments]
+        return await self._group.run(command, cwd=self.directory, env={})
+
+
+async def _client() -> list[str]:
+    return [str(await program("etcdctl")), f"--endpoints={ENDPOINT}", "--dial-timeout=30s"]

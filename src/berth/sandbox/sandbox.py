@@ -4,7 +4,7 @@ import asyncio
 import re
 import shutil
 import tempfile
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -60,7 +60,12 @@ class Sandbox:
         self._cleanup.close()  # with no await, so that a cancellation cannot cut it short
 
     async def add_cluster(
-        self, name: str, *, controller_manager: bool = True, kubelets: bool = True
+        self,
+        name: str,
+        *,
+        controller_manager: bool = True,
+        kubelets: bool = True,
+        api_server_flags: Sequence[str] = (),
     ) -> Cluster:
         """Returns when the cluster is ready. Several can be added at once, with `together`."""
         directory = self.directory / "clusters" / name
@@ -68,7 +73,14 @@ class Sandbox:
             raise InputError(f"{name!r} is not a cluster name; use at most 63 small letters, digits and '-'")
         if directory.exists():
             raise InputError(f"the name {name!r} is taken in this sandbox; choose another")
-        cluster = Cluster(name, directory, self.etcd, self.group, controller_manager=controller_manager)
+        cluster = Cluster(
+            name,
+            directory,
+            self.etcd,
+            self.group,
+            controller_manager=controller_manager,
+            api_server_flags=api_server_flags,
+        )
         self.clusters[name] = cluster
         self._write_kubeconfig()
         try:
