@@ -14,7 +14,7 @@ import httptools
 from yarl import URL
 
 CONNECT_SECONDS = 3.0
-MAX_IDLE_CONNECTIONS = 128
+MAX_IDLE_CONNECTIONS = 192
 MAX_IDLE_SECONDS = 15.0
 """Load balancers drop idle connections without a word."""
 

@@ -32,8 +32,9 @@ from berth.schedule.live.claims import ClaimBinder
 from berth.schedule.live.rehearsal import Rehearsal
 from berth.schedule.plugins.volume_binding import VolumeBinding
 
-BINDS_IN_FLIGHT = 48
-BINDS_DECIDED = 256
+BINDS_IN_FLIGHT = 128
+"""etcd commits those that arrive together in one batch. More than this gains nothing."""
+BINDS_DECIDED = 512
 """In flight or next in line. Deciding in long runs is cheaper, and the server never waits for a decision."""
 SETTLE_SECONDS = 5.0
 

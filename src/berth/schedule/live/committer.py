@@ -26,7 +26,7 @@ from berth.schedule.live.fence import Fence
 
 SLICE_SECONDS = 0.02
 """The longest run of decisions before the watch and the Lease get a turn."""
-NAP_SECONDS = 0.015
+NAP_SECONDS = 0.03
 
 log = structlog.get_logger()
 
