@@ -17,6 +17,8 @@ import psutil
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from benchmarks.scale import SCALE
+from benchmarks.scheduler.loading import for_each
 from berth.fleet.install import DEFINITIONS
 from berth.kube import installer
 from berth.kube.client import Client
@@ -33,8 +35,8 @@ from berth.sandbox.nodes import node_manifest
 from berth.sandbox.sandbox import Sandbox
 from berth.score import api
 
-SCORERS, NODES, PODS, CHANGES = 20, 50, 1000, 10
-SERIES, POINTS = 100, 61
+SCORERS, NODES, PODS, CHANGES = 20, 50 * SCALE, 1000 * SCALE, 10
+SERIES, POINTS = 100 * SCALE, 61
 """Of each scorer's query."""
 INTERVAL_SECONDS = 5
 LIMIT_MIB = 100
@@ -83,12 +85,14 @@ async def populate(client: Client) -> None:
     await installer.install(client, DEFINITIONS)
     for name in "cluster1", AGENT_NAMESPACE:
         await client.create(Namespace.resource, {"metadata": {"name": name}})
-    for index in range(NODES):
-        await client.apply_manifest(node_manifest(f"node-{index}"))
-    for index in range(PODS):
+    await for_each(range(NODES), lambda index: client.apply_manifest(node_manifest(f"node-{index}")))
+
+    async def add_pod(index: int) -> None:
         container = {"name": "main", "image": "app", "resources": {"requests": {"cpu": "100m"}}}
         spec = {"nodeName": f"node-{index % NODES}", "containers": [container]}
         await client.create(Pod.resource, {"metadata": {"name": f"pod-{index}"}, "spec": spec}, "cluster1")
+
+    await for_each(range(PODS), add_pod)
 
 
 @asynccontextmanager
@@ -147,7 +151,7 @@ async def main() -> bool:
     print(f"{SCORERS} scorers of {SERIES} series, every {INTERVAL_SECONDS} s; {NODES} nodes, {PODS:,} pods")
     print(f"Prometheus to the hub: median {statistics.median(delays):.2f} s, slowest {max(delays):.2f} s")
     print(f"agent: at most {max(sizes):.0f} MiB, {cores:.1%} of a core")
-    return max(delays) <= INTERVAL_SECONDS + 1 and max(sizes) <= LIMIT_MIB
+    return SCALE > 1 or (max(delays) <= INTERVAL_SECONDS + 1 and max(sizes) <= LIMIT_MIB)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import psutil
 import yaml
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
 from berth.dispatch.api import QUEUE_LABEL, Workload
 from berth.dispatch.core.choice import Candidate, Route, choose
@@ -210,13 +211,18 @@ async def measure(options: argparse.Namespace) -> None:
             met.append(await burst(made, options.jobs, pods_run=True))
     if options.part in ("all", "fit"):
         met.append(await fit(options.clusters, options.nodes, options.pods))
-    if not all(met):
+    if SCALE == 1 and not all(met):
         raise SystemExit("Missed a target: 0.2 s, 30 Jobs/s, 8 writes a Job, 20 ms a fit, 2 GiB.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=("all", "live", "fit"), default="all")
-    for flag, default in (("--jobs", 500), ("--clusters", 100), ("--nodes", 500), ("--pods", 500_000)):
+    for flag, default in (
+        ("--jobs", 500 * SCALE),
+        ("--clusters", 100 * SCALE),
+        ("--nodes", 500),
+        ("--pods", 500_000),
+    ):
         parser.add_argument(flag, type=int, default=default)
     process.run(measure(parser.parse_args()))

@@ -13,6 +13,7 @@ import psutil
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
 from berth.fleet.install import DEFINITIONS
 from berth.kube import installer, process
@@ -156,13 +157,13 @@ async def measure(cluster_count: int, scorer_count: int) -> None:
             started = time.monotonic()
             lines = (await sandbox.group.run([*berth, "score", "list", flag])).splitlines()
             print(f"berth score list: {len(lines):,} lines in {time.monotonic() - started:.1f} s")
-    if writes or max(edits) >= TARGET_SECONDS:
+    if writes or max(edits) >= TARGET_SECONDS * SCALE:
         raise SystemExit(f"Missed the target: no writes at rest, and each edit in under {TARGET_SECONDS} s.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clusters", type=int, default=1000)
+    parser.add_argument("--clusters", type=int, default=1000 * SCALE)
     parser.add_argument("--scorers", type=int, default=20)
     arguments = parser.parse_args()
     process.run(measure(arguments.clusters, arguments.scorers))

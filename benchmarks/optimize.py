@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from benchmarks.scale import SCALE
 from berth.objects.codec import convert
 from berth.optimize.plan import optimize
 from tests.optimize.builders import MODELS, NOW, policy, scene, workload
@@ -41,6 +42,7 @@ def fleet(
 if __name__ == "__main__":
     missed = False
     for clusters, count, supplies, amounts, allowed in FLEETS:
+        count *= SCALE
         request, objects = fleet(clusters, count, supplies, amounts)
         started = time.perf_counter()
         plan = optimize(request, objects, NOW, SECONDS)
@@ -50,5 +52,5 @@ if __name__ == "__main__":
             f"{len(plan.placed)} placed of at most {plan.most}, gap {plan.gap:.2%}"
         )
         missed |= seconds > allowed or plan.gap > 0.02
-    if missed:
+    if missed and SCALE == 1:
         raise SystemExit("Missed a target: 0.3 s for the small fleet, and a gap of 2% in 10 s for the large.")

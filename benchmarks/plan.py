@@ -13,13 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler import trace
 from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.workloads import Manifest
 from berth.objects import yaml
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "gpu-fleet"
-RUNS = 5
+RUNS = 5 if SCALE == 1 else 1
 
 
 def measure(name: str, *arguments: str | Path) -> bytes:

@@ -17,6 +17,8 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import psutil
 
+from benchmarks.scale import SCALE
+
 STARTS, REQUESTS = 5, 50
 _open = build_opener(ProxyHandler({})).open
 
@@ -90,7 +92,7 @@ def report_health(pods: int) -> None:
 def main() -> None:
     starts = [start_seconds() for _ in range(STARTS)]
     print(f"start to /healthz: median {statistics.median(starts):.2f} s, slowest {max(starts):.2f} s")
-    report_cpu("32 pods", cpu_load(32))
+    report_cpu(f"{32 * SCALE} pods", cpu_load(32 * SCALE))
     for file in map(Path, sys.argv[1:]):
         report_cpu(file.name, file.read_bytes())
     report_health(10_000)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import psutil
 
 from benchmarks.placement import fleets
+from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
 from berth.fleet.install import install
 from berth.kube import process
@@ -20,7 +21,7 @@ from berth.objects.meta import Namespace
 from berth.place.api import PlacementDecision
 from berth.sandbox.sandbox import Sandbox
 
-CLUSTERS = 1000
+CLUSTERS = 1000 * SCALE
 PATCHES = 15
 TARGET_MILLISECONDS = 50
 MOVER = "cluster1"

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler import workloads
 from berth.objects.codec import convert
 from berth.objects.node import Node
@@ -16,7 +17,7 @@ from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
-NODES, PODS, RUNS = 5_000, 10_000, 3
+NODES, PODS, RUNS = 5_000 * SCALE, 10_000 * SCALE, 3 if SCALE == 1 else 1
 
 
 class Case(NamedTuple):

@@ -11,6 +11,7 @@ import aiohttp
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler import workloads
 from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.loading import load
@@ -162,7 +163,7 @@ async def compare(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5_000)
-    parser.add_argument("--pods", type=int, default=5_000)
+    parser.add_argument("--pods", type=int, default=5_000 * SCALE)
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--workers", type=int, nargs="+", default=[3])
     parser.add_argument("--workload", choices=(*workloads.WORKLOADS, "costly"), default="plain")

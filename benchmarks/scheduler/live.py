@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 import psutil
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler import workloads
 from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.loading import for_each, load
@@ -26,11 +27,13 @@ from berth.objects.pod import Pod
 from berth.sandbox.cluster import Cluster
 from berth.sandbox.programs import program
 from berth.sandbox.sandbox import Sandbox
+from berth.schedule.live.binder import BINDS_IN_FLIGHT
 
 BERTH, KUBE, KUBE_ALL_NODES = "berth", "kube-scheduler", "kube-scheduler-all-nodes"
 LIMIT, UNWATCHED_LIMIT = "bind-limit", "bind-limit-unwatched"
 SILENCE_SECONDS = 120
 EVENTS_SETTLE_SECONDS = 5
+VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
 
 
 class Result(NamedTuple):
@@ -78,20 +81,24 @@ async def bind_without_deciding(
 
     timing = asyncio.create_task(time_binds(client, await _version(client), len(pods))) if watched else None
     first = time.monotonic()
-    await for_each(range(len(pods)), bind, at_once=48)
+    await for_each(range(len(pods)), bind, at_once=BINDS_IN_FLIGHT)
     first, last = await timing if timing else (first, time.monotonic())
     return Result(len(pods) / (last - first))
 
 
 async def time_binds(client: Client, version: str, count: int) -> tuple[float, float]:
     """When the first and the last were seen, by a watch that counts lines and decodes nothing."""
-    query = {"resourceVersion": version, "fieldSelector": "spec.nodeName!="}
-    async with aclosing(client.watch(Pod.resource, "", query, SILENCE_SECONDS)) as batches:
-        await anext(batches)
-        bound, first = len(await anext(batches)), time.monotonic()
-        while bound < count:
-            bound += len(await anext(batches))
-        return first, time.monotonic()
+    bound, first = 0, None
+    while bound < count:  # A busy server ends a watch that it cannot feed.
+        query = {"resourceVersion": version, "fieldSelector": "spec.nodeName!="}
+        async with aclosing(client.watch(Pod.resource, "", query, SILENCE_SECONDS)) as batches:
+            async for lines in batches:
+                if lines:
+                    bound, first = bound + len(lines), first or time.monotonic()
+                    version = VERSION.search(lines[-1])[1].decode()
+                if bound >= count:
+                    break
+    return first, time.monotonic()
 
 
 async def drain(sandbox: Sandbox, command: list[str], client: Client, count: int) -> Result:
@@ -172,7 +179,7 @@ async def compare(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5_000)
-    parser.add_argument("--pods", type=int, default=10_000)
+    parser.add_argument("--pods", type=int, default=10_000 * SCALE)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=workloads.WORKLOADS)
     usual = (BERTH, LIMIT, KUBE)

@@ -2,6 +2,7 @@
 
 import time
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler import workloads
 from berth.objects.codec import convert
 from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
@@ -12,7 +13,7 @@ from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.core.turn import take_turn
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
-NODES, PODS_PER_NODE, GANG = 5_000, 30, 256
+NODES, PODS_PER_NODE, GANG = 5_000 * SCALE, 30, 256
 
 
 def pod(name: str, cpu: int, priority: int, node: str = "", gang: bool = False) -> Pod:

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.scale import SCALE
 from benchmarks.scheduler.workloads import GPU, Manifest
 from berth.objects.node import HOSTNAME
 
@@ -39,7 +40,10 @@ def pods(folder: Path) -> list[Manifest]:
 
 def rows(file: Path) -> Iterator[dict[str, str]]:
     with file.open(newline="", encoding="utf-8-sig") as stream:
-        yield from csv.DictReader(stream)
+        for row in csv.DictReader(stream):
+            name = "sn" if "sn" in row else "name"
+            yield row
+            yield from (row | {name: f"{row[name]}-{copy}"} for copy in range(1, SCALE))
 
 
 def _resources(row: dict[str, str]) -> dict[str, str]:
