@@ -3,6 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from berth.cli.connected import run_connected
 from berth.cli.options import (
     AddonName,
     AddonNamespace,
@@ -51,13 +52,13 @@ def agent(
 ) -> None:
     """Report a cluster's heartbeat, size, claims and scores to its hub, until stopped."""
     from berth.fleet import agent as service
-    from berth.kube import logs, process
+    from berth.kube.access import require
     from berth.kube.client import Client
     from berth.kube.health import serve_health
     from berth.kube.kubeconfig import load_connection
     from berth.kube.parts import AgentContext
     from berth.members import policies
-    from berth.members.credential import stored_connection
+    from berth.members.credential import secret_name, stored_connection
     from berth.score.agent.rounds import Settings
 
     watching = policies.Settings(policy_namespace, policy_claim, policy_stable_seconds)
@@ -67,18 +68,20 @@ def agent(
         resource_scores=resource_scores,
     )
     options.scoring.check()
+    parts = service.parts(options)
 
-    async def main() -> None:
-        async with Client(load_connection(kubeconfig, context)) as local:
-            if hub_kubeconfig:
-                connection = load_connection(hub_kubeconfig)
-            else:
-                connection = await stored_connection(local, addon_namespace, addon_name)
-            if not cluster_name and connection.namespace == "default":
-                raise InputError(f"{hub_kubeconfig} does not say which cluster this is; give --cluster-name")
-            async with Client(connection) as hub, serve_health(port, lambda: True, host):
-                place = AgentContext(hub, local, cluster_name or connection.namespace, addon_namespace)
-                await service.run(place, service.parts(options))
+    async def main(local: Client) -> None:
+        if hub_kubeconfig:
+            connection = load_connection(hub_kubeconfig)
+        else:
+            connection = await stored_connection(local, addon_namespace, addon_name)
+        if not cluster_name and connection.namespace == "default":
+            raise InputError(f"{hub_kubeconfig} does not say which cluster this is; give --cluster-name")
+        async with Client(connection) as hub:
+            place = AgentContext(hub, local, cluster_name or connection.namespace, addon_namespace)
+            credential = "" if hub_kubeconfig else secret_name(addon_name)
+            await require(local, service.permissions(place, parts, credential))
+            async with serve_health(port, lambda: True, host):
+                await service.run(place, parts)
 
-    logs.configure(log_level)
-    process.run(main())
+    run_connected(main, kubeconfig, context, log_level)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLevel, Port
-from berth.cli.scheduler import ProfileName, SchedulerConfig
+from berth.cli.scheduler import ProfileName, SchedulerConfig, run_scheduling
 
 if TYPE_CHECKING:
     from berth.schedule.config.settings import Settings
@@ -50,28 +50,24 @@ def coordinator(
     log_level: LogLevel = "info",
 ) -> None:
     """Bind pending pods to the nodes that workers propose over RabbitMQ, until stopped."""
-    from berth.kube import logs, process
-    from berth.kube.client import Client
-    from berth.kube.health import serve_health
-    from berth.kube.kubeconfig import load_connection
     from berth.schedule.distributed.address import find_address
     from berth.schedule.distributed.broker import Broker
     from berth.schedule.distributed.coordinator import CoordinatorService
     from berth.schedule.distributed.queues import Queues
 
-    async def main() -> None:
-        settings = _settings(config, profile, scheduler_name)
-        queues = Queues(scheduler_name, default_queue, retry_queue, queue)
-        broker = Broker(find_address(amqp_url, amqp_ca_file, os.environ), queues)
-        async with Client(load_connection(kubeconfig or settings.kubeconfig, context)) as client:
-            service = CoordinatorService(client, scheduler_name, lease_namespace, settings, broker)
-            await service.check_permissions()
-            await broker.check()
-            async with serve_health(port, service.ready, host):
-                await service.run()
-
-    logs.configure(log_level)
-    process.run(main())
+    settings = _settings(config, profile, scheduler_name)
+    queues = Queues(scheduler_name, default_queue, retry_queue, queue)
+    broker = Broker(find_address(amqp_url, amqp_ca_file, os.environ), queues)
+    run_scheduling(
+        lambda client: CoordinatorService(client, scheduler_name, lease_namespace, settings, broker),
+        settings,
+        broker,
+        kubeconfig=kubeconfig,
+        context=context,
+        host=host,
+        port=port,
+        log_level=log_level,
+    )
 
 
 def worker(
@@ -91,38 +87,29 @@ def worker(
     log_level: LogLevel = "info",
 ) -> None:
     """Propose nodes to a coordinator, until stopped. It only reads the cluster."""
-    from berth.kube import logs, process
-    from berth.kube.client import Client
-    from berth.kube.health import serve_health
-    from berth.kube.kubeconfig import load_connection
     from berth.schedule.distributed.address import find_address
     from berth.schedule.distributed.broker import Broker
     from berth.schedule.distributed.queues import Queues
     from berth.schedule.distributed.worker import Worker
 
-    async def main() -> None:
-        settings = _settings(config, profile, scheduler_name)
-        queues = Queues(scheduler_name, receive_queue)
-        broker = Broker(find_address(amqp_url, amqp_ca_file, os.environ), queues)
-        async with Client(load_connection(kubeconfig or settings.kubeconfig, context)) as client:
-            service = Worker(client, settings, broker)
-            await service.check_permissions()
-            await broker.check()
-            async with serve_health(port, service.ready, host):
-                await service.run()
-
-    logs.configure(log_level)
-    process.run(main())
+    settings = _settings(config, profile, scheduler_name)
+    broker = Broker(find_address(amqp_url, amqp_ca_file, os.environ), Queues(scheduler_name, receive_queue))
+    run_scheduling(
+        lambda client: Worker(client, settings, broker),
+        settings,
+        broker,
+        kubeconfig=kubeconfig,
+        context=context,
+        host=host,
+        port=port,
+        log_level=log_level,
+    )
 
 
 def _settings(config: Path | None, profile: str, name: str) -> "Settings":
-    import structlog
-
     from berth.schedule.config.settings import load_settings
 
     settings = load_settings(config, profile, name)
-    for warning in settings.warnings:
-        structlog.get_logger().warning(warning)
     if config is None and name == "berth":  # One name only, or two Leases would share Epsilon's pods.
         settings.profiles[EPSILONS_NAME] = settings.profiles[name]
     return settings

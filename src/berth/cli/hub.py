@@ -1,9 +1,13 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, Host, Kubeconfig, KueueNamespace, LeaseNamespace, LogLevel, Port
 from berth.errors import InputError
+
+if TYPE_CHECKING:
+    from berth.kube.client import Client
 
 
 def hub(
@@ -51,10 +55,7 @@ def hub(
     from berth.dispatch.settings import Patience
     from berth.dispatch.webhook.endpoint import endpoint_of
     from berth.fleet.hub import Hub, Settings, choose, controllers_for
-    from berth.kube import logs, process
-    from berth.kube.client import Client
     from berth.kube.health import serve_health
-    from berth.kube.kubeconfig import load_connection
 
     if not standalone and (webhook_port or webhook_url or webhook_service):
         raise InputError(
@@ -76,13 +77,11 @@ def hub(
     )
     choose(controllers_for(settings), settings.disabled)  # A wrong flag is said before a wrong kubeconfig.
 
-    async def main() -> None:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            service = Hub(client, settings)
-            await service.check()
-            # A standby is ready too, or a rolling update could never replace the leader.
-            async with service.serving_webhooks(), serve_health(port, lambda: True, host):
-                await service.run()
+    async def main(client: "Client") -> None:
+        service = Hub(client, settings)
+        await service.check()
+        # A standby is ready too, or a rolling update could never replace the leader.
+        async with service.serving_webhooks(), serve_health(port, lambda: True, host):
+            await service.run()
 
-    logs.configure(log_level)
-    process.run(main())
+    run_connected(main, kubeconfig, context, log_level)

@@ -1,11 +1,15 @@
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.terminal import table
 from berth.errors import BerthError, InputError
+
+if TYPE_CHECKING:
+    from berth.kube.client import Client
 
 
 def install(
@@ -27,9 +31,8 @@ def install(
 ) -> None:
     """Install or upgrade berth's CRDs on a hub. Those of another product are left alone."""
     from berth.fleet import install as installing
-    from berth.kube import installer, process
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
+    from berth.kube import installer
+    from berth.kube.access import require
     from berth.objects.yaml import dump
 
     if sizer and standalone:
@@ -38,11 +41,11 @@ def install(
         sys.stdout.write("---\n".join(map(dump, installing.manifests(standalone=standalone, sizer=sizer))))
         return
 
-    async def main() -> list[installer.Outcome]:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            return await installing.install(client, standalone=standalone, sizer=sizer, downgrade=downgrade)
+    async def main(client: "Client") -> list[installer.Outcome]:
+        await require(client, installing.permissions(standalone=standalone, sizer=sizer))
+        return await installing.install(client, standalone=standalone, sizer=sizer, downgrade=downgrade)
 
-    outcomes = process.run(main())
+    outcomes = run_connected(main, kubeconfig, context)
     if outcomes is None:
         raise BerthError("stopped before every CRD was installed; run `berth install` again")
     print(*table((outcome.name, outcome.note or outcome.action) for outcome in outcomes), sep="\n")

@@ -1,9 +1,18 @@
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLevel, Port
+
+if TYPE_CHECKING:
+    from berth.kube.client import Client
+    from berth.schedule.config.settings import Settings
+    from berth.schedule.distributed.broker import Broker
+    from berth.schedule.distributed.worker import Worker
+    from berth.schedule.live.service import SchedulerService
 
 SchedulerConfig = Annotated[Path | None, Parameter(help="A KubeSchedulerConfiguration file.")]
 ProfileName = Annotated[
@@ -25,24 +34,45 @@ def scheduler(
     log_level: LogLevel = "info",
 ) -> None:
     """Bind the pending pods whose schedulerName is berth, until stopped."""
-    import structlog
-
-    from berth.kube import logs, process
-    from berth.kube.client import Client
-    from berth.kube.health import serve_health
-    from berth.kube.kubeconfig import load_connection
     from berth.schedule.config.settings import load_settings
     from berth.schedule.live.service import SchedulerService
 
-    async def main() -> None:
-        settings = load_settings(config, profile, scheduler_name)
+    settings = load_settings(config, profile, scheduler_name)
+    run_scheduling(
+        lambda client: SchedulerService(client, scheduler_name, lease_namespace, settings),
+        settings,
+        kubeconfig=kubeconfig,
+        context=context,
+        host=host,
+        port=port,
+        log_level=log_level,
+    )
+
+
+def run_scheduling(
+    service_for: Callable[["Client"], "SchedulerService | Worker"],
+    settings: "Settings",
+    broker: "Broker | None" = None,
+    *,
+    kubeconfig: Path | None,
+    context: str | None,
+    host: str,
+    port: int,
+    log_level: LogLevel,
+) -> None:
+    """The life of a scheduler, a coordinator or a worker."""
+    import structlog
+
+    from berth.kube.health import serve_health
+
+    async def main(client: "Client") -> None:
         for warning in settings.warnings:
             structlog.get_logger().warning(warning)
-        async with Client(load_connection(kubeconfig or settings.kubeconfig, context)) as client:
-            service = SchedulerService(client, scheduler_name, lease_namespace, settings)
-            await service.check_permissions()
-            async with serve_health(port, service.ready, host):
-                await service.run()
+        service = service_for(client)
+        await service.check_permissions()
+        if broker:
+            await broker.check()
+        async with serve_health(port, service.ready, host):
+            await service.run()
 
-    logs.configure(log_level)
-    process.run(main())
+    run_connected(main, kubeconfig or settings.kubeconfig, context, log_level)

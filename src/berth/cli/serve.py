@@ -1,12 +1,16 @@
 """`berth serve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, Kubeconfig, KueueNamespace, LogLevel
 from berth.errors import InputError
+
+if TYPE_CHECKING:
+    from berth.kube.client import Client
 
 Switch = Annotated[bool, Parameter(negative=())]
 
@@ -42,9 +46,6 @@ def serve(
     """
     from yarl import URL
 
-    from berth.kube import logs, process
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
     from berth.net.addresses import is_loopback
     from berth.web import context as web
     from berth.web import server, tools
@@ -56,19 +57,13 @@ def serve(
         needs_token = not stdio and (require_token or not is_loopback(URL.build(scheme="http", host=host)))
     except ValueError:
         raise InputError(f"--host {host!r}: write an address, like 127.0.0.1 or 0.0.0.0") from None
+    tls = (tls_cert_file, tls_key_file) if tls_cert_file and tls_key_file else None
 
-    async def main() -> None:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            shared = web.Context(client, kueue_namespace, needs_token, allow_writes)
-            if stdio:
-                await tools.server(Operations(shared)).run_stdio_async()
-            else:
-                await server.serve(
-                    shared,
-                    host,
-                    port,
-                    (tls_cert_file, tls_key_file) if tls_cert_file and tls_key_file else None,
-                )
+    async def main(client: "Client") -> None:
+        shared = web.Context(client, kueue_namespace, needs_token, allow_writes)
+        if stdio:
+            await tools.server(Operations(shared)).run_stdio_async()
+        else:
+            await server.serve(shared, host, port, tls)
 
-    logs.configure(log_level)
-    process.run(main())
+    run_connected(main, kubeconfig, context, log_level)

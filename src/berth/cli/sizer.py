@@ -1,9 +1,13 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, Host, Kubeconfig, LogLevel, Port, PrometheusTokenFile
+
+if TYPE_CHECKING:
+    from berth.kube.client import Client
 
 
 def sizer(
@@ -27,10 +31,7 @@ def sizer(
     log_level: LogLevel = "info",
 ) -> None:
     """Size the node groups that SizingPolicies name, until stopped."""
-    from berth.kube import logs, process
-    from berth.kube.client import Client
     from berth.kube.health import serve_health
-    from berth.kube.kubeconfig import load_connection
     from berth.score.agent.rounds import Settings
     from berth.size.live.service import SizerService
     from berth.size.live.sources import Sources
@@ -38,12 +39,10 @@ def sizer(
     sources = Sources(Settings(prometheus, prometheus_token_file, ca_file), history_dir)
     sources.check()
 
-    async def main() -> None:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            service = SizerService(client, lease_namespace, sources)
-            await service.check()
-            async with serve_health(port, service.ready, host):
-                await service.run()
+    async def main(client: "Client") -> None:
+        service = SizerService(client, lease_namespace, sources)
+        await service.check()
+        async with serve_health(port, service.ready, host):
+            await service.run()
 
-    logs.configure(log_level)
-    process.run(main())
+    run_connected(main, kubeconfig, context, log_level)

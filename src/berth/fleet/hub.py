@@ -90,7 +90,7 @@ class Hub:
         await require_served(
             self._client, kinds, "berth install --standalone" if self._webhooks else "berth install"
         )
-        await require(self._client, dict.fromkeys(needed))
+        await require(self._client, needed)
         if self._webhooks:
             await self._webhooks.check()
 

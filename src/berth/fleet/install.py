@@ -3,8 +3,9 @@
 from berth.dispatch import crds
 from berth.dispatch.webhook import registration
 from berth.kube import installer
+from berth.kube.access import Permission
 from berth.kube.client import Client, Document
-from berth.kube.crds import AGE, Column, Definition, condition_column
+from berth.kube.crds import AGE, CRDS, Column, Definition, condition_column
 from berth.objects.fleet import (
     AddOnPlacementScore,
     ClusterClaim,
@@ -65,6 +66,12 @@ DEFINITIONS = (
 def manifests(*, standalone: bool = False, sizer: bool = False) -> list[Document]:
     stamped = [installer.stamped(definition) for definition in _definitions(standalone, sizer)]
     return [*stamped, registration.configuration(crds.UNSERVED)] if standalone else stamped
+
+
+def permissions(*, standalone: bool = False, sizer: bool = False) -> list[Permission]:
+    verbs = "get", "create", "patch"
+    needed = [Permission(CRDS, verbs, name=each.name) for each in _definitions(standalone, sizer)]
+    return [*needed, *registration.PERMISSIONS] if standalone else needed
 
 
 async def install(

@@ -23,7 +23,8 @@ class Permission(NamedTuple):
         group = f".{self.resource.group}" if self.resource.group else ""
         subresource = f"/{self.subresource}" if self.subresource else ""
         scope = f" in namespace {self.namespace}" if self.namespace else ""
-        return f"{', '.join(self.verbs)} {self.resource.plural}{group}{subresource}{scope}"
+        name = f", named {self.name}" if self.name else ""
+        return f"{', '.join(self.verbs)} {self.resource.plural}{group}{subresource}{scope}{name}"
 
 
 class _Verdict(Model):
@@ -36,6 +37,16 @@ class _Review(Model):
 
 async def require(client: Client, permissions: Iterable[Permission]) -> None:
     """Raises Forbidden, which lists all that are missing."""
+    if lacking := await missing(client, permissions):
+        raise Forbidden(
+            f"{client.connection.server}: this user is forbidden to {'; '.join(map(str, lacking))}. "
+            "Grant these permissions with a ClusterRole, and bind the user to it.",
+            403,
+        )
+
+
+async def missing(client: Client, permissions: Iterable[Permission]) -> list[Permission]:
+    """Each with only the verbs that are refused."""
 
     async def allowed(permission: Permission, verb: str) -> bool:
         attributes = {
@@ -54,10 +65,5 @@ async def require(client: Client, permissions: Iterable[Permission]) -> None:
         return permission._replace(verbs=tuple(verbs))
 
     async with asyncio.TaskGroup() as group:
-        checks = [group.create_task(refused(permission)) for permission in permissions]
-    if missing := [str(check.result()) for check in checks if check.result().verbs]:
-        raise Forbidden(
-            f"{client.connection.server}: this user is forbidden to {'; '.join(missing)}. "
-            "Grant these permissions with a ClusterRole, and bind the user to it.",
-            403,
-        )
+        checks = [group.create_task(refused(permission)) for permission in dict.fromkeys(permissions)]
+    return [check.result() for check in checks if check.result().verbs]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 import structlog
@@ -47,6 +47,8 @@ class AgentPart:
     """`run` lasts until cancelled, and is called anew after a failure, as when the hub is away."""
 
     run: Callable[[AgentContext], Awaitable[None]]
+    permissions: Callable[[AgentContext], Iterable[Permission]]
+    """In the local cluster. Checked at start-up."""
 
 
 async def keep_running(name: str, run: Callable[[], Awaitable[None]]) -> None:

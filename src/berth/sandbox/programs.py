@@ -1,4 +1,4 @@
-"""The programs that a sandbox runs, installed from conda-forge into the user's cache on first use."""
+"""The programs that a sandbox or a test runs, installed from conda-forge into the cache on first use."""
 
 import asyncio
 import os
@@ -17,6 +17,7 @@ _KUBERNETES = "1.34.3"
 _PACKAGES = {
     "etcd": ("etcd", "3.4.16"),
     "etcdctl": ("etcd", "3.4.16"),
+    "helm": ("kubernetes-helm", "4.2.0"),
     "kube-apiserver": ("kubernetes-server", _KUBERNETES),
     "kube-controller-manager": ("kubernetes-server", _KUBERNETES),
     "kube-scheduler": ("kubernetes-server", _KUBERNETES),

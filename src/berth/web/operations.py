@@ -43,7 +43,7 @@ from berth.web.context import Caller, Context, RefusedError
 OPTIMIZE_SECONDS = 8
 _HEAVY_AT_ONCE = 2
 _SCORES = (AddOnPlacementScore, DynamicScorer, MetricScore)
-_FOR_EXPLAINING: dict[Kind, tuple[type[Object], ...]] = {
+FOR_EXPLAINING: dict[Kind, tuple[type[Object], ...]] = {
     "job": (*gather.HUB_KINDS, *_SCORES),
     "placement": (*gather.PLACEMENT_KINDS, *_SCORES),
     "pod": (*MODELS, SizingPolicy),
@@ -122,7 +122,7 @@ class Operations:
         return _items([each._asdict() for each in await standings(self._client, namespace)])
 
     async def explain(self, caller: Caller, kind: Kind, namespace: str, name: str) -> Story:
-        await self._context.check(caller, _listing(_FOR_EXPLAINING[kind]))
+        await self._context.check(caller, _listing(FOR_EXPLAINING[kind]))
         async with self._heavy:
             return await explaining.explain(
                 self._client, kind, name, namespace, self._context.kueue_namespace

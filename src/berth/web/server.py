@@ -21,6 +21,7 @@ from berth.web.context import Context
 from berth.web.dashboard import install as install_dashboard
 from berth.web.guard import MAX_BODY_BYTES, Guard, answer_for
 from berth.web.operations import Operations
+from berth.web.permissions import warn_of_missing
 
 _MAX_CONNECTIONS = 512
 
@@ -68,6 +69,7 @@ async def serve(context: Context, host: str, port: int, tls: tuple[Path, Path] |
     server.capture_signals = nullcontext  # type: ignore[assignment, method-assign]
     with _listening(host, port) as listener:
         async with mcp.session_manager.run(), asyncio.TaskGroup() as group:
+            group.create_task(warn_of_missing(context))
             for run in upkeep:
                 group.create_task(keep_running("dashboard", run))
             address = f"[{host}]" if ":" in host else host

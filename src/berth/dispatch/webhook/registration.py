@@ -9,7 +9,7 @@ from berth.dispatch.api import GROUP
 from berth.dispatch.webhook import jobs
 from berth.errors import BerthError
 from berth.kube.access import Permission
-from berth.kube.client import Client, Conflict, Document, NotFound
+from berth.kube.client import Client, Document, NotFound
 from berth.kube.crds import CRDS
 from berth.objects.meta import Resource
 
@@ -54,8 +54,10 @@ async def fail_until_served(client: Client) -> None:
     for definition in crds.DEFINITIONS:
         if not _conversion_of(await client.get_dict(CRDS, definition.name)):
             await _set_conversion(client, definition.name, crds.UNSERVED_CONVERSION)
-    with suppress(Conflict):
-        await client.create(MUTATING, configuration(crds.UNSERVED))
+    try:
+        await client.get_dict(MUTATING, jobs.CONFIGURATION)
+    except NotFound:  # RBAC can limit an apply to one name, and cannot limit a create.
+        await client.apply(MUTATING, configuration(crds.UNSERVED))
 
 
 async def register(client: Client, client_config: Callable[[str], dict[str, Any]]) -> None:

@@ -1,0 +1,40 @@
+"""What the server's own user needs for every route to work."""
+
+import structlog
+
+from berth.dispatch.api import MultiKueueCluster
+from berth.dispatch.core.jobs import Job
+from berth.kube import access
+from berth.kube.access import Permission
+from berth.kube.client import ApiError
+from berth.objects.pod import Pod
+from berth.objects.work import Secret
+from berth.optimize import inputs
+from berth.optimize.api import PlacementBinding
+from berth.place.api import Placement
+from berth.web.context import Context
+from berth.web.dashboard.watches import JOB_KINDS, PLACEMENT_KINDS
+from berth.web.operations import FOR_EXPLAINING
+
+log = structlog.get_logger()
+
+
+def permissions(context: Context) -> list[Permission]:
+    listed = (*inputs.KINDS, *(kind for kinds in FOR_EXPLAINING.values() for kind in kinds))
+    changed = (Placement, PlacementBinding) if context.may_write else ()
+    return [
+        *(Permission(kind.resource, ("list",)) for kind in listed),
+        *(Permission(kind.resource, ("list", "watch")) for kind in (*PLACEMENT_KINDS, *JOB_KINDS)),
+        *(Permission(kind.resource, ("get",)) for kind in (Job, Placement, Pod, MultiKueueCluster)),
+        Permission(Secret.resource, ("get",), namespace=context.kueue_namespace),
+        *(Permission(kind.resource, ("create", "patch", "delete")) for kind in changed),
+    ]
+
+
+async def warn_of_missing(context: Context) -> None:
+    """Only a warning: a person with fewer rights still gets the rest, and each route says its own trouble."""
+    try:
+        if lacking := await access.missing(context.client, permissions(context)):
+            log.warning("some routes will fail", forbidden="; ".join(map(str, lacking)))
+    except* ApiError as errors:
+        log.warning("cannot check this user's permissions", error=str(errors.exceptions[0]))
