@@ -1,0 +1,3 @@
+{{- if not .Values.addon.enabled }}
+{{- include "common.deployment" (list . "agent.process") }}
+{{- end }}

@@ -1,0 +1,30 @@
+# In each chart, these are under `common`.
+image:
+  # No image is published. Build the Dockerfile, and name where you pushed it.
+  repository: localhost/berth
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., which takes the tag's place.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+logLevel: info
+# Where pods listen. "::" in an IPv6 cluster.
+host: 0.0.0.0
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# As in a pod or container.
+env: []
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

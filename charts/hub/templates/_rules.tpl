@@ -1,0 +1,92 @@
+{{/* What each controller may do. The tests hold these equal to what the code asks for at start-up. */}}
+
+{{- define "hub.rules.availability" -}}
+- {apiGroups: [cluster.open-cluster-management.io], resources: [managedclusters], verbs: [list, watch, patch]}
+- {apiGroups: [cluster.open-cluster-management.io], resources: [managedclusters/status], verbs: [patch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [managed-cluster-lease], verbs: [get, list, watch]}
+{{- end }}
+
+{{- define "hub.rules.fleet" -}}
+- apiGroups: [cluster.open-cluster-management.io]
+  resources:
+    [managedclusters, managedclustersets, managedclustersetbindings, addonplacementscores, placements, placementdecisions]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "hub.rules.placement" -}}
+{{ include "hub.rules.fleet" . }}
+- {apiGroups: [cluster.open-cluster-management.io], resources: [placementdecisions], verbs: [create, patch, delete]}
+- {apiGroups: [cluster.open-cluster-management.io], resources: [placements/status, placementdecisions/status], verbs: [patch]}
+{{- /* To see whether OCM's own controller runs. */}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+{{- end }}
+
+{{- define "hub.rules.scorer-health" -}}
+- {apiGroups: [dynamic-scoring.open-cluster-management.io], resources: [dynamicscorers], verbs: [list, watch]}
+- {apiGroups: [dynamic-scoring.open-cluster-management.io], resources: [dynamicscorers/status], verbs: [patch]}
+{{- end }}
+
+{{- define "hub.rules.score-distribution" -}}
+{{ include "hub.rules.scorer-health" . }}
+- {apiGroups: [dynamic-scoring.open-cluster-management.io], resources: [dynamicscoringconfigs], verbs: [list, watch, patch]}
+- {apiGroups: [dynamic-scoring.open-cluster-management.io], resources: [dynamicscoringconfigs/status], verbs: [patch]}
+- {apiGroups: [berth.dev], resources: [metricscores], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [metricscores/status], verbs: [patch]}
+- {apiGroups: [cluster.open-cluster-management.io], resources: [managedclusters, addonplacementscores], verbs: [list, watch]}
+- {apiGroups: [work.open-cluster-management.io], resources: [manifestworks], verbs: [create]}
+- apiGroups: [work.open-cluster-management.io]
+  resources: [manifestworks]
+  resourceNames: [dynamic-scoring-config-manifestwork]
+  verbs: [list, watch, patch, delete]
+{{- end }}
+
+{{- define "hub.rules.dispatch" -}}
+{{ include "hub.rules.fleet" . }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch], namespace: {{ quote .Values.kueueNamespace }}}
+- {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, localqueues, resourceflavors, admissionchecks], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [multikueueconfigs], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [kueue.x-k8s.io], resources: [multikueueclusters], verbs: [list, watch, create, patch]}
+{{- if .Values.standalone }}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+- {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, patch, delete]}
+- {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status, multikueueclusters/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+
+{{- define "hub.rules.webhooks" -}}
+{{ include "hub.rules.registration" (list "get" "patch") }}
+- {apiGroups: [""], resources: [secrets], verbs: [create], namespace: {{ quote .Values.leaseNamespace }}}
+- {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook], verbs: [get, patch], namespace: {{ quote .Values.leaseNamespace }}}
+{{- /* For the dry run that tests the route. */}}
+- {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [create]}
+{{- end }}
+
+{{/* Takes the verbs for Kueue's CRDs. */}}
+{{- define "hub.rules.registration" -}}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  verbs: [list]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [berth-jobs]
+  verbs: [get, create, patch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: {{ toJson . }}
+  resourceNames:
+    - admissionchecks.kueue.x-k8s.io
+    - clusterqueues.kueue.x-k8s.io
+    - localqueues.kueue.x-k8s.io
+    - multikueueclusters.kueue.x-k8s.io
+    - multikueueconfigs.kueue.x-k8s.io
+    - resourceflavors.kueue.x-k8s.io
+    - workloadpriorityclasses.kueue.x-k8s.io
+    - workloads.kueue.x-k8s.io
+{{- end }}

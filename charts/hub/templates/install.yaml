@@ -1,0 +1,29 @@
+{{- define "hub.install" }}
+component: install
+suffix: -install
+args: [install{{ if .Values.standalone }}, --standalone{{ end }}]
+rules:
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, create, patch]
+    resourceNames:
+      - addonplacementscores.cluster.open-cluster-management.io
+      - clusterclaims.cluster.open-cluster-management.io
+      - dynamicscorers.dynamic-scoring.open-cluster-management.io
+      - dynamicscoringconfigs.dynamic-scoring.open-cluster-management.io
+      - managedclusters.cluster.open-cluster-management.io
+      - managedclustersetbindings.cluster.open-cluster-management.io
+      - managedclustersets.cluster.open-cluster-management.io
+      - manifestworks.work.open-cluster-management.io
+      - metricscores.berth.dev
+      - placementdecisions.cluster.open-cluster-management.io
+      - placements.cluster.open-cluster-management.io
+      - podgroups.scheduling.x-k8s.io
+  {{- if .Values.standalone }}
+  {{- include "hub.rules.registration" (list "get" "create" "patch") | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.installCRDs }}
+{{- include "common.installer" (list . "hub.install") }}
+{{- end }}

@@ -1,0 +1,51 @@
+{{- define "hub.serve" }}
+{{- $serve := .Values.serve }}
+component: serve
+suffix: -serve
+replicas: 1
+resources: {{ toJson $serve.resources }}
+page: {{ if $serve.tlsSecret }}HTTPS{{ else }}HTTP{{ end }}
+args:
+  - serve
+  - --require-token
+  - {{ print "--kueue-namespace=" .Values.kueueNamespace | quote }}
+  {{- if $serve.allowWrites }}
+  - --allow-writes
+  {{- end }}
+{{- with $serve.tlsSecret }}
+  - --tls-cert-file=/etc/berth/tls/tls.crt
+  - --tls-key-file=/etc/berth/tls/tls.key
+files:
+  tls: {secret: {secretName: {{ quote . }}}}
+{{- end }}
+rules:
+  {{- include "hub.rules.fleet" . | nindent 2 }}
+  {{- include "common.rules.scheduling" (list "list") | nindent 2 }}
+  - {apiGroups: [""], resources: [limitranges], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get], namespace: {{ quote .Values.kueueNamespace }}}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [metricscores, sizingpolicies], verbs: [list]}
+  - {apiGroups: [cluster.open-cluster-management.io], resources: [placements], verbs: [get]}
+  - {apiGroups: [dynamic-scoring.open-cluster-management.io], resources: [dynamicscorers], verbs: [list]}
+  - {apiGroups: [policy.open-cluster-management.io], resources: [policies, placementbindings], verbs: [list]}
+  - {apiGroups: [work.open-cluster-management.io], resources: [manifestworkreplicasets], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [multikueueclusters], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, workloads], verbs: [list, watch]}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues, resourceflavors, admissionchecks, workloadpriorityclasses, multikueueconfigs]
+    verbs: [list]
+  {{- if $serve.allowWrites }}
+  - {apiGroups: [cluster.open-cluster-management.io], resources: [placements], verbs: [create, patch, delete]}
+  - {apiGroups: [policy.open-cluster-management.io], resources: [placementbindings], verbs: [create, patch, delete]}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.serve.enabled }}
+{{- include "common.deployment" (list . "hub.serve") }}
+{{- end }}

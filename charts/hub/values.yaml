@@ -1,0 +1,40 @@
+# The values under `common`, such as the image, are in charts/common/values.yaml.
+replicas: 2
+resources:
+  requests: {cpu: 200m, memory: 256Mi}
+
+# Run `berth install` before each install and upgrade.
+installCRDs: true
+# Take Kueue's place.
+standalone: false
+# Decide only the Placements that OCM is told to leave alone.
+besideOCM: false
+
+# One that is off gets no permissions.
+controllers:
+  availability: true
+  dispatch: true
+  placement: true
+  scorer-health: true
+  score-distribution: true
+
+# For clusters' credentials and queues' Placements. It is created if need be, and never deleted.
+kueueNamespace: kueue-system
+# `berth doctor` looks here by default.
+leaseNamespace: kube-system
+
+# Like 90s or 2m. Empty means the flag's default.
+dispatch:
+  unschedulable-timeout: ""
+  scale-up-timeout: ""
+  lost-timeout: ""
+  keep-finished: ""
+
+# The dashboard, the JSON API and MCP. Each caller needs a Kubernetes token of its own.
+serve:
+  enabled: false
+  allowWrites: false
+  # A Secret of type kubernetes.io/tls. Without it, use a port-forward or a proxy that has TLS.
+  tlsSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}

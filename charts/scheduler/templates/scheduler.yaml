@@ -1,0 +1,40 @@
+{{- define "scheduler.process" }}
+{{- $distributed := .Values.distributed }}
+component: scheduler
+replicas: {{ .Values.replicas }}
+resources: {{ toJson .Values.resources }}
+{{- include "scheduler.inputs" . }}
+args:
+  {{- if $distributed.enabled }}
+  - coordinator
+  - {{ print "--default-queue=" $distributed.queue | quote }}
+  - {{ print "--retry-queue=" $distributed.retryQueue | quote }}
+  {{- else }}
+  - scheduler
+  {{- end }}
+  - {{ print "--lease-namespace=" .Values.leaseNamespace | quote }}
+  {{- include "scheduler.args" . | nindent 2 }}
+rules:
+  {{- include "scheduler.rules" . | nindent 2 }}
+  {{- include "common.rules.leader" (list .Values.leaseNamespace (print .Values.schedulerName "-scheduler")) | nindent 2 }}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+  {{- if include "scheduler.preempts" . }}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- end }}
+{{- end }}
+
+{{- include "common.deployment" (list . "scheduler.process") }}
+{{- if .Values.config }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ quote .Release.Name }}
+  namespace: {{ quote .Release.Namespace }}
+data:
+  config.yaml: |
+    {{- include "scheduler.config" . | nindent 4 }}
+{{- end }}

@@ -1,0 +1,34 @@
+{{- define "sizer.process" }}
+component: sizer
+replicas: {{ .Values.replicas }}
+resources: {{ toJson .Values.resources }}
+args:
+  - sizer
+  {{- /* It writes ConfigMaps beside its Lease, which it should not be able to do in kube-system. */}}
+  - {{ print "--lease-namespace=" .Release.Namespace | quote }}
+  {{- include "common.prometheus.args" .Values.prometheus | indent 2 }}
+  {{- if .Values.historyConfigMap }}
+  - --history-dir=/etc/berth/history
+  {{- end }}
+files:
+  {{- include "common.prometheus.files" .Values.prometheus | indent 2 }}
+  {{- with .Values.historyConfigMap }}
+  history: {configMap: {name: {{ quote . }}}}
+  {{- end }}
+rules:
+  {{- include "common.rules.leader" (list .Release.Namespace "berth-sizer") | nindent 2 }}
+  {{- include "common.rules.fit" (list "list" "watch") | nindent 2 }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch], namespace: {{ quote .Release.Namespace }}}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [sizingpolicies/status], verbs: [patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machines], verbs: [list, patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments/scale], verbs: [patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list]}
+  - {apiGroups: [machine.openshift.io], resources: [machinesets, machines], verbs: [list, patch]}
+  - {apiGroups: [machine.openshift.io], resources: [machinesets/scale], verbs: [patch]}
+{{- end }}
+
+{{- include "common.deployment" (list . "sizer.process") }}

@@ -1,0 +1,17 @@
+# The values under `common`, such as the image, are in charts/common/values.yaml.
+replicas: 1
+resources:
+  requests: {cpu: 200m, memory: 256Mi}
+
+# Run `berth install --sizer` before each install and upgrade.
+installCRDs: true
+# A ConfigMap whose keys are the files that a policy may name as its history.
+historyConfigMap: ""
+
+# For the queries of policies. The authorities count for predictors too.
+prometheus:
+  url: ""
+  # A Secret with its bearer token, under the key `token`.
+  tokenSecret: ""
+  # A ConfigMap with further authorities to trust, under the key `ca.crt`.
+  caConfigMap: ""
