@@ -1,4 +1,3 @@
-import io
 import json
 import math
 import subprocess
@@ -33,10 +32,10 @@ def berth(capsys):
     return run
 
 
-def test_the_contract(berth, monkeypatch):
+def test_the_contract():
     table = b"timestamp,value\n2025-12-31T23:55:00Z,1.5\n2026-01-01T00:00:00Z,1.5\n"
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(table)))
-    [row] = berth("forecast", "-", "--horizon", 1, "--quantile", 0.9, "-o", "json")["forecast"]
+    command = [sys.executable, "-m", "berth", "forecast", "-", "--horizon=1", "--quantile=0.9", "-o", "json"]
+    [row] = json.loads(subprocess.check_output(command, input=table))["forecast"]
     assert row == {"timestamp": "2026-01-01T00:05:00Z", "value": 1.5, "upper": pytest.approx(1.5)}
 
 

@@ -142,6 +142,7 @@ def encoded(data):
         (config(context={"user": "two"}), "no user 'two'"),
         (config(cluster={"server": ""}), "cluster 'one': server: expected an address"),
         (config(cluster={"server": "https://one.test:port"}), "server: expected an address"),
+        (config(cluster={"server": "[2001:db-a.test::1]:443"}), "server: expected an address"),
         (config(cluster={"server": "https://me:hunter2@one.test"}), "password in the address"),
         (config(cluster={"proxy-url": "socks5://me:hunter2@proxy.test"}), "socks5:// is not supported"),
         (config(cluster={"certificate-authority": "absent"}), "absent: No such file"),
@@ -174,8 +175,14 @@ def test_a_wrong_file_is_named_with_the_field_and_no_secret(content, message):
     assert "hunter2" not in str(caught.value)
 
 
+def test_an_authority_may_be_saved_by_powershell():
+    write("ca", AUTHORITY.certificate.decode().encode("utf-16"))
+    connection = load_connection(write("config", config(cluster={"certificate-authority": "ca"})))
+    assert connection.certificate_authority == AUTHORITY.certificate
+
+
 def test_a_file_given_by_flag_must_exist():
-    with pytest.raises(InputError, match="cannot read absent: No such file"):
+    with pytest.raises(InputError, match="^absent: No such file"):
         load_connection(Path("absent"))
 
 

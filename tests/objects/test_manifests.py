@@ -25,6 +25,14 @@ def test_a_folder_gives_its_manifests_in_name_order(tmp_path):
     assert read(tmp_path, recursive=True) == (["a.yaml", "b.yml", "inner/c.json"], [])
 
 
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch):
+    def refuse(path):  # Permissions would not stop root.
+        raise PermissionError(13, "Permission denied", path)
+
+    monkeypatch.setattr("os.scandir", refuse)
+    assert read(tmp_path) == ([], [f"{tmp_path}: Permission denied"])
+
+
 def test_lists_are_opened_and_lend_their_kind(tmp_path):
     pods = {"apiVersion": "v1", "kind": "PodList", "items": [{"metadata": {"name": "a"}}]}
     empty = {"apiVersion": "v1", "kind": "List", "items": None}

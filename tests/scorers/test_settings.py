@@ -39,8 +39,8 @@ async def test_applications_and_their_own_devices_come_from_the_file():
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("static", "", "holds 0 documents"),
-        ("static", "a: []\n---\nb: []", "holds 2 documents"),
+        ("static", "", "is empty"),
+        ("static", "a: []\n---\nb: []", "has several documents"),
         ("static", "- 1", "write `NAME:`"),
         ("static", "a: [", "line 2"),
         ("static", "a: 1", "a: Expected `array`"),

@@ -1,12 +1,15 @@
 """The `berth` command. Each command is a module, which imports what it needs only when it runs."""
 
+import errno
 import gc
 import io
 import os
 import sys
+from typing import NoReturn
 
 from cyclopts import App, CycloptsError
 
+from berth.cli.terminal import escaped
 from berth.errors import BerthError, InputError
 
 
@@ -57,15 +60,30 @@ def main() -> None:
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # As with kubectl, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if sys.stdout is None:
+        _fail(InputError("standard output is closed; to discard it, send it to /dev/null"))
     try:
-        app(exit_on_error=False)
+        try:
+            app(exit_on_error=False)
+        finally:
+            sys.stdout.flush()  # here, where a failure can still be told
     except CycloptsError:  # already printed
         sys.exit(InputError.exit_code)
     except BerthError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except BrokenPipeError:  # `berth ... | head`: keep the interpreter's last flush quiet too
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+        _fail(error)
+    except MemoryError:
+        _fail(BerthError("out of memory; allow berth more, or give it less input"))
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the interpreter's last flush
+        if error.errno == errno.EPIPE:  # `berth ... | head`
+            sys.exit(141)
+        _fail(BerthError(f"cannot write: {error.strerror}"))
     finally:
         gc.freeze()  # or it walks them once more on the way out
+
+
+def _fail(error: BerthError) -> NoReturn:
+    print("error:", "\n".join(map(escaped, str(error).split("\n"))), file=sys.stderr)
+    sys.exit(error.exit_code)

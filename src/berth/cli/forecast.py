@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from berth.forecast.history import History
     from berth.forecast.model import Forecast, Model
 
+MAX_FORECASTS = 1_000_000
 _TABLE_ROWS = 24
 
 app = App(name="forecast", help="Forecast a series from a table or a Prometheus query.")
@@ -52,6 +53,8 @@ def forecast(
     check_quantile(quantile)
     check_chart(chart)
     histories, progress = source.histories(file), Progress()
+    if horizon * len(histories) > MAX_FORECASTS:
+        raise InputError(f"--horizon times the columns is over {MAX_FORECASTS:,}; choose some with --column")
     rows: list[dict[str, Any]] = []
     models: list[dict[str, Any]] = []
     charts = []

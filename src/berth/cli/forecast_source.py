@@ -58,18 +58,13 @@ class Source:
             return {"value": self._queried(self.query, self.prometheus, step or 300)}
         if file is None or self.query or self.prometheus or self.until:
             raise InputError("give either a FILE, or --query and --prometheus")
-        name = "standard input" if file == "-" else escaped(file)
-        try:
-            return self._read(file, step)
-        except OSError as error:
-            raise InputError(f"{name}: {error.strerror}") from None
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
+        return self._read(file, step)
 
     def _read(self, file: str, step: int | None) -> dict[str, "History"]:
         from zoneinfo import ZoneInfo
 
         from berth.forecast.table import MAX_BYTES, Reading, read_table
+        from berth.objects.files import name_of, naming, read_file
 
         try:
             zone = ZoneInfo(self.timezone) if self.timezone else None
@@ -77,14 +72,14 @@ class Source:
             raise InputError(
                 f"--timezone {self.timezone!r} is unknown; name one like Europe/Berlin"
             ) from None
-        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
-            table = read_table(
-                stream.read(MAX_BYTES + 1), Reading(self.column, self.date_order, self.decimal, zone)
-            )
+        with naming(name_of(file)):
+            data = read_file(file, MAX_BYTES, "export a shorter range or a longer step")
+            table = read_table(data, Reading(self.column, self.date_order, self.decimal, zone))
+            histories = table.histories(step)
         if table.repeats:
             hint = "" if zone else " If the clock was set back, give --timezone."
             print(f"note: {table.repeats:,} rows repeat a time, and are averaged.{hint}", file=sys.stderr)
-        return table.histories(step)
+        return histories
 
     def _queried(self, query: str, url: str, step: int) -> "History":
         from berth.forecast.query import query_history

@@ -136,10 +136,12 @@ def _labels(flags: tuple[str, ...]) -> dict[str, str]:
 
 def _refuse_to_overwrite(path: Path) -> None:
     """The likeliest slip is to name one's own kubeconfig."""
-    from berth.kube.credentials import read_file
+    from berth.kube.kubeconfig_file import read_text
     from berth.members.credential import HEADER
 
-    if os.path.lexists(path) and not (path.is_file() and (read_file(path) or HEADER).startswith(HEADER)):
+    if os.path.lexists(path) and not (
+        path.is_file() and (read_text(path).encode() or HEADER).startswith(HEADER)
+    ):
         raise InputError(
             f"--write-credential: {path} exists, and `berth join` did not write it; name a new file"
         )

@@ -106,19 +106,12 @@ def optimize(
 
 def _read_request(file: str) -> "Request":
     from berth.objects.codec import convert
-    from berth.objects.manifests import read_file
-    from berth.objects.yaml import load_documents
-    from berth.optimize.api import Request
+    from berth.objects.files import name_of, naming, read_file
+    from berth.objects.yaml import load_document
+    from berth.optimize.api import MAX_REQUEST_BYTES, Request
 
-    try:
-        documents = list(load_documents(read_file(file)))
-        if len(documents) != 1:
-            raise InputError(f"it has {len(documents)} documents; a request is one")
-        return convert(documents[0], Request)
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(escaped(f"{file}: {error}")) from None
+    with naming(name_of(file)):
+        return convert(load_document(read_file(file, MAX_REQUEST_BYTES)), Request)
 
 
 def _read_objects(paths: tuple[str, ...], namespace: str, errors: list[InputError]) -> "Iterator[Object]":

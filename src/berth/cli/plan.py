@@ -101,11 +101,10 @@ def _run(
         explain=explain,
         kueue_namespace=kueue_namespace if cluster else None,
     )
-    sources = [("", _paths(each)) for each in filename or ()] + [
-        dump for each in cluster for dump in _dumps(each)
-    ]
     draft, what_if = Draft(question), WhatIf(score, lose, drain, add_nodes)
     findings, kept, counter = draft.snapshot.findings, {"": list["Manifest"]()}, itertools.count(1)
+    sources = [("", _paths(each)) for each in filename or ()]
+    sources += [dump for each in cluster for dump in _dumps(each, findings.errors.append, recursive)]
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
 
@@ -147,10 +146,14 @@ def _run(
         sys.exit(InputError.exit_code)
 
 
-def _dumps(argument: str) -> list[tuple[str, list[str]]]:
+def _dumps(
+    argument: str, on_error: Callable[[InputError], None], recursive: bool
+) -> list[tuple[str, list[str]]]:
     """In a folder, each file is named after its cluster."""
-    if os.path.isdir(argument) and (files := sorted(Path(argument).glob("*.*"))):  # noqa: PTH112 (Path raises)
-        return [(file.stem, [str(file)]) for file in files]
+    from berth.objects.manifests import files_in
+
+    if os.path.isdir(argument):  # noqa: PTH112 (Path raises)
+        return [(Path(file).stem, [file]) for file in files_in(argument, on_error, recursive=recursive)]
     name, _, path = argument.partition("=")
     if not (name and path):
         raise InputError(f"--cluster {argument!r}: write NAME=PATH, or a folder with a file for each cluster")

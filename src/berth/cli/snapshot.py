@@ -37,8 +37,11 @@ def snapshot(
     from berth.kube.client import Client, NotFound
     from berth.kube.kubeconfig import load_connection
 
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder; name a new one")
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} is not an empty folder; name a new one")
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
     kinds = {model.resource: model for model in (*gather.HUB_KINDS, *KINDS.values())}.values()
     failures: list[str] = []
 

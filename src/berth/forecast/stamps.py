@@ -138,6 +138,7 @@ def _date(text: str, order: DateOrder) -> date:
     raise ValueError(text)
 
 
+@lru_cache(4096)
 def _named_date(text: str) -> date | None:
     """None unless the text has a year, a month and a day, and nothing else."""
     if not re.search(r"\d", text) or re.search("[;|\t]", text):

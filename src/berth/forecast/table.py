@@ -2,11 +2,11 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -17,11 +17,15 @@ from berth.errors import InputError
 from berth.forecast import stamps
 from berth.forecast.cells import CellError, Decimal, is_gap, is_number, numbers, shared_decimal
 from berth.forecast.history import MAX_STEPS, Floats, History
+from berth.objects.files import text_of
 
 MAX_BYTES = 256 << 20
 MAX_ROWS = 5_000_000
 MAX_CELLS = 20_000_000
 MAX_COLUMNS = 1000
+MAX_LINE_LENGTH = 1_000_000
+_TOO_LONG = f"over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells; export less, or a longer step"
+_TOO_WIDE = f"over {MAX_COLUMNS:,} columns; export fewer series"
 _HEAD_ROWS = 100
 _SEPARATORS = "\t;|, "
 _TIME_NAME = re.compile(
@@ -69,9 +73,7 @@ def read_table(data: bytes, reading: Reading) -> Table:
     """Raises InputError."""
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES >> 20} MiB; export a shorter range or a longer step")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
-        raise InputError("this is a workbook or an archive; save the table as CSV")
-    text = data.decode(json.detect_encoding(data), errors="replace").lstrip("\ufeff").rstrip("\x1a")
+    text = text_of(data, errors="replace")  # A title in a legacy encoding does no harm.
     is_json = bool(re.match(r"\s*(\{|\[\s*[\]{])", text))
     rows = _records(text) if is_json else _delimited(text)
     head = list(islice(rows, _HEAD_ROWS))
@@ -95,11 +97,15 @@ def read_table(data: bytes, reading: Reading) -> Table:
 
 
 def _records(text: str) -> Iterator[_Row]:
+    if text.count("{") > MAX_ROWS or text.count(",") > MAX_CELLS:  # before they take any memory
+        raise InputError(_TOO_LONG)
     try:
         records = msgspec.json.decode(text, type=list[dict[str, str | int | float | None]])
     except (ValueError, RecursionError) as error:
         raise InputError(f'{error}; write an array like [{{"timestamp": ..., "value": ...}}]') from None
     names = list(dict.fromkeys(chain.from_iterable(records)))
+    if len(names) > MAX_COLUMNS or len(names) * len(records) > MAX_CELLS:
+        raise InputError(_TOO_WIDE if len(names) > MAX_COLUMNS else _TOO_LONG)
     yield 0, names
     for number, record in enumerate(records, 1):
         yield number, ["" if (value := record.get(name)) is None else str(value).strip() for name in names]
@@ -119,13 +125,25 @@ def _delimited(text: str) -> Iterator[_Row]:
 
 
 def _split(text: str, separator: str) -> Iterator[_Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    # Counting refuses a flood before it takes any memory. Spaces also pad, so they count for nothing.
+    separators = 0 if separator == " " else text.count(separator)
+    if (text.count("\n") or text.count("\r")) > MAX_ROWS + _HEAD_ROWS or separators > MAX_CELLS:
+        raise InputError(_TOO_LONG)
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             if any(cells := list(map(str.strip, row))) and not cells[0].startswith("# "):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}; look for a quote that is not closed") from None
+
+
+def _lines(text: str) -> Iterator[str]:
+    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO takes four bytes a character.
+    for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_LENGTH + 1), ""), 1):
+        if len(line) > MAX_LINE_LENGTH:
+            raise InputError(f"line {number} has over {MAX_LINE_LENGTH:,} characters; write a row to a line")
+        yield line
 
 
 def _time_column(cells: list[str]) -> int | None:
@@ -161,7 +179,7 @@ def _first_data(head: list[_Row]) -> tuple[int, int]:
 def _names(head: list[_Row], first: int) -> list[str]:
     width = max(len(cells) for _, cells in head[first:])
     if width > MAX_COLUMNS:
-        raise InputError(f"over {MAX_COLUMNS:,} columns; export fewer series")
+        raise InputError(_TOO_WIDE)
     above = [cells for _, cells in head[max(first - 2, 0) : first]] or [[]]
     # A row of units may come between the names and the data.
     has_units = sum(map(bool, above[0])) >= max(len(above[-1]), 2) and any(map(_is_time_name, above[0]))
@@ -193,7 +211,7 @@ def _columns(rows: Iterable[_Row], names: list[str], at: int) -> tuple[list[int]
         lines.append(line)
         flat += cells
         if len(lines) > MAX_ROWS or len(flat) > MAX_CELLS:
-            raise InputError(f"over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells; export less, or a longer step")
+            raise InputError(_TOO_LONG)
     if not lines:
         raise InputError(f"column {names[at][:60]!r} holds no time; write rows like 2026-01-31T12:00:00Z,1.5")
     return lines, [flat[column::width] for column in range(width)]

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from berth.errors import InputError
 from berth.objects.codec import FieldError, convert
+from berth.objects.files import name_of, read_file
 from berth.objects.yaml import load_documents
 
 T = TypeVar("T")
@@ -56,18 +58,12 @@ def read_manifests(
     """The objects in order, with Lists opened. What cannot be read goes to `on_error`."""
     for path in paths:
         is_folder = path != "-" and os.path.isdir(path)  # noqa: PTH112 (Path raises, and takes "" for ".")
-        files = _files_in(Path(path), recursive) if is_folder else [path]
-        if not files:
-            hint = "" if recursive else "; -R looks in its subfolders too"
-            on_error(InputError(f"{path}: the folder has no {', '.join(_SUFFIXES)} file{hint}"))
+        files = files_in(path, on_error, recursive=recursive) if is_folder else [path]
         for file in files:
-            source = "standard input" if file == "-" else file
             try:
-                yield from manifests_in(read_file(file), source, on_error)
+                yield from manifests_in(read_file(file, MAX_FILE_BYTES, "split it"), name_of(file), on_error)
             except InputError as error:
-                on_error(InputError(f"{source}: {error}"))
-            except OSError as error:
-                on_error(InputError(f"{source}: {error.strerror}"))
+                on_error(InputError(f"{name_of(file)}: {error}"))
 
 
 def manifests_in(data: bytes, source: str, on_error: Callable[[InputError], None]) -> Iterator[Manifest]:
@@ -78,21 +74,18 @@ def manifests_in(data: bytes, source: str, on_error: Callable[[InputError], None
         on_error(InputError(f"{source}: {error}"))
 
 
-def _files_in(folder: Path, recursive: bool) -> list[str]:
-    entries = folder.rglob("*") if recursive else folder.glob("*")
-    return [str(entry) for entry in sorted(entries) if entry.suffix in _SUFFIXES and not entry.is_dir()]
-
-
-def read_file(file: str) -> bytes:
-    if "://" in file:
-        raise InputError("URLs are not fetched; download the file, or pipe it to `-f -`")
-    data = bytearray()
-    with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
-        while chunk := stream.read(2**20):
-            data += chunk
-            if len(data) > MAX_FILE_BYTES:
-                raise InputError(f"larger than {MAX_FILE_BYTES >> 30} GiB; split it")
-    return bytes(data)
+def files_in(folder: str, on_error: Callable[[InputError], None], *, recursive: bool = False) -> list[str]:
+    """Those that may hold manifests, by name."""
+    failures: list[OSError] = []
+    levels = islice(os.walk(folder, onerror=failures.append), None if recursive else 1)
+    found = (Path(parent, name) for parent, _, names in levels for name in names)
+    files = [str(file) for file in sorted(found) if file.suffix in _SUFFIXES]
+    for failure in failures:
+        on_error(InputError(f"{failure.filename}: {failure.strerror}"))
+    if not (files or failures):
+        hint = "" if recursive else "; -R looks in its subfolders too"
+        on_error(InputError(f"{folder}: the folder has no {', '.join(_SUFFIXES)} file{hint}"))
+    return files
 
 
 def _objects_in(

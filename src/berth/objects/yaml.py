@@ -4,21 +4,26 @@ PyYAML parses. Values are built here, straight from its events: its own builder 
 differently from kubectl (`12:30`, `1e3`, `y`), has no limits, and takes several times as long.
 """
 
+import gc
 import json
 import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 import yaml
 
 from berth.errors import InputError
+from berth.objects.files import text_of
 
 MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 500_000
 """Aliases may repeat this many values, and one more for each character of the text."""
+_CHARACTERS_A_VALUE = 32
+"""Long text counts as several values, since whatever writes it out copies it."""
 
 _WORDS: dict[str, bool | None] = {
     spelling: value
@@ -37,18 +42,22 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 def load_documents(data: bytes) -> Iterator[Any]:
     """Each document that is not empty. Raises InputError, with the line, on reaching a malformed one."""
+    text = text_of(data)
     try:
-        # Files that were joined each bring their own byte order mark.
-        text = data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
         documents = _json_documents(text) if text.lstrip().startswith("{") else None
         yield from _yaml_documents(text) if documents is None else documents
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"byte {error.position}: a control character; is this a text file?") from None
+
+
+def load_document(data: bytes) -> Any:
+    """Of a file that must hold exactly one. Raises InputError."""
+    documents = list(islice(load_documents(data), 2))
+    if len(documents) != 1:
+        raise InputError("has several documents; keep one" if documents else "is empty")
+    return documents[0]
 
 
 def dump(value: Any) -> str:
@@ -65,8 +74,16 @@ def _json_documents(text: str) -> list[Any] | None:
             documents.append(document)
         if _SURROGATE.search(text):
             json.dumps(documents, ensure_ascii=False).encode()  # Half a pair is no text, and fails here.
-        return documents
+        return documents if _depth(documents) <= MAX_DEPTH else None
     return None
+
+
+def _depth(level: list[Any]) -> int:
+    """The collector lists what dicts and lists hold many times faster than a loop could."""
+    depth = 0
+    while level := gc.get_referents(*level):
+        depth += 1
+    return depth
 
 
 def _yaml_documents(text: str) -> Iterator[Any]:
@@ -134,7 +151,9 @@ class _Builder:
             raise _refusal(event, f"*{event.anchor} has no &{event.anchor} above it in this document")
         level = [self._anchors[event.anchor]]
         while level:
-            self._aliased_values_left -= len(level)
+            keys = (key for each in level if type(each) is dict for key in each)
+            characters = sum(len(each) for each in chain(level, keys) if type(each) is str)
+            self._aliased_values_left -= len(level) + characters // _CHARACTERS_A_VALUE
             depth += 1
             if self._aliased_values_left < 0:
                 raise _refusal(event, f"aliases repeat more than {MAX_ALIASED_VALUES:,} values")

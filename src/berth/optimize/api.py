@@ -10,6 +10,7 @@ from berth.objects.meta import Model, Object, Resource
 GENERATED_LABEL = "dynamic-scoring-framework-mcp/generated"
 POLICY_GROUP = "policy.open-cluster-management.io"
 MAX_PAIRS = 10_000_000
+MAX_REQUEST_BYTES = 64 << 20
 
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
 

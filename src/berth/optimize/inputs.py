@@ -1,11 +1,12 @@
 """From a request and the hub's objects to profiles, needs and scores. What is left out is named."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import re2  # type: ignore[import-untyped]
@@ -26,6 +27,7 @@ KINDS: tuple[type[Object], ...] = (
     PlacementBinding,
 )
 _MAX_AMOUNT = 10**15
+_MAX_PATTERN_BYTES = 64 << 20
 
 
 class Profile(NamedTuple):
@@ -144,27 +146,40 @@ def _scores(
     """Several items for one app and device, as when the format also has a node, give their mean."""
     apps = {name: index for index, name in enumerate(dict.fromkeys(each.app for each in needs))}
     devices = {name: index for index, name in enumerate(dict.fromkeys(each.device for each in profiles))}
-    pattern = re2.compile(_pattern(template, {"app": apps, "device": devices}))
+    pattern = _compiled(_pattern(template, {"app": apps, "device": devices}))
 
     @cache
     def parse(name: str) -> tuple[int, int] | None:
         found = pattern.fullmatch(name) if apps and devices else None
         return (apps[found.group("app")], devices[found.group("device")]) if found else None
 
-    tables = {}
-    for cluster, published in by_cluster.items():
-        items = [(*place, each.value) for each in published.status.scores if (place := parse(each.name))]
-        app, device, value = np.array(items, np.intp).reshape(-1, 3).T
-        total, count = np.zeros((2, len(apps), len(devices)))
-        np.add.at(total, (app, device), value)
-        np.add.at(count, (app, device), 1)
-        tables[cluster] = np.where(count > 0, np.round(total / count.clip(min=1)), -np.inf)
+    columns_of = defaultdict[str, list[int]](list)
+    for column, profile in enumerate(profiles):
+        columns_of[profile.cluster].append(column)
     rows = np.array([apps[each.app] for each in needs], np.intp)
     scores = np.full((len(needs), len(profiles)), -np.inf)
-    for column, profile in enumerate(profiles):
-        if profile.cluster in tables:
-            scores[:, column] = tables[profile.cluster][rows, devices[profile.device]]
+    for cluster, published in by_cluster.items():
+        columns = columns_of[cluster]
+        # Only the cluster's own devices, or the tables together would outgrow the pairs.
+        own, slots = np.unique([devices[profiles[each].device] for each in columns], return_inverse=True)
+        items = [(*place, each.value) for each in published.status.scores if (place := parse(each.name))]
+        table = np.array(items, np.intp).reshape(-1, 3)
+        app, device, value = table[np.isin(table[:, 1], own)].T
+        total, count = np.zeros((2, len(apps), len(own)))
+        np.add.at(total, cells := (app, np.searchsorted(own, device)), value)
+        np.add.at(count, cells, 1)
+        means = np.where(count > 0, np.round(total / count.clip(min=1)), -np.inf)
+        scores[:, columns] = means[np.ix_(rows, slots)]
     return scores
+
+
+def _compiled(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors, options.max_mem = False, _MAX_PATTERN_BYTES
+    try:
+        return re2.compile(pattern, options)
+    except re2.error:
+        raise InputError("the apps and devices have too many or too long names; split the request") from None
 
 
 def _pattern(template: str, wanted: dict[str, Iterable[str]]) -> str:

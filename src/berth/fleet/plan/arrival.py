@@ -16,7 +16,7 @@ from berth.objects.admission.pods import Admission, with_label_keys
 from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
 from berth.objects.admission.validation import check_claim, check_pod
 from berth.objects.budget import PodDisruptionBudget
-from berth.objects.codec import FieldError
+from berth.objects.codec import FieldError, encode
 from berth.objects.gang import PodGroup
 from berth.objects.meta import Labels, Object, ObjectMeta, OwnerReference
 from berth.objects.pod import Pod, PodSpec
@@ -27,6 +27,8 @@ from berth.schedule.core.gangs import SucceededPod
 
 MAX_MADE = 150_000
 """Of pods that workloads make, and of their claims. It is the most pods that Kubernetes supports."""
+MAX_MADE_BYTES = 512 << 20
+"""Of those pods, written out as JSON with the fields that berth reads."""
 
 
 class Arrival:
@@ -47,6 +49,7 @@ class Arrival:
         self._names = NameGenerator()
         self._pod_keys = {pod.key for pod in pods}
         self._pods_left = self._claims_left = MAX_MADE
+        self._bytes_left = MAX_MADE_BYTES
 
         self._add_claims(snapshot.entries(PersistentVolumeClaim))
         makers: tuple[type[Object], ...] = (Pod, Deployment, ReplicaSet, StatefulSet, Job)
@@ -103,20 +106,25 @@ class Arrival:
         claims = workload.spec.volume_claim_templates if isinstance(workload, StatefulSet) else ()
         for index, claim in enumerate(claims):
             check_claim(f"spec.volumeClaimTemplates[{index}].spec", claim.spec)
-        self._count(workload, len(claims) + sum(volume.ephemeral is not None for volume in spec.volumes))
+        self._count(workload, spec, claims)
         if isinstance(workload, Deployment):
             self.cluster.put(workload := workload.replica_set())
         self._expand(workload, spec, claims, entry)
 
-    def _count(self, workload: Workload, claims_each: int) -> None:
-        pods, claims = workload.wanted, workload.wanted * claims_each
-        if pods > self._pods_left or claims > self._claims_left:
-            raise FieldError(
-                "spec.parallelism" if isinstance(workload, Job) else "spec.replicas",
-                f"{pods:,} is too many; one plan makes at most {MAX_MADE:,} pods and as many claims",
-            )
+    def _count(self, workload: Workload, spec: PodSpec, templates: tuple[ClaimTemplate, ...]) -> None:
+        pods = workload.wanted
+        claims_each = len(templates) + sum(volume.ephemeral is not None for volume in spec.volumes)
+        labels = workload.spec.template.metadata.labels
+        size = pods * (len(encode((labels, spec, templates))) + len(workload.name) * (1 + claims_each))
+        field = "spec.parallelism" if isinstance(workload, Job) else "spec.replicas"
+        too_many = f"{pods:,} is too many; one plan makes at most"
+        if pods > self._pods_left or pods * claims_each > self._claims_left:
+            raise FieldError(field, f"{too_many} {MAX_MADE:,} pods and as many claims")
+        if size > self._bytes_left:
+            raise FieldError(field, f"{too_many} {MAX_MADE_BYTES >> 20} MiB of pods")
         self._pods_left -= pods
-        self._claims_left -= claims
+        self._claims_left -= pods * claims_each
+        self._bytes_left -= size
 
     def _expand(
         self,

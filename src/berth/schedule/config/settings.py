@@ -7,7 +7,8 @@ from typing import Any
 
 from berth.errors import InputError
 from berth.objects.codec import FieldError
-from berth.objects.yaml import load_documents
+from berth.objects.files import naming, read_file
+from berth.objects.yaml import load_document
 from berth.schedule.config.api import API_VERSION, KIND, Configuration, ProfileSpec, read_strictly, suggestion
 from berth.schedule.config.profiles import build_profile
 from berth.schedule.core.framework import Profile
@@ -41,21 +42,13 @@ def load_settings(config: Path | None = None, profile: str = "default", name: st
         raise InputError(f"--profile: there is no {profile!r}; {suggestion(profile, list(PROFILES))}")
     if config is None:
         return Settings({name: PROFILES[profile]})
-    try:
+    with naming(config):
         return _settings(read_strictly(_document(config), Configuration), config, PROFILES[profile], name)
-    except InputError as error:
-        raise InputError(f"{config}: {error}") from None
-    except OSError as error:
-        raise InputError(f"{config}: {error.strerror}") from None
 
 
 def _document(file: Path) -> dict[str, Any]:
-    with file.open("rb") as stream:
-        data = stream.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"larger than {MAX_FILE_BYTES >> 20} MiB; is this a {KIND}?")
-    documents = list(load_documents(data))
-    if len(documents) != 1 or not isinstance(document := documents[0], dict):
+    document = load_document(read_file(file, MAX_FILE_BYTES, f"is this a {KIND}?"))
+    if not isinstance(document, dict):
         raise InputError(f"the file must hold one object; write a {KIND}")
     for field, right in (("kind", KIND), ("apiVersion", API_VERSION)):
         if (written := document.get(field)) != right:
