@@ -7,10 +7,11 @@ from berth.dispatch.api import MultiKueueCluster
 from berth.dispatch.core.named import NAMED_KINDS
 from berth.dispatch.core.room import FIT_KINDS
 from berth.fleet.plan.jobs import QUEUE_KINDS
-from berth.kube.client import Client, Document, Forbidden, NotFound, ObjectT
+from berth.fleet.plan.live import listed
+from berth.kube.client import Client, Forbidden, NotFound, ObjectT
 from berth.objects.admission.policies import PriorityClass
 from berth.objects.manifests import Manifest
-from berth.objects.meta import Namespace, Object, Resource, object_key
+from berth.objects.meta import Namespace, Object, object_key
 from berth.place import fleet
 from berth.place.api import Placement
 
@@ -24,7 +25,7 @@ async def of_kinds(
     """A kind that is not served has no objects."""
     for model in models:
         with suppress(NotFound):
-            async for manifest in _listed(client, model.resource, namespace, names_only=model in NAMED_KINDS):
+            async for manifest in listed(client, model.resource, namespace, names_only=model in NAMED_KINDS):
                 yield manifest
 
 
@@ -50,12 +51,3 @@ def key_of(manifest: Manifest) -> str:
     """Of an object from a server."""
     metadata = manifest.body["metadata"]
     return object_key(metadata.get("namespace", ""), metadata["name"])
-
-
-async def _listed(
-    client: Client, resource: Resource, namespace: str, *, names_only: bool
-) -> AsyncIterator[Manifest]:
-    header = {"apiVersion": resource.api_version, "kind": resource.kind}
-    async for page in client.pages(resource, namespace, {}, names_only):
-        for item in page.items or ():
-            yield Manifest(client.connection.server, client.read(item, Document) | header)

@@ -5,6 +5,8 @@ from typing import Annotated, TypeAlias
 
 from msgspec import Meta
 
+from berth.objects.codec import FieldError
+
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _KEY = rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$"
 _DECIMAL = r"(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
@@ -12,6 +14,10 @@ QUANTITY_SCHEMA = {"pattern": rf"^(\+|-)?{_DECIMAL}(([KMGTPE]i)|[numkMGTPE]|([eE
 
 REQUIRED = Meta(extra={"required": True})
 """For the schema alone: a field with a default that the CRD still lists as required."""
+
+
+class ChoiceError(FieldError, ValueError):
+    """A ValueError too, so that msgspec adds the path when a model raises it."""
 
 
 def one_of(choices: tuple[str, ...]) -> Meta:
@@ -51,7 +57,8 @@ def check_key(field: str, key: str) -> None:
 
 def check_choice(field: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
-        raise ValueError(f"{field} cannot be {value!r}; write one of {', '.join(choices)}")
+        problem = f"cannot be {value[:80]!r}" if value else "is not set"
+        raise ChoiceError("", f"{field} {problem}; write one of {', '.join(choices)}")
 
 
 def check_within(field: str, value: int, limit: int) -> None:

@@ -4,7 +4,7 @@ from msgspec import field
 
 from berth.objects.meta import Int32, Model, Object, ObjectMeta, Resource
 from berth.objects.quantity import NO_RESOURCES, ResourceList
-from berth.objects.selectors import LabelSelector, NodeSelector
+from berth.objects.selectors import LabelSelector, NodeSelector, Requirement, Selector, matches
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
@@ -147,6 +147,28 @@ class PersistentVolume(Object):
         return self.spec.capacity.get("storage", 0)
 
 
+class VolumeMatch:
+    """What a claim asks of a volume that exists."""
+
+    def __init__(self, claim: PersistentVolumeClaim) -> None:
+        spec = claim.spec
+        self._kind = claim.storage_class, spec.volume_mode, spec.volume_attributes_class_name
+        self._size, self._modes = claim.size, frozenset(spec.access_modes)
+        self._selector = spec.selector.requirements if spec.selector else ()
+
+    def could_be(self, volume: PersistentVolume) -> bool:
+        """Enough for a volume that is reserved for the claim."""
+        kind = volume.storage_class, volume.spec.volume_mode, volume.spec.volume_attributes_class_name
+        return kind == self._kind and volume.size >= self._size
+
+    def accepts(self, volume: PersistentVolume) -> bool:
+        """Enough for one that the claim names."""
+        return self.could_be(volume) and self._modes.issubset(volume.spec.access_modes)
+
+    def selects(self, volume: PersistentVolume) -> bool:
+        return self.accepts(volume) and matches(self._selector, volume.metadata.labels)
+
+
 class TopologyValues(Model):
     key: str = ""
     values: tuple[str, ...] = ()
@@ -155,12 +177,24 @@ class TopologyValues(Model):
 class TopologyTerm(Model):
     match_label_expressions: tuple[TopologyValues, ...] = ()
 
+    @property
+    def requirements(self) -> Selector:
+        return tuple(Requirement(each.key, "In", each.values) for each in self.match_label_expressions)
+
 
 class StorageClass(Object):
     resource = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+    @property
+    def provisions(self) -> bool:
+        return self.provisioner not in ("", "kubernetes.io/no-provisioner")
+
+    @property
+    def waits_for_pod(self) -> bool:
+        return self.volume_binding_mode == "WaitForFirstConsumer"
 
 
 class AttachLimit(Model):

@@ -1,6 +1,6 @@
 """What is wrong with a hub's objects, and with a cluster's own queues."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
@@ -33,6 +33,9 @@ _FOR_QUEUE = {
     "ClusterQueueDoesNotExist": "create the ClusterQueue",
 }
 
+_Published = dict[str, dict[str, set[str]]]
+"""The names of the scores, by cluster and object."""
+
 
 @dataclass(frozen=True)
 class Mistake:
@@ -45,8 +48,11 @@ def of_placements(hub: Snapshot, now: datetime) -> Iterator[Mistake]:
     for error in hub.findings.errors:
         yield Mistake("An object", str(error), "correct it")
     fleet, scores = hub.fleet(), hub.objects(AddOnPlacementScore)
+    published: _Published = {}
+    for each in scores:
+        published.setdefault(each.namespace, {})[each.name] = {item.name for item in each.status.scores}
     for placement in hub.objects(Placement):
-        yield from _of_placement(decide(placement, fleet, now), scores)
+        yield from _of_placement(decide(placement, fleet, now), published)
     yield from _of_scores(scores)
 
 
@@ -71,7 +77,7 @@ def of_jobs(jobs: Iterable[Standing]) -> Iterator[Mistake]:
         yield Mistake(f"Job {some_of(local, _NAMES_SHOWN)}", problem, "create it again, with the hub running")
 
 
-def _of_placement(decision: Decision, scores: Sequence[AddOnPlacementScore]) -> Iterator[Mistake]:
+def _of_placement(decision: Decision, published: _Published) -> Iterator[Mistake]:
     placement = decision.placement
     subject = f"Placement {placement.key}"
     if decision.misconfiguration:
@@ -80,17 +86,23 @@ def _of_placement(decision: Decision, scores: Sequence[AddOnPlacementScore]) -> 
         yield Mistake(
             subject, decision.message, fix.format(namespace=placement.namespace, name=placement.name)
         )
-    ranked = {name for name, _ in decision.ranking}
-    published = {
-        (each.namespace, f"{each.name}/{item.name}") for each in scores for item in each.status.scores
-    }
+    ranked = {name: published.get(name, {}) for name, _ in decision.ranking}
     for source in scores_of(placement):
         wanted = f"{source.resource_name}/{source.score_name}"
-        empty = {
-            each.namespace for each in scores if each.name == source.resource_name and not each.status.scores
-        }
-        if lacking := sorted(name for name in ranked - empty if (name, wanted) not in published):
-            others = {name for cluster, name in published if cluster in lacking}
+        offers = {cluster: scores.get(source.resource_name) for cluster, scores in ranked.items()}
+        # An object with no scores at all is a mistake of its own.
+        lacking = sorted(
+            cluster
+            for cluster, items in offers.items()
+            if items is None or (items and source.score_name not in items)
+        )
+        if lacking:
+            others = {
+                f"{name}/{item}"
+                for cluster in lacking
+                for name, items in ranked[cluster].items()
+                for item in items
+            }
             same_item = [name for name in sorted(others) if name.endswith(f"/{source.score_name}")]
             near = same_item or get_close_matches(wanted, others, 1)
             fix = (

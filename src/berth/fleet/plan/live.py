@@ -1,6 +1,6 @@
 """A snapshot of a running cluster. It only lists."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 
 from berth.fleet.plan.snapshot import KINDS
@@ -10,6 +10,16 @@ from berth.objects.gang import PodGroup
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Resource
 from berth.objects.node_scores import NodeScores
+
+
+async def listed(
+    client: Client, resource: Resource, namespace: str = "", *, names_only: bool = False
+) -> AsyncIterator[Manifest]:
+    """One page at a time. Raises ApiError."""
+    header = {"apiVersion": resource.api_version, "kind": resource.kind}
+    async for page in client.pages(resource, namespace, {}, names_only):
+        for item in page.items or ():
+            yield Manifest(client.connection.server, client.read(item, Document) | header)
 
 
 async def read_node_scores(client: Client, keys: Iterable[str], add: Callable[[Manifest], None]) -> None:
@@ -25,15 +35,13 @@ async def read_node_scores(client: Client, keys: Iterable[str], add: Callable[[M
 
 
 async def read_cluster(client: Client, add: Callable[[Manifest], None]) -> None:
-    """One page at a time. Raises ApiError; a Forbidden names every kind that was refused."""
+    """Raises ApiError; a Forbidden names every kind that was refused."""
     refused: dict[Resource, Forbidden] = {}
     # Pods go last, so that a workload that is made meanwhile is not seen without them.
     for resource in sorted((model.resource for model in KINDS.values()), key=lambda each: each.kind == "Pod"):
-        header = {"apiVersion": resource.api_version, "kind": resource.kind}
         try:
-            async for page in client.pages(resource, "", {}):
-                for item in page.items or ():
-                    add(Manifest(client.connection.server, header | client.read(item, Document)))
+            async for manifest in listed(client, resource):
+                add(manifest)
         except NotFound:
             if resource.group not in (GROUP, PodGroup.resource.group):
                 raise

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from berth.objects.meta import ObjectMeta
-from berth.objects.selectors import NodeSelector, NodeSelectorTerm, Requirement, matches
+from berth.objects.selectors import NodeSelector, NodeSelectorTerm
 from berth.objects.storage import (
     BIND_COMPLETED,
     ClaimRef,
@@ -15,6 +15,7 @@ from berth.objects.storage import (
     PersistentVolumeClaim,
     Phase,
     StorageClass,
+    VolumeMatch,
     VolumeNodeAffinity,
     VolumeSpec,
 )
@@ -53,17 +54,12 @@ class VolumeController:
         if reserved and self._storage.is_reserved_for(reserved, claim) and reserved.size >= claim.size:
             return self._bind(claim, reserved)
         storage_class = self._storage.classes.get(claim.storage_class)
-        if storage_class and storage_class.volume_binding_mode == "WaitForFirstConsumer":
+        if storage_class and storage_class.waits_for_pod:
             return ""
-        selector = claim.spec.selector.requirements if claim.spec.selector else ()
-        suitable = (
-            volume
-            for volume in self._free.values()
-            if _suits(volume, claim) and matches(selector, volume.metadata.labels)
-        )
+        suitable = filter(VolumeMatch(claim).selects, self._free.values())
         if volume := min(suitable, key=lambda volume: len(volume.spec.access_modes), default=None):
             return self._bind(claim, volume)
-        if storage_class and storage_class.provisioner not in ("", "kubernetes.io/no-provisioner"):
+        if storage_class and storage_class.provisions:
             return self._bind(claim, _provisioned(claim, storage_class))
         if storage_class:
             return f"no volume suits the claim, and StorageClass {storage_class.name!r} makes none; add one"
@@ -77,7 +73,7 @@ class VolumeController:
         if (
             claim.status.phase == "Bound"
             or self._storage.is_reserved_for(volume, claim)
-            or (volume.name in self._free and _suits(volume, claim))
+            or (volume.name in self._free and VolumeMatch(claim).accepts(volume))
         ):
             return self._bind(claim, volume)
         return f"PersistentVolume {volume.name!r} is taken, or differs from the claim in class, size or modes"
@@ -100,25 +96,10 @@ def _default_class(classes: Iterable[StorageClass]) -> str | None:
     return newest.name if newest else None
 
 
-def _suits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
-    return (
-        volume.storage_class == claim.storage_class
-        and volume.size >= claim.size
-        and volume.spec.volume_mode == claim.spec.volume_mode
-        and volume.spec.volume_attributes_class_name == claim.spec.volume_attributes_class_name
-        and set(volume.spec.access_modes) >= set(claim.spec.access_modes)
-    )
-
-
 def _provisioned(claim: PersistentVolumeClaim, storage_class: StorageClass) -> PersistentVolume:
     """The provisioner picks the zone, so this one is within reach wherever the class allows."""
     name = f"pvc-{claim.key}"
-    terms = tuple(
-        NodeSelectorTerm(
-            tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
-        )
-        for term in storage_class.allowed_topologies
-    )
+    terms = tuple(NodeSelectorTerm(term.requirements) for term in storage_class.allowed_topologies)
     spec = VolumeSpec(
         access_modes=claim.spec.access_modes,
         capacity=claim.spec.resources.requests,

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
@@ -103,7 +102,7 @@ def _set_score(manifests: list[Manifest], text: str) -> None:
     others = [
         item
         for each in old[-1:]
-        for item in _at(each.body, "status", "scores") or ()
+        for item in _list(each.body, "status", "scores")
         if _at(item, "name") != name
     ]
     body = {
@@ -128,43 +127,35 @@ def _add_nodes(given: Input, text: str) -> None:
     model = manifests[index]
     daemons = [each for each in manifests if _is_on(each, _name(model)) and _owner(each) == "DaemonSet"]
     had = sum(each.kind == "Node" and _name(each).startswith(f"{_name(model)}-new-") for each in manifests)
+    taints = [
+        each
+        for each in _list(model.body, "spec", "taints")
+        if not str(_at(each, "key")).startswith("node.kubernetes.io/")
+    ]
     for number in range(had + 1, had + int(count) + 1):
-        body, name = deepcopy(model.body), f"{_name(model)}-new-{number}"
-        body["metadata"] = {
-            "name": name,
-            "labels": {**(_at(body, "metadata", "labels") or {}), HOSTNAME: name},
-        }
-        body["spec"] = {
-            "taints": [
-                each
-                for each in _at(body, "spec", "taints") or ()
-                if not str(_at(each, "key")).startswith("node.kubernetes.io/")
-            ]
-        }
-        manifests.append(Manifest("--add-nodes", body))
+        name = f"{_name(model)}-new-{number}"
+        metadata = {"name": name, "labels": _map(model.body, "metadata", "labels") | {HOSTNAME: name}}
+        manifests.append(
+            Manifest("--add-nodes", model.body | {"metadata": metadata, "spec": {"taints": taints}})
+        )
         for daemon in daemons:
-            pod = deepcopy(daemon.body)
-            pod["metadata"]["name"], pod["spec"]["nodeName"] = f"{_name(daemon)}-new-{number}", name
-            manifests.append(Manifest("--add-nodes", pod))
+            pod = _changed(
+                _changed(daemon, "spec", nodeName=name), "metadata", name=f"{_name(daemon)}-new-{number}"
+            )
+            manifests.append(Manifest("--add-nodes", pod.body))
 
 
 def _drain(manifests: list[Manifest], index: int) -> None:
     """As `kubectl drain --force`: a pod with a controller waits for a new node, and one without is gone."""
     node = manifests[index]
-    manifests[index] = Manifest(
-        node.source, node.body | {"spec": {**(node.body.get("spec") or {}), "unschedulable": True}}
-    )
+    manifests[index] = _changed(node, "spec", unschedulable=True)
     kept = []
     for each in manifests:
         is_over = _at(each.body, "status", "phase") in ("Succeeded", "Failed")
         if not _is_on(each, _name(node)) or is_over or _owner(each) in ("DaemonSet", "Node"):
             kept.append(each)
         elif _owner(each):
-            kept.append(
-                Manifest(
-                    each.source, each.body | {"spec": each.body["spec"] | {"nodeName": ""}, "status": {}}
-                )
-            )
+            kept.append(Manifest(each.source, _changed(each, "spec", nodeName="").body | {"status": {}}))
     manifests[:] = kept
 
 
@@ -173,23 +164,19 @@ def _lose(given: Input, name: str, now: datetime) -> None:
     hub = given[HUB]
     cluster = hub[index := _find(hub, "ManagedCluster", name, "--lose")]
     taint = {"key": f"{GROUP}/unreachable", "effect": "NoSelect", "timeAdded": now.isoformat()}
-    spec = {
-        **(cluster.body.get("spec") or {}),
-        "taints": [*(_at(cluster.body, "spec", "taints") or ()), taint],
-    }
-    hub[index] = Manifest(cluster.source, cluster.body | {"spec": spec})
+    hub[index] = _changed(cluster, "spec", taints=[*_list(cluster.body, "spec", "taints"), taint])
     given.pop(name, None)
     for index, each in enumerate(hub):
         is_there = name in (
             _at(each.body, "status", "clusterName"),
-            *(_at(each.body, "status", "nominatedClusterNames") or ()),
+            *_list(each.body, "status", "nominatedClusterNames"),
         )
         if each.kind == "Workload" and is_there and not any(_finished(each)):
             hub[index] = Manifest(each.source, each.body | {"status": {}})
 
 
 def _finished(workload: Manifest) -> Iterator[bool]:
-    for condition in _at(workload.body, "status", "conditions") or ():
+    for condition in _list(workload.body, "status", "conditions"):
         yield (_at(condition, "type"), _at(condition, "status")) == ("Finished", "True")
 
 
@@ -213,12 +200,24 @@ def _is_on(manifest: Manifest, node: str) -> bool:
 
 
 def _owner(pod: Manifest) -> str:
-    owners = _at(pod.body, "metadata", "ownerReferences") or ()
+    owners = _list(pod.body, "metadata", "ownerReferences")
     return next((str(_at(each, "kind")) for each in owners if _at(each, "controller")), "")
 
 
 def _name(manifest: Manifest) -> str:
     return str(_at(manifest.body, "metadata", "name"))
+
+
+def _changed(manifest: Manifest, section: str, **fields: Any) -> Manifest:
+    return Manifest(manifest.source, manifest.body | {section: _map(manifest.body, section) | fields})
+
+
+def _list(value: Any, *path: str) -> list[Any]:
+    return found if isinstance(found := _at(value, *path), list) else []
+
+
+def _map(value: Any, *path: str) -> dict[str, Any]:
+    return found if isinstance(found := _at(value, *path), dict) else {}
 
 
 def _at(value: Any, *path: str) -> Any:

@@ -17,6 +17,7 @@ from berth.objects.pod import (
     Toleration,
 )
 from berth.objects.quantity import ResourceList
+from berth.objects.schema import check_choice
 from berth.objects.selectors import NODE_OPERATORS, LabelSelector, NodeSelector, NodeSelectorTerm, equal_to
 from berth.objects.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass
 
@@ -37,11 +38,9 @@ def check_object(item: Object) -> None:
         case Node():
             for index, taint in enumerate(item.spec.taints):
                 _check_set(f"spec.taints[{index}].key", taint.key)
-                _check_choice(f"spec.taints[{index}].effect", taint.effect, _EFFECTS)
+                check_choice(f"spec.taints[{index}].effect", taint.effect, _EFFECTS)
         case StorageClass():
-            _check_choice(
-                "volumeBindingMode", item.volume_binding_mode, ("Immediate", "WaitForFirstConsumer")
-            )
+            check_choice("volumeBindingMode", item.volume_binding_mode, ("Immediate", "WaitForFirstConsumer"))
         case PersistentVolume():
             _check_access_modes("spec", item.spec.access_modes)
             _check_node_selector("spec.nodeAffinity.required", item.spec.node_affinity.required)
@@ -61,10 +60,10 @@ def check_pod(spec: PodSpec) -> None:
         _check_resources(f"{field}.resources", container.resources)
         for index, port in enumerate(container.ports):
             _check_range(f"{field}.ports[{index}].hostPort", port.host_port, 0, 65535)
-            _check_choice(f"{field}.ports[{index}].protocol", port.protocol or "TCP", ("TCP", "UDP", "SCTP"))
+            check_choice(f"{field}.ports[{index}].protocol", port.protocol or "TCP", ("TCP", "UDP", "SCTP"))
     _check_resources("spec.resources", spec.resources)
     if spec.preemption_policy:
-        _check_choice("spec.preemptionPolicy", spec.preemption_policy, ("PreemptLowerPriority", "Never"))
+        check_choice("spec.preemptionPolicy", spec.preemption_policy, ("PreemptLowerPriority", "Never"))
     for requirement in equal_to(spec.node_selector):
         requirement.validate("spec.nodeSelector")
     for index, toleration in enumerate(spec.tolerations):
@@ -114,9 +113,9 @@ def _check_resources(field: str, resources: Resources) -> None:
 
 
 def _check_toleration(field: str, toleration: Toleration) -> None:
-    _check_choice(f"{field}.operator", toleration.operator or "Equal", ("Equal", "Exists"))
+    check_choice(f"{field}.operator", toleration.operator or "Equal", ("Equal", "Exists"))
     if toleration.effect:
-        _check_choice(f"{field}.effect", toleration.effect, _EFFECTS)
+        check_choice(f"{field}.effect", toleration.effect, _EFFECTS)
     if toleration.operator != "Exists" and not toleration.key:
         raise FieldError(f"{field}.key", "not set; add it, or write `operator: Exists` to tolerate any key")
     if toleration.operator == "Exists" and toleration.value:
@@ -143,8 +142,8 @@ def _check_node_term(field: str, term: NodeSelectorTerm) -> None:
         if not (requirement.operator in ("Gt", "Lt") and len(requirement.values) == 1):
             requirement.validate(f"{field}.matchExpressions[{index}]", NODE_OPERATORS)
     for index, requirement in enumerate(term.match_fields):
-        _check_choice(f"{field}.matchFields[{index}].key", requirement.key, ("metadata.name",))
-        _check_choice(f"{field}.matchFields[{index}].operator", requirement.operator, ("In", "NotIn"))
+        check_choice(f"{field}.matchFields[{index}].key", requirement.key, ("metadata.name",))
+        check_choice(f"{field}.matchFields[{index}].operator", requirement.operator, ("In", "NotIn"))
         if len(requirement.values) != 1:
             raise FieldError(
                 f"{field}.matchFields[{index}].values", "write one name, and a term for each node"
@@ -173,9 +172,9 @@ def _check_spread(field: str, constraint: SpreadConstraint) -> None:
             raise FieldError(f"{field}.{name}", f"{value} is too low; write 1 or more")
     _check_set(f"{field}.topologyKey", constraint.topology_key)
     actions, policies = ("DoNotSchedule", "ScheduleAnyway"), ("Honor", "Ignore")
-    _check_choice(f"{field}.whenUnsatisfiable", constraint.when_unsatisfiable, actions)
-    _check_choice(f"{field}.nodeAffinityPolicy", constraint.node_affinity_policy, policies)
-    _check_choice(f"{field}.nodeTaintsPolicy", constraint.node_taints_policy, policies)
+    check_choice(f"{field}.whenUnsatisfiable", constraint.when_unsatisfiable, actions)
+    check_choice(f"{field}.nodeAffinityPolicy", constraint.node_affinity_policy, policies)
+    check_choice(f"{field}.nodeTaintsPolicy", constraint.node_taints_policy, policies)
     _check_selector(f"{field}.labelSelector", constraint.label_selector)
     if constraint.match_label_keys:
         _check_set(f"{field}.labelSelector", constraint.label_selector)
@@ -183,7 +182,7 @@ def _check_spread(field: str, constraint: SpreadConstraint) -> None:
 
 def _check_access_modes(field: str, modes: tuple[str, ...]) -> None:
     for index, mode in enumerate(modes):
-        _check_choice(f"{field}.accessModes[{index}]", mode, _ACCESS_MODES)
+        check_choice(f"{field}.accessModes[{index}]", mode, _ACCESS_MODES)
 
 
 def _check_selector(field: str, selector: LabelSelector | None) -> None:
@@ -194,12 +193,6 @@ def _check_selector(field: str, selector: LabelSelector | None) -> None:
 def _check_set(field: str, value: object) -> None:
     if not value:
         raise FieldError(field, "not set; add it")
-
-
-def _check_choice(field: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        problem = f"cannot be {value!r}" if value else "not set"
-        raise FieldError(field, f"{problem}; write one of {', '.join(choices)}")
 
 
 def _check_range(field: str, value: int, lowest: int, highest: int) -> None:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from berth.columns import Mask
 from berth.objects.meta import NO_LABELS
 from berth.objects.pod import Pod
-from berth.objects.selectors import NodeSelector, Requirement, matches
-from berth.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from berth.objects.selectors import NodeSelector
+from berth.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeMatch
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import (
     Footprint,
@@ -20,7 +20,6 @@ from berth.schedule.core.footprint import (
 from berth.schedule.core.framework import Arguments, FilterPlugin, Rejection, Unschedulable
 from berth.schedule.core.storage import ClaimBinding
 
-_NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 _NO_VOLUME = -1
 
 
@@ -117,8 +116,7 @@ class VolumeBinding(FilterPlugin[_Claims]):
 
     def _waits_for_pod(self, claim: PersistentVolumeClaim) -> bool:
         storage_class = self._storage.classes.get(claim.storage_class)
-        late = storage_class is not None and storage_class.volume_binding_mode == "WaitForFirstConsumer"
-        return late and not claim.spec.volume_name
+        return storage_class is not None and storage_class.waits_for_pod and not claim.spec.volume_name
 
     def _match(self, claim: PersistentVolumeClaim, earlier: list[_LateClaim]) -> _LateClaim:
         """On each node, the smallest volume that suits the claim and that no earlier claim takes there."""
@@ -137,23 +135,16 @@ class VolumeBinding(FilterPlugin[_Claims]):
 
     def _suitable_volumes(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
         """Smallest first. One that is reserved for the claim is the only choice."""
-        wanted, size = claim.spec, claim.size
-        kind = (claim.storage_class, wanted.volume_mode, wanted.volume_attributes_class_name)
-        selector = wanted.selector.requirements if wanted.selector else ()
-        suitable = []
+        wanted, suitable = VolumeMatch(claim), []
         for volume in self._storage.volumes.values():
             reserved = self._storage.is_reserved_for(volume, claim)
             if not reserved and (self._storage.is_taken(volume) or volume.status.phase != "Available"):
                 continue
-            spec = volume.spec
-            same_kind = (volume.storage_class, spec.volume_mode, spec.volume_attributes_class_name) == kind
-            if not same_kind or volume.size < size or volume.metadata.deletion_timestamp:
+            if volume.metadata.deletion_timestamp:
                 continue
-            if reserved:
+            if reserved and wanted.could_be(volume):
                 return [volume]
-            if set(wanted.access_modes) <= set(spec.access_modes) and matches(
-                selector, volume.metadata.labels
-            ):
+            if wanted.selects(volume):
                 suitable.append(volume)
         return sorted(suitable, key=lambda volume: (volume.size, volume.name))
 
@@ -161,13 +152,11 @@ class VolumeBinding(FilterPlugin[_Claims]):
         return self.nodes.matching(NO_LABELS, affinity).nonzero()[0]
 
     def _provisions_on(self, storage_class: StorageClass) -> Mask:
-        provisions = storage_class.provisioner not in _NO_PROVISIONER
+        provisions = storage_class.provisions
         allowed = np.full(self.nodes.width, provisions and not storage_class.allowed_topologies)
         for term in storage_class.allowed_topologies if provisions else ():
-            if labels := term.match_label_expressions:
-                allowed |= self.nodes.labels.select(
-                    Requirement(each.key, "In", each.values) for each in labels
-                )
+            if requirements := term.requirements:
+                allowed |= self.nodes.labels.select(requirements)
         return allowed
 
     def _has_room(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Mask:
