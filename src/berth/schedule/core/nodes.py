@@ -68,7 +68,7 @@ _NO_NODE = _Traits()
 
 
 class Usage(NamedTuple):
-    """What the resource scores read, for some rows. The first three have CPU above memory. It is a copy."""
+    """What the resource scores read, for some rows. The first three have CPU above memory. Read only."""
 
     allocatable: NDArray[np.float64]
     """At least 1, to divide by."""
@@ -102,7 +102,7 @@ class Nodes:
         self._traits: list[_Traits] = []
         self._spare_rows: list[int] = []
         self._non_zero: list[tuple[int, int]] = []
-        self._usage = np.zeros((0, 7))  # row by row, since it is read and written a few rows at a time
+        self._usage = np.zeros((7, 0))
         self._least_free: dict[str, int] = {}
         self._journal = np.zeros(JOURNAL_SIZE, np.intp)
         self._cache_clearers: list[Callable[[], None]] = []
@@ -173,12 +173,12 @@ class Nodes:
         return None if amount <= self._least_free[resource] else self.free[resource] < min(amount, MAX_AMOUNT)
 
     def usage(self, rows: Rows) -> Usage:
-        table = (self._usage[rows] if isinstance(rows, slice) else self._usage.take(rows, 0)).T.copy()
+        table = self._usage[:, rows] if isinstance(rows, slice) else self._usage.take(rows, 1)
         return Usage(table[:2], table[2:4], table[4:6], table[6])
 
     def non_zero(self, resource: str, rows: Rows) -> Amounts:
         """The CPU or memory that pods request, with the assumed amounts of those that name none."""
-        room = self._usage[rows, 4 if resource == "cpu" else 5]
+        room = self._usage[4 if resource == "cpu" else 5, rows]
         return self.allocatable[resource][rows] - room.clip(min=-MAX_AMOUNT).astype(np.int64)
 
     def changed_since(self, clock: int) -> Rows:
@@ -253,7 +253,7 @@ class Nodes:
     def _touch(self, row: int) -> None:
         cpu, memory = self.allocatable["cpu"].item(row), self.allocatable["memory"].item(row)
         non_zero_cpu, non_zero_memory = self._non_zero[row]
-        self._usage[row] = (
+        self._usage[:, row] = (
             cpu or 1,
             memory or 1,
             cpu - self.free["cpu"].item(row),
@@ -281,7 +281,7 @@ class Nodes:
         self._traits += [_NO_NODE] * extra
         self.present, self.unschedulable = wider(self.present), wider(self.unschedulable)
         self._non_zero += [(0, 0)] * extra
-        self._usage = np.concatenate([self._usage, np.ones((extra, 7))])
+        self._usage = np.concatenate([self._usage, np.ones((7, extra))], axis=1)
         self.ready, self.memory_capacity = wider(self.ready), wider(self.memory_capacity)
         self.changed_at, self.times_chosen = wider(self.changed_at), wider(self.times_chosen)
         for columns in (self.allocatable, self.free):

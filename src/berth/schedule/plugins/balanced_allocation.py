@@ -55,8 +55,8 @@ class NodeResourcesBalancedAllocation(ScorePlugin[tuple[int, ...]]):
         return scores
 
     def _balance(self, requests: tuple[int, ...], rows: Rows) -> NDArray[np.float64]:
-        allocatable, share, _, resources = self.nodes.usage(rows)
-        share += as_column(requests)
+        allocatable, requested, _, resources = self.nodes.usage(rows)
+        share = requested + as_column(requests)
         share /= allocatable
         np.minimum(share, 1.0, out=share)
         gap = np.abs(share[0] - share[1])

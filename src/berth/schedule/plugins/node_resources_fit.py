@@ -139,8 +139,8 @@ class NodeResourcesFit(RoomFilter, ScorePlugin[tuple[int, ...]]):
 
     def _least_allocated(self, requests: tuple[int, ...], rows: Rows) -> NDArray[np.float64]:
         """The default, faster. In floats, which give the integer quotient for any node under 80 TiB."""
-        allocatable, _, left, resources = self.nodes.usage(rows)
-        left -= as_column(requests)
+        allocatable, _, room, resources = self.nodes.usage(rows)
+        left = room - as_column(requests)
         np.maximum(left, 0.0, out=left)
         left *= float(MAX_SCORE)
         left /= allocatable
