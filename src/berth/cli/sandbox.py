@@ -92,6 +92,17 @@ def status(
 
 
 @app.command
+def env(*, directory: Directory = None) -> None:
+    """Print shell commands that set KUBECONFIG, add kubectl to PATH, and name each Prometheus."""
+    current, kubectl, kubeconfig = _ready(directory)
+    print(f"export KUBECONFIG={shlex.quote(kubeconfig)}")
+    print(f'export PATH="$PATH":{shlex.quote(str(Path(kubectl).parent))}')
+    for cluster in current.clusters:
+        if cluster.prometheus:
+            print(f"export PROMETHEUS_{cluster.name.upper()}={shlex.quote(cluster.prometheus)}")
+
+
+@app.command
 def rabbitmq(*, tls: bool = False, directory: Directory = None) -> None:
     """Run a RabbitMQ and print its address, until Ctrl-C or until the sandbox is down.
 
@@ -135,15 +146,22 @@ def machines(*, context: str = "cluster1", directory: Directory = None) -> None:
 @app.command(help_flags=[], version_flags=[], end_of_options_delimiter="\0")  # no argument can be that
 def kubectl(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
     """Run kubectl against the sandbox. Every argument is kubectl's."""
-    from berth.sandbox.background import Background
     from berth.sandbox.files import kubectl_environment
 
-    current = Background().status()
+    _, program, kubeconfig = _ready(None)
+    os.execve(program, ["kubectl", *arguments], kubectl_environment(Path(kubeconfig)))
+
+
+def _ready(directory: Path | None) -> tuple["Status", str, str]:
+    """The sandbox, and the paths of its kubectl and kubeconfig."""
+    from berth.sandbox.background import Background
+
+    current = Background(directory).status()
     if not (current.kubectl and current.kubeconfig):
         raise BerthError(
             f"no sandbox is ready in {current.directory}; run `berth sandbox up`, or set BERTH_SANDBOX_DIR"
         )
-    os.execve(current.kubectl, ["kubectl", *arguments], kubectl_environment(Path(current.kubeconfig)))
+    return current, current.kubectl, current.kubeconfig
 
 
 def _describe(current: "Status") -> None:
