@@ -15,7 +15,9 @@ import msgspec
 
 from berth.errors import InputError
 from berth.kube.errors import Unauthorized
+from berth.net.causes import printable
 from berth.objects.codec import decode, encode
+from berth.objects.files import naming, read_file, text_of
 from berth.objects.meta import Model, Time
 
 FILE_LIMIT = 16 << 20
@@ -50,7 +52,7 @@ class Stored:
     def read(self) -> Credential:
         """Raises InputError."""
         parts = self.token, self.certificate, self.key
-        token, certificate, key = (read_file(part) if isinstance(part, Path) else part for part in parts)
+        token, certificate, key = map(_content, parts)
         text = token.decode("utf-8-sig", errors="replace").strip()
         if self.token and not _is_token(text):
             name = self.token if isinstance(self.token, Path) else "token"
@@ -157,18 +159,11 @@ class ExecPlugin:
         return Unauthorized(f"the kubeconfig's exec plugin {self.command} {problem}")
 
 
-def read_file(path: Path) -> bytes:
-    """A kubeconfig, or a file that one names."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(FILE_LIMIT + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError:
-        raise InputError(f"cannot read {str(path)!r}: not a file name") from None
-    if len(data) > FILE_LIMIT:
-        raise InputError(f"{path} is over {FILE_LIMIT >> 20} MiB; check that it is the right file")
-    return data
+def _content(part: bytes | Path) -> bytes:
+    if isinstance(part, bytes):
+        return part
+    with naming(f"cannot read {printable(str(part))}"):
+        return text_of(read_file(part, FILE_LIMIT), errors="replace").encode()
 
 
 def _is_token(text: str) -> bool:

@@ -13,6 +13,7 @@ from yarl import URL
 
 from berth.errors import BerthError, InputError
 from berth.net.addresses import proxy_from_environment
+from berth.net.authorities import add_authorities
 from berth.net.causes import describe, printable
 
 DEADLINE_SECONDS = 30.0
@@ -141,17 +142,15 @@ class Caller:
     def _trust(self) -> ssl.SSLContext:
         try:
             changed = self._ca_file.stat().st_mtime_ns if self._ca_file else 0
-            if self._tls is None or changed != self._ca_changed:
-                context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-                context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-                context.load_default_certs()
-                if self._ca_file:
-                    context.load_verify_locations(self._ca_file)
-                self._tls, self._ca_changed = context, changed
-        except ssl.SSLError:
-            raise InputError(f"{self._ca_file}: expected certificates in PEM form") from None
         except OSError as error:
             raise InputError(f"{self._ca_file}: {error.strerror}") from None
+        if self._tls is None or changed != self._ca_changed:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            context.load_default_certs()
+            if self._ca_file:
+                add_authorities(context, self._ca_file)
+            self._tls, self._ca_changed = context, changed
         return self._tls
 
     def _cause(self, error: Exception, seconds: float) -> str:

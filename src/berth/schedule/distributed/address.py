@@ -8,7 +8,8 @@ from pathlib import Path
 from yarl import URL
 
 from berth.errors import InputError
-from berth.net.causes import describe
+from berth.net.authorities import add_authorities
+from berth.objects.files import naming
 
 _PORTS = {"amqp": 5672, "amqps": 5671}
 _URL_FIX = "write amqp[s]://USER:PASSWORD@HOST[:PORT][/VHOST], and percent-encode any / ? # @ in a password"
@@ -29,10 +30,12 @@ def find_address(url: str | None, ca_file: Path | None, environment: Mapping[str
         if ca_file:
             raise InputError("--amqp-ca-file: the URL asks for no TLS; begin it with amqps://")
         return Address(found, None)
-    try:
-        return Address(found, ssl.create_default_context(cafile=ca_file))
-    except OSError as error:
-        raise InputError(f"--amqp-ca-file: {ca_file}: {describe(error)}; give a PEM file") from None
+    if not ca_file:
+        return Address(found, ssl.create_default_context())
+    with naming("--amqp-ca-file"):
+        add_authorities(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ca_file)
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return Address(found, tls)
 
 
 def _from_url(text: str) -> URL:

@@ -8,6 +8,7 @@ from berth.errors import InputError
 from berth.forecast.query import query_history
 from berth.forecast.table import MAX_BYTES
 from berth.net.calls import Caller
+from berth.objects.files import read_file
 from berth.prometheus.client import Prometheus
 from berth.score.agent.rounds import Settings
 from berth.size.api import CPU, GPU, MEMORY
@@ -58,8 +59,7 @@ class HistoryFile:
             ):
                 raise InputError("it is not a file within --history-dir")
             if (version := (path, info.st_ino, info.st_mtime_ns, info.st_size)) != self._version:
-                with path.open("rb") as stream:
-                    self._read, self._version = self._parsed(stream.read(MAX_BYTES + 1)), version
+                self._read, self._version = self._parsed(read_file(path, MAX_BYTES)), version
         except (OSError, RuntimeError) as error:
             raise InputError(getattr(error, "strerror", None) or "its links form a loop") from None
         if isinstance(self._read, str):
