@@ -162,8 +162,8 @@ class Dispatcher(ABC):
     async def _reconcile(self, subject: str) -> float | None:
         try:
             return await self.reconcile(subject)
-        except Conflict:
-            return 1.0  # The watch is about to bring the newer version, and with it this key.
+        except (Conflict, NotFound):
+            return 1.0  # The watch is about to bring the newer version or the deletion, and with it this key.
 
     async def _round(self) -> None:
         now, board = time.monotonic(), self.board
