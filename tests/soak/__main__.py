@@ -27,6 +27,7 @@ EVIDENCE = {
     "binds that filled a node": OVERCOMMITTED,
     "scale-outs": BELOW_DEMAND,
     "scale-ins": BELOW_DEMAND,
+    "watches that got 410 after a compaction": RECOVERY,
     "pages served": vitals.CONDUCT,
 }
 """A check that was never put to the test has not passed."""
@@ -154,6 +155,6 @@ if __name__ == "__main__":
     if not options.minutes >= 2:
         parser.error("--minutes must be 2 or more")
     # The control planes would otherwise spend much of their CPU collecting garbage.
-    os.environ |= {"GOGC": "400", "GOMEMLIMIT": "768MiB"}
+    os.environ["GOGC"] = "400"
     status = process.run(main(options.minutes, options.seed, options.keep))
     sys.exit(130 if status is None else status)

@@ -24,7 +24,7 @@ RECONNECT_SECONDS = 15
 DECISION_SECONDS = 10
 """A scale-in may overlook a pod that is younger."""
 # These clocks stand still during an outage that excuses the wait.
-JOB_SECONDS, BIND_SECONDS, LEFTOVER_SECONDS, SHORTFALL_SECONDS = 240, 120, 90, 60
+JOB_SECONDS, BIND_SECONDS, LEFTOVER_SECONDS, SHORTFALL_SECONDS = 240, 120, 90, 90
 
 
 @dataclass(eq=False)

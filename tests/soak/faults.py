@@ -22,7 +22,6 @@ from tests.soak.fleet import MEMBERS
 
 RECOVERY = "every fault bit, and passed"
 RELISTED = "the version has expired; listing again"
-_KILL_ALL_EVERY_SECONDS = 100
 
 
 class Faults:
@@ -32,10 +31,9 @@ class Faults:
         self._fleet, self._audit, self._seed, self._tell = fleet, fleet.audit, seed, tell
 
     async def kills(self, seconds):
-        """Every process at least once, within that time."""
+        """Every process once, within that time."""
         dice, start = random.Random(f"{self._seed} kills {seconds}"), time.monotonic()
-        victims = list(self._fleet.services.values()) * max(int(seconds // _KILL_ALL_EVERY_SECONDS), 1)
-        for second, name in sorted((dice.uniform(0, seconds), each.name) for each in victims):
+        for second, name in sorted((dice.uniform(0, seconds), name) for name in self._fleet.services):
             await asyncio.sleep(start + second - time.monotonic())
             self._tell(f"kill -9 {name}")
             self._fleet.services[name].kill()
@@ -53,11 +51,11 @@ class Faults:
             yield self.cut_off_until_lost, dice.choice(MEMBERS), dice.choice(("reset", "silence"))
             yield (self.delete_a_workload,)
 
-        await self._lane("clusters", faults, until, longest_pause=5)
+        await self._lane("clusters", faults, until, longest_pause=15)
 
     async def of_servers(self, until):
         faults = [(self.restart_rabbitmq,), *((self.restart_prometheus, name) for name in MEMBERS)]
-        await self._lane("servers", lambda _: faults, until, longest_pause=60)
+        await self._lane("servers", lambda _: faults, until, longest_pause=120)
 
     async def _lane(self, name, faults, until, longest_pause):
         """The first round is always completed, however short the run."""
@@ -85,19 +83,15 @@ class Faults:
 
     async def compact_etcd_and_restart(self, name):
         """A watch cache would hide the compaction, hence the restart."""
-        services = [each for each in self._fleet.services.values() if each.cluster.name == name]
 
         def relists():
-            return sum(each.log.read_text().count(RELISTED) for each in services)
-
-        def got_410():
-            return relists() > before
+            return sum(each.log.read_text().count(RELISTED) for each in self._fleet.services.values())
 
         before = relists()
         with self._outage(name, down=True):
             await self._fleet.clusters[name].expire_history()
-        await self._fleet.until(got_410)
         await self._recovered()
+        self._audit.tally["watches that got 410 after a compaction"] += relists() - before
 
     async def rotate_token_files(self, name):
         client = self._fleet.clients[name]

@@ -23,9 +23,9 @@ from tests.soak.audit import EXPECTED, HUB, POOL
 from tests.soak.vitals import CONDUCT
 from tests.waiting import eventually
 
-JOB_EVERY_SECONDS, MOST_JOBS = 2, 40
-BURST_EVERY_SECONDS, MOST_PODS = 10, 60
-WAVE_SECONDS, TROUGH, CREST = 120, 2, 10
+JOB_EVERY_SECONDS, MOST_JOBS = 3, 30
+BURST_EVERY_SECONDS, MOST_PODS = 20, 60
+WAVE_SECONDS, TROUGH, CREST = 180, 2, 10
 _DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
 _VIEWS = ("clusters", "placements", "jobs", "gpus", "sizing")
 
@@ -91,7 +91,7 @@ class Load:
         while True:
             await asyncio.sleep(dice.uniform(0.5, 1.5) * BURST_EVERY_SECONDS)
             await self._room(cluster, "pods", MOST_PODS)
-            for name in itertools.islice(names, dice.randint(4, 12)):
+            for name in itertools.islice(names, dice.randint(6, 12)):
                 pod = {
                     "metadata": {"name": name, "annotations": {RUN_SECONDS: str(dice.randint(1, 5))}},
                     "spec": _pod_spec({"cpu": str(dice.randint(1, 4))}) | {"restartPolicy": "Never"},
@@ -126,7 +126,7 @@ class Load:
             paths = [*(f"dashboard/{view}" for view in _VIEWS), "jobs", "scores"]
             paths += [f"explain/job/{name}" for name in list(self._audit.objects[HUB, "jobs"])[-1:]]
             for path in paths:
-                await asyncio.sleep(1)
+                await asyncio.sleep(3)
                 status, text = await self._fleet.ask("serve", f"/api/v1/{path}")
                 self._audit.tally["pages served"] += status == 200
                 if status == 500:

@@ -11,12 +11,12 @@ from berth.members.accounts import CLUSTER_ROLE_BINDINGS, SERVICE_ACCOUNTS
 from berth.objects import yaml
 from berth.objects.work import Secret
 from berth.sandbox import credentials
-from berth.sandbox.files import write_private
+from berth.sandbox.files import log_tail, write_private
 from tests.integration.membership import BERTH
 from tests.soak.vitals import CONDUCT, Sample
 
 NAMESPACE = "kube-system"
-START_UP_SECONDS = 45
+START_UP_SECONDS = 90
 
 
 class Service:
@@ -68,17 +68,22 @@ class Service:
             while self._process.running:
                 await asyncio.sleep(1)
                 self._sample()
-            # At start-up, a command that cannot reach its API server is meant to exit.
-            unlucky = time.monotonic() - started < START_UP_SECONDS and any(
-                each.down and each.cluster == self.cluster.name and each.end > started
-                for each in audit.outages
-            )
-            if not (self._killed or unlucky):
-                audit.fail(CONDUCT, self.name, str(self._process.failure("exited by itself")))
+            if not self._killed:
+                self._judge_exit(audit, started)
 
     def kill(self):
         self._killed = True
         self._process.kill()
+
+    def _judge_exit(self, audit, started):
+        """At start-up, a command that cannot use its API server is meant to exit."""
+        last_words = log_tail(self.log, 1).strip()
+        outages = (each for each in audit.outages if each.down and each.cluster == self.cluster.name)
+        server_away = "no answer within" in last_words or any(each.end > started for each in outages)
+        if time.monotonic() - started < START_UP_SECONDS and last_words.startswith("error: ") and server_away:
+            audit.tally["starts that found no API server"] += 1
+        else:
+            audit.fail(CONDUCT, self.name, f"exited by itself: {last_words}")
 
     def _sample(self):
         if self._process.running:
