@@ -143,6 +143,7 @@ def encoded(data):
         (config(cluster={"server": ""}), "cluster 'one': server: expected an address"),
         (config(cluster={"server": "https://one.test:port"}), "server: expected an address"),
         (config(cluster={"server": "[2001:db-a.test::1]:443"}), "server: expected an address"),
+        (config(cluster={"server": "https://[::1]@"}), "server: expected an address"),
         (config(cluster={"server": "https://me:hunter2@one.test"}), "password in the address"),
         (config(cluster={"proxy-url": "socks5://me:hunter2@proxy.test"}), "socks5:// is not supported"),
         (config(cluster={"certificate-authority": "absent"}), "absent: No such file"),
@@ -182,7 +183,7 @@ def test_an_authority_may_be_saved_by_powershell():
 
 
 def test_a_file_given_by_flag_must_exist():
-    with pytest.raises(InputError, match="^absent: No such file"):
+    with pytest.raises(InputError, match=r"^absent: No such file"):
         load_connection(Path("absent"))
 
 

@@ -33,6 +33,15 @@ def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch):
     assert read(tmp_path) == ([], [f"{tmp_path}: Permission denied"])
 
 
+@pytest.mark.parametrize("kind", ["Pod.", "\uff30od", "Pod apiVersion"])
+def test_what_cannot_be_a_kind_is_not_passed_over(kind, tmp_path):
+    (tmp_path / "a.yaml").write_text(pod_text("a").replace("Pod", kind), encoding="utf-8")
+    assert read(tmp_path) == (
+        [],
+        [f"{tmp_path}/a.yaml: document 1: {kind!r} is no kind; write a name like Pod"],
+    )
+
+
 def test_lists_are_opened_and_lend_their_kind(tmp_path):
     pods = {"apiVersion": "v1", "kind": "PodList", "items": [{"metadata": {"name": "a"}}]}
     empty = {"apiVersion": "v1", "kind": "List", "items": None}

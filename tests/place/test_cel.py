@@ -20,6 +20,9 @@ CLUSTER = {
 }
 
 TRUE = r"""
+[?managedCluster.metadata.labels.?env, ?optional.none()].max() == "prod"
+managedCluster.metadata.labels.?env.optMap(e, [e].max()).value() == "prod"
+"%s b".format(["a"]) == "a b" && "".format([]) == ""
 managedCluster.metadata.finalizers == ["example.com/keep"]
 !has(managedCluster.kind) && !has(managedCluster.metadata.annotations)
 managedCluster.status.allocatable == {"cpu": "16", "memory": "64Gi"}
@@ -101,6 +104,7 @@ format.named("labelValue").value().validate(")" + r"\d)").hasValue() && !format.
 """
 
 FAILS = r"""
+"%s".format([b"\xff"]).find("a") == ""
 managedCluster.metadata.labels.tier == "gold"
 managedCluster.scores("absent").size() > 0
 managedCluster.metadata.scores("usage").size() > 0
@@ -165,6 +169,20 @@ def test_an_error_is_no_match_even_negated_but_can_be_absorbed(expression):
 def test_what_does_not_compile_is_a_misconfiguration(expression):
     field = "spec.predicates[0].requiredClusterSelector.celSelector.celExpressions[1]: "
     assert decide_with("true", expression).misconfiguration.startswith(field)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        'dyn({"a": optional.of(1)}).scores("a") == []',
+        "dyn([{1: optional.none()}]).indexOf({1: 1}) == 0",
+        'dyn([1].map(x, {"a": managedCluster.?spec.taints})).max() == 1',
+        "dyn([{1: optional.of(optional.none()).value()}]).isSorted()",
+        'dyn([{1: true ? dyn(format.named("uri")) : 1}]).sum() == 1',
+    ],
+)
+def test_an_optional_that_would_crash_the_engine_is_refused(expression):
+    assert "unwrap it first" in decide_with(expression).misconfiguration
 
 
 def test_a_type_error_names_the_types_and_the_place():

@@ -2,6 +2,7 @@
 
 import base64
 import os
+from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -133,10 +134,10 @@ def _url(name: str, text: str) -> URL:
     """The message leaves the address out, as it may hold a password."""
     wrong = InputError(f"{name}: expected an address like https://host:6443")
     try:
-        # yarl checks some parts only when they are used, and can write an address that it cannot read.
-        url = URL(str(URL(text.strip())))
-        host = url.host
-    except ValueError:
+        url = URL(text.strip())
+        if ":" in (host := url.host or ""):
+            IPv6Address(host)  # yarl takes anything in brackets, and fails only when it is used.
+    except (ValueError, IndexError):
         raise wrong from None
     if not host:
         raise wrong

@@ -9,12 +9,20 @@ from yarl import URL
 from berth.errors import InputError
 
 
-def http_url(name: str, text: str, example: str) -> URL:
-    """The message leaves the text out, as it may hold a key."""
+def url_of(text: str) -> URL:
+    """An empty one if the text is no URL."""
     try:
         url = URL(text)
-    except ValueError:
-        url = URL()
+        if ":" in (host := url.host or ""):
+            ipaddress.IPv6Address(host)  # yarl takes anything in brackets, and fails only when it is used.
+    except (ValueError, IndexError):
+        return URL()
+    return url
+
+
+def http_url(name: str, text: str, example: str) -> URL:
+    """The message leaves the text out, as it may hold a key."""
+    url = url_of(text)
     if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
         raise InputError(f"{name}: expected an address like {example}, with no user or password")
     return url

@@ -12,7 +12,7 @@ import msgspec
 from yarl import URL
 
 from berth.errors import BerthError, InputError
-from berth.net.addresses import proxy_from_environment
+from berth.net.addresses import proxy_from_environment, url_of
 from berth.net.authorities import add_authorities
 from berth.net.causes import describe, printable
 
@@ -108,7 +108,7 @@ class Caller:
                 return await self._follow(url.update_query(query or {}), body, token, limit)
         except CallError as error:
             raise CallError(f"{server} {error}", error.status) from None
-        except (aiohttp.ClientError, OSError, ValueError, InputError) as error:
+        except (aiohttp.ClientError, OSError, ValueError, IndexError, InputError) as error:
             raise CallError(f"cannot reach {server}: {self._cause(error, seconds)}") from None
 
     async def _follow(
@@ -170,7 +170,7 @@ class Caller:
                 return "its answer is not HTTP"
             case InputError():
                 return str(error)
-            case ValueError():
+            case ValueError() | IndexError():
                 return "its address, its redirect or the proxy's address is not a URL that can be used"
         return describe(error)
 
@@ -188,10 +188,7 @@ def quoted(text: str, token: Token) -> str:
 
 
 def _parse(address: str) -> URL:
-    try:
-        url = URL(address.strip())
-    except ValueError:
-        url = URL()
+    url = url_of(address.strip())
     if url.scheme not in ("http", "https") or not url.host:
         raise CallError("an address is not a URL like http://host:8000/path")
     return url

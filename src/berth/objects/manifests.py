@@ -1,6 +1,7 @@
 """Finding the objects in what `-f` names: files, folders and standard input."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**30
 _SUFFIXES = (".json", ".yaml", ".yml")
+_KIND = re.compile("[A-Za-z][-A-Za-z0-9]*")
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ def _objects_in(
         key for key in ("apiVersion", "kind") if not (document.get(key) and isinstance(document[key], str))
     ]:
         on_error(InputError(f"{source}: {place}: {' and '.join(missing)} not set; add what is missing"))
+    elif not _KIND.fullmatch(document["kind"]):
+        on_error(
+            InputError(f"{source}: {place}: {document['kind'][:80]!r} is no kind; write a name like Pod")
+        )
     elif document["kind"].endswith("List") and "items" in document:
         items = document["items"] or []
         if not isinstance(items, list):

@@ -38,6 +38,12 @@ _FLOAT = re.compile(r"[-+]?(?:\.\d+|\d+(?:\.\d*)?)(?:[eE][-+]?\d+)?")
 _SPACE = re.compile(r"\s*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_NO_BREAK_SPACE = "\xa0"
+_SYNTAX_FIXES = {
+    "```": "remove the Markdown fence (```)",
+    _NO_BREAK_SPACE: "replace the no-break spaces, which come from web pages, with plain ones",
+    "\t": "indent with spaces, not tabs",
+}
 
 
 def load_documents(data: bytes) -> Iterator[Any]:
@@ -137,6 +143,8 @@ class _Builder:
                     event, "a second `kind` would hide the object above; put `---` between objects"
                 )
             elif type(key) is str:
+                if _NO_BREAK_SPACE in key and key[0] == _NO_BREAK_SPACE and not getattr(event, "style", ""):
+                    raise _refusal(event, _SYNTAX_FIXES[_NO_BREAK_SPACE])
                 mapping[key] = value
             elif isinstance(key, int | float):
                 mapping[json.dumps(key)] = value
@@ -193,12 +201,9 @@ def _refusal(event: Any, problem: str) -> InputError:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> InputError:
     mark = error.problem_mark
     assert mark is not None
-    line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
-    fix = (
-        "indent with spaces, not tabs"
-        if "\t" in line
-        else "check the indentation, quotes and brackets up to here"
-    )
+    lines = text.split("\n", mark.line + 1)[max(mark.line - 1, 0) : mark.line + 1]
+    fixes = (fix for line in reversed(lines) for sign, fix in _SYNTAX_FIXES.items() if sign in line)
+    fix = next(fixes, "check the indentation, quotes and brackets up to here")
     return InputError(
         f"line {mark.line + 1}, column {mark.column + 1}: not valid YAML or JSON: {error.problem}; {fix}"
     )
@@ -209,8 +214,8 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        would_change_type = not isinstance(_plain_scalar(text), str)
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if would_change_type else None)
+        needs_quotes = not isinstance(_plain_scalar(text), str) or text.startswith(_NO_BREAK_SPACE)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if needs_quotes else None)
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

@@ -81,7 +81,7 @@ class JobPlan:
         if manifest.group == api.GROUP:
             try:
                 self._queued.add(Manifest(manifest.source, conversion.convert(manifest.body, api.VERSION)))
-            except (InputError, AttributeError):
+            except (InputError, AttributeError, TypeError):
                 self._queued.add(manifest)  # which names what is wrong with it
         elif manifest.kind == "Job" and isinstance(labels, dict) and api.QUEUE_LABEL in labels:
             self._queued.add(manifest)

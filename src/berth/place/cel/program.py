@@ -14,6 +14,7 @@ from berth.objects.codec import FieldError, encode
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
 from berth.place.cel import addresses, formats, library, lists, ordered, text, urls
 from berth.place.cel.cost import MAX_COST, MAX_ITERATIONS, cost_of
+from berth.place.cel.optionals import check_optionals
 from berth.place.cel.syntax import tree
 
 Scores: TypeAlias = Mapping[tuple[str, str], AddOnPlacementScore]
@@ -24,6 +25,7 @@ MAX_MESSAGE = 300
 MAX_SELECTOR_COST = 10 * MAX_COST
 
 _FUNCTIONS = [f for module in (addresses, formats, lists, ordered, text, urls) for f in module.FUNCTIONS]
+_TAKING_COLLECTIONS = {"scores", *(f.name for f in lists.FUNCTIONS)}
 _SCORES_PARAMETERS = [cel.Type.MAP, cel.Type.STRING]
 _OPTIONAL_RESULT = "Unimplemented type: 17"
 _STATUS_CODE = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
@@ -40,11 +42,12 @@ class Program:
             source = library.with_suffixes(source, formats.SUFFIXES)
             checker.compile(source)
             self._expression = runner.compile(
-                library.with_suffixes(source, lists.SUFFIXES), disable_check=True
+                library.with_suffixes(source, lists.SUFFIXES | text.SUFFIXES), disable_check=True
             )
         except RuntimeError as error:
             raise ValueError(f"does not compile: {_message(error)}") from None
         self.cost = cost_of(syntax)
+        check_optionals(syntax, _TAKING_COLLECTIONS)
         for call in syntax.calls("find", "findAll"):
             if call.children[1].kind == "constant":
                 text.compile_pattern(call.children[1].text)

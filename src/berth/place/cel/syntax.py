@@ -48,7 +48,9 @@ def _node(message: bytes) -> Node:
         case 6:
             return Node("call", text(2), nodes(1, 3))
         case 7:
-            return Node("collection", children=nodes(1))
+            unwrapped = set(_varints(b"".join(fields[2])))  # as in [?item]
+            items = (Node("call", "value", (n,)) if at in unwrapped else n for at, n in enumerate(nodes(1)))
+            return Node("collection", children=tuple(items))
         case 8:
             entries = map(_fields, fields[2])
             return Node("collection", children=tuple(_node(part) for e in entries for part in e[3] + e[4]))
@@ -70,6 +72,13 @@ def _fields(message: bytes) -> dict[int, list[bytes]]:
             fields[number].append(message[at : at + value])
             at += value
     return fields
+
+
+def _varints(packed: bytes) -> Iterator[int]:
+    at = 0
+    while at < len(packed):
+        value, at = _varint(packed, at)
+        yield value
 
 
 def _varint(message: bytes, at: int) -> tuple[int, int]:

@@ -9,6 +9,9 @@ import re2  # type: ignore[import-untyped]
 
 from berth.place.cel.library import method
 
+SUFFIXES = {"format": '.split(" ", 1).map(s, string(bytes(s)))[0]'}
+"""`%s` of bytes can give text that is not UTF-8, on which the engine would crash. This makes it an error."""
+
 
 @lru_cache(maxsize=128)
 def compile_pattern(pattern: str) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 from yarl import URL
 
 from berth.errors import InputError
+from berth.net.addresses import url_of
 from berth.net.authorities import add_authorities
 from berth.objects.files import naming
 
@@ -39,14 +40,11 @@ def find_address(url: str | None, ca_file: Path | None, environment: Mapping[str
 
 
 def _from_url(text: str) -> URL:
-    try:
-        url = URL(text)
-        # With an unescaped password, part of it would be taken for the host or the path, and logged.
-        plain = not (url.query_string or url.fragment or "@" in url.raw_path)
-        if url.scheme in _PORTS and url.host and url.user and url.password and plain:
-            return url.with_port(url.port or _PORTS[url.scheme])
-    except ValueError:
-        pass
+    url = url_of(text)
+    # With an unescaped password, part of it would be taken for the host or the path, and logged.
+    plain = not (url.query_string or url.fragment or "@" in url.raw_path)
+    if url.scheme in _PORTS and url.host and url.user and url.password and plain:
+        return url.with_port(url.port or _PORTS[url.scheme])
     raise InputError(f"--amqp-url, or AMQP_URL: not a URL that berth can use; {_URL_FIX}")
 
 

@@ -13,6 +13,7 @@ from berth.errors import InputError
 from berth.kube.informer import Informer
 from berth.kube.parts import AgentContext
 from berth.net.calls import Caller, Token
+from berth.objects.files import text_of
 from berth.objects.meta import object_key
 from berth.objects.node_scores import NodeSample
 from berth.objects.work import ConfigMap, Secret
@@ -153,7 +154,10 @@ class _Scoring:
         key = object_key(self._context.namespace, reference.name)
         if not (secret := self._secrets.store.get(key)):
             return Token(absence=f"the cluster has no Secret {key}")
-        text = secret.data.get(reference.key, b"").decode("utf-8-sig", errors="replace").strip()
+        try:
+            text = text_of(secret.data.get(reference.key, b""), errors="replace").strip()
+        except InputError:
+            return Token(absence=f"Secret {key} has no text under the key {reference.key!r}")
         return Token(text, f"Secret {key} has nothing under the key {reference.key!r}")
 
 
