@@ -24,6 +24,7 @@ from berth.objects.pod import Pod
 from berth.sandbox.kubelet.statuses import RUN_SECONDS
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.sandbox.sandbox import together
+from tests.integration.charts import as_chart, deploy, only
 from tests.integration.conftest import unique_name
 from tests.integration.membership import BERTH, Link, connect, running
 from tests.waiting import eventually
@@ -33,14 +34,16 @@ SPOKES = ("spoke1", "spoke2", "spoke3")
 SCORES, SCORE = "resource-usage-score", "gpuClusterAvailable"
 
 
+async def start_scheduler(sandbox, cluster):
+    """It runs until the cluster is removed."""
+    command = [*BERTH, *(await deploy(cluster, "scheduler"))["scheduler"].arguments()]
+    log = cluster.directory / "scheduler.log"
+    cluster.processes["scheduler"] = sandbox.group.start("scheduler", command, log=log, cwd=cluster.directory)
+
+
 async def start_fleet(sandbox, prefix):
     async def spoke(name):
-        cluster = await sandbox.add_cluster(f"{prefix}-{name}")
-        command = [*BERTH, "scheduler", f"--kubeconfig={cluster.kubeconfig}"]
-        log = cluster.directory / "scheduler.log"
-        cluster.processes["scheduler"] = sandbox.group.start(
-            "scheduler", command, log=log, cwd=cluster.directory
-        )
+        await start_scheduler(sandbox, cluster := await sandbox.add_cluster(f"{prefix}-{name}"))
         return cluster
 
     hub, *spokes = await together(
@@ -175,12 +178,13 @@ class Scene:
 
     @asynccontextmanager
     async def dispatching(self, *, connected=True, **patience):
-        """The webhooks and the dispatcher, in this process."""
+        """The webhooks and the dispatcher, in this process, with the rights that the chart gives them."""
         part = controller.standalone(self.name, Patience(**patience))
         async with (
-            Webhooks(self.hub, endpoint_of("127.0.0.1", 0, "", ""), "kube-system").serving(),
-            EventRecorder(self.hub, "test") as events,
-            running(part.run(self.hub, events)),
+            as_chart(self.hub, "hub", standalone=True, kueueNamespace=self.name, **only("dispatch")) as hub,
+            Webhooks(hub, endpoint_of("127.0.0.1", 0, "", ""), "kube-system").serving(),
+            EventRecorder(hub, "test") as events,
+            running(part.run(hub, events)),
         ):
             if connected:
                 await self.until_connected()

@@ -6,12 +6,14 @@ from contextlib import asynccontextmanager
 from berth.kube.events import EventRecorder
 from berth.place.api import PLACEMENT_LABEL, PlacementDecision
 from berth.place.live.controller import controller
+from tests.integration.charts import as_chart, only
 from tests.integration.membership import running
 
 
 @asynccontextmanager
-async def placing(client, **options):
+async def placing(admin, **options):
     async with (
+        as_chart(admin, "hub", **only("placement")) as client,
         EventRecorder(client, "berth-hub") as events,
         running(controller(**options).run(client, events)),
     ):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from berth.kube.kubeconfig import load_connection
 from berth.kube.lease import Lease
 from berth.objects.meta import Namespace
 from berth.objects.pod import Pod
+from tests.integration.charts import deploy, provide
 from tests.schedule.builders import MODELS
 from tests.waiting import eventually
 
@@ -48,7 +50,7 @@ async def least_privileged(cluster, *flags, command="scheduler"):
     message, _ = await refusal(f"--kubeconfig={kubeconfig}", *flags, command=command)
     rules = {}
     for wish in re.search(r"forbidden to (.*)\. Grant", message)[1].split("; "):
-        shape = r"(.*?) (\w+)(?:\.([\w.-]+))?(/\w+)?(?: in namespace (\S+))?"
+        shape = r"(.*?) (\w+)(?:\.([\w.-]+))?(/\w+)?(?: in namespace ([\w-]+))?(?:, named \S+)?"
         verbs, plural, group, subresource, namespace = re.fullmatch(shape, wish).groups("")
         rule = {"verbs": verbs.split(", "), "apiGroups": [group], "resources": [plural + subresource]}
         rules.setdefault(namespace, []).append(rule)
@@ -124,18 +126,33 @@ class SchedulerProcess:
 class Stage:
     """`name` is that of its scheduler and its namespace. Its pods can go only to its nodes."""
 
-    def __init__(self, cluster, client, kubeconfig):
+    def __init__(self, cluster, client, kubeconfig=None):
+        """With a kubeconfig, its processes use that. Without, they are those that `deploy` gives."""
         self.name = f"stage-{uuid.uuid4().hex[:8]}"
         self.cluster = cluster
         self.client = client
         self.schedulers = []
         self.cluster_wide = []
+        self.containers = {}
         self._kubeconfig = kubeconfig
 
+    async def deploy(self, broker=None, **values):
+        """The scheduler's chart. With a broker, a coordinator and workers."""
+        if broker:
+            secret = await provide(self.cluster, "Secret", self.name, {"url": broker.url})
+            queues = {"queue": f"{self.name}.work", "retryQueue": f"{self.name}.retry"}
+            values["distributed"] = {"enabled": True, "broker": {"secret": secret}, **queues}
+        self.containers = await deploy(self.cluster, "scheduler", schedulerName=self.name, **values)
+
     def start(self, *further, command="scheduler", kubeconfig=None):
-        flags = f"--kubeconfig={kubeconfig or self._kubeconfig}", f"--scheduler-name={self.name}", *further
+        if kubeconfig := kubeconfig or self._kubeconfig:
+            further = f"--kubeconfig={kubeconfig}", *further
+        if container := self.containers.get(command):
+            flags, variables = container.arguments(*further)[1:], container.variables
+        else:
+            flags, variables = (f"--scheduler-name={self.name}", *further), {}
         log = self.cluster.directory / f"{self.name}-{len(self.schedulers)}.log"
-        self.schedulers.append(SchedulerProcess(flags, log, command))
+        self.schedulers.append(SchedulerProcess(flags, log, command, os.environ | variables))
         return self.schedulers[-1]
 
     async def add(self, *manifests):
@@ -215,10 +232,13 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(cluster, kubeconfig):
+async def staged(cluster, kubeconfig=None, **values):
+    """Without a kubeconfig, `values` are those of `Stage.deploy`."""
     async with Client(load_connection(cluster.kubeconfig)) as client:
         stage = Stage(cluster, client, kubeconfig)
         await client.create(Namespace.resource, {"metadata": {"name": stage.name}})
+        if not kubeconfig:
+            await stage.deploy(**values)
         try:
             yield stage
         finally:

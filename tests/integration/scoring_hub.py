@@ -15,6 +15,7 @@ from berth.objects.work import ManifestWork
 from berth.score import api
 from berth.score.hub.distribution import Distribution
 from berth.score.hub.health import ScorerHealth
+from tests.integration.charts import as_chart, only
 from tests.integration.membership import running
 from tests.score.hub_builders import MODELS, names_in
 from tests.shared import SHARED
@@ -42,10 +43,11 @@ class ScoringHub:
     @asynccontextmanager
     async def controlled(self, interval=0.2, deadline=10):
         async with (
-            EventRecorder(self.client, "test") as events,
+            as_chart(self.client, "hub", **only("scorer-health", "score-distribution")) as client,
+            EventRecorder(client, "test") as events,
             running(
-                ScorerHealth(self.client, events, interval=interval, deadline=deadline).run(),
-                Distribution(self.client, events).run(),
+                ScorerHealth(client, events, interval=interval, deadline=deadline).run(),
+                Distribution(client, events).run(),
             ),
         ):
             yield

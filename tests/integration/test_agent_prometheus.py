@@ -21,6 +21,7 @@ from berth.prometheus.client import Prometheus
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.score import api
 from tests.integration.agents import Agent
+from tests.integration.charts import as_chart, deploy, provide
 from tests.integration.conftest import session_fixture, unique_name
 from tests.integration.scheduling import refusal, staged
 from tests.schedule import builders
@@ -130,9 +131,13 @@ async def joined(metered, hub, hub_client, tmp_path):
     config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
     work = {"metadata": {"name": api.WORK_NAME}, "spec": {"workload": {"manifests": [config]}}}
     await hub_client.apply(ManifestWork.resource, work, name)
-    flags = "--prometheus", metered.prometheus.url, "--ca-file", metered.prometheus.ca_file
-    command = *BERTH, "agent", "--kubeconfig", metered.kubeconfig, "--port", metered.agent_port, *flags
-    process = await asyncio.create_subprocess_exec(*map(str, command))
+    authority = {"ca.crt": metered.prometheus.ca_file.read_text()}
+    prometheus = {
+        "url": metered.prometheus.url,
+        "caConfigMap": await provide(metered, "ConfigMap", "authority", authority, AGENT_NAMESPACE),
+    }
+    agent = (await deploy(metered, "agent", AGENT_NAMESPACE, prometheus=prometheus))["agent"]
+    process = await asyncio.create_subprocess_exec(*BERTH, *agent.arguments(f"--port={metered.agent_port}"))
     yield Agent(hub_client, name)
     process.terminate()
     assert await process.wait() == 0
@@ -177,10 +182,12 @@ async def test_the_command_scores_a_joined_cluster(metered, joined):
 
 async def test_scores_by_node_reach_the_scheduler_and_plan(metered, hub_client, hub_namespace, tmp_path):
     spec = yaml.safe_load(EXAMPLE.with_name("node-load.yaml").read_text())["spec"]
-    async with staged(metered, metered.kubeconfig) as stage:
+    async with staged(metered) as stage, as_chart(stage.client, "agent", stage.name) as local:
         agent = Agent(stage.client, stage.name)
-        agent.context = AgentContext(hub_client, stage.client, hub_namespace, stage.name)
-        config = f"--config={write_config(tmp_path, score='load', namespace=stage.name)}"
+        agent.context = AgentContext(hub_client, local, hub_namespace, stage.name)
+        file = write_config(tmp_path, score="load", namespace=stage.name)
+        config = f"--config={file}"
+        await stage.deploy(config=file.read_text())
         async with agent.scoring(prometheus=metered.prometheus.url, ca_file=metered.prometheus.ca_file):
             await agent.configure(metrics=[{"name": "load", "spec": spec}])
             sample = (await eventually(lambda: agent.get("node-scores.load", NodeScores))).sample()
@@ -194,7 +201,7 @@ async def test_scores_by_node_reach_the_scheduler_and_plan(metered, hub_client, 
             scores = {node: each["NodeLoad"] for node, each in planned["scores"].items()}
             assert scores == pytest.approx({"small": 95 - 50, "large": 95 - 12.5}, abs=3)
 
-            stage.start(config)
+            stage.start()
             message, _ = await refusal(f"--kubeconfig={metered.user_kubeconfig('nobody')}", config)
             assert f"list, watch configmaps in namespace {stage.name}" in message
             assert await stage.bound("new") == "large"

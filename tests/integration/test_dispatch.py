@@ -18,6 +18,7 @@ from berth.kube.informer import Reflector
 from berth.kube.lease import Lease
 from berth.objects.work import Secret
 from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
+from tests.integration.charts import deploy
 from tests.integration.dispatching import SCORE, SCORES, Scene, manifest, pod_template, start_fleet
 from tests.integration.kubelet_logs import serving_logs
 from tests.integration.membership import BerthProcess, berth, running
@@ -42,11 +43,11 @@ async def scene(fleet, tmp_path, monkeypatch):
         yield scene
 
 
-async def start_hub(scene, *flags):
+async def start_hub(scene, **values):
     """Without waiting for the Lease of a hub that was killed."""
     await scene.hub.request("DELETE", f"/apis/{Lease.resource.api_version}/namespaces/kube-system/leases")
-    kubeconfig = f"--kubeconfig={scene.hub_cluster.kubeconfig}"
-    return BerthProcess(scene.folder / "hub.log", "hub", "--standalone", kubeconfig, *flags)
+    containers = await deploy(scene.hub_cluster, "hub", standalone=True, **values)
+    return BerthProcess(scene.folder / "hub.log", *containers["hub"].arguments())
 
 
 async def run_berth(scene, *arguments):
@@ -99,7 +100,7 @@ async def test_the_example_runs_each_job_on_the_best_cluster_and_a_new_score_mov
     await scene.join("default", namespace)
     await scene.add_nodes({name: [8] for name in scene.spokes})
     await scene.score({"spoke1": 80, "spoke2": 20, "spoke3": 95})
-    with await start_hub(scene, f"--kueue-namespace={namespace}"):
+    with await start_hub(scene, kueueNamespace=namespace):
         await eventually(lambda: succeeds("apply", "-f", str(EXAMPLE / "queue.yaml")), interval=0.5)
         await config_lists("spoke3")
         first = await runs_on("spoke3")
@@ -409,12 +410,12 @@ async def test_each_job_runs_once_while_scores_change_and_the_hub_is_killed(scen
         Reflector(client, Job, record(name), lambda _: None, scene.name)
         for name, client in scene.spokes.items()
     ]
-    flags = f"--kueue-namespace={scene.name}", "--keep-finished=1s"
+    values = {"kueueNamespace": scene.name, "dispatch": {"keep-finished": "1s"}}
     async with running(churn(), submit_all(), *(watch.run() for watch in watches)):
         for count in sorted(chance.sample(range(1, 200), 5)):
-            with await start_hub(scene, *flags):
+            with await start_hub(scene, **values):
                 await until_sent(count)
-        with await start_hub(scene, *flags):
+        with await start_hub(scene, **values):
 
             async def all_finished():
                 return await finished() == len(names)

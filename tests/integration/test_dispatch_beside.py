@@ -20,6 +20,7 @@ from berth.objects.manifests import read_manifests
 from berth.objects.work import Secret
 from berth.place.api import Placement
 from berth.sandbox.nodes import GPU
+from tests.integration.charts import as_chart, only
 from tests.integration.dispatching import Scene, manifest, pod_template
 from tests.integration.membership import connect, running
 from tests.shared import SHARED
@@ -93,11 +94,15 @@ async def test_berth_nominates_so_that_kueue_can_go_on(crds, new_cluster, tmp_pa
             *(each.body for each in read_manifests([str(SHARED / "data" / "dispatch" / "crds")], pytest.fail))
         )
 
-    async with Scene(hub, {"spoke1": hub}, tmp_path) as scene, EventRecorder(scene.hub, "test") as events:
+    async with (
+        Scene(hub, {"spoke1": hub}, tmp_path) as scene,
+        as_chart(scene.hub, "hub", kueueNamespace=scene.name, **only("dispatch")) as berth,
+        EventRecorder(berth, "test") as events,
+    ):
         client, kueue = scene.hub, Kueue(scene)
 
         def dispatching(**patience):
-            return running(controller.beside_kueue(scene.name, Patience(**patience)).run(client, events))
+            return running(controller.beside_kueue(scene.name, Patience(**patience)).run(berth, events))
 
         async def check_says(reason, configs):
             async def check():

@@ -25,7 +25,7 @@ from tests.integration.brokers import (
 )
 from tests.integration.chaos import Chaos
 from tests.integration.relay import relayed
-from tests.integration.scheduling import SchedulerProcess, least_privileged, refusal, staged, until_refused
+from tests.integration.scheduling import SchedulerProcess, refusal, staged, until_refused
 from tests.schedule.builders import container, member, node, pod
 from tests.waiting import eventually
 
@@ -42,8 +42,8 @@ async def broker(sandbox):
 
 
 @pytest.fixture
-async def stage(cluster):
-    async with staged(cluster, cluster.kubeconfig) as stage:
+async def stage(cluster, broker):
+    async with staged(cluster, broker=broker) as stage:
         yield stage
 
 
@@ -75,8 +75,8 @@ async def test_a_wrong_set_up_is_one_message_without_the_password(broker, cluste
         assert status == 1
 
 
-async def test_gangs_shares_and_preemption_work_under_a_coordinator(broker, stage):
-    url, gpu = f"--amqp-url={broker.url}", node(name := f"{stage.name}-gpu", "2", has={"nvidia.com/gpu": "1"})
+async def test_gangs_shares_and_preemption_work_under_a_coordinator(stage):
+    gpu = node(name := f"{stage.name}-gpu", "2", has={"nvidia.com/gpu": "1"})
     top = {
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",
@@ -84,9 +84,9 @@ async def test_gangs_shares_and_preemption_work_under_a_coordinator(broker, stag
         "value": 9,
     }
     await stage.cluster.apply(top)
-    queue = f"{stage.name}.work"
-    stage.start(url, f"--default-queue={queue}", command="coordinator")
-    stage.start(url, f"--receive-queue={queue}", command="worker")
+    coordinator = stage.start(command="coordinator")
+    stage.start(command="worker")
+    await until_workers(coordinator, f"{stage.name}.work", 1)
     shares = [pod(f"share-{index}") for index in range(3)]
     for each in shares:
         each["spec"]["containers"] = [container(needs={"berth.dev/gpu-milli": "500"})]
@@ -126,7 +126,7 @@ async def test_it_takes_the_place_of_epsilon(broker, stage):
         coordinator = start("coordinator", admin, f"--lease-namespace={stage.name}", MQ_PORT=port)
         tls = f"--amqp-ca-file={broker.ca_file}"
         short = start("worker", admin, tls, AMQP_URL=broker.tls_url, RECEIVE_QUEUE=SHORT)
-        reader = await least_privileged(cluster, f"--amqp-url={broker.url}", command="worker")
+        reader = stage.containers["worker"].kubeconfig
         rights = await cluster.kubectl(f"--kubeconfig={reader}", "auth", "can-i", "--list", "--no-headers")
         assert "pods" in rights
         assert not any(

@@ -6,7 +6,6 @@ from contextlib import suppress
 import pytest
 
 from berth.dispatch import api, crds
-from berth.dispatch.core.room import FIT_KINDS
 from berth.errors import BerthError
 from berth.kube import installer
 from berth.kube.access import Permission, require
@@ -19,6 +18,7 @@ from berth.members.job_access import JobAccess
 from berth.members.join import join
 from berth.members.leave import leave
 from berth.members.lookup import find
+from berth.objects.job_access import FIT_KINDS
 from berth.objects.meta import Namespace, Resource
 from berth.objects.node import Node
 from berth.objects.pod import Pod

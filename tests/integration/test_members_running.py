@@ -6,7 +6,6 @@ from typing import Any
 import pytest
 from structlog.testing import capture_logs
 
-from berth.fleet.hub import Settings, controllers_for
 from berth.kube.client import Client
 from berth.kube.crds import Definition
 from berth.kube.events import EventRecorder
@@ -21,6 +20,7 @@ from berth.members.lookup import find
 from berth.objects.fleet import ClusterClaim, ManagedCluster
 from berth.objects.meta import Object
 from berth.objects.node import Node
+from tests.integration.charts import as_chart, deploy, only
 from tests.integration.membership import (
     BerthProcess,
     Link,
@@ -39,8 +39,11 @@ LEASE_SECONDS = 2
 
 
 async def watch_over(hub_client):
-    async with EventRecorder(hub_client, "test") as events:
-        await availability.CONTROLLER.run(hub_client, events)
+    async with (
+        as_chart(hub_client, "hub", **only("availability")) as client,
+        EventRecorder(client, "test") as events,
+    ):
+        await availability.CONTROLLER.run(client, events)
 
 
 async def beats(hub_client, name, count):
@@ -127,20 +130,18 @@ def test_a_hub_without_the_crds_says_to_install_them(cluster):
 
 async def test_the_commands_wait_out_a_hub_that_is_away(hub, hub_client, cluster, client, tmp_path):
     name = (membership := new_membership()).name
-    others = [f"--disable={each}" for each in controllers_for(Settings()) if each != "availability"]
-    local = f"--managed-kubeconfig={cluster.kubeconfig}", f"--addon-namespace={name}"
-    watcher = "--policy-watcher", f"--policy-claim={name}"
+    watcher = {"enabled": True, "namespace": name, "claim": name}
     async with Link(hub, tmp_path / "hub.yaml") as link:
         await join(hub_client, client, membership, hub_server=link.address)
         await set_lease(hub_client, name, 4)
+        of_agent = (await deploy(cluster, "agent", name, policyWatcher=watcher))["agent"]
+        of_hub = (await deploy(link, "hub", **only("availability")))["hub"]
         link.cut()
-        with BerthProcess(tmp_path / "agent.log", "agent", *local, *watcher) as agent:
+        with BerthProcess(tmp_path / "agent.log", *of_agent.arguments()) as agent:
             await agent.logged("a part failed")
             link.mend()
             await beats(hub_client, name, 1)
-            with BerthProcess(
-                tmp_path / "hub.log", "hub", f"--kubeconfig={link.kubeconfig}", *others
-            ) as leader:
+            with BerthProcess(tmp_path / "hub.log", *of_hub.arguments()) as leader:
                 before = await reaches(hub_client, name, "True")
                 link.cut()
                 await asyncio.sleep(5)  # longer than the lease
@@ -153,8 +154,8 @@ async def test_the_commands_wait_out_a_hub_that_is_away(hub, hub_client, cluster
 
 
 async def test_one_replica_of_the_hub_leads_and_the_other_takes_over(hub, hub_namespace, tmp_path):
-    others = [f"--disable={each}" for each in controllers_for(Settings()) if each != "availability"]
-    flags = "hub", f"--kubeconfig={hub.kubeconfig}", f"--lease-namespace={hub_namespace}", *others
+    containers = await deploy(hub, "hub", leaseNamespace=hub_namespace, **only("availability"))
+    flags = containers["hub"].arguments()
     with BerthProcess(tmp_path / "first.log", *flags) as first:
         assert (await first.logged("running controllers"))["controllers"] == ["availability"]
         with BerthProcess(tmp_path / "second.log", *flags) as second:
@@ -201,8 +202,13 @@ async def test_policies_become_a_claim_and_a_dead_api_server_a_taint(
         body["status"] = {"compliant": "Compliant"}
         await client.apply(StoredPolicy.resource, body, name, subresource="status")
 
-    async with Link(cluster, tmp_path / "cluster.yaml") as link, connect(link) as linked:
-        context = AgentContext(hub_client, linked, name)
+    values = {"hub": {"clusterName": name}, "policyWatcher": {"enabled": True, "claim": name}}
+    async with (
+        Link(cluster, tmp_path / "cluster.yaml") as link,
+        connect(link) as linked,
+        as_chart(linked, "agent", name, **values) as local,
+    ):
+        context = AgentContext(hub_client, local, name)
         watcher = policies.run(context, policies.Settings("", name, stable_seconds=1))
         async with running(claims.run(), watcher, presence.run(context), watch_over(hub_client)):
             await eventually(lambda: history == ["empty"])

@@ -4,23 +4,17 @@ import json
 import socket
 
 import pytest
-import pytest_asyncio
 
 from berth.objects.pod import Pod
 from berth.objects.yaml import dump
 from berth.sandbox import credentials
-from tests.integration.scheduling import ADMISSION, BINDINGS, least_privileged, refusal, staged, until_refused
+from tests.integration.scheduling import ADMISSION, BINDINGS, refusal, staged, until_refused
 from tests.schedule.builders import near, node, pod, term
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="session")
-async def kubeconfig(cluster):
-    return await least_privileged(cluster)
-
-
 @pytest.fixture
-async def stage(cluster, kubeconfig):
-    async with staged(cluster, kubeconfig) as stage:
+async def stage(cluster):
+    async with staged(cluster) as stage:
         yield stage
 
 

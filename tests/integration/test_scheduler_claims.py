@@ -1,22 +1,16 @@
 """Late claims, with the real volume controller. The tests play the provisioner."""
 
 import pytest
-import pytest_asyncio
 
 from berth.objects.storage import SELECTED_NODE
-from tests.integration.scheduling import least_privileged, staged
+from tests.integration.scheduling import staged
 from tests.schedule.builders import DRIVER, claim, node, pod, storage_class, taint, volume
 from tests.waiting import eventually
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="session")
-async def kubeconfig(full_cluster):
-    return await least_privileged(full_cluster)
-
-
 @pytest.fixture
-async def stage(full_cluster, kubeconfig):
-    async with staged(full_cluster, kubeconfig) as stage:
+async def stage(full_cluster):
+    async with staged(full_cluster) as stage:
         yield stage
 
 

@@ -1,7 +1,5 @@
 """Preemption, gangs and profiles in a real `berth scheduler`, and berth beside the real kube-scheduler."""
 
-import json
-
 import pytest
 import pytest_asyncio
 
@@ -12,7 +10,7 @@ from berth.kube.kubeconfig import load_connection
 from berth.objects.gang import PodGroup
 from berth.objects.pod import Pod
 from berth.schedule.config.api import API_VERSION, KIND
-from tests.integration.scheduling import least_privileged, staged, until_refused
+from tests.integration.scheduling import staged, until_refused
 from tests.schedule.builders import member, node, pod, pod_group
 from tests.schedule.differential.referee import Referee, start_kube_scheduler
 from tests.schedule.differential.scenarios import Preempting, Scheduling, priority_classes
@@ -28,14 +26,9 @@ async def cluster(sandbox):
     sandbox.remove_cluster(cluster.name)
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="session")
-async def kubeconfig(cluster):
-    return await least_privileged(cluster)
-
-
 @pytest.fixture
-async def stage(cluster, kubeconfig):
-    async with staged(cluster, kubeconfig) as stage:
+async def stage(cluster):
+    async with staged(cluster) as stage:
         yield stage
 
 
@@ -144,15 +137,13 @@ async def test_a_gang_that_was_left_half_bound_is_finished_first(stage):
     assert await stage.bound("g-1") == "a"
 
 
-async def test_it_shares_a_cluster_with_kube_scheduler(stage, sandbox, tmp_path):
+async def test_it_shares_a_cluster_with_kube_scheduler(stage, sandbox):
     packing = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
     profiles = [{"schedulerName": stage.name}, {"schedulerName": "pack", "pluginConfig": [packing]}]
-    (file := tmp_path / "config").write_text(
-        json.dumps({"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles})
-    )
+    await stage.deploy(config={"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles})
     theirs = {"schedulerName": "default-scheduler"}
     await stage.add(node("a", "4"), node("b", "3"), pod("theirs-1", "2", **theirs))
-    scheduler = stage.start(f"--config={file}")
+    scheduler = stage.start()
     kube = await start_kube_scheduler(sandbox, stage.cluster, stage.name)
     try:
         assert await stage.bound("theirs-1") == "a"

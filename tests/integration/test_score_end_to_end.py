@@ -21,6 +21,7 @@ from berth.objects.work import AGENT_NAMESPACE, Secret
 from berth.objects.yaml import load_documents
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.scorers.builtin import BUILT_IN
+from tests.integration.charts import deploy
 from tests.integration.conftest import unique_name
 from tests.integration.membership import BerthProcess, connect
 from tests.integration.scoring_hub import ScoringHub, documents_in, install_upstream_crds
@@ -141,14 +142,12 @@ async def test_the_frameworks_manifests_and_dashboard_work(site, new_cluster, tm
             assert {"ds_cluster": name} in [series["metric"] for series in of_scores]
             return [float(series["value"][1]) for series in of_rule]
 
-        flags = (
-            f"--kubeconfig={site.cluster.kubeconfig}",
-            f"--port={site.agent_port}",
-            f"--prometheus={site.prometheus}",
-        )
+        of_hub = await deploy(hub, "hub")
+        of_agent = await deploy(site.cluster, "agent", AGENT_NAMESPACE, prometheus={"url": site.prometheus})
+        port = f"--port={site.agent_port}"
         with (
-            BerthProcess(tmp_path / "hub.log", "hub", f"--kubeconfig={hub.kubeconfig}") as hub_process,
-            BerthProcess(tmp_path / "agent.log", "agent", *flags) as agent,
+            BerthProcess(tmp_path / "hub.log", *of_hub["hub"].arguments()) as hub_process,
+            BerthProcess(tmp_path / "agent.log", *of_agent["agent"].arguments(port)) as agent,
         ):
             scores = await eventually(published)
             assert await eventually(charted) == [4]

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+from contextlib import asynccontextmanager
 
 import aiohttp
 import httpx2
@@ -26,6 +27,7 @@ from berth.objects.pod import Pod
 from berth.optimize.api import PlacementBinding
 from berth.sandbox.sandbox import together
 from berth.size.api import SizingPolicy
+from tests.integration.charts import deploy
 from tests.integration.dispatching import SCORE, SCORES, Scene, pod_template
 from tests.integration.membership import BerthProcess, berth, connect
 from tests.integration.optimizing import load_example
@@ -58,23 +60,27 @@ async def scene(sandbox, tmp_path_factory):
         sandbox.remove_cluster(cluster.name)
 
 
-async def serving(scene, name, *flags):
-    log = scene.folder / name
-    process = BerthProcess(log, "serve", "--port=0", *scene.flags, *flags)
-    return process, (await eventually(lambda: re.search(r"http://127[.\d:]+", log.read_text())))[0]
+@asynccontextmanager
+async def serving(scene, *, guarded):
+    """As the chart runs it, except that the open one asks for no token."""
+    values = {"kueueNamespace": scene.name, "serve": {"enabled": True, "allowWrites": guarded}}
+    arguments = (await deploy(scene.hub_cluster, "hub", **values))["serve"].arguments()
+    if not guarded:
+        arguments.remove("--require-token")
+    log = scene.folder / f"guarded-{guarded}.log"
+    with BerthProcess(log, *arguments):
+        yield (await eventually(lambda: re.search(r"http://127[.\d:]+", log.read_text())))[0]
 
 
 @module_fixture
 async def open_url(scene):
-    process, url = await serving(scene, "open.log")
-    with process:
+    async with serving(scene, guarded=False) as url:
         yield url
 
 
 @module_fixture
 async def guarded_url(scene):
-    process, url = await serving(scene, "guarded.log", "--require-token", "--allow-writes")
-    with process:
+    async with serving(scene, guarded=True) as url:
         yield url
 
 

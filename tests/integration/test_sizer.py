@@ -28,8 +28,9 @@ from berth.size.live.sources import Sources
 from berth.size.live.store import KEY
 from berth.size.live.writer import Writer
 from berth.size.machines import APIS, CLUSTER_API, OPENSHIFT, OWN_MARK
-from tests.integration.dispatching import Scene
-from tests.integration.membership import BERTH, BerthProcess, connect, running
+from tests.integration.charts import as_chart, deploy, provide
+from tests.integration.dispatching import Scene, start_scheduler
+from tests.integration.membership import BerthProcess, connect, running
 from tests.shared import SHARED
 from tests.size.builders import condition
 from tests.size.test_feed import answering, sine
@@ -41,9 +42,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "sizing"
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def sized(sandbox):
     cluster = await sandbox.add_cluster("sized")
-    command = [*BERTH, "scheduler", f"--kubeconfig={cluster.kubeconfig}"]
-    log = cluster.directory / "scheduler.log"
-    cluster.processes["scheduler"] = sandbox.group.start("scheduler", command, log=log, cwd=cluster.directory)
+    await start_scheduler(sandbox, cluster)
     async with connect(cluster) as client:
         await asyncio.gather(cluster.start_machines(), install(client, sizer=True))
     yield cluster
@@ -65,8 +64,11 @@ async def client(sized):
 
 
 @asynccontextmanager
-async def sizing(client, **sources):
-    async with running(SizerService(client, "kube-system", Sources(**sources)).run()):
+async def sizing(admin, **sources):
+    async with (
+        as_chart(admin, "sizer") as client,
+        running(SizerService(client, "berth", Sources(**sources)).run()),
+    ):
         yield
 
 
@@ -209,7 +211,7 @@ async def test_a_watch_that_misses_a_pod_does_not_cost_that_pod_its_node(sized, 
 async def test_history_comes_from_prometheus_and_observations_outlast_a_restart(sized, client):
     async def stored():
         try:
-            table = (await client.get(ConfigMap, "berth-demand-kept", "kube-system")).data[KEY]
+            table = (await client.get(ConfigMap, "berth-demand-kept", "berth")).data[KEY]
         except NotFound:
             return []
         return read_table(table.encode(), Reading()).times.tolist()
@@ -236,11 +238,10 @@ async def test_history_comes_from_prometheus_and_observations_outlast_a_restart(
 
 
 async def test_the_command_recommends_for_the_example(sized, client, tmp_path):
-    (tmp_path / "demand.csv").write_text(sine())
+    history = await provide(sized, "ConfigMap", "history", {"demand.csv": sine()})
+    containers = await deploy(sized, "sizer", historyConfigMap=history)
     await sized.kubectl("apply", "-f", str(EXAMPLE))
-    with BerthProcess(
-        tmp_path / "log", "sizer", f"--kubeconfig={sized.kubeconfig}", f"--history-dir={tmp_path}"
-    ) as sizer:
+    with BerthProcess(tmp_path / "log", *containers["sizer"].arguments()) as sizer:
         await sizer.logged("sizing")
         await status_once(
             client, lambda status: condition(status, "Ready") == ("True", "Recommending"), "example"
@@ -248,7 +249,7 @@ async def test_the_command_recommends_for_the_example(sized, client, tmp_path):
         assert (await sizer.get("/readyz"))[0] == 200
         assert 'berth_sizer_replicas{figure="desired",group="gpus"' in (await sizer.get("/metrics"))[1]
         assert "Recommend   1" in await sized.kubectl("get", "sizingpolicies")
-    await client.request("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/berth-sizer")
+    await client.request("DELETE", "/apis/coordination.k8s.io/v1/namespaces/berth/leases/berth-sizer")
 
 
 async def test_a_wrong_set_up_is_refused(sized, client):
@@ -317,12 +318,12 @@ async def test_the_published_example_gives_eleven_replicas_on_the_real_crds(new_
                 await client.apply(api.resource(api.kind), upstream_group(api, "w", 13), "default")
                 if has_machines:
                     await add_machines(api)
-                await apply_policy(client, api, "w", headroom=0, holdSeconds=600, predictor=broken)
+                await apply_policy(client, api, "w", headroom=0, predictor=broken)
                 await status_once(
                     client, lambda status: condition(status, "DemandKnown")[1] == "PredictorFailed"
                 )
                 assert await replicas(client, api) == {"w": 13}
-                await apply_policy(client, api, "w", headroom=0, holdSeconds=600, predictor=predictor)
+                await apply_policy(client, api, "w", headroom=0, predictor=predictor)
                 status = await status_once(client, lambda status: status.replicas == 11)
                 assert (status.desired, await replicas(client, api)) == (11, {"w": 11})
                 assert len(await marks(client, api)) == 2 * has_machines

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -16,6 +17,7 @@ from berth.kube.client import ApiError, path_of
 from berth.kube.crds import CRDS
 from berth.objects.meta import Resource
 from berth.objects.work import Secret
+from tests.integration.charts import as_chart, deploy
 from tests.integration.conftest import session_fixture, unique_name
 from tests.integration.membership import BerthProcess, berth, connect
 from tests.waiting import eventually
@@ -87,8 +89,13 @@ async def client(standalone):
         yield client
 
 
-def replica(client, port=0, url=""):
-    return service.Webhooks(client, endpoint_of("127.0.0.1", port, url, ""), "kube-system").serving()
+@asynccontextmanager
+async def replica(admin, port=0, url=""):
+    async with (
+        as_chart(admin, "hub", standalone=True) as client,
+        service.Webhooks(client, endpoint_of("127.0.0.1", port, url, ""), "kube-system").serving(),
+    ):
+        yield
 
 
 def test_before_the_first_hub_only_v1beta2_works_and_the_error_says_why(standalone):
@@ -157,9 +164,8 @@ async def test_takes_queued_jobs_and_guards_their_label(client):
 
 
 async def test_a_standby_serves_when_the_first_replica_is_killed(standalone, client, tmp_path):
-    with BerthProcess(
-        tmp_path / "log", "hub", "--standalone", f"--kubeconfig={standalone[0].kubeconfig}"
-    ) as first:
+    containers = await deploy(standalone[0], "hub", standalone=True)
+    with BerthProcess(tmp_path / "log", *containers["hub"].arguments()) as first:
         await first.logged("running controllers")
         await takes_jobs(client)
         before = await client.get_dict(registration.MUTATING, "berth-jobs")
