@@ -133,6 +133,7 @@ def _run(
             sys.stdout.writelines(render(_counted(decided, progress), decided.placements, jobs))
         sys.stdout.flush()
     finally:
+        gc.freeze()  # or the first collection would walk them all
         gc.enable()
         progress.clear()
 
