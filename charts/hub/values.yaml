@@ -34,7 +34,7 @@ dispatch:
 serve:
   enabled: false
   allowWrites: false
-  # A Secret of type kubernetes.io/tls. Without it, use a port-forward or a proxy that has TLS.
+  # A Secret of type kubernetes.io/tls. Without it, tokens sent to the Service are in the clear; use a port-forward.
   tlsSecret: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}

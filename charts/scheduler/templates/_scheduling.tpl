@@ -4,6 +4,7 @@
 {{- if kindIs "string" $config }}
 {{- $config = fromYaml $config }}
 {{- with $config.Error }}{{ fail (print "config: " .) }}{{ end }}
+{{- if not $config }}{{ fail "config: Helm reads only the first YAML document, and it is empty; remove it" }}{{ end }}
 {{- end }}
 {{- omit $config "clientConnection" | toYaml }}
 {{- end }}
