@@ -55,7 +55,7 @@ def job(name: str, gpus: int = 1, cpu: str = "1") -> dict[str, Any]:
 
 
 async def until(holds: Callable[[], bool]) -> None:
-    async with asyncio.timeout(600):
+    async with asyncio.timeout(600 * SCALE):
         while not holds():  # noqa: ASYNC110
             await asyncio.sleep(0.02)
 

@@ -27,7 +27,7 @@ from berth.score import api
 from berth.score.hub.health import INTERVAL_SECONDS
 
 TARGET_SECONDS = 10
-SILENCE_SECONDS = 120
+SILENCE_SECONDS = 120 * SCALE
 EDITS = 3
 QUERY = 'sum by (node, namespace, pod) (rate(container_cpu_usage_seconds_total{container!="", pod!=""}[1m]))'
 SCORERS = api.DynamicScorer.resource

@@ -50,7 +50,7 @@ class Decisions:
         return sum(map(test, self.pages.store.values()))
 
     async def until(self, count: int, test: Callable[[PlacementDecision], bool]) -> float:
-        async with asyncio.timeout(120):
+        async with asyncio.timeout(120 * SCALE):
             while self.count(test) < count:
                 self._changed.clear()
                 await self._changed.wait()
