@@ -4,12 +4,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from berth.dispatch.api import MultiKueueCluster
-from berth.dispatch.core.named import NAMED_KINDS
-from berth.dispatch.core.room import FIT_KINDS
 from berth.fleet.plan.jobs import QUEUE_KINDS
 from berth.fleet.plan.live import listed
 from berth.kube.client import Client, Forbidden, NotFound, ObjectT
 from berth.objects.admission.policies import PriorityClass
+from berth.objects.job_access import FIT_KINDS, NAMED_KINDS
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Namespace, Object, object_key
 from berth.place import fleet

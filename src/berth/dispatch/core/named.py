@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from berth.objects.codec import convert
-from berth.objects.job_access import NAMED_KINDS as NAMED_KINDS
 from berth.objects.meta import Model
 
 

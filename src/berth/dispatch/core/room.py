@@ -17,9 +17,7 @@ from berth.dispatch.core.jobs import Job
 from berth.objects.admission.pods import Admission, with_label_keys
 from berth.objects.admission.policies import RuntimeClass
 from berth.objects.codec import FieldError
-from berth.objects.job_access import FIT_KINDS as FIT_KINDS
-from berth.objects.job_access import NAMED_KINDS
-from berth.objects.job_access import POLICY_KINDS as POLICY_KINDS
+from berth.objects.job_access import NAMED_KINDS, POLICY_KINDS
 from berth.objects.meta import Namespace, Object, ObjectMeta, object_key
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster

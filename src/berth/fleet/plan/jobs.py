@@ -12,10 +12,9 @@ from berth.dispatch.core.admit import Applicant, Grant, Round, Wait, steered
 from berth.dispatch.core.choice import Choice, Unknown
 from berth.dispatch.core.demand import Demand
 from berth.dispatch.core.jobs import Job, why_not_queued, workload_for
-from berth.dispatch.core.named import NAMED_KINDS
 from berth.dispatch.core.queues import Queues
 from berth.dispatch.core.quota import Ledger
-from berth.dispatch.core.room import POLICY_KINDS, Room
+from berth.dispatch.core.room import Room
 from berth.dispatch.core.routes import Routes
 from berth.errors import InputError
 from berth.fleet.plan import workloads
@@ -23,6 +22,7 @@ from berth.fleet.plan.arrival import Arrival
 from berth.fleet.plan.snapshot import KINDS, ObjectT, Snapshot
 from berth.objects.admission.policies import PriorityClass
 from berth.objects.codec import convert
+from berth.objects.job_access import NAMED_KINDS, POLICY_KINDS
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Namespace, Object
 from berth.objects.pod import Pod
