@@ -43,19 +43,6 @@ class ScorerConfig(Model):
     scoring: Scoring = Scoring()
 
 
-class RangeSeries(Model):
-    """One series of a Prometheus range query, as Prometheus wrote it."""
-
-    metric: dict[str, str]
-    values: list[tuple[float, str | float]]
-    """Unix seconds and a value, which may be "NaN" or "+Inf"."""
-
-
-class ScoringRequest(Model):
-    data: list[RangeSeries] | None
-    """Send `[]` for no series: some agents send null, but some scorers refuse it."""
-
-
 class Result(Model):
     metric: dict[str, str]
     score: float | None
