@@ -2,7 +2,6 @@
 
 import base64
 import os
-from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +12,7 @@ from yarl import URL
 from berth.errors import InputError
 from berth.kube.connection import Connection
 from berth.kube.credentials import EXEC_API_VERSIONS, FILE_LIMIT, Credential, ExecPlugin, Stored
-from berth.net.addresses import is_loopback, proxy_from_environment
+from berth.net.addresses import is_loopback, proxy_from_environment, url_of
 from berth.objects.codec import convert
 from berth.objects.files import naming, read_file, text_of
 from berth.objects.meta import Model
@@ -132,15 +131,9 @@ def _proxy(server: URL, configured: str = "") -> str:
 
 def _url(name: str, text: str) -> URL:
     """The message leaves the address out, as it may hold a password."""
-    wrong = InputError(f"{name}: expected an address like https://host:6443")
-    try:
-        url = URL(text.strip())
-        if ":" in (host := url.host or ""):
-            IPv6Address(host)  # yarl takes anything in brackets, and fails only when it is used.
-    except (ValueError, IndexError):
-        raise wrong from None
-    if not host:
-        raise wrong
+    url = url_of(text.strip())
+    if not url.host:
+        raise InputError(f"{name}: expected an address like https://host:6443")
     if url.scheme not in ("http", "https"):
         raise InputError(f"{name}: {url.scheme}:// is not supported; use https:// or http://")
     return url
