@@ -1,7 +1,6 @@
 """`berth replay`."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,23 +8,17 @@ from cyclopts import Parameter
 
 from berth.cli.forecast_source import ChartFile, File, Source, check_chart, duration, print_chart, save_charts
 from berth.cli.output import Output, print_as
-from berth.cli.terminal import Progress, escaped, table
+from berth.cli.replay_report import as_text, summary_of
+from berth.cli.terminal import Progress, escaped
 from berth.cli.times import parse_seconds
 from berth.errors import InputError
 
 if TYPE_CHECKING:
     from berth.size.api import PolicySpec
-    from berth.size.replay import Replay
     from berth.size.rule import Settings
 
 _DEFAULT_NODES = 50
 _WARM_UP_SHARE = 0.3
-_REACTIVE_BECAUSE = {
-    "ForecastLoses": "forecasting lost in the backtest",
-    "ShortHistory": "the history was too short to test a forecast",
-    "StaleHistory": "the history had a gap",
-    "NoHistory": "there was no history",
-}
 
 
 def replay(
@@ -123,7 +116,7 @@ def replay(
         )
     finally:
         progress.clear()
-    summary = _summary(result, price) | {"settings": _spelled_out(settings), "node": sizes}
+    summary = summary_of(result, price) | {"settings": _spelled_out(settings), "node": sizes}
     ready = {
         name: replace(result.demand, values=getattr(result, name).ready) for name in ("reactive", "policy")
     }
@@ -134,7 +127,7 @@ def replay(
         print_as(output, summary)
     else:
         print_chart(drawing)
-        print(*_report(summary), sep="\n")
+        print(*as_text(summary), sep="\n")
 
 
 def _seconds(flag: str, text: str) -> int:
@@ -206,48 +199,3 @@ def _spelled_out(settings: "Settings") -> dict[str, Any]:
     from berth.size.rule import Settings
 
     return {field.encode_name: getattr(settings, field.name) for field in fields(Settings)}
-
-
-def _summary(result: "Replay", price: float | None) -> dict[str, Any]:
-    from berth.forecast.stamps import rfc3339
-
-    runs = {"policy": result.policy, "reactive": result.reactive, "perfect": result.perfect}
-    return {
-        "start": rfc3339(result.demand.start),
-        "end": rfc3339(result.demand.end),
-        "sizings": [
-            {
-                "name": name,
-                "nodeHours": run.node_hours,
-                "cost": None if price is None else run.node_hours * price,
-                "shortSeconds": run.short_seconds,
-                "shortShare": run.short_share,
-                "mostNodesShort": run.most_short,
-                "changes": run.changes,
-            }
-            for name, run in runs.items()
-        ],
-        "outlooks": result.reasons,
-    }
-
-
-def _report(summary: dict[str, Any]) -> Iterator[str]:
-    rows: list[tuple[str | int, ...]] = [
-        ("SIZING", "NODE-HOURS", "COST", "TIME SHORT", "MOST SHORT", "CHANGES")
-    ]
-    for each in summary["sizings"]:
-        cost = "-" if each["cost"] is None else f"{each['cost']:,.2f}"
-        short = f"{duration(each['shortSeconds'])} ({each['shortShare']:.1%})"
-        rows.append(
-            (each["name"], f"{each['nodeHours']:,.1f}", cost, short, each["mostNodesShort"], each["changes"])
-        )
-    yield from table(rows)
-    settings = summary["settings"]
-    node = ", ".join(f"{escaped(name)}={size:.6g}" for name, size in summary["node"].items())
-    times = f"Boot {duration(settings['bootSeconds'])}, hold {duration(settings['holdSeconds'])}"
-    yield f"\n{times}, quantile {settings['quantile']:g}, headroom {settings['headroom']:g}."
-    yield f"A node holds {node}."
-    for name, shares in summary["outlooks"].items():
-        for reason, share in shares.items():
-            if because := _REACTIVE_BECAUSE.get(reason):
-                yield f"For {escaped(name)}, the policy was reactive {share:.1%} of the time: {because}."
