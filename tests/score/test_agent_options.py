@@ -5,6 +5,7 @@ from berth.fleet import agent
 from berth.objects.codec import convert
 from berth.score import api
 from berth.score.agent.rounds import Settings
+from berth.score.options import AGGREGATION_ANNOTATION, TOKEN_HOSTS_ANNOTATION, options_of
 from tests.score.stand_ins import summary
 
 AUTH = {"auth": {"tokenSecretRef": {"name": "api", "key": "token"}}}
@@ -16,13 +17,13 @@ def options(source, scoring, host="", annotations=(), mode="Full"):
     spec |= {"source": AUTH | {"host": host}, "scoring": AUTH}
     scorer = convert({"metadata": {"annotations": dict(annotations)}, "spec": spec}, api.DynamicScorer)
     chosen = summary("s", sourceEndpoint=f"{source}/query", scoringEndpoint=f"{scoring}/score")
-    return api.options_of(scorer, convert(chosen, api.Summary))
+    return options_of(scorer, convert(chosen, api.Summary))
 
 
 def test_tokens_go_to_the_hosts_that_the_spec_names_or_allows():
     assert options("https://PROMETHEUS:443/sub", SCORER, PROMETHEUS) is None
     assert options(SCORER, SCORER, mode="None") is None
-    allowed = {api.TOKEN_HOSTS_ANNOTATION: f"{PROMETHEUS}, http://other"}
+    allowed = {TOKEN_HOSTS_ANNOTATION: f"{PROMETHEUS}, http://other"}
     assert options(PROMETHEUS, "http://other", annotations=allowed) is None
 
 
@@ -38,8 +39,8 @@ def test_config_cannot_send_the_scoring_token_elsewhere():
 
 
 def test_annotations_are_checked():
-    assert options(SCORER, SCORER, SCORER, {api.AGGREGATION_ANNOTATION: "mean"}).aggregation == "Mean"
-    for annotation in api.AGGREGATION_ANNOTATION, api.TOKEN_HOSTS_ANNOTATION:
+    assert options(SCORER, SCORER, SCORER, {AGGREGATION_ANNOTATION: "mean"}).aggregation == "Mean"
+    for annotation in AGGREGATION_ANNOTATION, TOKEN_HOSTS_ANNOTATION:
         with pytest.raises(ValueError, match=annotation):
             options(SCORER, SCORER, SCORER, {annotation: "prometheus"})
 

@@ -11,6 +11,7 @@ from berth.score import api
 from berth.score.entries import read_entries
 from berth.score.hub.catalogue import Catalogue
 from berth.score.hub.findings import Finding, Report, conditions_with, scored
+from berth.score.options import AGGREGATION_ANNOTATION
 from berth.score.resolve import read_config
 from tests.score.hub_builders import config, config_reply, metric, model_of, names_in, scorer
 
@@ -81,7 +82,7 @@ def test_what_is_wrong_is_left_out_alone():
         *by_age(checked("down", "good", health="Inactive"), checked("good")),
         scorer("unchecked"),
         metric("flat", best=0),
-        annotated(checked("odd"), annotations={api.AGGREGATION_ANNOTATION: "median"}),
+        annotated(checked("odd"), annotations={AGGREGATION_ANNOTATION: "median"}),
     )
     assert list(made.sent) == ["DynamicScorer default/good"]
     assert reasons(made) == {

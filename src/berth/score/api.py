@@ -7,9 +7,7 @@ Up: see `SCORED`.
 """
 
 import re
-from collections.abc import Iterable
 from typing import Annotated, TypeAlias
-from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
@@ -30,11 +28,6 @@ OPTIONS_KEY = "berth.scorerOptions"
 """ScorerOptions entries."""
 METRIC_SCORES_KEY = "berth.metricScores"
 """MetricEntry entries."""
-
-AGGREGATION_ANNOTATION = "berth.dev/aggregation"
-"""On a DynamicScorer: which of ITEM_AGGREGATIONS merges results that have one item name."""
-TOKEN_HOSTS_ANNOTATION = "berth.dev/token-hosts"
-"""On a DynamicScorer: URLs, between commas, of further hosts to which `/config` may direct its tokens."""
 
 SCORED = "Scored"
 """The condition that an agent keeps on each AddOnPlacementScore of its own. False gives the reason.
@@ -73,7 +66,7 @@ MAX_POINTS = 11_000
 
 _SOURCE_TYPE = "^([Pp][Rr][Oo][Mm][Ee][Tt][Hh][Ee][Uu][Ss]|[Nn][Oo][Nn][Ee])$"
 _OBJECT_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-_BASE_URL = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"
+BASE_URL = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"
 
 Aggregation: TypeAlias = Annotated[str, one_of(AGGREGATIONS)]
 
@@ -218,12 +211,12 @@ class Forecast(Model):
 
 
 class PrometheusSpec(Model):
-    url: Annotated[str, shaped(_BASE_URL)] | None = None
+    url: Annotated[str, shaped(BASE_URL)] | None = None
     """Without one, the agent's own `--prometheus`."""
     token_secret_ref: SecretRef | None = None
 
     def __post_init__(self) -> None:
-        if self.url is not None and not re.fullmatch(_BASE_URL, self.url):
+        if self.url is not None and not re.fullmatch(BASE_URL, self.url):
             raise ValueError("url must look like http://prometheus:9090, with no password or query in it")
 
 
@@ -333,41 +326,6 @@ class ScorerOptions(Model):
 
     def __post_init__(self) -> None:
         check_choice("aggregation", self.aggregation, ITEM_AGGREGATIONS)
-
-
-def options_of(scorer: DynamicScorer, summary: Summary) -> ScorerOptions | None:
-    """None if there is nothing to add. Raises ValueError, which names the annotation that is wrong."""
-    spec, annotations = scorer.spec, scorer.metadata.annotations
-    aggregation = annotations.get(AGGREGATION_ANNOTATION, "Last").strip().capitalize()
-    check_choice(f"the annotation {AGGREGATION_ANNOTATION}", aggregation, ITEM_AGGREGATIONS)
-    allowed = annotations.get(TOKEN_HOSTS_ANNOTATION, "").replace(",", " ").split()
-    for url in allowed:
-        check_shape(f"the annotation {TOKEN_HOSTS_ANNOTATION}", url, _BASE_URL, "URLs like https://host:9091")
-    # A scorer that could name itself as the source would be handed the token of Prometheus.
-    source = spec.source.host or (spec.config_url if spec.config_sync_mode == "None" else "")
-    options = ScorerOptions(
-        summary.score_name,
-        aggregation,
-        bool(spec.source.auth) and not is_among(summary.source_endpoint, [source, *allowed]),
-        bool(spec.scoring.auth)
-        and not is_among(summary.scoring_endpoint, [spec.scoring.host, spec.config_url, *allowed]),
-    )
-    return None if options == ScorerOptions(summary.score_name) else options
-
-
-def is_among(url: str, others: Iterable[str]) -> bool:
-    """Whether one of `others` has the scheme, host and port of `url`."""
-    origin = _origin(url)
-    return origin is not None and origin in map(_origin, others)
-
-
-def _origin(url: str) -> tuple[str, str, int] | None:
-    try:
-        parts = urlsplit(url.strip())
-        port = parts.port or (443 if parts.scheme == "https" else 80)
-    except ValueError:
-        return None
-    return (parts.scheme, parts.hostname, port) if parts.hostname else None
 
 
 def object_name(score_name: str) -> str:

@@ -9,6 +9,7 @@ from berth.objects.codec import FieldError, decode
 from berth.objects.scoring_api import NO_SOURCE, PROMETHEUS, ScorerConfig
 from berth.score import api
 from berth.score.api import DynamicScorer, DynamicScorerSpec, QueryParams, ScoreParams, Summary, SyncedConfig
+from berth.score.origins import origin_of
 
 MAX_CONFIG_BYTES = 64 << 10
 DEFAULT_RANGE, DEFAULT_STEP, DEFAULT_INTERVAL = 3600, 60, 30
@@ -109,7 +110,7 @@ def _endpoint(
 
 def _origin(field: str, url: str) -> str:
     """The message leaves the URL out, as it may hold a password."""
-    if not api.is_among(url, [url]) or (parts := urlsplit(url.strip())).scheme not in ("http", "https"):
+    if not origin_of(url) or (parts := urlsplit(url.strip())).scheme not in ("http", "https"):
         raise InputError(f"{field} is not a URL; write one like http://host:8000")
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 

@@ -20,6 +20,8 @@ from berth.score import api, metric
 from berth.score.agent import metrics
 from berth.score.api import MetricEntry, SecretRef
 from berth.score.entries import Entry, ScorerEntry
+from berth.score.options import TOKEN_HOSTS_ANNOTATION
+from berth.score.origins import is_among
 from berth.score.promql import split_queries
 from berth.score.results import MAX_REPLY_BYTES, Scores, ScoringError, Trouble, read_results, scores_of
 
@@ -111,7 +113,7 @@ class Rounds:
         queries = split_queries(summary.source_query)
         if len(queries) > MAX_QUERIES:
             raise CallError(f"the source has over {MAX_QUERIES} queries; join some with `or`")
-        is_own = api.is_among(summary.source_endpoint, [self.settings.prometheus])
+        is_own = is_among(summary.source_endpoint, [self.settings.prometheus])
         token = self._token(entry.source_secret, entry.options.withhold_source_token and not is_own)
         prometheus = Prometheus(self.caller, summary.source_endpoint, token)
         series: list[msgspec.Raw] = []
@@ -134,7 +136,7 @@ class Rounds:
     def _token(self, secret: SecretRef | None, withhold: bool = False) -> Token:
         """A call goes ahead without its token, since the server may not need one."""
         if secret and withhold:
-            fix = f"name it in the spec, or in the annotation {api.TOKEN_HOSTS_ANNOTATION}"
+            fix = f"name it in the spec, or in the annotation {TOKEN_HOSTS_ANNOTATION}"
             return Token(absence=f"its token was withheld, because /config chose this host: {fix}")
         return self.token_of(secret) if secret else NO_TOKEN
 

@@ -17,6 +17,7 @@ from berth.score import api, metric, resolve
 from berth.score.agent.rounds import Rounds, Settings
 from berth.score.api import DynamicScorer, MetricEntry, MetricScore, ScorerOptions
 from berth.score.entries import Entry, ScorerEntry
+from berth.score.options import options_of
 from berth.score.results import ScoringError, check_storable
 
 _KINDS = {(model.resource.group, model.resource.kind): model for model in (MetricScore, DynamicScorer)}
@@ -116,7 +117,7 @@ class Trial:
             )
             config = resolve.read_config(answer.body)
         summary = resolve.summarise(scorer, config)
-        options = api.options_of(scorer, summary) or ScorerOptions(summary.score_name)
+        options = options_of(scorer, summary) or ScorerOptions(summary.score_name)
         summary = msgspec.structs.replace(
             summary,
             source_endpoint=self._prometheus + QUERY_RANGE_PATH

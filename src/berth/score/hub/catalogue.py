@@ -12,6 +12,7 @@ from berth.score import api
 from berth.score.api import DynamicScorer, DynamicScoringConfig, MetricScore
 from berth.score.entries import MAX_SCORES
 from berth.score.hub.findings import DISTRIBUTED, Finding, not_sent, some
+from berth.score.options import options_of
 from berth.score.resolve import summarise
 
 MAX_BYTES = 480_000
@@ -108,7 +109,7 @@ class Catalogue:
             return not_sent("Inactive", "It is sent to no cluster until it passes a health check.")
         try:
             summary = summarise(source, source.status.last_synced_config)
-            options = api.options_of(source, summary)
+            options = options_of(source, summary)
         except (InputError, ValueError) as error:
             return not_sent("InvalidSpec", str(error))
         if source.namespace not in self._configs:
