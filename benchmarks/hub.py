@@ -17,8 +17,9 @@ from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
 from berth.fleet.install import DEFINITIONS
 from berth.kube import installer, process
-from berth.kube.client import Client, path_of
+from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
+from berth.kube.paths import path_of
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
 from berth.objects.meta import Namespace, Resource
 from berth.objects.work import ManifestWork

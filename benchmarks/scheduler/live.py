@@ -19,9 +19,10 @@ from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.loading import for_each, load
 from benchmarks.scheduler.workloads import Manifest
 from berth.kube import process
-from berth.kube.client import Client, path_of
+from berth.kube.client import Client
 from berth.kube.events import EVENTS
 from berth.kube.kubeconfig import load_connection
+from berth.kube.paths import path_of
 from berth.objects import yaml
 from berth.objects.pod import Pod
 from berth.sandbox.cluster import Cluster

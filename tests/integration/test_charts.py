@@ -15,8 +15,9 @@ from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
 from berth.fleet.install import install
 from berth.kube import access, logs, process
-from berth.kube.client import ApiError, path_of
+from berth.kube.client import ApiError
 from berth.kube.crds import CRDS
+from berth.kube.paths import path_of
 from berth.members import credential
 from berth.members.join import Membership, join
 from berth.objects.meta import Namespace, Resource

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from berth.kube.client import path_of
 from berth.kube.clock import micro_time
 from berth.kube.events import EVENTS
 from berth.kube.informer import Informer
 from berth.kube.lease import Lease
+from berth.kube.paths import path_of
 from berth.objects.fleet import (
     CLUSTER_SET_LABEL,
     AddOnPlacementScore,

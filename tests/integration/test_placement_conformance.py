@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from berth.kube.client import path_of
+from berth.kube.paths import path_of
 from berth.objects.meta import Namespace
 from berth.place.api import GROUP_INDEX_LABEL, GROUP_NAME_LABEL, Placement
 from berth.place.fleet import KINDS

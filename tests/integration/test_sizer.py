@@ -11,10 +11,11 @@ import yaml
 
 from berth.fleet.install import install
 from berth.forecast.table import Reading, read_table
-from berth.kube.client import ApiError, Client, Conflict, Forbidden, NotFound, path_of
+from berth.kube.client import ApiError, Client, Conflict, Forbidden, NotFound
 from berth.kube.events import EVENTS
 from berth.kube.informer import Reflector
 from berth.kube.kubeconfig import load_connection
+from berth.kube.paths import path_of
 from berth.objects.node import Node
 from berth.objects.pod import Pod
 from berth.objects.work import ConfigMap

@@ -13,8 +13,9 @@ from berth.dispatch.webhook.certificate import Authority
 from berth.dispatch.webhook.endpoint import endpoint_of
 from berth.errors import BerthError
 from berth.fleet.install import install
-from berth.kube.client import ApiError, path_of
+from berth.kube.client import ApiError
 from berth.kube.crds import CRDS
+from berth.kube.paths import path_of
 from berth.objects.meta import Resource
 from berth.objects.work import Secret
 from tests.integration.charts import as_chart, deploy

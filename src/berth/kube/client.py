@@ -10,9 +10,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Literal, Self, TypeVar
-from urllib.parse import quote
 
 import msgspec
 import structlog
@@ -29,6 +27,7 @@ from berth.kube.errors import (
     Unauthorized,
     Unreachable,
 )
+from berth.kube.paths import api_root, path_of, selectors
 from berth.kube.transport import JSON, SIZE_LIMIT, TIMEOUT_SECONDS, Query, Transport
 from berth.objects.codec import FieldError, convert, decode, encode
 from berth.objects.meta import Model, Object, Resource, object_key
@@ -273,7 +272,7 @@ class Client:
         """Where the server keeps a kind. Raises NotFound if it has no such kind."""
         if (api_version, kind) not in self._discovered:
             with suppress(NotFound):
-                reply = await self.request("GET", _api_root(api_version))
+                reply = await self.request("GET", api_root(api_version))
                 for served in self.read(reply, _Discovery).resources:
                     if "/" not in served.name:
                         resource = Resource(api_version, served.kind, served.name, served.namespaced)
@@ -327,27 +326,6 @@ class Client:
         return path_of(resource, namespace or self.connection.namespace, name, subresource)
 
 
-def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:
-    path = _api_root(resource.api_version)
-    if namespace and resource.namespaced:
-        path += f"/namespaces/{_segment(namespace)}"
-    path += f"/{resource.plural}"
-    if name:
-        path += f"/{_segment(name)}"
-    return f"{path}/{subresource}" if subresource else path
-
-
-def selectors(label_selector: str, field_selector: str) -> Query:
-    query = {"labelSelector": label_selector, "fieldSelector": field_selector}
-    return {name: selector for name, selector in query.items() if selector}
-
-
-def named(name: str) -> str:
-    """The field selector for one name. No name selects all."""
-    escaped = name.translate({ord(sign): f"\\{sign}" for sign in "\\,="})
-    return name and f"metadata.name={escaped}"
-
-
 def log_invalid(resource: Resource, key: str, error: InputError) -> None:
     log.warning("passing over an object that cannot be read", kind=resource.kind, key=key, error=str(error))
 
@@ -355,16 +333,3 @@ def log_invalid(resource: Resource, key: str, error: InputError) -> None:
 def _yaml_safe(body: Document) -> bytes:
     """The server reads an apply as YAML, which refuses or folds a few characters that JSON leaves bare."""
     return _NOT_PLAIN_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", encode(body).decode()).encode()
-
-
-@lru_cache(maxsize=256)
-def _api_root(api_version: str) -> str:
-    root = "/apis/" if "/" in api_version else "/api/"
-    return root + "/".join(map(_segment, api_version.split("/", 1)))
-
-
-def _segment(name: str) -> str:
-    # The server decodes a path before it splits it, so quoting cannot make these safe.
-    if "/" in name or name in (".", ".."):
-        raise InputError(f"{name!r} cannot be the name of a Kubernetes object")
-    return quote(name, safe="")

@@ -16,8 +16,9 @@ import structlog
 
 from berth.errors import InputError
 from berth.kube.backoff import backoff
-from berth.kube.client import Client, Identified, Identity, ObjectT, log_invalid, selectors
+from berth.kube.client import Client, Identified, Identity, ObjectT, log_invalid
 from berth.kube.errors import ApiError, Expired, Forbidden, Status, from_reply
+from berth.kube.paths import selectors
 from berth.objects.codec import FieldError, decode
 from berth.objects.meta import object_key
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from berth.errors import BerthError
-from berth.kube.client import ApiError, Client, NotFound, named
+from berth.kube.client import ApiError, Client, NotFound
+from berth.kube.paths import named
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.meta import Object
 from berth.optimize.api import GENERATED_LABEL, PlacementBinding, Request

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks.scheduler.loading import for_each
 from berth.fleet.plan.arrival import Arrival
 from berth.fleet.plan.snapshot import Snapshot
-from berth.kube.client import path_of
+from berth.kube.paths import path_of
 from berth.objects.manifests import Manifest
 from berth.objects.pod import Pod
 from berth.sandbox.programs import program

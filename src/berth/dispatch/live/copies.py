@@ -8,7 +8,8 @@ from berth.dispatch.api import Workload
 from berth.dispatch.core.jobs import CLUSTER_ANNOTATION, HUB_ANNOTATION, WORKLOAD_ANNOTATION, Job
 from berth.dispatch.live.site import Site
 from berth.dispatch.live.sites import Sites
-from berth.kube.client import Conflict, NotFound, path_of
+from berth.kube.client import Conflict, NotFound
+from berth.kube.paths import path_of
 from berth.schedule.core.counts import discard
 
 

@@ -9,8 +9,9 @@ from berth.dispatch.core.jobs import Job
 from berth.dispatch.core.states import Standing, standing
 from berth.errors import BerthError, InputError
 from berth.kube import installer
-from berth.kube.client import Client, Forbidden, NotFound, path_of
+from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.kubeconfig import connection_from_secret
+from berth.kube.paths import path_of
 from berth.objects.pod import Pod
 from berth.objects.work import Secret
 

@@ -21,8 +21,9 @@ from berth.dispatch.webhook.endpoint import LOOPBACK, Endpoint
 from berth.dispatch.webhook.reviews import application
 from berth.errors import BerthError, InputError
 from berth.kube.access import Permission
-from berth.kube.client import ApiError, Client, Conflict, NotFound, path_of
+from berth.kube.client import ApiError, Client, Conflict, NotFound
 from berth.kube.parts import keep_running
+from berth.kube.paths import path_of
 from berth.net.addresses import is_loopback
 from berth.net.serving import listening
 from berth.objects.meta import ObjectMeta, Resource

@@ -1,6 +1,7 @@
 """The one request that puts a pod on a node."""
 
-from berth.kube.client import Client, path_of
+from berth.kube.client import Client
+from berth.kube.paths import path_of
 from berth.objects.codec import encode
 from berth.objects.gpu import DEVICE_ANNOTATION
 from berth.objects.pod import Pod

@@ -9,10 +9,11 @@ import structlog
 
 from berth.errors import InputError
 from berth.kube.access import Permission, require
-from berth.kube.client import ApiError, Client, NotFound, path_of
+from berth.kube.client import ApiError, Client, NotFound
 from berth.kube.events import EVENTS, EventRecorder
 from berth.kube.informer import Reflector
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
+from berth.kube.paths import path_of
 from berth.objects.budget import PodDisruptionBudget
 from berth.objects.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.objects.meta import Object

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from berth.kube.client import ApiError, Client, Conflict, NotFound, path_of
+from berth.kube.client import ApiError, Client, Conflict, NotFound
 from berth.kube.informer import Informer
+from berth.kube.paths import path_of
 from berth.kube.workqueue import WorkQueue
 from berth.objects.codec import decode
 from berth.objects.fleet import ScoreStatus

@@ -5,8 +5,9 @@ from datetime import datetime
 
 import msgspec
 
-from berth.kube.client import Client, Identified, log_invalid, named, selectors
+from berth.kube.client import Client, Identified, log_invalid
 from berth.kube.installer import require_served
+from berth.kube.paths import named, selectors
 from berth.objects.codec import FieldError, decode
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
 from berth.objects.meta import Model, Object, ObjectMeta, Time

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from berth.kube.client import ApiError, Client, Identified, NotFound, selectors
+from berth.kube.client import ApiError, Client, Identified, NotFound
 from berth.kube.informer import Informer
+from berth.kube.paths import selectors
 from berth.objects.codec import FieldError, decode
 from berth.objects.meta import Object, Resource
 from berth.objects.pod import UNFINISHED
