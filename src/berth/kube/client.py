@@ -78,14 +78,15 @@ class Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-class _Served(Model):
+class Served(Model):
     name: str
     kind: str
     namespaced: bool = False
+    verbs: tuple[str, ...] = ()
 
 
 class _Discovery(Model):
-    resources: tuple[_Served, ...] = ()
+    resources: tuple[Served, ...] = ()
 
 
 class Client:
@@ -268,12 +269,15 @@ class Client:
         }
         return await self.request("DELETE", self._object_path(resource, name, namespace), body=options)
 
+    async def served(self, api_version: str) -> tuple[Served, ...]:
+        """The resources of one API version, with their subresources."""
+        return self.read(await self.request("GET", api_root(api_version)), _Discovery).resources
+
     async def discover(self, api_version: str, kind: str) -> Resource:
         """Where the server keeps a kind. Raises NotFound if it has no such kind."""
         if (api_version, kind) not in self._discovered:
             with suppress(NotFound):
-                reply = await self.request("GET", api_root(api_version))
-                for served in self.read(reply, _Discovery).resources:
+                for served in await self.served(api_version):
                     if "/" not in served.name:
                         resource = Resource(api_version, served.kind, served.name, served.namespaced)
                         self._discovered[api_version, served.kind] = resource

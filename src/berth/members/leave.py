@@ -35,16 +35,8 @@ class _Group(Model):
     preferred_version: _GroupVersion
 
 
-class _Served(Model):
-    name: str
-    kind: str
-    namespaced: bool = False
-    verbs: tuple[str, ...] = ()
-
-
-class _Discovery(Model):
+class _Groups(Model):
     groups: tuple[_Group, ...] = ()
-    resources: tuple[_Served, ...] = ()
 
 
 async def leave(
@@ -114,13 +106,12 @@ def _is_foreign(document: Document) -> bool:
 
 
 async def _namespaced_kinds(client: Client) -> list[Resource]:
-    groups = client.read(await client.request("GET", "/apis"), _Discovery).groups
+    groups = client.read(await client.request("GET", "/apis"), _Groups).groups
     kinds = []
     for version in "v1", *(group.preferred_version.group_version for group in groups):
-        reply = await client.request("GET", f"/apis/{version}" if "/" in version else f"/api/{version}")
         kinds += [
             Resource(version, each.kind, each.name)
-            for each in client.read(reply, _Discovery).resources
+            for each in await client.served(version)
             if each.namespaced and {"list", "delete"} <= set(each.verbs) and each.kind not in _DERIVED
         ]
     return kinds
