@@ -1,8 +1,6 @@
 """The names by which the hub, an agent and `berth join` recognise each other's work."""
 
 import re
-from datetime import datetime
-from typing import Any
 
 from berth.errors import InputError
 from berth.objects.fleet import GROUP, ClusterMeta, ManagedCluster, ManagedClusterSpec, ObservedCondition
@@ -53,13 +51,3 @@ def check_namespace_name(flag: str, name: str) -> None:
 def lease_seconds(spec: ManagedClusterSpec) -> int:
     """How long a cluster may be silent."""
     return spec.lease_duration_seconds if spec.lease_duration_seconds > 0 else DEFAULT_LEASE_SECONDS
-
-
-def condition_json(kind: str, status: str, reason: str, message: str, since: datetime) -> dict[str, Any]:
-    return {
-        "type": kind,
-        "status": status,
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": since.replace(microsecond=0),
-    }

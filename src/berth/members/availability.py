@@ -20,11 +20,12 @@ from berth.members.api import (
     JOINED_SELECTOR,
     PROBLEM_ANNOTATION,
     Member,
-    condition_json,
     joined_by_berth,
     lease_seconds,
 )
 from berth.members.liveness import AVAILABLE, Heartbeat, Verdict
+from berth.objects import conditions
+from berth.objects.fleet import ObservedCondition
 
 _WORKERS = 8
 _ATTEND_SECONDS = 0.25
@@ -125,9 +126,10 @@ class Availability:
     async def _set_condition(self, member: Member, verdict: Verdict) -> None:
         last = member.condition(AVAILABLE)
         since = last.last_transition_time if last and last.status == verdict.status else None
+        new = ObservedCondition(AVAILABLE, *verdict, since or datetime.now(UTC).replace(microsecond=0))
         body = {
             "metadata": {"name": member.name, "resourceVersion": member.metadata.resource_version},
-            "status": {"conditions": [condition_json(AVAILABLE, *verdict, since or datetime.now(UTC))]},
+            "status": {"conditions": conditions.to_json([new])},
         }
         await self._client.apply(Member.resource, body, subresource="status", field_manager="berth-hub")
         if since is None:

@@ -22,12 +22,12 @@ from berth.members.api import (
     JOINED_LABEL,
     Member,
     check_namespace_name,
-    condition_json,
     joined_by_berth,
 )
 from berth.members.credential import ACCOUNT
 from berth.members.job_access import Doorway, JobAccess
 from berth.members.lookup import Report, find, has_namespace, identity, is_foreign
+from berth.objects import conditions
 from berth.objects.fleet import AddOnPlacementScore, ClusterClaim, ManagedClusterSet
 from berth.objects.meta import Labels, Namespace, Resource
 from berth.objects.selectors import LabelSelector
@@ -175,12 +175,12 @@ async def _register(hub: Client, member: Member | None, metadata: Document) -> N
             Member.resource, {"apiVersion": Member.resource.api_version, "kind": "ManagedCluster"} | body
         )
     if not (member and all(map(member.condition, _CONDITIONS))):
-        now = datetime.now(UTC)
-        conditions = [
-            condition_json(kind, "True", reason, "Registered by `berth join`.", now)
+        news = [
+            conditions.condition(kind, True, reason, "Registered by `berth join`.")
             for kind, reason in _CONDITIONS.items()
         ]
-        body = {"metadata": {"name": metadata["name"]}, "status": {"conditions": conditions}}
+        status = {"conditions": conditions.to_json(conditions.merged((), news, datetime.now(UTC)))}
+        body = {"metadata": {"name": metadata["name"]}, "status": status}
         await hub.apply(Member.resource, body, subresource="status", field_manager="berth-join")
 
 
