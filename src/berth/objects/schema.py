@@ -7,8 +7,9 @@ from msgspec import Meta
 
 from berth.objects.codec import FieldError
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_KEY = rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$"
+DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_NAME = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
+_KEY = rf"^({DNS_NAME}/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$"
 _DECIMAL = r"(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
 QUANTITY_SCHEMA = {"pattern": rf"^(\+|-)?{_DECIMAL}(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?{_DECIMAL}))?$"}
 
@@ -69,4 +70,4 @@ def check_within(field: str, value: int, limit: int) -> None:
 Key: TypeAlias = Annotated[str, Meta(max_length=316), shaped(_KEY)]
 Value: TypeAlias = Annotated[str, Meta(max_length=1024)]
 Quantity: TypeAlias = int | Annotated[str, Meta(extra_json_schema=QUANTITY_SCHEMA)]
-NamespaceName: TypeAlias = Annotated[str, Meta(max_length=63, pattern=f"^{_DNS_LABEL}$")]
+NamespaceName: TypeAlias = Annotated[str, Meta(max_length=63, pattern=f"^{DNS_LABEL}$")]

@@ -10,13 +10,12 @@ from msgspec import Meta
 
 from berth.objects.fleet import Conditions
 from berth.objects.meta import Int32, Model, Object, Resource
-from berth.objects.schema import REQUIRED, keyed_by, one_of, shaped
+from berth.objects.schema import DNS_NAME, REQUIRED, keyed_by, one_of, shaped
 
 AGENT_NAMESPACE = "dynamic-scoring"
 DELIVERED_LABEL = "berth.dev/delivered"
 """On a ConfigMap that berth's agent copied out of a ManifestWork."""
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _CEL_NEEDS_CONDITION = {
     "rule": "self.type != 'CEL' || self.condition != \"\"",
     "message": "a rule of type CEL needs a condition",
@@ -25,9 +24,7 @@ _CEL_NEEDS_CONDITION = {
 Manifest: TypeAlias = Annotated[
     dict[str, Any], Meta(extra_json_schema={"x-kubernetes-embedded-resource": True})
 ]
-_DnsName: TypeAlias = Annotated[
-    str, Meta(min_length=1, max_length=253), shaped(rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*)$")
-]
+_DnsName: TypeAlias = Annotated[str, Meta(min_length=1, max_length=253), shaped(f"^({DNS_NAME})$")]
 
 
 class ConfigMap(Object):

@@ -13,7 +13,7 @@ from msgspec import Meta, field
 
 from berth.objects.fleet import ConditionsStatus, ObservedCondition
 from berth.objects.meta import Model, Object, Resource
-from berth.objects.schema import check_choice, check_shape, one_of, shaped
+from berth.objects.schema import DNS_NAME, check_choice, check_shape, one_of, shaped
 from berth.objects.scoring_api import NO_SOURCE, PROMETHEUS
 
 GROUP = "dynamic-scoring.open-cluster-management.io"
@@ -65,7 +65,7 @@ MAX_POINTS = 11_000
 """Of one series. Prometheus refuses more."""
 
 _SOURCE_TYPE = "^([Pp][Rr][Oo][Mm][Ee][Tt][Hh][Ee][Uu][Ss]|[Nn][Oo][Nn][Ee])$"
-_OBJECT_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+_OBJECT_NAME = f"^{DNS_NAME}$"
 BASE_URL = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"
 
 Aggregation: TypeAlias = Annotated[str, one_of(AGGREGATIONS)]

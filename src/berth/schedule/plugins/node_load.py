@@ -14,13 +14,11 @@ from berth.objects.meta import object_key
 from berth.objects.node_scores import NODE_SCORES_PREFIX, NodeSample
 from berth.objects.pod import Pod
 from berth.objects.requests import Requests
-from berth.objects.schema import check_shape
+from berth.objects.schema import DNS_LABEL, DNS_NAME, check_shape
 from berth.objects.work import AGENT_NAMESPACE
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import MAX_SCORE, Arguments, ScorePlugin, Scores
-
-_WORD = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
 class LoadArgs(Arguments):
@@ -32,8 +30,8 @@ class LoadArgs(Arguments):
     """How long a pod must have run for a sample to show it."""
 
     def __post_init__(self) -> None:
-        check_shape("score", self.score, rf"^{_WORD}(\.{_WORD})*$", "the name of its AddOnPlacementScore")
-        check_shape("namespace", self.namespace, f"^{_WORD}$", "lower-case letters, digits and '-'")
+        check_shape("score", self.score, f"^{DNS_NAME}$", "the name of its AddOnPlacementScore")
+        check_shape("namespace", self.namespace, f"^{DNS_LABEL}$", "lower-case letters, digits and '-'")
 
     @property
     def key(self) -> str:
