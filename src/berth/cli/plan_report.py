@@ -9,8 +9,8 @@ import msgspec
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
 from berth.fleet.plan.answers import PlacementAnswer, PodAnswer
-from berth.fleet.plan.findings import some_of
 from berth.objects import yaml
+from berth.phrases import some_of
 from berth.place.explain import Outcome
 from berth.schedule.core.decision import Explanation, Preemption
 

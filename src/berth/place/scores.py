@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.objects.fleet import AddOnPlacementScore
+from berth.phrases import some_of
 
 NAMES_IN_A_WARNING = 3
 _EFFECTS = {
@@ -82,7 +83,7 @@ class ScoreColumn:
     ) -> Iterator[str]:
         """One for each kind of problem, however many clusters have it. `states` are those of `rows`."""
         for state in np.unique(states[states > 0]).tolist():
-            clusters = _some_of(names, rows[states == state])
+            clusters = some_of(names[rows[states == state]], NAMES_IN_A_WARNING)
             yield f"{self.problem(state)} for {clusters}: {self._advice(state, policy)}"
 
     def _advice(self, state: int, policy: str) -> str:
@@ -95,8 +96,3 @@ class ScoreColumn:
         if state == State.NO_STATUS:
             return f"{effect}. `kubectl apply` drops a status; use `kubectl patch --subresource=status`"
         return effect
-
-
-def _some_of(names: NDArray[np.object_], rows: NDArray[np.intp]) -> str:
-    shown, rest = ", ".join(names[rows[:NAMES_IN_A_WARNING]]), len(rows) - NAMES_IN_A_WARNING
-    return f"{shown} and {rest} more" if rest > 0 else shown

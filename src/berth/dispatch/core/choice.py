@@ -7,6 +7,7 @@ from berth.dispatch.api import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION, Workload
 from berth.dispatch.core.demand import Demand
 from berth.dispatch.core.room import Room
 from berth.objects.meta import Object
+from berth.phrases import some_of
 from berth.place.decision import Decision
 from berth.place.fleet import Fleet
 
@@ -91,8 +92,7 @@ class Choice(NamedTuple):
         for cluster, reason in sorted(self.passed_over):
             by_reason.setdefault(reason[:_MAX_REASON_LENGTH], []).append(cluster)
         for reason, clusters in list(by_reason.items())[:MAX_REASONS]:
-            more = f" and {len(clusters) - _MAX_NAMES} more" if len(clusters) > _MAX_NAMES else ""
-            yield f"{', '.join(clusters[:_MAX_NAMES])}{more}: {reason.rstrip('.')}."
+            yield f"{some_of(clusters, _MAX_NAMES)}: {reason.rstrip('.')}."
         if len(by_reason) > MAX_REASONS:
             yield f"And {len(by_reason) - MAX_REASONS} more reasons."
 

@@ -10,9 +10,9 @@ from berth.dispatch.core.admit import Round
 from berth.dispatch.core.queues import Queues
 from berth.dispatch.core.states import Standing
 from berth.fleet.explain.ranking import scores_of
-from berth.fleet.plan.findings import some_of
 from berth.fleet.plan.snapshot import Snapshot
 from berth.objects.fleet import AddOnPlacementScore
+from berth.phrases import some_of
 from berth.place.api import Placement
 from berth.place.decide import decide
 from berth.place.decision import Decision

@@ -10,12 +10,12 @@ from berth.fleet.explain import groups, job, nodes, ranking
 from berth.fleet.explain.inquest import Inquest
 from berth.fleet.explain.story import Kind, Section, Story, tabled
 from berth.fleet.plan.arrival import Arrival
-from berth.fleet.plan.findings import some_of
 from berth.fleet.plan.live import read_cluster
 from berth.fleet.plan.snapshot import Snapshot
 from berth.kube.client import Client, NotFound, ObjectT
 from berth.objects.manifests import Manifest
 from berth.objects.pod import Pod
+from berth.phrases import some_of
 from berth.place import fleet
 from berth.place.api import Placement, PlacementDecision
 from berth.place.decide import decide

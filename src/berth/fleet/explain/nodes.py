@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import msgspec
 
 from berth.fleet.explain.story import Cell, Section, tabled
-from berth.fleet.plan.findings import some_of
 from berth.objects.codec import FieldError, decode
 from berth.objects.meta import Model
 from berth.objects.pod import Pod
+from berth.phrases import some_of
 from berth.schedule.core.decision import DECISION_ANNOTATION, Decision
 
 _NAMES_SHOWN = 5

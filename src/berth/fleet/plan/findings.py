@@ -1,9 +1,9 @@
 """What is wrong with the input. A plan goes on past all of it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from berth.errors import InputError
+from berth.phrases import some_of
 
 
 @dataclass
@@ -19,8 +19,3 @@ class Findings:
     def warnings(self) -> list[str]:
         """One for each problem, however many objects have it."""
         return [f"{some_of(subjects, 1)}: {problem}" for problem, subjects in self._warnings.items()]
-
-
-def some_of(names: Sequence[str], limit: int) -> str:
-    shown, rest = ", ".join(names[:limit]), len(names) - limit
-    return f"{shown} and {rest:,} more" if rest > 0 else shown

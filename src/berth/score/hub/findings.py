@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from heapq import nsmallest
 from typing import NamedTuple
 
 from berth.objects.conditions import merged
 from berth.objects.fleet import ObservedCondition
+from berth.phrases import some_of
 from berth.score.api import SCORED
 
 HEALTHY = "Healthy"
@@ -77,8 +77,7 @@ def by_cause(troubles: Mapping[str, str]) -> str:
 
 
 def some(names: Collection[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(nsmallest(_NAMES_SHOWN, names)) + (f" and {more:,} more" if more > 0 else "")
+    return some_of(sorted(names), _NAMES_SHOWN)
 
 
 def conditions_with(
