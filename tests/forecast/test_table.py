@@ -1,3 +1,4 @@
+import json
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -39,6 +40,9 @@ def times(cells, **reading):
         "Series;Time;Value\ncpu;{};1.5\ncpu;{};2\n",
         "time,value\n{},1.5,\ntime,value\n{},2,\n",
         "{} 1.5\n{}   2\n",
+        'time,value,note\n{},1.5,"two\nlines"\n{},2,"and\ntwo"',
+        "time,value\n{},1.5\n{},2\nTotal 2024,3.5\nExported on 2024-03-15 by ops\n",
+        '[{{"time": "{}", "value": 1.5, "ok": true}}, {{"time": "{}", "value": 2, "ok": false}}]',
         '[{{"timestamp": "{}", "value": 1.5}}, {{"timestamp": "{}", "value": 2}}]',
     ],
 )
@@ -62,6 +66,7 @@ def test_layouts(template, stamps):
         "14.03.2024 12:00",
         "14/03/24 12:00",
         "3/14/2024 12:00:00 PM",
+        "14/03/2024 12:00:00 p.\u00a0m.",
         "3/14/2024, 1:00:00\u202fpm GMT+1",
         "14-Mar-2024 12:00",
         "Mar 14, 2024 @ 12:00:00.000",
@@ -78,8 +83,37 @@ def test_times(cell):
     assert times([cell, cell]) == [NOON, NOON]
 
 
-def test_the_date_and_the_time_may_be_two_columns():
-    assert list(read("Date,Time,CPU\n14.03.2024,12:00,1\n14.03.2024,12:05,2").times) == [NOON, NOON + 300]
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Date,Time,CPU", "14.03.2024,{},1"),
+        ("Uhrzeit,Datum,CPU", "{},14.03.2024,1"),
+        ("Date,Day,Time,CPU", "14.03.2024,Thu,{},1"),
+        ("Date,CPU,Time taken", "14.03.2024 {},1,0:30"),
+    ],
+)
+def test_the_date_and_the_time_may_be_two_columns(header, row):
+    table = read("\n".join([header, row.format("12:00"), row.format("12:05")]))
+    assert (list(table.times), list(table.columns)) == ([NOON, NOON + 300], ["CPU"])
+
+
+def test_a_rule_under_the_header_names_no_column():
+    table = read("| time | cpu | value |\n|---|---|--:|\n| 2024-03-14 | 1 | 3 |\n| 2024-03-15 | 2 | 4 |\n")
+    assert {name: list(values) for name, values in table.columns.items()} == {"value": [3, 4]}
+
+
+def test_json_as_powershell_and_python_write_it():
+    table = read(rf'[{{"Time":  "\/Date({NOON}000)\/", "Value":  1}}]'.encode("utf-16"))
+    assert list(table.times) == [NOON]
+    records = [{"time": NOON + row, "value": value} for row, value in enumerate([1, np.nan, -np.inf])]
+    np.testing.assert_array_equal(read(json.dumps(records)).columns["value"], [1, np.nan, np.nan])
+
+
+def test_a_short_year_that_may_come_first_is_never_guessed():
+    with pytest.raises(InputError, match="--date-order ymd"):
+        times(["24-03-14 12:00", "24-03-15 12:00"])
+    assert times(["24-03-14 12:00", "24-03-15 12:00"], date_order="ymd") == [NOON, NOON + 86_400]
+    assert np.diff(times(["31/12/23", "01/01/24"])) == 86_400
 
 
 def test_the_order_of_day_and_month_is_never_guessed():
@@ -104,6 +138,8 @@ def test_an_hour_that_comes_twice_is_told_apart_by_the_zone(direction):
         (["1.234", "2.345"], [1.234, 2.345]),
         (["512 MiB", "1.5 GiB", "0 B"], [2**29, 1.5 * 2**30, 0]),
         (["950", "1.20 K", "2 Mil", "250m"], [950, 1200, 2e6, 0.25]),
+        (["0", "5 W", "1.5 kW"], [0, 5, 1500]),
+        (["5 €", "6"], [5, 6]),
         (["12.5%", "\u22123 %"], [12.5, -3]),
         (["900 ms", "1.5 s", "2 min"], [0.9, 1.5, 120]),
         (["900 req/s", "1.5K req/s"], [900, 1500]),
@@ -147,6 +183,14 @@ def test_several_columns_share_their_rows():
         ("time,value\n2024-02-28,1\n2024-02-30,2\n", "line 3, column 'time'"),
         ("time,value\n60,1,5\n120,2,5\n", "line 2 has 3 cells"),
         ("time,value\n60,1 GiB\n120,2 W\n", "another unit"),
+        ("time,value\n60,900\n120,1.2 million\n", "line 3.*another unit"),
+        ("time,value\n60,900M\n120,1.5B\n", "line 3.*another unit"),
+        ('time,value,note\n60,1,a\n120,2,"b\n180,3,c\n', "line 3: a quote is not closed"),
+        ("time,cpu,gpu\n60,1,8\ntime,gpu,cpu\n120,8,1\n", "line 3: this header differs"),
+        ("time;value\nSep 30, 2024;1\nOkt 1, 2024;2\n", "line 3: 'Okt 1, 2024' is not a time"),
+        ("time,value\n1.71042E+12,1\n1.71042E+12,2\n1.71043E+12,3\n", "rounded by a spreadsheet"),
+        ("time;value\n60;1\u00a0234,5\n120;2\n".encode("cp1252"), "line 2.*save the file as CSV UTF-8"),
+        ('```json\n[{"time": 60, "value": 1}]\n```', r"JSON is malformed.*byte 0"),
         ("time,value\n60,1e305\n120,2\n", "beyond"),
         ("time,value\n2024-03-14 12:00 CST,1\n", "--timezone"),
         ("time,value\n60,\n120,\n", "'value' has no value"),

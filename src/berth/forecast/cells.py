@@ -43,6 +43,8 @@ _WORDS |= {"min": (60, "s"), "mins": (60, "s"), "hour": (3600, "s"), "hours": (3
 
 class CellError(Exception):
     def __init__(self, row: int, cell: str, problem: str) -> None:
+        if "\ufffd" in cell:
+            problem = "is not UTF-8 or UTF-16 text; save the file as CSV UTF-8"
         super().__init__(f"{cell[:60]!r} {problem}")
         self.row = row
 
@@ -90,8 +92,9 @@ def _spelled(cells: list[str], decimal: Decimal | None) -> Floats:
     for row, (sign, inner_sign, digits, exponent, suffix) in found.items():
         if not (match := shape.fullmatch(digits)):
             raise CellError(row, cells[row], f"is not a number with the decimal mark {mark!r}; correct it")
-        factor, unit = _unit(suffix.strip())
-        units |= {unit} - {""}
+        factor, unit = _unit(suffix.strip(" $€£"))
+        if unit or digits.strip("0.,"):  # No unit is a unit too: 1.2 million beside 900, or 1.5B beside 900M.
+            units.add(unit)
         if len(units) > 1:
             raise CellError(
                 row, cells[row], "has another unit than the rows above; export unformatted values"

@@ -16,12 +16,13 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 LAST_TIME = 253_402_300_799
 """The end of the year 9999."""
 CLOCK = re.compile(
-    r"(?<![\d:])(\d{1,2}):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*(?:([ap])\.?m\b\.?)?\s*"
+    r"(?<![\d:])(\d{1,2}):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*(?:([ap])(?:\.\s?)?m\b\.?)?\s*"
     r"(?:(?:UTC|GMT)?([-+])(\d\d?):?(\d\d)?(?: \(.*\)| [A-Z]{3,5}\b)?|([A-Z]{1,5})\b)?",
     re.IGNORECASE,
 )
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d\d|\d{4})\.?")
 _COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{4}|\d{6})?")
+_ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d")
 _SPREADSHEET_DAYS = 32_874, 73_050
 """1990 to 2100, as a spreadsheet counts."""
 _SPREADSHEET_EPOCH = 25_569
@@ -55,6 +56,8 @@ def seconds(
 
 def _counted(cells: list[str], zone: tzinfo | None, decimal: Decimal | None) -> Floats:
     counts = numbers(cells, decimal)
+    if _ROUNDED.fullmatch(cells[0]) and len(set(cells)) < len(cells):
+        raise CellError(0, cells[0], "was rounded by a spreadsheet; export the times with all their digits")
     if _SPREADSHEET_DAYS[0] <= counts.min() and counts.max() <= _SPREADSHEET_DAYS[1]:
         wall = np.rint((counts - _SPREADSHEET_EPOCH) * DAY)
         return _unix([datetime.fromtimestamp(each, UTC).replace(tzinfo=None) for each in wall], zone or UTC)
@@ -114,6 +117,8 @@ def _split(cell: str) -> tuple[str, re.Match[str] | None]:
 
 
 def _order(cells: list[str]) -> DateOrder:
+    if _may_begin_with_year(cells):
+        raise CellError(0, cells[0], "may have the year first; give --date-order ymd, dmy or mdy")
     doubtful = None
     for row, cell in enumerate(cells):
         if match := _NUMERIC_DATE.fullmatch(_split(cell[:80])[0]):
@@ -125,6 +130,19 @@ def _order(cells: list[str]) -> DateOrder:
     if doubtful:
         raise CellError(*doubtful, "may have the day or the month first; give --date-order dmy or mdy")
     return "dmy"
+
+
+def _may_begin_with_year(cells: list[str]) -> bool:
+    """As with 26-01-13 and 26-01-14, where the first number stays and the last one moves."""
+    firsts, lasts = set(), set()
+    for cell in cells:
+        if not (match := _NUMERIC_DATE.fullmatch(_split(cell[:80])[0])) or len(match[4]) > 2:
+            return False
+        firsts.add(match[1])
+        lasts.add(match[4])
+        if len(firsts) > 1:
+            return False
+    return len(lasts) > 1
 
 
 @lru_cache(4096)

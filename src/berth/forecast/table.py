@@ -3,10 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import partial
+from inspect import GEN_CLOSED, getgeneratorstate
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -31,6 +32,10 @@ _SEPARATORS = "\t;|, "
 _TIME_NAME = re.compile(
     r"(?:.*[\W_])?(?:time|timestamp|date|datetime|ts|ds|t|epoch)(?:[\W_].*)?", re.IGNORECASE
 )
+_JSON_START = re.compile(r"\s*(?:(?:```|//).*\n\s*)?(?:\{|\[\s*[\]{])")
+_PYTHON_GAP = re.compile(r'": ?(?:NaN|-?Infinity)\b')
+_POWERSHELL_DATE = re.compile(r'"\\/Date\((\d+)\)\\/"')
+_RULE = re.compile(r"[-+=:]*")
 
 _Row = tuple[int, list[str]]
 """The number of its line, and its cells."""
@@ -74,16 +79,16 @@ def read_table(data: bytes, reading: Reading) -> Table:
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES >> 20} MiB; export a shorter range or a longer step")
     text = text_of(data, errors="replace")  # A title in a legacy encoding does no harm.
-    is_json = bool(re.match(r"\s*(\{|\[\s*[\]{])", text))
+    is_json = bool(_JSON_START.match(text))
     rows = _records(text) if is_json else _delimited(text)
-    head = list(islice(rows, _HEAD_ROWS))
+    head = list(islice((row for row in rows if not _RULE.fullmatch("".join(row[1]))), _HEAD_ROWS))
     first, at = _first_data(head)
     names = _names(head, first)
     lines, columns = _columns(chain(head[first:], rows), names, at)
     stamp_cells, name = columns.pop(at), names.pop(at)
-    if at < len(columns) and stamps.CLOCK.fullmatch(columns[at][0]):  # The date and the time are apart.
-        stamp_cells = [f"{day} {clock}" for day, clock in zip(stamp_cells, columns.pop(at), strict=True)]
-        del names[at]
+    if (apart := _clock_column(stamp_cells[0], at, names, columns)) is not None:
+        stamp_cells = [f"{day} {clock}" for day, clock in zip(stamp_cells, columns.pop(apart), strict=True)]
+        del names[apart]
     try:
         times = stamps.seconds(stamp_cells, reading.date_order, reading.zone, reading.decimal)
         values = {}
@@ -99,8 +104,9 @@ def read_table(data: bytes, reading: Reading) -> Table:
 def _records(text: str) -> Iterator[_Row]:
     if text.count("{") > MAX_ROWS or text.count(",") > MAX_CELLS:  # before they take any memory
         raise InputError(_TOO_LONG)
+    text = _POWERSHELL_DATE.sub(r"\1", _PYTHON_GAP.sub('": null', text))
     try:
-        records = msgspec.json.decode(text, type=list[dict[str, str | int | float | None]])
+        records = msgspec.json.decode(text, type=list[dict[str, str | int | float | bool | None]])
     except (ValueError, RecursionError) as error:
         raise InputError(f'{error}; write an array like [{{"timestamp": ..., "value": ...}}]') from None
     names = list(dict.fromkeys(chain.from_iterable(records)))
@@ -113,7 +119,7 @@ def _records(text: str) -> Iterator[_Row]:
 
 def _delimited(text: str) -> Iterator[_Row]:
     def score(separator: str) -> int:
-        head = _split(text[: 1 << 18], separator)
+        head = _split(text[: 1 << 18], separator, is_trial=True)
         return sum(_time_column(cells) is not None for _, cells in islice(head, _HEAD_ROWS))
 
     if declared := re.match(r'"?sep=([^"\r\n])', text, re.IGNORECASE):
@@ -124,21 +130,26 @@ def _delimited(text: str) -> Iterator[_Row]:
     return _split(text, best if score(best) else " ")
 
 
-def _split(text: str, separator: str) -> Iterator[_Row]:
+def _split(text: str, separator: str, *, is_trial: bool = False) -> Iterator[_Row]:
     # Counting refuses a flood before it takes any memory. Spaces also pad, so they count for nothing.
     separators = 0 if separator == " " else text.count(separator)
     if (text.count("\n") or text.count("\r")) > MAX_ROWS + _HEAD_ROWS or separators > MAX_CELLS:
         raise InputError(_TOO_LONG)
-    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
+    lines, last = _lines(text), 0
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
+            # An open quote takes in the rest. `strict` would tell, but also refuses a space after a quote.
+            if reader.line_num > last + 1 and getgeneratorstate(lines) == GEN_CLOSED and not is_trial:
+                raise InputError(f"line {last + 1}: a quote is not closed; close it or delete it")
+            last = reader.line_num
             if any(cells := list(map(str.strip, row))) and not cells[0].startswith("# "):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}; look for a quote that is not closed") from None
 
 
-def _lines(text: str) -> Iterator[str]:
+def _lines(text: str) -> Generator[str]:
     stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO takes four bytes a character.
     for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_LENGTH + 1), ""), 1):
         if len(line) > MAX_LINE_LENGTH:
@@ -158,6 +169,16 @@ def _time_column(cells: list[str]) -> int | None:
 
 def _is_time_name(cell: str) -> bool:
     return bool(_TIME_NAME.fullmatch(cell[:80]))
+
+
+def _clock_column(stamp: str, at: int, names: list[str], columns: list[list[str]]) -> int | None:
+    """Where the time of day is, if it is apart from the date. The date's column was taken out at `at`."""
+    clocks = [index for index, cells in enumerate(columns) if stamps.CLOCK.fullmatch(cells[0])]
+    if at in clocks:
+        return at
+    if not stamps.is_date(stamp) or stamps.CLOCK.search(stamp):
+        return None
+    return next((index for index in clocks if index == at - 1 or _is_time_name(names[index])), None)
 
 
 def _first_data(head: list[_Row]) -> tuple[int, int]:
@@ -199,13 +220,17 @@ def _columns(rows: Iterable[_Row], names: list[str], at: int) -> tuple[list[int]
     for line, cells in rows:
         if len(cells) != width:
             if any(cells[width:]):
-                fix = "put quotes around numbers that hold a comma"
+                fix = "put quotes around cells that hold the separator"
                 raise InputError(f"line {line} has {len(cells)} cells, and the header has {width}; {fix}")
             cells = (cells + [""] * width)[:width]
         if not cells[at][:1].isdigit() and not stamps.is_date(cells[at]) and not is_number(cells[at]):
-            if cells[at] != names[at] and not cells[0].startswith("#"):  # Joined exports repeat the header.
+            if cells[at] == names[at]:  # Joined exports repeat the header.
+                if not all(map(str.startswith, names, cells)):
+                    raise InputError(f"line {line}: this header differs from the first; use the same columns")
+            elif not cells[0].startswith("#"):
                 footer = footer or (line, cells[at])
-            continue
+            if not footer or not _may_be_data(cells, at):
+                continue
         if footer:  # Only totals and notes below the table may lack a time.
             raise InputError(f"line {footer[0]}: {footer[1][:60]!r} is not a time; correct or delete the row")
         lines.append(line)
@@ -215,6 +240,11 @@ def _columns(rows: Iterable[_Row], names: list[str], at: int) -> tuple[list[int]
     if not lines:
         raise InputError(f"column {names[at][:60]!r} holds no time; write rows like 2026-01-31T12:00:00Z,1.5")
     return lines, [flat[column::width] for column in range(width)]
+
+
+def _may_be_data(cells: list[str], at: int) -> bool:
+    """A date that is mistyped or in another language still has two numbers, which a total's label has not."""
+    return bool(re.search(r"\d\D+\d", cells[at][:80])) and any(map(is_number, cells))
 
 
 def _chosen(columns: dict[str, list[str]], wanted: Sequence[str]) -> dict[str, list[str]]:
