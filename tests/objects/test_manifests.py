@@ -85,3 +85,15 @@ def test_a_bad_field_names_file_object_and_field(spec, message):
 def test_null_is_an_absent_field():
     body = {"kind": "Pod", "metadata": {"name": "a", "labels": None}, "spec": {"tolerations": None}}
     assert Manifest("f", body).to(Pod).spec.tolerations == ()
+
+
+@pytest.mark.parametrize("text", ["a: [", "a: 1"])
+def test_an_error_that_is_raised_at_once_names_the_file_once(tmp_path, text):
+    def refuse(error):
+        raise error
+
+    file = tmp_path / "policy.yaml"
+    file.write_text(text)
+    with pytest.raises(InputError) as raised:
+        list(read_manifests([str(file)], refuse))
+    assert str(raised.value).count(str(file)) == 1

@@ -63,15 +63,22 @@ def read_manifests(
         files = files_in(path, on_error, recursive=recursive) if is_folder else [path]
         for file in files:
             try:
-                yield from manifests_in(read_file(file, MAX_FILE_BYTES, "split it"), name_of(file), on_error)
+                manifests = manifests_in(read_file(file, MAX_FILE_BYTES, "split it"), name_of(file), on_error)
             except InputError as error:
                 on_error(InputError(f"{name_of(file)}: {error}"))
+            else:
+                yield from manifests
 
 
 def manifests_in(data: bytes, source: str, on_error: Callable[[InputError], None]) -> Iterator[Manifest]:
+    for number, document in enumerate(_documents_in(data, source, on_error), start=1):
+        yield from _objects_in(document, source, f"document {number}", on_error)
+
+
+def _documents_in(data: bytes, source: str, on_error: Callable[[InputError], None]) -> Iterator[Any]:
+    """Apart from its caller, so that what `on_error` raises there is not caught and named again."""
     try:
-        for number, document in enumerate(load_documents(data), start=1):
-            yield from _objects_in(document, source, f"document {number}", on_error)
+        yield from load_documents(data)
     except InputError as error:
         on_error(InputError(f"{source}: {error}"))
 
