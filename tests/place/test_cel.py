@@ -176,6 +176,7 @@ def test_what_does_not_compile_is_a_misconfiguration(expression):
     [
         'dyn({"a": optional.of(1)}).scores("a") == []',
         "dyn([{1: optional.none()}]).indexOf({1: 1}) == 0",
+        '[optional.of(1)].size() == "ab".indexOf("b")',
         'dyn([1].map(x, {"a": managedCluster.?spec.taints})).max() == 1',
         "dyn([{1: optional.of(optional.none()).value()}]).isSorted()",
         'dyn([{1: true ? dyn(format.named("uri")) : 1}]).sum() == 1',
