@@ -3,8 +3,11 @@ import re
 from collections import Counter
 
 import pytest
+from msgspec import to_builtins
 
 from berth.errors import InputError
+from berth.objects.codec import FieldError, convert
+from berth.optimize.api import Request
 from tests.optimize.builders import manifest, planned, policy, scene, workload
 from tests.shared import SHARED
 
@@ -161,3 +164,9 @@ def test_recorded_cases(case):
         and {each.workload[5:] + "-placement": each.cluster for each in plan.placed} == recorded["placements"]
     ):
         assert unsuffixed(plan.objects) == unsuffixed(recorded["objects"])
+
+
+def test_a_wrong_namespace_is_blamed_on_the_request():
+    request, _ = scene(TWINS, [workload("w")], {})
+    with pytest.raises(FieldError, match="namespace cannot be 'My Team'"):
+        convert(to_builtins(request) | {"namespace": "My Team"}, Request)

@@ -92,7 +92,8 @@ def _spelled(cells: list[str], decimal: Decimal | None) -> Floats:
     for row, (sign, inner_sign, digits, exponent, suffix) in found.items():
         if not (match := shape.fullmatch(digits)):
             raise CellError(row, cells[row], f"is not a number with the decimal mark {mark!r}; correct it")
-        factor, unit = _unit(suffix.strip(" $€£"))
+        trailing_minus = suffix.startswith(("-", "\u2212"))  # as accounting software writes it
+        factor, unit = _unit(suffix[trailing_minus:].strip(" $€£"))
         if unit or digits.strip("0.,"):  # No unit is a unit too: 1.2 million beside 900, or 1.5B beside 900M.
             units.add(unit)
         if len(units) > 1:
@@ -101,7 +102,7 @@ def _spelled(cells: list[str], decimal: Decimal | None) -> Floats:
             )
         whole = match[1] if match[1].isdigit() else re.sub(group, "", match[1])
         size = float(f"{whole}.{match[2] or 0}{exponent}") * factor
-        values[row] = -size if inner_sign or sign not in ("", "+") else size
+        values[row] = -size if inner_sign or trailing_minus or sign not in ("", "+") else size
     return values
 
 

@@ -22,6 +22,7 @@ CLOCK = re.compile(
 )
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d\d|\d{4})\.?")
 _COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{4}|\d{6})?")
+_YEAR = re.compile(r"(?:19|20)\d\d")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d")
 _SPREADSHEET_DAYS = 32_874, 73_050
 """1990 to 2100, as a spreadsheet counts."""
@@ -58,6 +59,8 @@ def _counted(cells: list[str], zone: tzinfo | None, decimal: Decimal | None) -> 
     counts = numbers(cells, decimal)
     if _ROUNDED.fullmatch(cells[0]) and len(set(cells)) < len(cells):
         raise CellError(0, cells[0], "was rounded by a spreadsheet; export the times with all their digits")
+    if all(map(_YEAR.fullmatch, cells)):
+        raise CellError(0, cells[0], "may be a year or Unix seconds; write whole dates, like 2026-01-31")
     if _SPREADSHEET_DAYS[0] <= counts.min() and counts.max() <= _SPREADSHEET_DAYS[1]:
         wall = np.rint((counts - _SPREADSHEET_EPOCH) * DAY)
         return _unix([datetime.fromtimestamp(each, UTC).replace(tzinfo=None) for each in wall], zone or UTC)

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from berth.objects.meta import Model, Object, Resource
+from berth.objects.schema import DNS_LABEL, check_shape
 
 GENERATED_LABEL = "dynamic-scoring-framework-mcp/generated"
 POLICY_GROUP = "policy.open-cluster-management.io"
@@ -36,6 +37,8 @@ class Request(Model, forbid_unknown_fields=True):
     namespace: str = ""
 
     def __post_init__(self) -> None:
+        if self.namespace:
+            check_shape("namespace", self.namespace, DNS_LABEL, "lower-case letters, digits and '-'")
         for field, entries in (("clusters", self.clusters), ("targetWorkloads", self.target_workloads)):
             for name, count in Counter(each.name for each in entries).most_common(1):
                 if count > 1:
