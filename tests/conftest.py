@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,8 @@ settings.register_profile(
     "berth", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("berth")
+# Hypothesis also draws literals from the modules that are loaded, which would let test order change examples.
+mock.patch("hypothesis.internal.conjecture.providers.is_local_module_file", lambda _: False).start()
 
 # No test, and no process that one starts, may find the user's own cluster.
 os.environ["KUBECONFIG"] = os.devnull

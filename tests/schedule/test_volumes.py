@@ -205,6 +205,16 @@ BINDING = {
         X,
         B,
     ),
+    "two reserved for it, the smaller seen last": (
+        [
+            STATIC,
+            claim("x"),
+            volume("v", "9Gi", claimRef=reserved()),
+            volume("w", on="b", claimRef=reserved()),
+        ],
+        X,
+        B,
+    ),
     "reserved, but provisioned elsewhere": (
         [DYNAMIC, claim("x"), volume("w", on="b", claimRef=reserved())],
         X,

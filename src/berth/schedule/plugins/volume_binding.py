@@ -134,8 +134,8 @@ class VolumeBinding(FilterPlugin[_Claims]):
         return _LateClaim(claim, volumes, choice)
 
     def _suitable_volumes(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
-        """Smallest first. One that is reserved for the claim is the only choice."""
-        wanted, suitable = VolumeMatch(claim), []
+        """Smallest first. If any are reserved for the claim, the smallest of those is the only choice."""
+        wanted, own, suitable = VolumeMatch(claim), [], []
         for volume in self._storage.volumes.values():
             reserved = self._storage.is_reserved_for(volume, claim)
             if not reserved and (self._storage.is_taken(volume) or volume.status.phase != "Available"):
@@ -143,10 +143,11 @@ class VolumeBinding(FilterPlugin[_Claims]):
             if volume.metadata.deletion_timestamp:
                 continue
             if reserved and wanted.could_be(volume):
-                return [volume]
-            if wanted.selects(volume):
+                own.append(volume)
+            elif wanted.selects(volume):
                 suitable.append(volume)
-        return sorted(suitable, key=lambda volume: (volume.size, volume.name))
+        by_size = sorted(own or suitable, key=lambda volume: (volume.size, volume.name))
+        return by_size[:1] if own else by_size
 
     def _find_rows_reaching(self, affinity: NodeSelector | None) -> NDArray[np.intp]:
         return self.nodes.matching(NO_LABELS, affinity).nonzero()[0]
