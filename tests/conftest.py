@@ -11,7 +11,7 @@ settings.register_profile(
 )
 settings.load_profile("berth")
 # Hypothesis also draws literals from the modules that are loaded, which would let test order change examples.
-mock.patch("hypothesis.internal.conjecture.providers.is_local_module_file", lambda _: False).start()
+mock.patch("hypothesis.internal.conjecture.providers.is_local_module_file", return_value=False).start()
 
 # No test, and no process that one starts, may find the user's own cluster.
 os.environ["KUBECONFIG"] = os.devnull
