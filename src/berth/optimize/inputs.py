@@ -149,9 +149,10 @@ def _scores(
     pattern = _compiled(_pattern(template, {"app": apps, "device": devices}))
 
     @cache
-    def parse(name: str) -> tuple[int, int] | None:
+    def cell(name: str) -> int:
+        """The app and the device as one number, or -1. Millions of tuples would be slow."""
         found = pattern.fullmatch(name) if apps and devices else None
-        return (apps[found.group("app")], devices[found.group("device")]) if found else None
+        return apps[found.group("app")] * len(devices) + devices[found.group("device")] if found else -1
 
     columns_of = defaultdict[str, list[int]](list)
     for column, profile in enumerate(profiles):
@@ -162,12 +163,14 @@ def _scores(
         columns = columns_of[cluster]
         # Only the cluster's own devices, or the tables together would outgrow the pairs.
         own, slots = np.unique([devices[profiles[each].device] for each in columns], return_inverse=True)
-        items = [(*place, each.value) for each in published.status.scores if (place := parse(each.name))]
-        table = np.array(items, np.intp).reshape(-1, 3)
-        app, device, value = table[np.isin(table[:, 1], own)].T
+        items = published.status.scores
+        named = np.array([cell(each.name) for each in items], np.intp)
+        app, device = np.divmod(named, max(len(devices), 1))
+        wanted = (named >= 0) & np.isin(device, own)
+        app, device, value = app[wanted], device[wanted], np.array([each.value for each in items])[wanted]
         total, count = np.zeros((2, len(apps), len(own)))
-        np.add.at(total, cells := (app, np.searchsorted(own, device)), value)
-        np.add.at(count, cells, 1)
+        np.add.at(total, cells := (app, np.searchsorted(own, device)), value.astype(float))
+        np.add.at(count, cells, 1.0)
         means = np.where(count > 0, np.round(total / count.clip(min=1)), -np.inf)
         scores[:, columns] = means[np.ix_(rows, slots)]
     return scores
