@@ -1,4 +1,5 @@
 import random
+from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
@@ -230,3 +231,54 @@ def test_gangs_that_each_fit_alone_all_get_to_run_whole(seed):
                 for key in keys:
                     cluster.delete(Pod, key)
     assert (gangs, cluster.gangs.by_key, cluster.nominees, cluster.doomed) == ({}, {}, {}, set())
+
+
+def of_job(uid, index, size=3, **spec):
+    return member("g", index, size=size, metadata=owned_by("ReplicaSet", "job", uid), **spec)
+
+
+def succeed(scheduler, *members):
+    for each in members:
+        scheduler.cluster.put(SucceededPod(read(each).metadata))
+
+
+def test_an_earlier_run_does_not_let_replacements_go_alone():
+    members = of_job("now", 0, on="a"), of_job("now", 1), of_job("now", 2)
+    scheduler = scheduler_of(node("a", "2"), *members)
+    succeed(scheduler, *(of_job("before", index) for index in (7, 8, 9)))
+    assert not placed(turn(scheduler, members[1]))
+
+
+def test_an_earlier_run_does_not_let_a_gang_be_preempted_in_part():
+    scheduler = scheduler_of(node("a", "3"), *(of_job("now", index, on="a") for index in range(3)))
+    succeed(scheduler, *(of_job("before", index) for index in (7, 8, 9)))
+    assert victims(turn(scheduler, pod("new", "1", priority=10))) == {"g-0", "g-1", "g-2"}
+
+
+def test_a_gang_of_several_jobs_goes_on_when_one_has_ended():
+    members = of_job("workers", 0, on="a"), of_job("workers", 1)
+    scheduler = scheduler_of(node("a"), *members)
+    succeed(scheduler, of_job("loader", 2))
+    assert placed(turn(scheduler, members[1])) == {"g-1"}
+
+
+@pytest.mark.parametrize("sizes", sorted(set(permutations((2, 8, 8)))))
+def test_the_largest_size_holds_in_any_order_until_its_pods_go(sizes):
+    members = [member("g", index, size=size) for index, size in enumerate((*sizes, 2))]
+    scheduler = scheduler_of(node("a"), *members)
+    waiting = turn(scheduler, members[3])["g-3"]
+    assert waiting.message == "gang default/g waits until it has 8 pods."
+    changes = [scheduler.cluster.delete(Pod, f"default/g-{at}") for at, size in enumerate(sizes) if size == 8]
+    assert changes[-1] & waiting.retry_on
+    assert len(placed(turn(scheduler, members[3]))) == 2
+
+
+def test_a_pod_that_came_and_went_leaves_a_running_gang_whole():
+    scheduler = scheduler_of(node("a"), *gang("g", 2, on="aa"), member("g", 2, size=8))
+    gangs = scheduler.cluster.gangs
+    assert gangs.is_partial(gangs.by_key["default/g"])
+    scheduler.cluster.delete(Pod, "default/g-2")
+    assert not gangs.is_partial(gangs.by_key["default/g"])
+    for index in range(2):
+        scheduler.cluster.delete(Pod, f"default/g-{index}")
+    assert not gangs.by_key

@@ -23,17 +23,21 @@ from berth.schedule.core.decision import Preemption
 from berth.schedule.core.footprint import Cohort, Footprint, HostPort, InlineDisk, PodQuery, Term
 from berth.schedule.core.gangs import Gangs, SucceededPod
 from berth.schedule.core.gpus import SharedGpus
-from berth.schedule.core.nodes import Nodes
+from berth.schedule.core.nodes import Nodes, NodeWithConditions
 from berth.schedule.core.replicas import Replicas
 from berth.schedule.core.storage import Storage
 
-__all__ = ["KINDS", "PREEMPTED", "Change", "Cluster", "Nominee", "Resident"]
+__all__ = ["KINDS", "PREEMPTED", "WATCHED_KINDS", "Change", "Cluster", "Nominee", "Resident"]
 
 PREEMPTED = "PreemptionByScheduler"
 _OWNERS = (Service, ReplicationController, ReplicaSet, StatefulSet)
 
 KINDS: tuple[type[Object], ...] = (Namespace, Node, *_OWNERS, *Storage().stores, Pod)
 """What fitting a pod depends on. Preemption also reads PodDisruptionBudgets, and gangs PodGroups."""
+WATCHED_KINDS: tuple[type[Object], ...] = tuple(
+    NodeWithConditions if kind is Node else kind for kind in KINDS
+)
+"""The same, with what only some profiles read."""
 
 
 class Resident(Struct, gc=False):
@@ -119,7 +123,6 @@ class Cluster:
         key, meta, status = pod.key, pod.metadata, pod.status
         if pod.finished:
             return self._forget(key)
-        before = self.residents.get(key)
         if node := pod.spec.node_name:
             started = status.start_time.timestamp() if status.start_time else math.inf
             change = self.place(key, footprint or Footprint.of(pod), node, meta.uid, started)
@@ -129,13 +132,9 @@ class Cluster:
             change = self.remove(key)
             if (self.nominees or status.nominated_node_name) and not (keep_nomination and pod.awaits_node):
                 change |= self.nominate(pod, status.nominated_node_name if pod.awaits_node else "")
-        if self.gangs.by_key:
-            self.gangs.forget_unbound(key)
-            self.gangs.tidy(before.footprint.cohort.gang if before else "")
-        if gang := gang_key(meta.namespace, meta.labels):
-            awaited = self.gangs.put_member(gang, pod)
-            if awaited or (node and change):
-                change |= Change.GANG
+        gang = gang_key(meta.namespace, meta.labels)
+        if (gang or self.gangs.by_key) and (self.gangs.put_pod(gang, pod) or (gang and node and change)):
+            change |= Change.GANG
         return change
 
     def delete(self, kind: type[Object], key: str) -> Change:
@@ -240,13 +239,11 @@ class Cluster:
         return self._last_selecting[1]
 
     def _forget(self, key: str) -> Change:
-        resident = self.residents.get(key)
         change = self.remove(key)
         self.doomed.discard(key)
-        self.gangs.forget_unbound(key)
-        if resident:
-            self.gangs.tidy(resident.footprint.cohort.gang)
-        return Change.POD_LEFT if self.nominees.pop(key, None) else change
+        if self.gangs.forget_pod(key):
+            change |= Change.GANG
+        return change | Change.POD_LEFT if self.nominees.pop(key, None) else change
 
     def _leave(self, key: str, resident: Resident) -> None:
         if self._by_row is not None:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from berth.objects.gang import GANG_SIZE_ANNOTATION, PodGroup, declared_size, gang_key
 from berth.objects.meta import Object
@@ -18,10 +20,20 @@ class SucceededPod(Object):
     resource = Pod.resource
 
 
+class _Word(NamedTuple):
+    """What one member says of its gang."""
+
+    waits: bool
+    size: str | None
+    controller: str
+
+
 @dataclass(slots=True)
 class Gang:
     key: str
-    declared_size: str | None = None
+    members: dict[str, _Word] = field(default_factory=dict)
+    """Bound or waiting, and not terminating. A trial leaves them alone."""
+    words: Counter[_Word] = field(default_factory=Counter)
     unbound: dict[str, Pod] = field(default_factory=dict)
     placed: set[str] = field(default_factory=set)
     """Bound or reserved, and not terminating."""
@@ -33,13 +45,19 @@ class Gang:
         unplaced = (pod for key, pod in self.unbound.items() if key not in self.placed)
         return [pod for pod in unplaced if not pod.spec.scheduling_gates]
 
+    @property
+    def declared_size(self) -> str | None:
+        """Members that wait outrank those that are bound. Then a mistake goes first, then the largest."""
+        said = [(word.waits, word.size) for word in self.words if word.size is not None]
+        return max(said, key=lambda each: (each[0], _rank(each[1]), each[1]))[1] if said else None
+
 
 class Gangs:
     def __init__(self, doomed: set[str]) -> None:
         self.by_key: dict[str, Gang] = {}
         self._doomed = doomed
         self._groups: dict[str, int] = {}
-        self._unbound_in: dict[str, Gang] = {}
+        self._member_in: dict[str, Gang] = {}
         self._succeeded_in: dict[str, Gang] = {}
 
     def of(self, pod: Pod) -> Gang | None:
@@ -49,7 +67,8 @@ class Gangs:
         """None while nothing says it."""
         if gang.key in self._groups:
             return self._groups[gang.key]
-        return int(gang.declared_size) if gang.declared_size and _SIZE.fullmatch(gang.declared_size) else None
+        size = gang.declared_size
+        return int(size) if size and _SIZE.fullmatch(size) else None
 
     def why_no_size(self, gang: Gang) -> str:
         if gang.declared_size is not None:
@@ -62,12 +81,14 @@ class Gangs:
 
     def shortfall(self, gang: Gang) -> int:
         """How many members the gang lacks. Below zero it has some to spare."""
-        members = self.running(gang)
-        if gang.succeeded:
-            # Once nothing runs, what another controller's pods achieved was an earlier use of the name.
-            owners = set(map(_controller, gang.unbound.values()))
-            members |= {key for key, owner in gang.succeeded.items() if members or owner in owners}
-        return (self.size(gang) or 0) - len(members)
+        size, running = self.size(gang) or 0, self.running(gang)
+        if not gang.succeeded:
+            return size - len(running)
+        controllers = {word.controller for word in gang.words}
+        own = {key for key, controller in gang.succeeded.items() if controller in controllers}
+        # Another controller's pods may be an earlier use of the name, so they only stand in for absent ones.
+        absent = max(0, size - len(own.union(gang.members))) if running else 0
+        return size - len(running | own) - min(absent, len(gang.succeeded) - len(own))
 
     def is_partial(self, gang: Gang) -> bool:
         """Whether it holds room that it cannot use yet."""
@@ -87,21 +108,29 @@ class Gangs:
     def delete_group(self, key: str) -> None:
         self._groups.pop(key, None)
 
-    def put_member(self, key: str, pod: Pod) -> bool:
-        """After the pod has been counted, if it is placed. True if it bears on gangs that wait."""
-        gang = self._gang(key)
-        before = gang.declared_size
+    def put_pod(self, key: str, pod: Pod) -> bool:
+        """`key` is empty for a pod of no gang. True if it bears on gangs that wait."""
+        if not key or pod.metadata.deletion_timestamp:
+            return self.forget_pod(pod.key)
+        before = self.by_key[key].declared_size if key in self.by_key else None
+        left_another = self._member_in.get(pod.key) is not self.by_key.get(key)
+        resized_another = self.forget_pod(pod.key) and left_another
+        gang = self._member_in[pod.key] = self._gang(key)
+        word = gang.members[pod.key] = _Word(pod.awaits_node, declared_size(pod.metadata), _controller(pod))
+        gang.words[word] += 1
         if pod.awaits_node:
-            gang.unbound[pod.key], self._unbound_in[pod.key] = pod, gang
-        if (size := declared_size(pod.metadata)) is not None and (pod.awaits_node or before is None):
-            gang.declared_size = size
-        self._drop_if_empty(gang)
-        return gang.declared_size != before or (pod.awaits_node and bool(gang.placed))
+            gang.unbound[pod.key] = pod
+        return resized_another or gang.declared_size != before or (pod.awaits_node and bool(gang.placed))
 
-    def forget_unbound(self, pod_key: str) -> None:
-        if gang := self._unbound_in.pop(pod_key, None):
-            del gang.unbound[pod_key]
-            self._drop_if_empty(gang)
+    def forget_pod(self, pod_key: str) -> bool:
+        """True if the size of its gang changes with that."""
+        if not (gang := self._member_in.pop(pod_key, None)):
+            return False
+        before = gang.declared_size
+        gang.unbound.pop(pod_key, None)
+        gang.words -= Counter([gang.members.pop(pod_key)])
+        self._drop_if_empty(gang)
+        return gang.declared_size != before
 
     def put_succeeded(self, pod: SucceededPod) -> None:
         self.forget_succeeded(pod.key)
@@ -115,22 +144,21 @@ class Gangs:
             self._drop_if_empty(gang)
 
     def count(self, key: str, pod_key: str, pods: int) -> None:
-        """Count a placed member in (1) or out (-1). `tidy` follows when one has left for good."""
+        """Count a placed member in (1) or out (-1)."""
         gang = self._gang(key)
         (gang.placed.add if pods > 0 else gang.placed.discard)(pod_key)
-        if gang.declared_size is None:  # Otherwise it must outlast a trial that takes every member off.
-            self._drop_if_empty(gang)
-
-    def tidy(self, key: str) -> None:
-        if gang := self.by_key.get(key):
-            self._drop_if_empty(gang)
+        self._drop_if_empty(gang)
 
     def _gang(self, key: str) -> Gang:
         return self.by_key.get(key) or self.by_key.setdefault(key, Gang(key))
 
     def _drop_if_empty(self, gang: Gang) -> None:
-        if not (gang.unbound or gang.placed or gang.succeeded):
+        if not (gang.members or gang.placed or gang.succeeded):
             del self.by_key[gang.key]
+
+
+def _rank(size: str) -> float:
+    return int(size) if _SIZE.fullmatch(size) else math.inf
 
 
 def _controller(pod: Object) -> str:
