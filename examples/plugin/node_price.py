@@ -17,7 +17,7 @@ class NodePrice(FilterPlugin, ScorePlugin):
 
     def pre_filter(self, pod, footprint):
         prices = self.nodes.labels.column(self.args.label)
-        return prices.map(lambda cents: int(cents) if cents and cents.isdecimal() else 0)
+        return prices.map(lambda cents: min(int(cents), 10**9) if cents and cents.isdecimal() else 0)
 
     def filter(self, cents):
         yield Rejection("node(s) cost too much", cents > self.args.max_cents)

@@ -1,6 +1,6 @@
 """Columns over nodes or clusters: a rule is decided once for each distinct value, not for each row."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ class Categorical(Generic[T]):
     def _intern(self, values: Iterable[T]) -> None:
         self._code_of = code_of = {self._blank: 0}
         self.codes = np.array([code_of.setdefault(value, len(code_of)) for value in values], dtype=np.intp)
+        self._in_use: list[bool] | None = None
 
     @property
     def size(self) -> int:
@@ -34,15 +35,22 @@ class Categorical(Generic[T]):
     def __setitem__(self, row: int, value: T) -> None:
         """May renumber every code."""
         self.codes[row] = self._code_of.setdefault(value, len(self._code_of))
+        self._in_use = None
         if self.size > 2 * len(self.codes):  # forget the values that no row has any more
             values = list(self._code_of)
             self._intern([values[code] for code in self.codes])
 
     def where(self, test: Callable[[T], bool]) -> Mask:
-        return np.fromiter(map(test, self._code_of), np.bool_, self.size).take(self.codes)
+        return np.fromiter(self._each(test), np.bool_, self.size).take(self.codes)
 
     def map(self, measure: Callable[[T], int]) -> NDArray[np.int32]:
-        return np.fromiter(map(measure, self._code_of), np.int32, self.size).take(self.codes)
+        return np.fromiter(self._each(measure), np.int32, self.size).take(self.codes)
+
+    def _each(self, function: Callable[[T], int]) -> Iterator[int]:
+        """By code. A value that no row has any more is not asked about: it may have been a mistake."""
+        if self._in_use is None:
+            self._in_use = (np.bincount(self.codes, minlength=self.size) > 0).tolist()
+        return (used and function(value) for used, value in zip(self._in_use, self._code_of, strict=True))
 
     def is_in(self, values: Iterable[T]) -> Mask:
         wanted = np.zeros(self.size, np.bool_)

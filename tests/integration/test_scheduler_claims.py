@@ -1,10 +1,16 @@
 """Late claims, with the real volume controller. The tests play the provisioner."""
 
+import json
+
 import pytest
 
 from berth.objects.storage import SELECTED_NODE
+from berth.schedule.config.api import API_VERSION, KIND
+from berth.schedule.config.installed import ENTRY_POINTS
 from tests.integration.scheduling import staged
+from tests.manual.pages import ROOT
 from tests.schedule.builders import DRIVER, claim, node, pod, storage_class, taint, volume
+from tests.schedule.test_extension import Rack
 from tests.waiting import eventually
 
 
@@ -85,3 +91,27 @@ async def test_a_node_that_no_longer_suits_is_left_to_a_waiting_pod(stage):
     await provision(stage, "only")
     assert await stage.bound("tolerant") == "only"
     await stage.waiting("user", "untolerated taint")
+
+
+async def test_a_plugin_that_fails_while_a_pod_waits_does_not_strand_it(stage, tmp_path, monkeypatch):
+    (installed := tmp_path / "rack-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: rack\nVersion: 1\n")
+    (installed / "entry_points.txt").write_text(f"[{ENTRY_POINTS}]\nRack = {Rack.__module__}:Rack\n")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
+    profile = {"schedulerName": stage.name, "plugins": {"filter": {"enabled": [{"name": "Rack"}]}}}
+    (config := tmp_path / "config.yaml").write_text(
+        json.dumps({"apiVersion": API_VERSION, "kind": KIND, "profiles": [profile]})
+    )
+    await stage.add(node("only", labels={"rack": "1"}), storage_class(stage.name, DRIVER))
+    await stage.add(claim("data", of=stage.name), pod("user", claims=["data"]))
+    scheduler = stage.start(f"--config={config}")
+    await selected_node(stage)
+    await stage.patch("Node", "only", metadata={"labels": {"rack": "one"}})
+    await stage.add(pod("witness"))
+    await stage.waiting("witness", "", "SchedulerError")
+    await provision(stage, "only")
+    await stage.waiting("user", "", "SchedulerError")
+    await stage.patch("Node", "only", metadata={"labels": {"rack": "1"}})
+    assert await stage.bound("user") == "only"
+    scheduler.kill()
+    stage.schedulers.remove(scheduler)  # Its log rightly has the plugin's traceback.

@@ -2,16 +2,20 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 import pytest_asyncio
 
-from berth.kube.client import Conflict
+from berth.kube.client import Client, Conflict, Forbidden
 from berth.kube.informer import Informer
+from berth.kube.kubeconfig import load_connection
+from berth.objects.node_scores import NodeScores
 from berth.objects.pod import Pod
 from berth.schedule.live.fence import EPOCH_ANNOTATION
 from tests.integration.scheduling import least_privileged, staged
 from tests.schedule.builders import node, pod
+from tests.schedule.test_node_load import write_config
 from tests.waiting import eventually
 
 ROOM = {f"n{index}": 10 * (1 + index % 4) for index in range(24)}
@@ -118,3 +122,31 @@ async def test_the_same_process_carries_on_after_an_api_server_restart(stage, un
     assert "berth_scheduler_pending_pods 0.0" not in metrics
     await drained(stage)
     assert await scheduler.terminate() == 0
+
+
+async def test_pods_are_bound_when_node_scores_may_no_longer_be_read(own_cluster, tmp_path):
+    cluster, _ = own_cluster
+    async with staged(*own_cluster) as stage:
+        flag = f"--config={write_config(tmp_path, score='load', namespace=stage.name)}"
+        kubeconfig = await least_privileged(cluster, flag)
+        reader = Client(load_connection(kubeconfig))
+
+        async def may_read():
+            with suppress(Forbidden):
+                return await reader.list_dicts(NodeScores.resource, stage.name) == []
+
+        async def may_not_read():
+            return not await may_read()
+
+        async with reader:
+            await eventually(may_read)
+            leader = stage.start()
+            await leader.logged("scheduling")
+            standby = stage.start(flag, kubeconfig=kubeconfig)
+            await standby.logged("serving")
+            await cluster.kubectl("delete", "rolebindings", "--all", "-n", stage.name)
+            await eventually(may_not_read)
+        await leader.terminate()
+        await stage.add(node("only"), pod("new"))
+        assert await stage.bound("new") == "only"
+        await standby.logged("cannot list node scores")

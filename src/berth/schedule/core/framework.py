@@ -30,6 +30,7 @@ Scores: TypeAlias = NDArray[np.int32] | int
 """From 0 to 100 on the feasible rows, and anything on the others. One number stands for every row."""
 
 MAX_SCORE = 100
+_LARGEST_FACTOR = np.iinfo(np.int32).max // MAX_SCORE
 
 
 class Rejection(Struct, gc=False):
@@ -140,4 +141,6 @@ class Profile(NamedTuple):
 def share_of_highest(raw: NDArray[np.int32], feasible: Mask) -> Scores:
     """Values of zero or more, scaled so that the highest on a feasible node is 100."""
     highest = int((raw * feasible).max())
+    if highest > _LARGEST_FACTOR:
+        return (MAX_SCORE * raw.astype(np.int64) // highest).astype(np.int32)
     return MAX_SCORE * raw // highest if highest else 0

@@ -102,7 +102,7 @@ class Scheduler:
         if prepared.refusal:
             plugin, reason = prepared.refusal
             refusal = self._refuse(
-                f"0/{nodes.count} nodes are available: {reason}.", plugin.retry_on, explain
+                f"0/{nodes.count} nodes are available: {reason}.", _retry_on(type(plugin)), explain
             )
             return replace(refusal, preemption=self._preemption(pod, prepared, [], [], preempt))
 

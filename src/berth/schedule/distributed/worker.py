@@ -12,6 +12,7 @@ from berth.kube.informer import Reflector
 from berth.objects.meta import Object
 from berth.objects.pod import UNFINISHED, Pod
 from berth.schedule.config.settings import Settings
+from berth.schedule.core.cluster import WATCHED_KINDS
 from berth.schedule.distributed import metrics
 from berth.schedule.distributed.broker import Broker, Session
 from berth.schedule.distributed.messages import Batch, Candidate, Proposals, read_work
@@ -19,7 +20,6 @@ from berth.schedule.distributed.post import ANSWER_SECONDS
 from berth.schedule.distributed.proposer import Proposer
 from berth.schedule.distributed.queues import SHORT_JOBS, for_short_jobs
 from berth.schedule.live import node_scores
-from berth.schedule.live.service import FIT_KINDS
 
 PREFETCH = 2
 WATCH_LAG_SECONDS = 0.25
@@ -34,6 +34,7 @@ class Worker:
 
     def __init__(self, client: Client, settings: Settings, broker: Broker) -> None:
         self._client = client
+        self._settings = settings
         self._broker = broker
         self._queue = broker.queues.default
         profiles = settings.profiles
@@ -49,10 +50,9 @@ class Worker:
                 partial(proposer.on_delete, kind),
                 field_selector=UNFINISHED if kind is Pod else "",
             )
-            for kind in FIT_KINDS
+            for kind in WATCHED_KINDS
         ]
-        self._reflectors += node_scores.reflectors(client, settings, proposer.on_update, proposer.on_delete)
-        self._needed = [Permission(kind.resource, ("list", "watch")) for kind in FIT_KINDS]
+        self._needed = [Permission(kind.resource, ("list", "watch")) for kind in WATCHED_KINDS]
         self._needed += node_scores.permissions(settings)
 
     def ready(self) -> bool:
@@ -66,9 +66,13 @@ class Worker:
         async with asyncio.TaskGroup() as group:
             for reflector in self._reflectors:
                 group.create_task(reflector.run())
+            proposer = self._proposer
+            await node_scores.follow(
+                group, self._client, self._settings, proposer.on_update, proposer.on_delete
+            )
             for reflector in self._reflectors:
                 await reflector.synced.wait()
-            log.info("proposing", queue=self._queue, pending=len(self._proposer.pending))
+            log.info("proposing", queue=self._queue, pending=len(proposer.pending))
             group.create_task(self._nap_while_news_trickles())
             await self._broker.keep(self._serve)
 

@@ -175,9 +175,13 @@ class Binder:
         """For a Binding that has waited, perhaps for minutes. The reservation stays either way."""
         placed = replace(reservation.pod, spec=replace(reservation.pod.spec, node_name=reservation.node))
         scheduler = self._schedulers[placed.spec.scheduler_name]
-        with Trial(scheduler) as trial:
-            trial.evict(placed.key)
-            recheck = scheduler.decide(placed)
+        try:
+            with Trial(scheduler) as trial:
+                trial.evict(placed.key)
+                recheck = scheduler.decide(placed)
+        except Exception:  # A user's plugin. The pod's next turn tells it the error.
+            log.exception("cannot check a pod again", pod=placed.key)
+            return False
         return recheck.node is not None and not recheck.claims
 
     def _start_bind(self, reservation: _Reservation) -> None:

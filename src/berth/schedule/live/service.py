@@ -10,6 +10,7 @@ import structlog
 from berth.errors import InputError
 from berth.kube.access import Permission, require
 from berth.kube.client import ApiError, Client, NotFound
+from berth.kube.errors import Unreachable
 from berth.kube.events import EVENTS, EventRecorder
 from berth.kube.informer import Reflector
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
@@ -17,19 +18,16 @@ from berth.kube.paths import path_of
 from berth.objects.budget import PodDisruptionBudget
 from berth.objects.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.objects.meta import Object
-from berth.objects.node import Node
 from berth.objects.pod import UNFINISHED, Pod
 from berth.objects.storage import PersistentVolume, PersistentVolumeClaim
 from berth.schedule.config.settings import Settings
-from berth.schedule.core.cluster import KINDS
+from berth.schedule.core.cluster import WATCHED_KINDS
 from berth.schedule.core.gangs import SucceededPod
-from berth.schedule.core.nodes import NodeWithConditions
 from berth.schedule.live import metrics, node_scores
 from berth.schedule.live.committer import Committer
 
 CRD_POLL_SECONDS = 2
-FIT_KINDS: tuple[type[Object], ...] = tuple(NodeWithConditions if kind is Node else kind for kind in KINDS)
-_KINDS: tuple[type[Object], ...] = (*FIT_KINDS, PodDisruptionBudget)
+_KINDS: tuple[type[Object], ...] = (*WATCHED_KINDS, PodDisruptionBudget)
 _NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 """What both a Lease's name and an Event's reportingController allow."""
 
@@ -85,7 +83,6 @@ class SchedulerService:
         committer = self._committer = self._new_committer(leadership, events)
         self._reflectors = [
             *(self._reflector(kind, committer, fields=UNFINISHED if kind is Pod else "") for kind in _KINDS),
-            *node_scores.reflectors(self._client, self._settings, committer.on_update, committer.on_delete),
             *(
                 self._reflector(SucceededPod, committer, label, "status.phase=Succeeded")
                 for label in (GANG_LABEL, OLD_GANG_LABEL)
@@ -96,6 +93,9 @@ class SchedulerService:
                 for reflector in self._reflectors:
                     group.create_task(reflector.run())
                 await self._follow_pod_groups(group, committer)
+                await node_scores.follow(
+                    group, self._client, self._settings, committer.on_update, committer.on_delete
+                )
                 for reflector in self._reflectors:
                     await reflector.synced.wait()
                 if fence:
@@ -137,7 +137,7 @@ class SchedulerService:
 async def _follow_once_served(groups: Reflector[Object], committer: Committer) -> None:
     """The CRD is optional, and is asked for again only while some pod is in a gang."""
     while True:
-        with suppress(NotFound):
+        with suppress(NotFound, Unreachable):
             await groups.run()
         await asyncio.sleep(CRD_POLL_SECONDS)
         while not committer.has_gangs:  # noqa: ASYNC110 - part of the polling
