@@ -4,7 +4,8 @@ from berth.dispatch.api import ClusterQueue
 from berth.dispatch.core.admit import Applicant, Round
 from berth.dispatch.core.demand import Demand
 from berth.dispatch.core.quota import Ledger
-from berth.fleet.doctor.rules import of_copied_checks
+from berth.dispatch.core.states import Standing
+from berth.fleet.doctor.rules import of_copied_checks, of_jobs
 from berth.fleet.explain import advice
 from tests.dispatch.builders import make, queue_spec, queues_of, room, route, workload
 
@@ -65,3 +66,14 @@ def test_the_hubs_checks_on_a_clusters_own_queue_are_found():
     theirs = [make(ClusterQueue, "copied", queue_spec({"any": 1})), make(ClusterQueue, "plain")]
     [mistake] = of_copied_checks("tokyo", theirs, hub)
     assert (mistake.subject, "checks send," in mistake.problem) == ("ClusterQueue copied on tokyo", True)
+
+
+@pytest.mark.parametrize(
+    ("queue", "standalone", "mistakes"), [("sent", False, 1), ("kept", False, 0), ("kept", True, 1)]
+)
+def test_beside_kueue_a_queue_may_keep_its_jobs_on_the_hub(queue, standalone, mistakes):
+    queues = queues_of(
+        {"sent": queue_spec({"any": 1}), "kept": queue_spec({"any": 1}, admissionChecksStrategy={})}
+    )
+    job = Standing("default", "job", queue, "", "Local", "", None)
+    assert len(list(of_jobs([job], queues, standalone=standalone))) == mistakes

@@ -214,6 +214,8 @@ async def test_the_doctor_finds_each_mistake(scene):
 
     [only] = await found()
     assert "run `berth hub`" in only
+    elsewhere = [each.problem async for each in examine(scene.hub, "default", "kube-system")]
+    assert elsewhere[-1].startswith("it was not examined")
     await scene.hub.patch(
         AddOnPlacementScore.resource,
         SCORES,

@@ -110,7 +110,10 @@ def logs(
             if cluster_context:
                 remote = Client(load_connection(kubeconfig, cluster_context))
             else:
-                remote = await inquiry.client_for(hub, cluster, kueue_namespace)
+                try:
+                    remote = await inquiry.client_for(hub, cluster, kueue_namespace)
+                except inquiry.NoCredentialError as error:
+                    raise BerthError(f"{error}; or use --cluster-context") from None
         async with remote:
             pods = await inquiry.pods_of(remote, found, cluster)
             if not (chosen := [each for each in pods if each.spec.node_name and pod in ("", each.name)]):

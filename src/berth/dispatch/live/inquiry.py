@@ -19,6 +19,10 @@ MAX_LOG_BYTES = 16 * 2**20
 _SILENCE_SECONDS = 24 * 3600.0
 
 
+class NoCredentialError(BerthError):
+    """The caller cannot read the hub's credential for a cluster, which the hub itself may well have."""
+
+
 class LogRequest(NamedTuple):
     pod: str = ""
     container: str = ""
@@ -56,15 +60,11 @@ async def client_for(hub: Client, cluster: str, kueue_namespace: str) -> Client:
     """With the hub's own credential for that cluster."""
     source = (await hub.get(MultiKueueCluster, cluster)).spec.cluster_source.kube_config
     if source is None or source.location_type != "Secret":
-        raise BerthError(
-            f"MultiKueueCluster {cluster} keeps no kubeconfig in a Secret; use --cluster-context"
-        )
+        raise NoCredentialError(f"MultiKueueCluster {cluster} keeps no kubeconfig in a Secret")
     try:
         secret = await hub.get(Secret, source.location, kueue_namespace)
     except (NotFound, Forbidden) as error:
-        raise BerthError(
-            f"{str(error).rstrip('.')}. Check --kueue-namespace, or use --cluster-context."
-        ) from None
+        raise NoCredentialError(f"{str(error).rstrip('.')}. Check --kueue-namespace") from None
     return Client(connection_from_secret(secret.data.get("kubeconfig", b""), f"Secret {secret.key}"))
 
 

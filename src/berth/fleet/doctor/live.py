@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from berth.dispatch.api import ClusterQueue, MultiKueueCluster
 from berth.dispatch.core.queues import Queues
-from berth.dispatch.live.inquiry import client_for, standings
+from berth.dispatch.live.inquiry import NoCredentialError, client_for, standings
 from berth.dispatch.webhook import jobs as jobs_webhook
 from berth.dispatch.webhook.registration import MUTATING
 from berth.errors import BerthError
@@ -50,8 +50,10 @@ async def examine(
     with suppress(NotFound):
         jobs = await standings(client, "")
         accesses = {each.name: each for each in await client.list(MultiKueueCluster)}
-    of_dispatch = rules.of_dispatch(turn, accesses, standalone=await _is_standalone(client))
-    for mistake in (*rules.of_placements(hub, now), *of_dispatch, *rules.of_jobs(jobs)):
+    standalone = await _is_standalone(client)
+    of_dispatch = rules.of_dispatch(turn, accesses, standalone=standalone)
+    of_jobs = rules.of_jobs(jobs, turn.queues, standalone=standalone)
+    for mistake in (*rules.of_placements(hub, now), *of_dispatch, *of_jobs):
         yield mistake
 
     slots = asyncio.Semaphore(_CLUSTERS_AT_ONCE)
@@ -78,6 +80,9 @@ async def _of_cluster(
             await require(
                 remote, job_access.permissions(("",) if access.namespaces is None else access.namespaces)
             )
+    except* NoCredentialError as lacks:
+        fix = "let this user read the hub's Secret for it, or join it again if there is none"
+        found.append(Mistake(subject, f"it was not examined: {lacks.exceptions[0]}", fix))
     except* Forbidden as refusals:
         found.append(Mistake(subject, str(refusals.exceptions[0]), "run `berth join --job-namespace` again"))
     except* BerthError as failures:

@@ -71,8 +71,14 @@ def of_dispatch(turn: Round, with_access: Collection[str], *, standalone: bool) 
         yield Mistake(f"Cluster {some_of(closed, _NAMES_SHOWN)}", problem, "run `berth join --job-namespace`")
 
 
-def of_jobs(jobs: Iterable[Standing]) -> Iterator[Mistake]:
-    if local := [f"{each.namespace}/{each.name}" for each in jobs if each.state == "Local"]:
+def of_jobs(jobs: Iterable[Standing], queues: Queues, *, standalone: bool) -> Iterator[Mistake]:
+    def should_leave(job: Standing) -> bool:
+        queue = queues.behind(f"{job.namespace}/{job.queue}")
+        return standalone or bool(queue and queue.activity.reason != "NoMultiKueueCheck")
+
+    if local := [
+        f"{each.namespace}/{each.name}" for each in jobs if each.state == "Local" and should_leave(each)
+    ]:
         problem = "it has a queue but no managedBy, so it is not dispatched"
         yield Mistake(f"Job {some_of(local, _NAMES_SHOWN)}", problem, "create it again, with the hub running")
 
