@@ -7,12 +7,17 @@ spec:
   groups:
     - name: berth
       rules:
+        # These two also fire, for a day, when every replica is gone.
         - alert: BerthHubHasNoLeader
-          expr: max without (instance, pod) (berth_hub_leading) == 0
+          expr: >-
+            max without (instance, pod) (max_over_time(berth_hub_leading[1d]))
+            unless max without (instance, pod) (berth_hub_leading == 1)
           for: 2m
           annotations: {summary: "No hub replica holds the Lease, so nothing is placed or dispatched."}
         - alert: BerthSchedulerHasNoLeader
-          expr: max without (instance, pod) (berth_scheduler_leader) == 0
+          expr: >-
+            max without (instance, pod) (max_over_time(berth_scheduler_leader[1d]))
+            unless max without (instance, pod) (berth_scheduler_leader == 1)
           for: 2m
           annotations: {summary: "No scheduler replica holds the Lease, so no pod is bound."}
         - alert: BerthPartKeepsFailing
@@ -27,7 +32,7 @@ spec:
           for: 30m
           annotations: {summary: "{{ $value }} pods fit no node. See `berth explain pod`."}
         - alert: BerthBrokerIsAway
-          expr: berth_broker_connected == 0
+          expr: max without (instance, pod) (berth_broker_connected) == 0
           for: 5m
           annotations: {summary: "The coordinator decides alone until RabbitMQ is back."}
         - alert: BerthSizerIsInTrouble

@@ -18,14 +18,16 @@ from tests.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "monitoring"
 MODULES = ("fleet.hub", "schedule.distributed.coordinator", "size.live.metrics")
+LEADING = "berth_hub_leading", "berth_scheduler_leader"
 LABELS = '{reason="ClusterLost",condition="Ready"}'
 
 
 def test_only_a_scheduler_has_a_schedulers_metrics():
-    """Or the alert for a scheduler without a leader would fire on every hub and sizer."""
-    code = (
-        "import berth.fleet.hub, berth.size.live.service, prometheus_client as p; print(p.generate_latest())"
+    """Or the alert for a scheduler without a leader would fire on every hub, sizer and worker."""
+    others = (
+        "berth.fleet.hub, berth.size.live.service, berth.cli.distributed, berth.schedule.distributed.worker"
     )
+    code = f"import {others}, prometheus_client as p; print(p.generate_latest())"
     exposed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "berth_hub_leading" in exposed
     assert "berth_scheduler_" not in exposed
@@ -43,7 +45,7 @@ async def test_each_alert_is_quiet_when_all_is_well_and_fires_when_not(cluster):
         each.name for each in REGISTRY.collect()
     }
 
-    ill_since = None
+    ill_since, gone = None, False
 
     async def metrics(_):
         def value(name):
@@ -51,7 +53,9 @@ async def test_each_alert_is_quiet_when_all_is_well_and_fires_when_not(cluster):
                 return 100 * (time.monotonic() - ill_since) if ill_since else 0
             return int(bool(ill_since) == name.endswith("_pods"))
 
-        return web.Response(text="".join(f"{name}{LABELS} {value(name)}\n" for name in used))
+        lines = [f"{name}{LABELS} {value(name)}\n" for name in used]
+        lines += [f'{name}{LABELS[:-1]},pod="standby"}} 0\n' for name in (*LEADING, "berth_broker_connected")]
+        return web.Response(text="" if gone else "".join(lines))
 
     async def ask(path, **query):
         async with aiohttp.request("GET", f"{prometheus.url}/api/v1/{path}", params=query) as response:
@@ -70,6 +74,9 @@ async def test_each_alert_is_quiet_when_all_is_well_and_fires_when_not(cluster):
     async def all_alert():
         return await alerting() == {rule["alert"] for rule in rules}
 
+    async def nothing_is_exported():
+        return not (await ask("query", query=" or ".join(LEADING)))["result"]
+
     app = web.Application()
     app.router.add_get("/metrics", metrics)
     async with listening(app, "127.0.0.1", 0) as port:
@@ -81,6 +88,10 @@ async def test_each_alert_is_quiet_when_all_is_well_and_fires_when_not(cluster):
             await eventually(all_alert, interval=0.5)
             for query in queries:
                 await ask("query", query=query)
+            gone = True
+            await eventually(nothing_is_exported, interval=0.5)
+            for rule in rules[: len(LEADING)]:
+                assert (await ask("query", query=rule["expr"]))["result"]
         finally:
             for name in (prometheus.name, f"{prometheus.name}-feed"):
                 cluster.processes[name].kill()
