@@ -155,9 +155,10 @@ async def measure(cluster_count: int, scorer_count: int) -> None:
             )
             print(f"Hub memory: {usage.memory_info().rss / 2**20:.0f} MiB")
 
-            started = time.monotonic()
+            started, cpu = time.monotonic(), sum(psutil.Process().cpu_times()[2:4])
             lines = (await sandbox.group.run([*berth, "score", "list", flag])).splitlines()
-            print(f"berth score list: {len(lines):,} lines in {time.monotonic() - started:.1f} s")
+            seconds, cpu = time.monotonic() - started, sum(psutil.Process().cpu_times()[2:4]) - cpu
+            print(f"berth score list: {len(lines):,} lines in {seconds:.1f} s, with {cpu:.1f} s of its CPU")
     if writes or max(edits) >= TARGET_SECONDS * SCALE:
         raise SystemExit(f"Missed the target: no writes at rest, and each edit in under {TARGET_SECONDS} s.")
 

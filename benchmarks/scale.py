@@ -1,4 +1,4 @@
-"""`SCALE=10` makes each benchmark ten times its usual size. Targets hold only at the usual one."""
+"""`SCALE=10` makes a benchmark ten times its usual size. Targets hold only at the usual one."""
 
 import os
 

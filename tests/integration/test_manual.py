@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -72,6 +73,8 @@ class Shell:
         ports = {port: free_port() for each in shown for port in re.findall(r"--port (\d+)", each.text)}
         pids = []
         for command in shown:
+            if command.text.startswith("curl") and not shutil.which("curl"):
+                continue
             text = re.sub(r"\d+", lambda number: ports.get(number[0], number[0]), command.text)
             if text.endswith("&"):
                 pids.append(await self.start(text))

@@ -10,11 +10,11 @@ from berth.errors import BerthError
 from berth.kube import installer
 from berth.kube.access import Permission, require
 from berth.kube.client import Client, Forbidden, NotFound, Unauthorized
-from berth.kube.kubeconfig import connection_from_secret
+from berth.kube.kubeconfig import connection_from_secret, load_connection
 from berth.kube.lease import Lease
 from berth.members.accounts import CLUSTER_ROLES, ROLES, SERVICE_ACCOUNTS
 from berth.members.api import Member
-from berth.members.job_access import JobAccess
+from berth.members.job_access import JobAccess, permissions
 from berth.members.join import join
 from berth.members.leave import leave
 from berth.members.lookup import find
@@ -25,6 +25,7 @@ from berth.objects.pod import Pod
 from berth.objects.work import ConfigMap, Secret
 from tests.integration.conftest import unique_name
 from tests.integration.membership import berth, new_membership
+from tests.manual.pages import ROOT
 from tests.waiting import eventually
 
 JOBS = Resource("batch/v1", "Job", "jobs")
@@ -151,3 +152,15 @@ async def test_refuses_before_it_writes(hub_client, hub_namespace, client, names
     assert not await find(hub_client, Member, name)
     await leave(hub_client, client, membership)
     assert await find(hub_client, Secret, f"multikueue-{name}", hub_namespace)
+
+
+async def test_the_example_for_ocm_grants_all_that_a_join_would(cluster):
+    example = ROOT / "examples/beside-ocm/access.yaml"
+    await cluster.kubectl("apply", "-f", str(example))
+    try:
+        kubeconfig = cluster.user_kubeconfig("system:serviceaccount:kube-system:berth-dispatch")
+        async with Client(load_connection(kubeconfig)) as user:
+            await eventually(lambda: may(user, *permissions(["default"])))
+            assert not await may(user, Permission(JOBS, ("create",), "", "kube-system"))
+    finally:
+        await cluster.kubectl("delete", "-f", str(example))

@@ -1,0 +1,64 @@
+# The hub's account in a cluster that `berth join` cannot be used on. Apply it to that cluster.
+# Repeat the last Role and RoleBinding for each namespace that may receive Jobs.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: berth-dispatch, namespace: kube-system}
+---
+# Kubernetes puts a token that does not expire into this.
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: berth-dispatch-token
+  namespace: kube-system
+  annotations: {kubernetes.io/service-account.name: berth-dispatch}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-dispatch}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods, persistentvolumeclaims, persistentvolumes, limitranges]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-dispatch}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-dispatch}
+subjects: [{kind: ServiceAccount, name: berth-dispatch, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: berth-dispatch-lease, namespace: kube-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-scheduler], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-dispatch-lease, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-dispatch-lease}
+subjects: [{kind: ServiceAccount, name: berth-dispatch, namespace: kube-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: berth-dispatch, namespace: default}
+rules:
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [get, update, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [get, update, patch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-dispatch, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-dispatch}
+subjects: [{kind: ServiceAccount, name: berth-dispatch, namespace: kube-system}]
