@@ -126,7 +126,7 @@ def _level(published: AddOnPlacementScore) -> int | None:
 
 
 async def main() -> bool:
-    exporter, app = Exporter(), web.Application()
+    exporter, app = Exporter(), web.Application(client_max_size=SCALE << 20)
     app.add_routes([web.get("/metrics", exporter.metrics), web.post("/scoring", exporter.score)])
     async with TestServer(app, host="127.0.0.1") as server, Sandbox() as sandbox, Caller() as caller:
         cluster = await sandbox.add_cluster("both", controller_manager=False, kubelets=False)

@@ -26,6 +26,7 @@ from berth.kube import process
 from berth.kube.client import Client
 from berth.kube.informer import Informer
 from berth.kube.kubeconfig import load_connection
+from berth.kube.transport import expect_many_connections
 from berth.members.job_access import JobAccess
 from berth.members.join import Membership, join
 from berth.objects.codec import convert
@@ -153,6 +154,7 @@ async def burst(made: Rig, count: int, *, pods_run: bool) -> bool:
 
 async def fit(clusters: int, nodes: int, pods: int) -> bool:
     """One real cluster is watched under many names. Only the last has room, so each Job tries them all."""
+    expect_many_connections()
     async with Sandbox() as sandbox:
         cluster = await sandbox.add_cluster("spoke", controller_manager=False, kubelets=False)
         connection = load_connection(cluster.kubeconfig)

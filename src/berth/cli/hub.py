@@ -56,6 +56,7 @@ def hub(
     from berth.dispatch.webhook.endpoint import endpoint_of
     from berth.fleet.hub import Hub, Settings, choose, controllers_for
     from berth.kube.health import serve_health
+    from berth.kube.transport import expect_many_connections
 
     if not standalone and (webhook_port or webhook_url or webhook_service):
         raise InputError(
@@ -84,4 +85,5 @@ def hub(
         async with service.serving_webhooks(), serve_health(port, lambda: True, host):
             await service.run()
 
+    expect_many_connections()  # Dispatch holds some 20 watches on each cluster.
     run_connected(main, kubeconfig, context, log_level)

@@ -7,6 +7,7 @@ import asyncio
 import math
 import ssl
 import time
+from asyncio import sslproto
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -31,11 +32,17 @@ JSON = "application/json"
 _CONNECT_SECONDS = 10.0
 _REFRESH_PAUSE_SECONDS = 1.0
 _RENEW_AGAIN_SECONDS = 10.0
+_SMALL_TLS_BUFFER = 32 << 10
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 
 Query = Mapping[str, str | int]
 
 log = structlog.get_logger()
+
+
+def expect_many_connections() -> None:
+    """For the whole process. asyncio gives each TLS connection 256 KiB, and has no argument for less."""
+    sslproto.SSLProtocol.max_size = _SMALL_TLS_BUFFER
 
 
 @dataclass(frozen=True, repr=False)
