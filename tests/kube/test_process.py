@@ -101,3 +101,24 @@ async def test_health_routes():
         with pytest.raises(BerthError, match=rf"127\.0\.0\.1:{port}: address already in use; choose another"):
             async with serve_health(port, ready.is_set):
                 pass
+
+
+def test_a_quiet_process_frees_its_cycles():
+    code = """
+import asyncio, gc, weakref
+from berth.kube import memory, process
+
+class Cycle: ...
+
+async def main():
+    freed, cycle = asyncio.Event(), Cycle()
+    cycle.itself = cycle
+    weakref.finalize(cycle, freed.set)
+    del cycle
+    await freed.wait()
+
+gc.disable()
+memory.SHORTEST_PAUSE_SECONDS = 0.01
+process.run(main())
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=60, check=False).returncode == 0

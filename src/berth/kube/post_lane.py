@@ -6,8 +6,10 @@ It does nothing else: no proxy, redirect, compression or streaming. `transport` 
 import asyncio
 import ssl
 import time
+from asyncio.sslproto import SSLProtocol
 from collections import deque
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import httptools
@@ -40,7 +42,7 @@ class PostLane:
         self, server: URL, headers: Mapping[str, str], tls: ssl.SSLContext, tls_name: str, size_limit: int
     ) -> None:
         self._server = server
-        self._tls: dict[str, Any] = {"ssl": tls, "server_hostname": tls_name or server.raw_host}
+        self._tls, self._tls_name = tls, tls_name or server.raw_host
         self._size_limit = size_limit
         lines = [f"{name}: {value}" for name, value in headers.items() if name != "Accept-Encoding"]
         self._head = "\r\n".join([f"Host: {server.host_port_subcomponent}", *lines]).encode()
@@ -83,17 +85,35 @@ class PostLane:
             self._idle.popleft()[1].close()
 
     async def _connect(self) -> "_Connection | None":
-        server, connection = self._server, _Connection(self._size_limit)
-        assert server.raw_host
-        assert server.port
-        options = self._tls if server.scheme == "https" else {}
+        connection = _Connection(self._size_limit)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                loop = asyncio.get_running_loop()
-                await loop.create_connection(lambda: connection, server.raw_host, server.port, **options)
+                await self._open(connection)
         except OSError:
             return None
         return connection
+
+    async def _open(self, connection: "_Connection") -> None:
+        loop, host, port = asyncio.get_running_loop(), self._server.raw_host, self._server.port
+        assert host
+        assert port
+        if self._server.scheme != "https":
+            await loop.create_connection(lambda: connection, host, port)
+            return
+        handshake = loop.create_future()
+        tls = _SmallTls(loop, connection, self._tls, handshake, server_hostname=self._tls_name)
+        with ExitStack() as unless_open:
+            unless_open.callback(handshake.cancel)
+            transport, _ = await loop.create_connection(lambda: tls, host, port)
+            unless_open.callback(transport.abort)
+            await handshake
+            unless_open.pop_all()
+
+
+class _SmallTls(SSLProtocol):
+    """asyncio's own takes 256 KiB a connection. A lane has many, and their replies are short."""
+
+    max_size = 8 << 10
 
 
 class _Connection(asyncio.Protocol):

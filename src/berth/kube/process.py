@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import structlog
 
 from berth.errors import BerthError
-from berth.kube import logs
+from berth.kube import logs, memory
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -37,6 +37,7 @@ def run(main: Coroutine[Any, Any, T]) -> T | None:
 async def _until_stopped(main: Coroutine[Any, Any, T]) -> T | None:
     loop = asyncio.get_running_loop()
     task = asyncio.create_task(main)
+    releasing = asyncio.create_task(memory.release_regularly())
     stopped = False
 
     def stop(received: signal.Signals) -> None:
@@ -56,6 +57,8 @@ async def _until_stopped(main: Coroutine[Any, Any, T]) -> T | None:
         if not stopped:
             raise
         return None
+    finally:
+        releasing.cancel()
 
 
 def _leaves(error: Exception) -> Iterator[Exception]:
