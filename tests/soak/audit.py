@@ -21,6 +21,8 @@ POOL, PODS_A_NODE = "web", 2
 LOST_TIMEOUT = 40
 RECONNECT_SECONDS = 15
 """For this long after an outage, the hub may not have noticed its end."""
+UNNOTICED_SECONDS = 2
+"""For a second after it last heard from a cluster, the hub sends without asking first."""
 DECISION_SECONDS = 10
 """A scale-in may overlook a pod that is younger."""
 # These clocks stand still during an outage that excuses the wait.
@@ -165,7 +167,12 @@ class Audit:
                 each.cluster == outage.cluster and each.created < noticed for each in story.copies.values()
             )
             # A request that was on its way at the cut arrives when the network returns.
-            belated = copy.cluster == outage.cluster and story.submitted < outage.start and now < noticed
+            belated = (
+                copy.cluster == outage.cluster
+                and story.submitted < outage.start + UNNOTICED_SECONDS
+                and now < noticed
+                and max(each.created for each in story.copies.values()) - outage.start >= LOST_TIMEOUT
+            )
             if stranded or belated:
                 story.moved_by.append(outage)
                 self.tally["Jobs moved off a lost cluster"] += 1

@@ -110,8 +110,7 @@ def test_a_job_is_lost_when_it_waits_too_long_outside_outages_or_at_the_end(worl
         (Outage("east", 10, end=90), 200, set()),
         (Outage("east", -200, end=-100), 100, {DUPLICATED}),
         (Outage(HUB, 10, end=90), 100, {DUPLICATED}),
-        (Outage("west", 10, end=90), 91, set()),
-        (Outage("west", 10, end=90), 200, {DUPLICATED}),
+        (Outage("west", 10, end=90), 91, {DUPLICATED}),
     ],
 )
 def test_only_an_outage_that_outlasts_the_time_out_excuses_a_second_copy(world, outage, second, failed):
@@ -220,3 +219,17 @@ def test_the_journal_gives_built_in_and_custom_kinds_and_deletions():
         ("east", "nodes", "n", {"a": 1}),
         ("hub", "machinedeployments", "default/web", None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("cut", "moved", "failed"),
+    [(1, 50, set()), (-1, 50, set()), (-5, 50, {DUPLICATED}), (-1, 20, {DUPLICATED})],
+    ids=["on its way", "sent as the cut began", "sent long after", "moved too soon"],
+)
+def test_a_copy_that_the_network_delivers_late(world, cut, moved, failed):
+    world.outages.append(Outage("east", cut, end=55))
+    world.now = moved
+    world.job("west", "first")
+    world.now = 55
+    world.job("east", "late")
+    assert world.failed == failed
