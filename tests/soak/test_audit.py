@@ -111,6 +111,7 @@ def test_a_job_is_lost_when_it_waits_too_long_outside_outages_or_at_the_end(worl
         (Outage("east", -200, end=-100), 100, {DUPLICATED}),
         (Outage(HUB, 10, end=90), 100, {DUPLICATED}),
         (Outage("west", 10, end=90), 91, {DUPLICATED}),
+        (Outage("west", 10, end=90), 200, {DUPLICATED}),
     ],
 )
 def test_only_an_outage_that_outlasts_the_time_out_excuses_a_second_copy(world, outage, second, failed):
