@@ -181,6 +181,14 @@ def test_a_group_at_zero_is_known_by_its_last_node():
     assert condition(bare.decision().status, "Ready") == ("False", "UnknownShape")
 
 
+def test_the_status_tells_what_a_new_node_would_be_like():
+    world = World().group("g", gpus=8, labels="disk=ssd", taints="a=b:NoSchedule")
+    template = world.status().template
+    assert (template.allocatable[GPU], template.labels["disk"], template.taints[0].key) == (8000, "ssd", "a")
+    world.groups["g"]["metadata"]["annotations"] = {}
+    assert world.status().template is None
+
+
 def test_a_group_whose_machines_never_boot_gives_way_to_another():
     world = World().group("cheap").group("dear", cpu=8).pod()
     world.machine("cheap", "stuck", ready=False, age=1799)

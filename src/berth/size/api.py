@@ -138,6 +138,8 @@ class GroupStatus(GroupName):
     message: str
     nodes_found_by: str = ""
     victims: tuple[str, ...] = ()
+    template: NodeTemplate | None = None
+    """What a new node is taken to be like, if that is known."""
     last_node: NodeTemplate | None = None
     last_scale_time: Time | None = None
 

@@ -72,6 +72,7 @@ def _group(resize: Resize, acted: datetime | None) -> GroupStatus:
         message=resize.why.message,
         nodes_found_by=group.found_by,
         victims=tuple([each.machine.name for each in resize.victims if each.machine][:_NAMED_VICTIMS]),
+        template=group.shape.template if group.shape else None,
         last_node=group.last_node,
         last_scale_time=acted if acted and resize.replicas != group.replicas else earlier,
     )
