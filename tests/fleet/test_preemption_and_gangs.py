@@ -4,7 +4,7 @@ import pytest
 
 from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
 from berth.schedule.config.api import API_VERSION, KIND
-from tests.fleet.builders import container, make, node, pod, run, stored, workload
+from tests.fleet.builders import container, make, node, pod, run, workload
 
 FULL = [
     node("a", "2"),
@@ -72,19 +72,6 @@ def test_a_priority_class_can_forbid_preemption():
 def test_of_two_jobs_that_are_gangs_one_gets_the_room():
     nodes = run([node("a", "5"), job("first", 3), job("second", 3), pod("small", "1")]).nodes
     assert list(nodes.values()) == ["a"] * 3 + [None] * 3 + ["a"]
-
-
-def test_a_dump_counts_members_that_run_or_have_succeeded():
-    labels = {"labels": {GANG_LABEL: "g"}}
-    objects = [
-        node("a"),
-        make("PodGroup", "g", spec={"minMember": 3}),
-        stored(pod("running", "1", labels, nodeName="a")),
-        stored(pod("replacement", "1", labels)),
-    ]
-    done = stored(pod("done", "1", labels, nodeName="a"))
-    assert run([*objects, done | {"status": {"phase": "Succeeded"}}]).nodes == {"replacement": "a"}
-    assert run([*objects, done | {"status": {"phase": "Failed"}}]).nodes == {"replacement": None}
 
 
 def test_each_pod_gets_the_profile_that_it_names_or_else_the_first(tmp_path):

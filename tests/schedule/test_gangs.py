@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from berth.objects.gang import OLD_GANG_LABEL, OLD_GANG_SIZE_LABEL, PodGroup
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change
-from berth.schedule.core.gangs import SucceededPod
+from berth.schedule.core.gangs import FailedPod, SucceededPod
+from berth.schedule.core.quorum import Census, Quorum, quorum
 from berth.schedule.core.trial import place_all
 from berth.schedule.core.turn import take_turn
 from tests.schedule.builders import (
@@ -67,6 +68,27 @@ def test_a_pod_may_need_the_company_of_a_later_one():
     assert place_all(scheduler_of(node("a")), pods).fits
 
 
+@pytest.mark.parametrize(
+    ("census", "expected"),
+    [
+        (Census(4, waiting=1), Quorum(4)),
+        (Census(4, waiting=2, wanted=2, waited=3600), Quorum(4)),
+        (Census(0, waiting=1, running=4), Quorum(0)),
+        (Census(3, waiting=2, done=1), Quorum(0)),
+        (Census(2, waiting=2, running=2, failed=2, wanted=4), Quorum(1)),
+        (Census(3, waiting=2, running=1), Quorum(2)),
+        (Census(3, waiting=2, running=1, wanted=4), Quorum(3)),
+        (Census(4, waiting=1, failed=4, wanted=4, waited=3600), Quorum(4)),
+        (Census(4, waiting=1, failed=4, wanted=2), Quorum(2)),
+        (Census(4, waiting=2, failed=4), Quorum(4, expires=True)),
+        (Census(4, waiting=4, failed=4), Quorum(4)),
+        (Census(4, waiting=2, failed=4, waited=30), Quorum(2)),
+    ],
+)
+def test_how_many_must_be_placed_at_once(census, expected):
+    assert quorum(census) == expected
+
+
 def test_all_or_none():
     members = gang("g", 3)
     scheduler = scheduler_of(node("a", "2"), *members)
@@ -119,10 +141,12 @@ def test_a_bad_size_is_named(size):
     assert f"cannot have the size {size!r}" in turn(scheduler_of(node("a"), only), only)["g-0"].message
 
 
-def test_a_replacement_needs_no_company_unless_others_are_leaving():
+def test_a_replacement_needs_no_company_unless_all_others_are_leaving():
     members = gang("g", 3, on="aa")
     assert placed(turn(scheduler_of(node("a"), *members), members[2])) == {"g-2"}
     members[0]["metadata"] |= DELETING
+    assert placed(turn(scheduler_of(node("a"), *members), members[2])) == {"g-2"}
+    members[1]["metadata"] |= DELETING
     assert not placed(turn(scheduler_of(node("a"), *members), members[2]))
 
 
@@ -180,9 +204,12 @@ def test_preempting_a_gang(others, expected):
     assert victims(turn(scheduler, incoming)) == expected
 
 
-def test_of_two_partial_gangs_that_block_each_other_one_gives_way():
+@pytest.mark.parametrize("failed", ["", "gh"])
+def test_of_two_partial_gangs_that_block_each_other_one_gives_way(failed):
     first, second = gang("g", 3, on="aa"), gang("h", 3, on="aa")
     scheduler = scheduler_of(node("a", "4"), *first, *second)
+    for name in failed:
+        scheduler.cluster.put(FailedPod(read(member(name, 9)).metadata))
     assert victims(turn(scheduler, first[2])) == {"h-0", "h-1"}
     assert not victims(turn(scheduler, second[2]))
 

@@ -23,7 +23,7 @@ from berth.objects.pod import Pod, PodSpec
 from berth.objects.storage import ClaimSource, ClaimTemplate, PersistentVolumeClaim, Volume
 from berth.schedule.core import cluster
 from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.gangs import SucceededPod
+from berth.schedule.core.gangs import FailedPod, SucceededPod
 
 MAX_MADE = 150_000
 """Of pods that workloads make, and of their claims. It is the most pods that Kubernetes supports."""
@@ -33,7 +33,7 @@ MAX_MADE_BYTES = 512 << 20
 
 class Arrival:
     def __init__(self, snapshot: Snapshot) -> None:
-        kinds: tuple[type[Object], ...] = (*cluster.KINDS, PodGroup)
+        kinds: tuple[type[Object], ...] = (*cluster.KINDS, PodGroup, Job)
         models = (KINDS[each.resource.kind] for each in kinds if each is not Pod)
         self.cluster = cluster.Cluster(item for model in models for item in snapshot.objects(model))
         self.pending: list[Pod] = []
@@ -171,6 +171,8 @@ class Arrival:
             self.pending.append(pod)
         elif pod.status.phase == "Succeeded":
             self.cluster.put(SucceededPod(pod.metadata))
+        elif pod.status.phase == "Failed" and pod.spec.node_name:
+            self.cluster.put(FailedPod(pod.metadata))
 
     def _create_claim(
         self,

@@ -154,4 +154,5 @@ def _settled(pod: Pod) -> SettledPod:
     conditions = pod.status.conditions if was.deletion_timestamp else ()
     status = PodStatus(sys.intern(pod.status.phase), conditions=conditions, start_time=pod.status.start_time)
     footprint = Footprint.of(pod) if pod.spec.node_name and not pod.finished else None
-    return SettledPod(metadata, PodSpec(node_name=pod.spec.node_name), status, footprint)
+    spec = PodSpec(node_name=pod.spec.node_name, scheduler_name=sys.intern(pod.spec.scheduler_name))
+    return SettledPod(metadata, spec, status, footprint)

@@ -1,6 +1,5 @@
 """Workloads, and the pods that their controllers would make first."""
 
-import re
 from collections.abc import Iterator
 from itertools import count, islice
 from typing import NamedTuple, TypeAlias
@@ -9,9 +8,9 @@ from msgspec import field
 from msgspec.structs import replace
 
 from berth.fleet.plan.names import digest
-from berth.objects import owners
+from berth.objects import batch, owners
 from berth.objects.codec import FieldError
-from berth.objects.meta import Condition, Int32, Labels, Model, Object, ObjectMeta, Resource
+from berth.objects.meta import Int32, Labels, Model, Object, ObjectMeta, Resource
 from berth.objects.pod import PodSpec
 from berth.objects.selectors import LabelSelector, matches
 from berth.objects.storage import ClaimTemplate
@@ -20,9 +19,6 @@ TEMPLATE_HASH = "pod-template-hash"
 JOB_NAME = "job-name"
 
 _BATCH = "batch.kubernetes.io/"
-_JOB_CONTROLLER = "kubernetes.io/job-controller"
-_JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
-_INDEX_RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
 class Replica(NamedTuple):
@@ -33,8 +29,7 @@ class Replica(NamedTuple):
     labels: dict[str, str]
 
 
-class PodTemplate(Model):
-    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+class PodTemplate(batch.Template):
     spec: PodSpec = PodSpec()
 
 
@@ -123,13 +118,9 @@ class StatefulSet(owners.StatefulSet):
             yield Replica(f"{self.name}-{ordinal}", labels)
 
 
-class JobSpec(Model):
+class JobSpec(batch.JobSpec):
     template: PodTemplate = field(default_factory=PodTemplate)
-    parallelism: Int32 = 1
-    completions: Int32 | None = None
     completion_mode: str = "NonIndexed"
-    suspend: bool = False
-    managed_by: str = _JOB_CONTROLLER
     manual_selector: bool = False
 
     def validate(self) -> None:
@@ -141,35 +132,8 @@ class JobSpec(Model):
             raise FieldError("spec.completions", "not set; an Indexed Job needs it")
 
 
-class JobStatus(Model):
-    conditions: tuple[Condition, ...] = ()
-    succeeded: Int32 = 0
-    completed_indexes: str = ""
-    failed_indexes: str = ""
-
-    def open_indexes(self, completions: int) -> Iterator[int]:
-        done = _INDEX_RANGE.findall(f"{self.completed_indexes},{self.failed_indexes}")
-        index = 0
-        for first, last in sorted((int(first), int(last or first)) for first, last in done):
-            yield from range(index, min(first, completions))
-            index = max(index, last + 1)
-        yield from range(index, completions)
-
-
-class Job(Object):
-    resource = Resource("batch/v1", "Job", "jobs")
+class Job(batch.Job):
     spec: JobSpec = field(default_factory=JobSpec)
-    status: JobStatus = JobStatus()
-
-    @property
-    def wanted(self) -> int:
-        spec, status = self.spec, self.status
-        ended = any(each.type in _JOB_ENDINGS and each.status == "True" for each in status.conditions)
-        if ended or spec.suspend or spec.managed_by != _JOB_CONTROLLER:
-            return 0
-        if spec.completions is None:  # a work queue: one success means that it is empty
-            return 0 if status.succeeded else spec.parallelism
-        return max(min(spec.parallelism, spec.completions - status.succeeded), 0)
 
     def replicas(self) -> Iterator[Replica]:
         own = {JOB_NAME: self.name, "controller-uid": self.metadata.uid or digest(self.key.encode(), 32)}

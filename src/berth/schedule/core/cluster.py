@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from berth.objects.batch import Job
 from berth.objects.budget import PodDisruptionBudget
 from berth.objects.codec import FieldError
 from berth.objects.gang import PodGroup, gang_key
@@ -21,9 +22,10 @@ from berth.schedule.core.change import Change
 from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
 from berth.schedule.core.decision import Preemption
 from berth.schedule.core.footprint import Cohort, Footprint, HostPort, InlineDisk, PodQuery, Term
-from berth.schedule.core.gangs import Gangs, SucceededPod
+from berth.schedule.core.gangs import FailedPod, Gangs, SucceededPod
 from berth.schedule.core.gpus import SharedGpus
 from berth.schedule.core.nodes import Nodes, NodeWithConditions
+from berth.schedule.core.quorum import Quorum, quorum
 from berth.schedule.core.replicas import Replicas
 from berth.schedule.core.storage import Storage
 
@@ -33,7 +35,7 @@ PREEMPTED = "PreemptionByScheduler"
 _OWNERS = (Service, ReplicationController, ReplicaSet, StatefulSet)
 
 KINDS: tuple[type[Object], ...] = (Namespace, Node, *_OWNERS, *Storage().stores, Pod)
-"""What fitting a pod depends on. Preemption also reads PodDisruptionBudgets, and gangs PodGroups."""
+"""What fitting a pod depends on. Preemption also reads PodDisruptionBudgets, and gangs PodGroups and Jobs."""
 WATCHED_KINDS: tuple[type[Object], ...] = tuple(
     NodeWithConditions if kind is Node else kind for kind in KINDS
 )
@@ -62,7 +64,7 @@ class Cluster:
         self.samples: dict[str, NodeSample] = {}
         """By the key of their ConfigMap."""
         self.now: Callable[[], float] = time.time
-        """Only for telling whether a sample has expired. A plan puts its own time here."""
+        """For the age of samples and of a gang's pods. A plan puts its own time here."""
         self.storage = Storage()
         self.replicas = Replicas()
         self.pods = PodCounts(self.nodes, self.selects)
@@ -109,9 +111,11 @@ class Cluster:
             self.samples.pop(item.key, None)
             with suppress(FieldError):  # What cannot be read is unknown.
                 self.samples[item.key] = item.sample()
-        elif isinstance(item, SucceededPod):
-            self.gangs.put_succeeded(item)
+        elif isinstance(item, SucceededPod | FailedPod):
+            self.gangs.put_ended(item)
             return Change.GANG
+        elif isinstance(item, Job):
+            return Change.GANG if self.gangs.put_job(item) else Change.NOTHING
         elif isinstance(item, PodGroup) and self.gangs.put_group(item):
             return Change.GANG
         return Change.NOTHING
@@ -146,8 +150,10 @@ class Cluster:
         if kind is NodeScores:
             self.samples.pop(key, None)
             return Change.NOTHING
-        if kind in (PodGroup, SucceededPod):
-            (self.gangs.delete_group if kind is PodGroup else self.gangs.forget_succeeded)(key)
+        if kind is Job:
+            return Change.GANG if self.gangs.delete_job(key) else Change.NOTHING
+        if kind in (PodGroup, SucceededPod, FailedPod):
+            (self.gangs.delete_group if kind is PodGroup else self.gangs.forget_ended)(key)
             return Change.GANG
         if issubclass(kind, Node):
             self.nodes.delete(key)
@@ -219,6 +225,11 @@ class Cluster:
                     and not same_gang
                 ):
                     del self.nominees[key]
+
+    def quorum(self, pod: Pod) -> Quorum:
+        """For a pending pod that the cluster has been given: how many of its gang must be placed at once."""
+        gang = self.gangs.of(pod)
+        return quorum(self.gangs.census(gang, pod, self.now())) if gang else Quorum(0)
 
     def pods_on(self, row: int) -> Mapping[str, Resident]:
         if self._by_row is None:

@@ -6,10 +6,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from berth.objects.batch import Job
 from berth.objects.gang import GANG_SIZE_ANNOTATION, PodGroup, declared_size, gang_key
-from berth.objects.meta import Object
+from berth.objects.meta import Object, OwnerReference, object_key
 from berth.objects.pod import Pod
+from berth.schedule.core.counts import discard
 from berth.schedule.core.queue import urgency
+from berth.schedule.core.quorum import Census
 
 _SIZE = re.compile(r"[0-9]{1,9}")
 
@@ -20,12 +23,19 @@ class SucceededPod(Object):
     resource = Pod.resource
 
 
+class FailedPod(Object):
+    """One that had a node, and so shows that its gang has started."""
+
+    resource = Pod.resource
+
+
 class _Word(NamedTuple):
     """What one member says of its gang."""
 
     waits: bool
     size: str | None
-    controller: str
+    controller: OwnerReference | None
+    scheduler: str
 
 
 @dataclass(slots=True)
@@ -37,8 +47,9 @@ class Gang:
     unbound: dict[str, Pod] = field(default_factory=dict)
     placed: set[str] = field(default_factory=set)
     """Bound or reserved, and not terminating."""
-    succeeded: dict[str, str] = field(default_factory=dict)
-    """Each with the uid of its controller."""
+    succeeded: dict[str, OwnerReference | None] = field(default_factory=dict)
+    failed: dict[str, OwnerReference | None] = field(default_factory=dict)
+    """Both with the controller of each pod."""
 
     @property
     def pending(self) -> list[Pod]:
@@ -58,7 +69,10 @@ class Gangs:
         self._doomed = doomed
         self._groups: dict[str, int] = {}
         self._member_in: dict[str, Gang] = {}
-        self._succeeded_in: dict[str, Gang] = {}
+        self._ended_in: dict[str, Gang] = {}
+        self._jobs: dict[str, Job] = {}
+        self._jobs_of: dict[str, set[str]] = {}
+        """By the gang that their template names."""
 
     def of(self, pod: Pod) -> Gang | None:
         return self.by_key.get(gang_key(pod.namespace, pod.metadata.labels)) if self.by_key else None
@@ -82,13 +96,55 @@ class Gangs:
     def shortfall(self, gang: Gang) -> int:
         """How many members the gang lacks. Below zero it has some to spare."""
         size, running = self.size(gang) or 0, self.running(gang)
-        if not gang.succeeded:
-            return size - len(running)
         controllers = {word.controller for word in gang.words}
         own = {key for key, controller in gang.succeeded.items() if controller in controllers}
+        counted = sum(job.status.done for each in controllers if (job := self._job(gang, each)))
+        size -= max(0, counted - len(own))  # Those that no pod shows any more.
         # Another controller's pods may be an earlier use of the name, so they only stand in for absent ones.
-        absent = max(0, size - len(own.union(gang.members))) if running else 0
+        absent = max(0, size - len(own.union(gang.members))) if running and gang.succeeded else 0
         return size - len(running | own) - min(absent, len(gang.succeeded) - len(own))
+
+    def peers(self, gang: Gang, pod: Pod) -> list[Pod]:
+        """The pending members that are placed with this one, itself included."""
+        run = self._run_of(gang, pod)
+        return [
+            each
+            for each in gang.pending
+            if each.spec.scheduler_name == pod.spec.scheduler_name and run in (None, each.metadata.controller)
+        ]
+
+    def census(self, gang: Gang, pod: Pod, now: float) -> Census:
+        """Of the run that this pending pod belongs to. What another scheduler has bound is no start."""
+        run, size = self._run_of(gang, pod), self.size(gang) or 0
+        words = {
+            word
+            for word in gang.words
+            if word.scheduler == pod.spec.scheduler_name and run in (None, word.controller)
+        }
+        controllers = {word.controller for word in words}
+        jobs = [job for each in controllers if (job := self._job(gang, each))]
+        running = sum(gang.members.get(key) in words for key in self.running(gang))
+        succeeded, failed = (
+            sum(each in controllers for each in ended.values()) for ended in (gang.succeeded, gang.failed)
+        )
+        lacking = size - running if run else self.shortfall(gang)
+        if controllers == {None} and not running and max(succeeded, len(gang.unbound)) >= size:
+            # Bare pods have nothing else to tell a new run by.
+            lacking, succeeded, failed = size, 0, succeeded + failed
+        wanted = None
+        if len(jobs) == len(controllers):
+            keys = {job.key for job in jobs}.union(() if run else self._jobs_of.get(gang.key, ()))
+            wanted = sum(self._jobs[key].wanted for key in keys)
+        created = pod.metadata.creation_timestamp
+        return Census(
+            lacking,
+            waiting=len(self.peers(gang, pod)) if running or failed else len(gang.unbound),
+            running=running,
+            done=max(succeeded, sum(job.status.done for job in jobs)),
+            failed=max(failed, sum(job.status.failed for job in jobs)),
+            wanted=wanted,
+            waited=now - created.timestamp() if created else math.inf,
+        )
 
     def is_partial(self, gang: Gang) -> bool:
         """Whether it holds room that it cannot use yet."""
@@ -108,6 +164,21 @@ class Gangs:
     def delete_group(self, key: str) -> None:
         self._groups.pop(key, None)
 
+    def put_job(self, job: Job) -> bool:
+        """True if it bears on a gang that waits."""
+        self.delete_job(job.key)
+        self._jobs[job.key] = job
+        if key := _gang_of(job):
+            self._jobs_of.setdefault(key, set()).add(job.key)
+        return self._waits(key)
+
+    def delete_job(self, key: str) -> bool:
+        """True if it bears on a gang that waits."""
+        if not (job := self._jobs.pop(key, None)):
+            return False
+        discard(self._jobs_of, _gang_of(job), key)
+        return self._waits(_gang_of(job))
+
     def put_pod(self, key: str, pod: Pod) -> bool:
         """`key` is empty for a pod of no gang. True if it bears on gangs that wait."""
         if not key or pod.metadata.deletion_timestamp:
@@ -116,7 +187,9 @@ class Gangs:
         left_another = self._member_in.get(pod.key) is not self.by_key.get(key)
         resized_another = self.forget_pod(pod.key) and left_another
         gang = self._member_in[pod.key] = self._gang(key)
-        word = gang.members[pod.key] = _Word(pod.awaits_node, declared_size(pod.metadata), _controller(pod))
+        word = gang.members[pod.key] = _Word(
+            pod.awaits_node, declared_size(pod.metadata), pod.metadata.controller, pod.spec.scheduler_name
+        )
         gang.words[word] += 1
         if pod.awaits_node:
             gang.unbound[pod.key] = pod
@@ -132,15 +205,19 @@ class Gangs:
         self._drop_if_empty(gang)
         return gang.declared_size != before
 
-    def put_succeeded(self, pod: SucceededPod) -> None:
-        self.forget_succeeded(pod.key)
+    def put_ended(self, pod: SucceededPod | FailedPod) -> None:
+        self.forget_ended(pod.key)
+        failed = isinstance(pod, FailedPod)
+        if failed and pod.metadata.deletion_timestamp:  # Any pod that is deleted fails on its way out.
+            return
         if key := gang_key(pod.namespace, pod.metadata.labels):
-            gang = self._succeeded_in[pod.key] = self._gang(key)
-            gang.succeeded[pod.key] = _controller(pod)
+            gang = self._ended_in[pod.key] = self._gang(key)
+            (gang.failed if failed else gang.succeeded)[pod.key] = pod.metadata.controller
 
-    def forget_succeeded(self, pod_key: str) -> None:
-        if gang := self._succeeded_in.pop(pod_key, None):
-            del gang.succeeded[pod_key]
+    def forget_ended(self, pod_key: str) -> None:
+        if gang := self._ended_in.pop(pod_key, None):
+            gang.succeeded.pop(pod_key, None)
+            gang.failed.pop(pod_key, None)
             self._drop_if_empty(gang)
 
     def count(self, key: str, pod_key: str, pods: int) -> None:
@@ -149,11 +226,26 @@ class Gangs:
         (gang.placed.add if pods > 0 else gang.placed.discard)(pod_key)
         self._drop_if_empty(gang)
 
+    def _job(self, gang: Gang, controller: OwnerReference | None) -> Job | None:
+        """A manifest has no uid, and stands for the Job of its name."""
+        if not controller or (controller.api_version, controller.kind) != ("batch/v1", "Job"):
+            return None
+        job = self._jobs.get(object_key(gang.key.partition("/")[0], controller.name))
+        return job if job and job.metadata.uid in ("", controller.uid or job.metadata.uid) else None
+
+    def _run_of(self, gang: Gang, pod: Pod) -> OwnerReference | None:
+        """Its Job, if that alone fills the gang. Others under the name are then other runs."""
+        job = self._job(gang, pod.metadata.controller)
+        return pod.metadata.controller if job and job.spec.width >= (self.size(gang) or 0) else None
+
+    def _waits(self, key: str) -> bool:
+        return key in self.by_key and bool(self.by_key[key].unbound)
+
     def _gang(self, key: str) -> Gang:
         return self.by_key.get(key) or self.by_key.setdefault(key, Gang(key))
 
     def _drop_if_empty(self, gang: Gang) -> None:
-        if not (gang.members or gang.placed or gang.succeeded):
+        if not (gang.members or gang.placed or gang.succeeded or gang.failed):
             del self.by_key[gang.key]
 
 
@@ -161,5 +253,5 @@ def _rank(size: str) -> float:
     return int(size) if _SIZE.fullmatch(size) else math.inf
 
 
-def _controller(pod: Object) -> str:
-    return owner.uid if (owner := pod.metadata.controller) else ""
+def _gang_of(job: Job) -> str:
+    return gang_key(job.namespace, job.spec.template.metadata.labels)

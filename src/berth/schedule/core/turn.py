@@ -45,7 +45,7 @@ def take_turn(scheduler: Scheduler, pod: Pod, *, explain: bool = False) -> list[
 
 class _GangTurn:
     def __init__(self, scheduler: Scheduler, gang: Gang, pod: Pod, explain: bool) -> None:
-        self.needed = scheduler.cluster.gangs.shortfall(gang)
+        self.needed = scheduler.cluster.quorum(pod).at_least
         self._scheduler = scheduler
         self._cluster = scheduler.cluster
         self._gang = gang
@@ -56,9 +56,10 @@ class _GangTurn:
     def take(self) -> list[Outcome]:
         cluster, gang, pod = self._cluster, self._gang, self._pod
         if len(gang.unbound) >= self.needed:
-            self._members = _in_order(cluster, gang, pod.spec.scheduler_name)
+            self._members = _in_order(cluster, cluster.gangs.peers(gang, pod))
         if len(self._members) < self.needed:
-            return self.wait(f"gang {gang.key} waits until it has {cluster.gangs.size(gang)} pods.")
+            size = min(cluster.gangs.size(gang) or 0, self.needed + len(gang.placed))
+            return self.wait(f"gang {gang.key} waits until it has {size} pods.")
         trial = place_all(self._scheduler, self._members, at_least=self.needed, explain=self._explain)
         if not trial.fits:
             return self._refuse(trial)
@@ -94,7 +95,9 @@ class _GangTurn:
             else f"needs {self.needed} pods at once"
         )
         message = f"gang {self._gang.key} {progress}, and found room for {len(trial.placed)}: {first.message}"
-        refusal = replace(first, message=message, retry_on=retry_on)
+        refusal = replace(first, message=message if self.needed > 1 else first.message, retry_on=retry_on)
+        # A retry may take free room alone, but nothing is evicted for less than all that the gang lacks.
+        self.needed = max(self.needed, min(self._cluster.gangs.shortfall(self._gang), len(self._members)))
         preemptions = self._make_room()
         for member in self._members:
             self._cluster.enact(member, preemptions.get(member.key, Preemption()))
@@ -137,7 +140,7 @@ class _GangTurn:
     def _break_deadlock(self) -> _Preemptions:
         """Gangs that have lost members can each hold what another lacks. Then one gives way."""
         cluster, gangs = self._cluster, self._cluster.gangs
-        if not gangs.is_partial(self._gang):
+        if not gangs.is_partial(self._gang) or self.needed < gangs.shortfall(self._gang):
             return {}
         others = (gang for _, gang in sorted(gangs.by_key.items()) if gang is not self._gang)
         yielding = [gangs.running(gang) for gang in others if self._must_yield(gang)]
@@ -179,7 +182,7 @@ class _GangTurn:
                 return {key: each.node for key, each in trial.placed.items() if trial.fits and each.node}
 
 
-def _in_order(cluster: Cluster, gang: Gang, scheduler_name: str) -> list[Pod]:
+def _in_order(cluster: Cluster, members: list[Pod]) -> list[Pod]:
     """Those that have a nominated node, then the hardest to place: by devices, CPU and memory."""
 
     def difficulty(pod: Pod) -> tuple[bool, float, int, int]:
@@ -188,7 +191,6 @@ def _in_order(cluster: Cluster, gang: Gang, scheduler_name: str) -> list[Pod]:
         devices = share + sum(amount for resource, amount in amounts.items() if "/" in resource)
         return pod.key in cluster.nominees, devices, amounts.get("cpu", 0), amounts.get("memory", 0)
 
-    members = (pod for pod in gang.pending if pod.spec.scheduler_name == scheduler_name)
     return sorted(members, key=difficulty, reverse=True)
 
 

@@ -46,6 +46,9 @@ class Committer:
         self.queue, self.reporter = self._backlog.queue, self._backlog.reporter
         self.fence = Fence(client, leadership.epoch)
         self.evictor = Evictor(client, leadership, events, self._eviction_failed)
+        self.needs_jobs = asyncio.Event()
+        """Set by the first turn of a gang. Gangs wait from then until `jobs_listed` is called."""
+        self.knows_jobs = asyncio.Event()
 
     @property
     def binding(self) -> bool:
@@ -58,6 +61,10 @@ class Committer:
     @property
     def has_gangs(self) -> bool:
         return bool(self._cluster.gangs.by_key)
+
+    def jobs_listed(self) -> None:
+        self.knows_jobs.set()
+        self._backlog.wake(Change.GANG)
 
     def on_update(self, item: Object) -> None:
         if isinstance(item, Pod):
@@ -139,7 +146,9 @@ class Committer:
     def _decide(self, pod: Pod) -> None:
         cluster = self._cluster
         gang = cluster.gangs.of(pod)
-        if gang and gang.key in self._binder.rehearsing:  # Its reserved members may yet be called off.
+        # While it is rehearsed, its reserved members may yet be called off.
+        if gang and (gang.key in self._binder.rehearsing or not self.knows_jobs.is_set()):
+            self.needs_jobs.set()
             self.queue.park(pod.key, Change.GANG)
             return
         nominees = cluster.nominees.copy()
@@ -159,6 +168,8 @@ class Committer:
                 placed.append(outcome)
             else:
                 self._park(member, decision)
+        if gang and not placed and cluster.quorum(pod).expires:
+            self.queue.back_off(pod.key, time.monotonic())
         if placed:
             self.queue.notice(Change.POD_ARRIVED)
             self._binder.bind(placed, gang.key if gang else "")

@@ -15,6 +15,7 @@ from berth.kube.events import EVENTS, EventRecorder
 from berth.kube.informer import Reflector
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
 from berth.kube.paths import path_of
+from berth.objects.batch import Job
 from berth.objects.budget import PodDisruptionBudget
 from berth.objects.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.objects.meta import Object
@@ -22,12 +23,13 @@ from berth.objects.pod import UNFINISHED, Pod
 from berth.objects.storage import PersistentVolume, PersistentVolumeClaim
 from berth.schedule.config.settings import Settings
 from berth.schedule.core.cluster import WATCHED_KINDS
-from berth.schedule.core.gangs import SucceededPod
+from berth.schedule.core.gangs import FailedPod, SucceededPod
 from berth.schedule.live import metrics, node_scores
 from berth.schedule.live.committer import Committer
 
 CRD_POLL_SECONDS = 2
 _KINDS: tuple[type[Object], ...] = (*WATCHED_KINDS, PodDisruptionBudget)
+_ENDED = {SucceededPod: "status.phase=Succeeded", FailedPod: "status.phase=Failed,spec.nodeName!="}
 _NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 """What both a Lease's name and an Event's reportingController allow."""
 
@@ -60,6 +62,7 @@ class SchedulerService:
             *(Permission(kind.resource, ("list", "watch")) for kind in _KINDS),
             *node_scores.permissions(self._settings),
             Permission(PodGroup.resource, ("list", "watch")),
+            Permission(Job.resource, ("list", "watch")),
             Permission(Pod.resource, ("create",), "binding"),
             Permission(Pod.resource, ("patch",), "status"),
             Permission(PersistentVolume.resource, ("patch",)),
@@ -84,7 +87,8 @@ class SchedulerService:
         self._reflectors = [
             *(self._reflector(kind, committer, fields=UNFINISHED if kind is Pod else "") for kind in _KINDS),
             *(
-                self._reflector(SucceededPod, committer, label, "status.phase=Succeeded")
+                self._reflector(kind, committer, label, fields)
+                for kind, fields in _ENDED.items()
                 for label in (GANG_LABEL, OLD_GANG_LABEL)
             ),
         ]
@@ -98,6 +102,10 @@ class SchedulerService:
                 )
                 for reflector in self._reflectors:
                     await reflector.synced.wait()
+                group.create_task(self._follow_jobs(group, committer))
+                if committer.has_gangs:  # so that one which was left half bound is not overtaken
+                    committer.needs_jobs.set()
+                    await committer.knows_jobs.wait()
                 if fence:
                     await committer.fence.close(committer.queue)
                     fence = False
@@ -123,6 +131,15 @@ class SchedulerService:
         with suppress(ApiError):
             await self._client.request("GET", path_of(PodGroup.resource), query={"limit": 1})
             await groups.synced.wait()
+
+    async def _follow_jobs(self, tasks: asyncio.TaskGroup, committer: Committer) -> None:
+        """Only gangs depend on Jobs, so a cluster that has none does not pay for this watch."""
+        await committer.needs_jobs.wait()
+        jobs = self._reflector(Job, committer)
+        tasks.create_task(jobs.run())
+        await jobs.synced.wait()
+        self._reflectors.append(jobs)
+        committer.jobs_listed()
 
     def _reflector(
         self, kind: type[Object], committer: Committer, labels: str = "", fields: str = ""

@@ -1,0 +1,45 @@
+"""How many pods of a gang must be placed at once. Its size binds only its start."""
+
+from typing import NamedTuple
+
+PATIENCE_SECONDS = 30
+"""How long the replacements of a whole gang wait for further ones, where no Job says how many will come."""
+
+
+class Census(NamedTuple):
+    """One run of a gang, as the cluster's objects show it."""
+
+    lacking: int
+    """Its size, less the members that run or have succeeded."""
+    waiting: int
+    running: int = 0
+    done: int = 0
+    """Members that get no replacement: they have succeeded, or their index has failed for good."""
+    failed: int = 0
+    wanted: int | None = None
+    """How many pods its Jobs keep in being, those that run included. None if it has other members."""
+    waited: float = 0
+    """Seconds since the pod that asks was made."""
+
+
+class Quorum(NamedTuple):
+    at_least: int
+    """So many are placed at once, or none. With 0, they are ordinary pods."""
+    expires: bool = False
+    """Whether time alone will lower it."""
+
+
+def quorum(census: Census) -> Quorum:
+    lacking = census.lacking
+    if lacking <= 0 or census.done:
+        return Quorum(0)
+    if not (census.running or census.failed):
+        return Quorum(lacking)  # It has not started.
+    if census.running and census.failed:
+        return Quorum(1)  # A retry.
+    # It starts again as a whole, or its start was cut short. Only pods that will come are waited for.
+    if census.wanted is not None:
+        return Quorum(min(lacking, max(census.wanted - census.running, 1)))
+    if not census.running and census.waiting < lacking and census.waited < PATIENCE_SECONDS:
+        return Quorum(lacking, expires=True)
+    return Quorum(min(lacking, max(census.waiting, 1)))
