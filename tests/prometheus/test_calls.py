@@ -1,6 +1,8 @@
 import asyncio
 import gzip
 import math
+import subprocess
+import sys
 
 import pytest
 from aiohttp import web
@@ -108,7 +110,49 @@ async def test_every_spelling_of_a_value_is_read(caller):
         found = await Prometheus(caller, f"{server.url}/sub/").range('up{a=~"b+&"}', 1, 3.25, 1)
     assert found == [Series({"a": "b"}, [(1, math.inf), (2.5, -math.inf), (3, 1e6)])]
     [call] = server.calls["sub/api/v1/query_range"]
-    assert dict(call.query) == {"query": 'up{a=~"b+&"}', "start": "1", "end": "3.250", "step": "1"}
+    times = {"start": "1", "end": "3.250", "step": "1"}
+    assert dict(call.query) == {"query": 'up{a=~"b+&"}', "partial_response": "false"} | times
+
+
+@pytest.mark.parametrize(
+    ("remarks", "message"),
+    [
+        ({"warnings": ["store s3cret is unavailable"]}, r"partial answer: store \[token\] is unavailable"),
+        ({"warnings": ["PromQL info: not a counter", "remote_read: refused"]}, "partial answer: remote_read"),
+        ({"isPartial": True}, "partial answer"),
+        ({"isPartial": False, "warnings": None, "infos": ["anything"]}, None),
+        ({"warnings": ["PromQL warning: bad quantile", "3 more warning annotations omitted"]}, None),
+    ],
+)
+async def test_a_partial_answer_is_a_failure_but_a_remark_on_the_query_is_not(caller, remarks, message):
+    reply = {"data": {"resultType": "vector", "result": [{"metric": {}, "value": [1, "2"]}]}} | remarks
+    async with serving(**{"api/v1/query": reply, "api/v1/query_range": reply}) as server:
+        prometheus = Prometheus(caller, server.url, TOKEN)
+        for ask in lambda: prometheus.instant("up", 1), lambda: prometheus.range("up", 1, 2, 1):
+            if message:
+                with pytest.raises(CallError, match=message):
+                    await ask()
+            else:
+                assert await ask() == [Series({}, [(1, 2)])]
+
+
+async def test_a_server_that_refuses_unknown_parameters_is_still_read(caller):
+    async def strict(request):
+        status = 400 if "partial_response" in request.query else 200
+        return web.json_response({"data": {"resultType": "scalar", "result": [1, "2"]}}, status=status)
+
+    async with serving(**{"api/v1/query": strict}) as server:
+        assert await Prometheus(caller, server.url).instant("2", 1) == [Series({}, [(1, 2)])]
+
+
+async def test_a_command_makes_nothing_of_a_partial_answer():
+    series = {"metric": {}, "values": [[60 * row, "1"] for row in range(9)]}
+    reply = {"data": {"result": [series]}, "warnings": ["store unavailable"]}
+    async with serving(**{"api/v1/query_range": reply}) as server:
+        command = [sys.executable, "-m", "berth", "forecast", "--query=up", f"--prometheus={server.url}"]
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "partial answer: store unavailable" in done.stderr
 
 
 @pytest.mark.parametrize(

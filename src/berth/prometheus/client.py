@@ -1,7 +1,10 @@
-"""Instant and range queries. Every failure is a CallError."""
+"""Instant and range queries. Every failure is a CallError, and so is an answer that may lack some data."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -11,6 +14,8 @@ from berth.objects.scoring_api import QUERY_RANGE_PATH
 
 QUERY_PATH = "/api/v1/query"
 SIZE_LIMIT = 64 << 20
+_ABOUT_THE_QUERY = re.compile(r"PromQL (?:info|warning)|^\d+ more (?:\w+ )?annotations omitted")
+"""The engine's own remarks. Any other warning comes from a store that could not be read."""
 
 T = TypeVar("T")
 _Point = tuple[float, str]
@@ -33,10 +38,13 @@ class _Data(msgspec.Struct, rename="camel"):
     result: msgspec.Raw = msgspec.Raw(b"null")
 
 
-class _Reply(msgspec.Struct):
+class _Reply(msgspec.Struct, rename="camel"):
     status: str = "success"
     error: str = ""
     data: _Data | None = None
+    warnings: list[str] | None = None
+    is_partial: bool = False
+    """VictoriaMetrics says it this way."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +80,20 @@ class Prometheus:
 
     async def _ask(self, path: str, query: Mapping[str, str]) -> _Data:
         address = self.url.rstrip("/") + path if path else self.url
-        answer = await self.caller.call(address, limit=SIZE_LIMIT, query=query, token=self.token)
+        call = partial(self.caller.call, address, limit=SIZE_LIMIT, token=self.token)
+        try:  # By default, Thanos answers without a store that is down.
+            answer = await call(query={**query, "partial_response": "false"})
+        except CallError as error:
+            if error.status != HTTPStatus.BAD_REQUEST:
+                raise
+            answer = await call(query=query)  # Google's service refuses a parameter that it does not know.
         reply = self._read(answer.body, _Reply)
         if reply.status != "success":
             raise CallError(f"{shown(address)} refused the query: {quoted(reply.error, self.token)}")
+        gaps = [each for each in reply.warnings or () if not _ABOUT_THE_QUERY.search(each)]
+        if gaps or reply.is_partial:
+            why = quoted(gaps[0], self.token) if gaps else "some of its stores did not answer"
+            raise CallError(f"{shown(address)} gave a partial answer: {why}")
         return reply.data or _Data()
 
     def _read(self, data: bytearray | msgspec.Raw, shape: type[T]) -> T:
