@@ -74,7 +74,8 @@ class Source:
             ) from None
         with naming(name_of(file)):
             data = read_file(file, MAX_BYTES, "export a shorter range or a longer step")
-            table = read_table(data, Reading(self.column, self.date_order, self.decimal, zone))
+            reading = Reading(self.column, self.date_order, self.decimal, zone, averages=step is not None)
+            table = read_table(data, reading)
             histories = table.histories(step)
         if table.repeats:
             hint = "" if zone else " If the clock was set back, give --timezone."

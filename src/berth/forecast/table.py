@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from functools import partial
 from inspect import GEN_CLOSED, getgeneratorstate
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from berth.errors import InputError
-from berth.forecast import stamps
+from berth.forecast import labels, stamps
 from berth.forecast.cells import CellError, Decimal, is_gap, is_number, numbers, shared_decimal
 from berth.forecast.history import MAX_STEPS, Floats, History
 from berth.objects.files import text_of
@@ -49,6 +49,8 @@ class Reading(NamedTuple):
     date_order: stamps.DateOrder | None = None
     decimal: Decimal | None = None
     zone: tzinfo | None = None
+    averages: bool = False
+    """The user has asked for means, so a series may have many values at each time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +95,31 @@ def read_table(data: bytes, reading: Reading) -> Table:
         times = stamps.seconds(stamp_cells, reading.date_order, reading.zone, reading.decimal)
         values = {}
         decimal = reading.decimal or shared_decimal(columns)
-        for name, cells in _chosen(dict(zip(names, columns, strict=True)), reading.columns).items():
+        by_name = dict(zip(names, columns, strict=True))
+        for name, cells in _chosen(by_name, reading.columns).items():
             values[name] = numbers(cells, decimal)
     except CellError as error:
         place = f"{'record' if is_json else 'line'} {lines[error.row]}"
         raise InputError(f"{place}, column {name[:60]!r}: {error}") from None
-    return Table(times, values)
+    _require_one_series(table := Table(times, values), by_name, reading)
+    return table
+
+
+def _require_one_series(table: Table, cells: dict[str, list[str]], reading: Reading) -> None:
+    """Judged by the fullest column: rows that share a time but fill different columns are never averaged."""
+    filled = {name: np.isfinite(values) for name, values in table.columns.items()}
+    fullest = max(filled, key=lambda name: int(filled[name].sum()))
+    rows, times = filled[fullest].tolist(), table.times[filled[fullest]]
+    are_values = table.columns if reading.columns or len(table.columns) == 1 else ()
+    texts, numerals = {}, {}
+    for name, column in cells.items():
+        if name not in table.columns and not _holds_measures(column):
+            texts[name] = list(compress(column, rows))
+        elif name not in are_values and all(map(str.isdigit, column[:_HEAD_ROWS])):
+            numerals[name] = list(compress(column, rows))
+    labels.refuse_several_series(times, texts, numerals)
+    for name, values in table.columns.items() if not reading.averages else ():
+        labels.refuse_unnamed_series(name, table.times[filled[name]], values[filled[name]])
 
 
 def _records(text: str) -> Iterator[_Row]:
@@ -268,3 +289,12 @@ def _chosen(columns: dict[str, list[str]], wanted: Sequence[str]) -> dict[str, l
 def _holds_numbers(cells: list[str]) -> bool:
     some = list(islice((cell for cell in cells if not is_gap(cell)), 20))
     return bool(some) and 2 * sum(map(is_number, some)) >= len(some)
+
+
+def _holds_measures(cells: list[str]) -> bool:
+    """An address such as 10.0.0.1 looks like a number at first sight."""
+    try:
+        numbers(cells[:_HEAD_ROWS], shared_decimal([cells]) or "point")
+    except CellError:
+        return False
+    return _holds_numbers(cells)
