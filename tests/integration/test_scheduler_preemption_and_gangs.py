@@ -7,7 +7,7 @@ from berth.fleet.install import DEFINITIONS
 from berth.kube import installer
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
-from berth.objects.gang import PodGroup
+from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, PodGroup
 from berth.objects.pod import Pod
 from berth.schedule.config.api import API_VERSION, KIND
 from tests.integration.scheduling import staged, until_refused
@@ -135,6 +135,20 @@ async def test_a_gang_that_was_left_half_bound_is_finished_first(stage):
     await stage.add(member("g", 0, size=2, on="a"), member("g", 1, size=2))
     stage.start()
     assert await stage.bound("g-1") == "a"
+
+
+async def test_a_pod_of_another_products_group_waits_until_it_is_a_gang_or_in_none(stage):
+    volcano = "scheduling.k8s.io/group-name"
+    marked = {"annotations": {volcano: "g", GANG_SIZE_ANNOTATION: "2"}}
+    await stage.add(node("a"), *(pod(f"p{index}", metadata=marked) for index in range(3)))
+    stage.start()
+    for index in range(3):
+        await stage.waiting(f"p{index}", f"give the group's pods the label {GANG_LABEL}")
+    await stage.patch("Pod", "p2", metadata={"annotations": {volcano: None}})
+    assert await stage.bound("p2") == "a"
+    for name in ("p0", "p1"):
+        await stage.patch("Pod", name, metadata={"labels": {GANG_LABEL: "g"}})
+    assert [await stage.bound(name) for name in ("p0", "p1")] == ["a", "a"]
 
 
 async def test_it_shares_a_cluster_with_kube_scheduler(stage, sandbox):

@@ -108,6 +108,10 @@ class Named(Model):
     name: str = ""
 
 
+class SchedulingGroup(Model):
+    pod_group_name: str = ""
+
+
 class PodSpec(Model):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -127,6 +131,9 @@ class PodSpec(Model):
     priority_class_name: str = ""
     preemption_policy: str = ""
     runtime_class_name: str = ""
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: Named | None = None
+    """What Kubernetes 1.35 had in place of schedulingGroup."""
 
 
 class ContainerStatus(Model):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from berth.objects.foreign_groups import why_not_alone
 from berth.objects.pod import Pod
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import discard
@@ -32,6 +33,10 @@ def urgency(pod: Pod) -> tuple[float, float]:
 
 def backoff(failures: int, first: float = FIRST_BACKOFF, longest: float = MAX_BACKOFF) -> float:
     return min(first * 2.0 ** min(failures - 1, 30), longest)
+
+
+def _what_matters(pod: Pod) -> object:
+    return pod.spec, pod.metadata.labels, why_not_alone(pod)
 
 
 @dataclass(slots=True)
@@ -75,7 +80,7 @@ class SchedulingQueue:
         key = pod.key
         entry = self._entries.setdefault(key, _Entry(pod))
         before, entry.pod = entry.pod, pod
-        if before is pod or (before.spec, before.metadata.labels) != (pod.spec, pod.metadata.labels):
+        if before is pod or _what_matters(before) != _what_matters(pod):
             self.retry(key)
 
     def remove(self, key: str) -> None:

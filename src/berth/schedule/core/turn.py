@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.objects.foreign_groups import why_not_alone
 from berth.objects.gpu import GPU_SHARE, WHOLE
 from berth.objects.pod import Pod
 from berth.objects.requests import pod_requests
@@ -40,6 +41,9 @@ def take_turn(scheduler: Scheduler, pod: Pod, *, explain: bool = False) -> list[
             return turn.wait(gangs.why_no_size(gang))
         if turn.needed > 0:
             return turn.take()
+    elif scheduler.profile.gangs and not pod.spec.scheduling_gates and (problem := why_not_alone(pod)):
+        scheduler.cluster.nominate(pod, "")
+        return [Outcome(pod, _waiting(scheduler.cluster, problem, Change.NOTHING, explain))]
     return [Outcome(pod, scheduler.schedule(pod, explain=explain, preempt=True))]
 
 
@@ -74,10 +78,7 @@ class _GangTurn:
         """The others were told in their own turns. Those that hold a nomination lose it."""
         cluster, pod = self._cluster, self._pod
         nominated = [self._gang.unbound[key] for key in cluster.nominees if key in self._gang.unbound]
-        explanation = Explanation([], []) if self._explain else None
-        decision = Decision(
-            cluster.nodes.count, message=message, retry_on=Change.GANG, explanation=explanation
-        )
+        decision = _waiting(cluster, message, Change.GANG, self._explain)
         for member in nominated:
             cluster.nominate(member, "")
         others = [each for each in nominated if each.key != pod.key]
@@ -180,6 +181,12 @@ class _GangTurn:
                 evictions.evict(key)
             with place_all(self._scheduler, self._members, at_least=self.needed) as trial:
                 return {key: each.node for key, each in trial.placed.items() if trial.fits and each.node}
+
+
+def _waiting(cluster: Cluster, message: str, retry_on: Change, explain: bool) -> Decision:
+    """For a pod that is tried on no node."""
+    explanation = Explanation([], []) if explain else None
+    return Decision(cluster.nodes.count, message=message, retry_on=retry_on, explanation=explanation)
 
 
 def _in_order(cluster: Cluster, members: list[Pod]) -> list[Pod]:

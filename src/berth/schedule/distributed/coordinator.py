@@ -8,6 +8,7 @@ from functools import partial
 from berth.kube.client import Client
 from berth.kube.events import EventRecorder
 from berth.kube.lease import Leadership
+from berth.objects.foreign_groups import why_not_alone
 from berth.objects.pod import Pod
 from berth.schedule.config.settings import Settings
 from berth.schedule.core.decision import Ranked
@@ -91,7 +92,7 @@ class Coordinator(Committer):
     def _turn(self, pod: Pod) -> list[Outcome]:
         short = self._queues.of(pod) == SHORT_JOBS
         scheduler = (self._short_job_schedulers if short else self._schedulers)[pod.spec.scheduler_name]
-        if self._slot.candidates and not self._cluster.gangs.of(pod):
+        if self._slot.candidates and not self._is_grouped(pod):
             proposed = [Ranked(each.node, each.scores) for each in self._slot.candidates]
             if decision := scheduler.accept(pod, proposed):
                 _ACCEPTED.inc()
@@ -106,7 +107,10 @@ class Coordinator(Committer):
 
     def _is_for_workers(self, pod: Pod) -> bool:
         """A pod that failed will most likely fail again, and then there is nothing to score."""
-        return not (pod.key in self._failed or pod.spec.scheduling_gates or self._cluster.gangs.of(pod))
+        return not (pod.key in self._failed or pod.spec.scheduling_gates or self._is_grouped(pod))
+
+    def _is_grouped(self, pod: Pod) -> bool:
+        return bool(self._cluster.gangs.of(pod) or why_not_alone(pod))
 
     async def _receive(self, proposals: Proposals) -> None:
         """Returns when each pod that it speaks of has had its turn."""
