@@ -77,6 +77,12 @@ async def test_what_cannot_be_predicted_is_an_error():
         assert (await predict(client, "soon"))[0] == 400
 
 
+async def test_a_client_that_ignores_the_status_cannot_read_an_error_as_no_demand():
+    async with predictor() as client:
+        status, body = await predict(client, "2023-11-18T00:15:00")
+    assert (status, body["cpu"], body["memory"]) == (500, "unknown", "unknown")
+
+
 async def test_forecast_gives_the_next_step():
     records = [{"timestamp": (START + 60 * row) * 1000, "requests": 10 + row} for row in range(30)]
     async with predictor() as client:

@@ -25,6 +25,8 @@ MAX_BODY_BYTES = 64 << 20
 MAX_UPLOADS = 4
 DEADLINE_SECONDS = 60.0
 _TYPES = {"resource": ("cpu", "memory"), "requests": ("requests",)}
+_NO_PREDICTION = {"cpu": "unknown", "memory": "unknown"}
+"""That sizer ignores the status, and takes absent numbers for zero. Text makes its decoder fail instead."""
 
 log = structlog.get_logger()
 
@@ -137,15 +139,15 @@ def _histories(data: bytes) -> dict[str, History]:
 
 
 def _route(
-    answer: Callable[[web.Request], Awaitable[object]],
+    answer: Callable[[web.Request], Awaitable[object]], beside_errors: dict[str, str] | None = None
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(request: web.Request) -> web.Response:
         try:
             status, body = 200, await answer(request)
         except InputError as error:
-            status, body = 400, {"error": str(error)}
+            status, body = 400, {"error": str(error), **(beside_errors or {})}
         except web.HTTPError as refusal:
-            status, body = refusal.status, {"error": refusal.text}
+            status, body = refusal.status, {"error": refusal.text, **(beside_errors or {})}
         return web.Response(body=encode(body), status=status, content_type="application/json")
 
     return handle
@@ -158,7 +160,7 @@ async def serving(
     """Gives the port. /predict answers with the `quantile`, or else with the median."""
     predictor, app = _Predictor(quantile), web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_post("/fit-model", _route(predictor.fit_model))
-    app.router.add_get("/predict", _route(predictor.predict))
+    app.router.add_get("/predict", _route(predictor.predict, _NO_PREDICTION))
     app.router.add_post("/forecast", _route(predictor.forecast))
     async with listening(app, host, port) as port:
         log.info("serving", host=host, port=port)
