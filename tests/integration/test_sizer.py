@@ -167,7 +167,7 @@ async def test_after_a_stop_between_marking_and_scaling_the_marks_are_repaired(
         if subresource == "scale":
             unsent.append(body | {"metadata": {"resourceVersion": item.metadata.resource_version}})
             await asyncio.Event().wait()
-        await patch(self, resource, item, body, subresource)
+        return await patch(self, resource, item, body, subresource)
 
     await sized.apply(group_manifest(api, "w", replicas=2))
     first, second = await nodes_once(client, 2)
@@ -207,6 +207,26 @@ async def test_a_watch_that_misses_a_pod_does_not_cost_that_pod_its_node(sized, 
         assert await nodes_once(client, 1) == [first]
         await status_once(client, lambda status: (status.replicas, status.desired) == (1, 1))
     assert second not in [node.name for node in await client.list(Node)]
+
+
+async def test_a_pod_that_is_bound_just_before_the_taint_keeps_its_node(sized, client, monkeypatch):
+    taint = Writer.taint
+
+    async def bind_first(self, node):
+        await pin(client, node.name)
+        await taint(self, node)
+
+    async def untainted():
+        return not (await client.get(Node, node)).spec.taints
+
+    monkeypatch.setattr(Writer, "taint", bind_first)
+    await sized.apply(group_manifest(OPENSHIFT, "w", replicas=1))
+    [node] = await nodes_once(client, 1)
+    await apply_policy(client, OPENSHIFT, "w")
+    async with sizing(client):
+        status = await status_once(client, lambda status: status.groups[0].decided_by == "Pods")
+        await eventually(untainted)
+    assert (status.groups[0].last_scale_time, await replicas(client, OPENSHIFT)) == (None, {"w": 1})
 
 
 async def test_history_comes_from_prometheus_and_observations_outlast_a_restart(sized, client):

@@ -68,7 +68,9 @@ class World:
         container = {"resources": {"requests": {"cpu": cpu} | ({GPU: gpus} if gpus else {})}}
         for _ in range(count):
             meta = {"name": f"pod-{next(self._serial)}", "namespace": "default"} | (metadata or {})
-            meta["ownerReferences"] = [{"kind": owner, "name": "app", "controller": True}] if owner else []
+            version, _, kind = owner.rpartition(" ")
+            controller = {"apiVersion": version or "apps/v1", "kind": kind, "name": "app", "controller": True}
+            meta["ownerReferences"] = [controller] if owner else []
             self.pods.append(
                 {"metadata": meta, "spec": {"nodeName": node, "containers": [container], **spec}}
             )

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
 from berth.objects.gpu import GPU
 from berth.sandbox.nodes import node_manifest
-from berth.size.core.decide import Question, decide, stale_marks
+from berth.size.core.decide import Question, decide
 from berth.size.core.eviction import SAFE_TO_EVICT, SCALE_DOWN_DISABLED
 from berth.size.core.groups import Objection
+from berth.size.core.marks import stale_marks
 from berth.size.core.plan import Foresight
 from berth.size.core.templates import CAPACITY
 from berth.size.machines import OPENSHIFT, OWN_MARK
@@ -197,7 +198,8 @@ def test_a_group_whose_machines_never_boot_gives_way_to_another():
     assert world.status(now=NOW + 2).victims == ("stuck",)
     world.machines["stuck"]["status"] = {"phase": "Failed"}
     status = world.decision(policy("cheap")).status
-    assert (status.desired, condition(status, "Sufficient")) == (1, ("False", "MachinesFailed"))
+    assert (status.desired, condition(status, "Sufficient")) == (0, ("False", "MachinesFailed"))
+    assert World().group("cheap").pod().sizes(policy("cheap", status=status)) == [0]
 
 
 @pytest.mark.parametrize(
@@ -207,6 +209,12 @@ def test_a_group_whose_machines_never_boot_gives_way_to_another():
         ({"metadata": {"annotations": {SAFE_TO_EVICT: "false"}}}, 2),
         ({"owner": ""}, 2),
         ({"owner": "Job"}, 2),
+        ({"owner": "StatefulSet"}, 1),
+        ({"owner": "v1 ReplicationController"}, 1),
+        ({"owner": "kubeflow.org/v1 PyTorchJob"}, 2),
+        ({"owner": "apps.kruise.io/v1 StatefulSet"}, 2),
+        ({"owner": "ray.io/v1 RayCluster", "metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}, 1),
+        ({"owner": "StatefulSet", "metadata": {"labels": {"leaderworkerset.sigs.k8s.io/name": "a"}}}, 2),
         ({"owner": "Job", "metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}, 1),
         ({"metadata": {"namespace": "kube-system"}}, 2),
         ({"volumes": [{"name": "cache", "emptyDir": {}}]}, 2),

@@ -19,7 +19,9 @@ rules:
   {{- include "common.rules.leader" (list .Release.Namespace "berth-sizer") | nindent 2 }}
   {{- include "common.rules.fit" (list "list" "watch") | nindent 2 }}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch], namespace: {{ quote .Release.Namespace }}}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
   - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list, watch]}

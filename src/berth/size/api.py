@@ -17,6 +17,7 @@ UNITS = {CPU: "millicores", MEMORY: "MiB", GPU: "GPUs"}
 MAX_REPLICAS = 5000
 
 _Replicas = Annotated[int, Meta(ge=0, le=MAX_REPLICAS)]
+_TaintKey = Annotated[str, Meta(min_length=1, max_length=317)]
 _Query = Annotated[str, Meta(max_length=4096)]
 
 
@@ -93,7 +94,9 @@ class PolicySpec(Settings, kw_only=True):
     ]
     mode: Literal["Recommend", "Act"] = "Recommend"
     boot_timeout_seconds: Annotated[int, Meta(ge=1, le=DAY)] = 1800
-    """A machine without a Ready node after this long has failed."""
+    """A machine without a usable node after this long has failed."""
+    startup_taints: Annotated[tuple[_TaintKey, ...], Meta(max_length=64)] = ()
+    """The keys, or their beginnings, of further taints that a node has only while it starts."""
     history: HistorySpec = HistorySpec()
     predictor: Predictor | None = None
 
@@ -123,6 +126,48 @@ class ResourceStatus(Model):
     message: str = ""
 
 
+class Starting(Model):
+    """A replica that has no usable node yet. It has no name until it has a Machine."""
+
+    since: Time
+    name: str = ""
+
+
+class Backoff(Model):
+    """Nodes did not help. If one was not as expected, new nodes are taken to be like its template."""
+
+    reason: str
+    message: str
+    until: Time
+    failures: int
+    node: str = ""
+    pod: str = ""
+    template: NodeTemplate | None = None
+
+
+class Unscheduled(Model):
+    """The oldest of some pods that are alike, and since when they have had room on a Ready node."""
+
+    pod: str
+    since: Time | None = None
+    backoff: Backoff | None = None
+
+
+class Write(Model):
+    """The replicas that the sizer set, and the group's generation before that."""
+
+    replicas: int
+    generation: int
+
+
+class Reset(Model):
+    """How often something else has replaced the sizer's replicas with these, and when it last did."""
+
+    replicas: int
+    times: int
+    time: Time
+
+
 class GroupStatus(GroupName):
     """wanted is the size that is needed now, and desired is that after the hold time and the bounds."""
 
@@ -142,6 +187,10 @@ class GroupStatus(GroupName):
     """What a new node is taken to be like, if that is known."""
     last_node: NodeTemplate | None = None
     last_scale_time: Time | None = None
+    last_write: Write | None = None
+    reset: Reset | None = None
+    starting: tuple[Starting, ...] = ()
+    backoff: Backoff | None = None
 
 
 class PolicyStatus(Model):
@@ -150,6 +199,7 @@ class PolicyStatus(Model):
     desired: int | None = None
     resources: tuple[ResourceStatus, ...] = ()
     groups: tuple[GroupStatus, ...] = ()
+    unscheduled: tuple[Unscheduled, ...] = ()
     conditions: Conditions = ()
 
     def group(self, key: GroupKey) -> GroupStatus | None:
@@ -166,3 +216,8 @@ class SizingPolicy(Object):
     @property
     def acts(self) -> bool:
         return self.spec.mode == "Act"
+
+    @property
+    def is_edited(self) -> bool:
+        """Since its status was written. That ends its back-offs: the owner may have mended their cause."""
+        return self.status.observed_generation != self.metadata.generation

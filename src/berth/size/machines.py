@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from berth.objects.meta import NO_LABELS, Labels, Model, Object, Resource
+from berth.objects.meta import NO_LABELS, Labels, Model, Object, ObjectMeta, Resource
 from berth.objects.node import Taint
 from berth.objects.pod import Named
 from berth.objects.selectors import LabelSelector
@@ -48,6 +48,8 @@ class MachineSpec(Model):
 class MachineStatus(Model):
     node_ref: Named = Named()
     phase: str = ""
+    error_message: str = ""
+    """OpenShift's."""
 
 
 class Machine(Object):
@@ -79,15 +81,38 @@ class ScalableStatus(Model):
     observed_generation: int = 0
 
 
+class _ManagedSpec(Model):
+    replicas: Model | None = field(default=None, name="f:replicas")
+
+
+class _ManagedFields(Model):
+    spec: _ManagedSpec = field(default=_ManagedSpec(), name="f:spec")
+
+
+class _Manager(Model):
+    manager: str = ""
+    fields: _ManagedFields = field(default=_ManagedFields(), name="fieldsV1")
+
+
+class _ManagedMeta(ObjectMeta):
+    managed_fields: tuple[_Manager, ...] = ()
+
+
 class Scalable(Object):
     """A MachineSet or a MachineDeployment."""
 
+    metadata: _ManagedMeta
     spec: ScalableSpec = ScalableSpec()
     status: ScalableStatus = ScalableStatus()
 
     @property
     def awaits_controller(self) -> bool:
         return 0 < self.status.observed_generation < self.metadata.generation
+
+    @property
+    def replica_managers(self) -> list[str]:
+        managers = self.metadata.managed_fields
+        return [each.manager for each in managers if each.fields.spec.replicas is not None]
 
 
 class Inventory(NamedTuple):

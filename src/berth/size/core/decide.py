@@ -4,7 +4,7 @@ Policies that act share one simulation, in the order of their names. So a waitin
 no two policies remove the nodes that each other's pods were to move to. One that recommends has its own.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from berth.size import rule
 from berth.size.api import RESOURCES, GroupKey, PolicyStatus, SizingPolicy
-from berth.size.core import growth, report
-from berth.size.core.groups import Census, Found, Group, Member, Objection, find
+from berth.size.core import growth, report, setbacks
+from berth.size.core.groups import Census, Group, Objection
+from berth.size.core.members import Member
 from berth.size.core.plan import SCALE, Draft, Foresight, Plan, Resize
 from berth.size.core.shrinkage import shrink
 from berth.size.core.simulation import Simulation
 from berth.size.core.snapshot import Snapshot
-from berth.size.machines import Machine
 from berth.size.rule import Wish
 
 Holds: TypeAlias = Mapping[GroupKey, tuple[Wish, ...]]
@@ -53,29 +53,20 @@ def decide(snapshot: Snapshot, questions: Sequence[Question], now: float, clock:
     acting = [plan for plan in plans if plan.policy.acts]
     for together in (acting, *([plan] for plan in plans if not plan.policy.acts)):
         if together:
-            simulation = Simulation(snapshot, list({each.spec.key: each for each in groups}.values()))
+            passed_over = {key for plan in together for key in setbacks.passed_over(plan.policy, now)}
+            distinct = list({each.spec.key: each for each in groups}.values())
+            simulation = Simulation(snapshot, distinct, passed_over, now)
             heeded = (draft.group for plan in (*together, *acting) for draft in plan.drafts)
             simulation.unsettled = next((group for group in heeded if group.loses_nodes), None)
-            _simulate(together, simulation)
+            _simulate(together, simulation, now)
     return [_concluded(plan, each.holds, now, clock) for plan, each in zip(plans, questions, strict=True)]
 
 
-def stale_marks(snapshot: Snapshot, decisions: Sequence[Decision]) -> Iterator[tuple[Found, list[Machine]]]:
-    """Marks of berth's that no scale-in is going to use, as after a restart between marking and scaling."""
-    shrinking = {
-        resize.group.spec.key
-        for decision in decisions
-        for resize in decision.resizes
-        if decision.policy.acts and resize.replicas < resize.group.replicas
-    }
-    for key, found in find(snapshot.inventories).items():
-        marked = [machine for machine in found.staying if machine.has_own_mark]
-        if marked and found.surplus <= 0 and key not in shrinking:
-            yield found, marked
-
-
-def _simulate(plans: Sequence[Plan], simulation: Simulation) -> None:
+def _simulate(plans: Sequence[Plan], simulation: Simulation, now: float) -> None:
     for plan in plans:
+        setbacks.review_groups(plan, simulation, now)
+    for plan in plans:
+        growth.cancel_scale_ins(plan)
         growth.grow_to_minimum(plan, simulation)
     for batch in simulation.batches:
         growth.place_waiting(simulation, batch)
@@ -85,6 +76,8 @@ def _simulate(plans: Sequence[Plan], simulation: Simulation) -> None:
         growth.note_unplaced(plan, simulation)
         growth.measure(plan, simulation)
         growth.grow_for_amounts(plan)
+        setbacks.review_pods(plan, simulation, now)
+        setbacks.note_waiting(plan, simulation, now)
     simulation.close_new_nodes()
     for plan in plans:
         shrink(plan, simulation)
@@ -123,13 +116,18 @@ def _held(
         ), ()
     # A size that is kept only for want of knowledge was not wanted.
     unknown = not draft.added and draft.why is not None and draft.why.reason in ("Unknown", "Settling")
+    failed = sum(member.state == "Failed" for member in draft.removable)
+    if failed or not draft.may_grow:  # No hold keeps a machine that has failed, or asks for another.
+        wishes = tuple(Wish(each.time, min(each.amount, group.replicas - failed)) for each in wishes)
     bounds = rule.Bounds(0, max(group.spec.max_replicas, draft.wanted))
     need = rule.need(
         replace(spec, headroom=0), bounds, None if unknown else draft.wanted, rule.DISABLED, wishes, clock
     )
     replicas = draft.wanted if need.provide is None else round(need.provide)
     why = draft.why or Objection("Demand", "no more are needed")
-    if replicas > draft.wanted:
+    if failed and group.setback:
+        why = group.setback
+    elif replicas > draft.wanted:
         why = Objection("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
     if draft.one_at_a_time and replicas < group.replicas - 1:
         replicas, why = group.replicas - 1, Objection("Settling", "nodes without Machines go one at a time")

@@ -11,6 +11,10 @@ from berth.size.core.snapshot import Host, Snapshot, Tenant
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
+_REPLACING = {("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("", "ReplicationController")}
+"""The controllers whose pods are made to be replaced. Any other may fail its run, or begin it again."""
+_GROUP_LABELS = {"kueue.x-k8s.io/pod-group-name", "leaderworkerset.sigs.k8s.io/name"}
+"""Such pods restart together, like a gang's."""
 
 
 class Evictions:
@@ -25,13 +29,18 @@ class Evictions:
     def objection(self, node: Host) -> str:
         if _says(node.metadata.annotations, SCALE_DOWN_DISABLED) == "true":
             return "it is annotated scale-down-disabled"
-        pods = self._snapshot.workload(node.name)
-        for pod in pods:
-            if why := self._why_it_stays(pod):
-                return f"pod {pod.key} {why}"
-        for budget, evictions in self._charges(pods):
+        if why := self.unmovable(node):
+            return why
+        for budget, evictions in self._charges(self._snapshot.workload(node.name)):
             if self._spent[budget.key] + evictions > budget.status.disruptions_allowed:
                 return f"PodDisruptionBudget {budget.key} does not allow it"
+        return ""
+
+    def unmovable(self, node: Host) -> str:
+        """A pod that must stay, whatever the budgets allow, and why."""
+        for pod in self._snapshot.workload(node.name):
+            if why := self._why_it_stays(pod):
+                return f"pod {pod.key} {why}"
         return ""
 
     def spend(self, node: str) -> None:
@@ -50,7 +59,10 @@ class Evictions:
             return ""
         if not (owner := metadata.controller):
             return "has no controller"
-        if owner.kind == "Job" or gang_key(pod.namespace, metadata.labels) or safe == "on-completion":
+        if (owner.api_version.rpartition("/")[0], owner.kind) not in _REPLACING:
+            return f"belongs to a {owner.kind}, and would lose its work"
+        in_group = gang_key(pod.namespace, metadata.labels) or _GROUP_LABELS & metadata.labels.keys()
+        if in_group or safe == "on-completion":
             return "would lose its work"
         dispensable = [name.strip() for name in metadata.annotations.get(_SAFE_VOLUMES, "").split(",")]
         if any(volume.is_on_node and volume.name not in dispensable for volume in pod.spec.volumes):

@@ -1,18 +1,30 @@
-"""Which machines and nodes belong to a group, and what state each is in."""
+"""Which machines and nodes belong to a group, and whether it may be sized."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from berth.objects.meta import Time, object_key
+from berth.objects.meta import object_key
 from berth.objects.selectors import equal_to, matches
-from berth.size.api import GPU, MAX_REPLICAS, GroupKey, GroupSpec, GroupStatus, NodeTemplate, SizingPolicy
-from berth.size.core import templates
+from berth.size.api import (
+    GPU,
+    MAX_REPLICAS,
+    Backoff,
+    GroupKey,
+    GroupSpec,
+    GroupStatus,
+    NodeTemplate,
+    Reset,
+    SizingPolicy,
+    Write,
+)
+from berth.size.core import backoff, rivals, templates
+from berth.size.core.eviction import Evictions
+from berth.size.core.members import Expectation, Member, State, recall
 from berth.size.core.snapshot import Host, Snapshot, amounts
 from berth.size.machines import APIS, DEPLOYMENT_LABEL, Inventory, Machine, Scalable
 
-State = Literal["Ready", "Booting", "Failed", "Unusable", "Leaving"]
 _CONTROL_PLANE = {"node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"}
 
 
@@ -33,20 +45,6 @@ class Found(NamedTuple):
         return len(self.staying) - self.object.spec.replicas
 
 
-@dataclass(eq=False)
-class Member:
-    """A replica. It may have a Machine, a Node, both or neither."""
-
-    machine: Machine | None
-    node: Host | None
-    state: State
-    age: float
-
-    @property
-    def name(self) -> str:
-        return self.machine.name if self.machine else self.node.name if self.node else ""
-
-
 class Objection(NamedTuple):
     reason: str
     message: str
@@ -63,6 +61,14 @@ class Group:
     shape: templates.Shape | None = None
     no_shape: str = "it has no Ready node, and no capacity annotations"
     left_alone: Objection | None = None
+    last_write: Write | None = None
+    reset: Reset | None = None
+    backoff: Backoff | None = None
+    """The last one, which may have ended."""
+    setback: Objection | None = None
+    """How its nodes fail to help."""
+    late_pod: str = ""
+    """One that must stay, and has reached a victim that the provider has not taken yet."""
 
     @property
     def replicas(self) -> int:
@@ -132,6 +138,7 @@ class Census:
     def __init__(self, snapshot: Snapshot, policies: Sequence[SizingPolicy], now: float) -> None:
         self._snapshot, self._now = snapshot, now
         self._found = find(snapshot.inventories)
+        self._evictions = Evictions(snapshot)
         self._claims = Counter(group.key for policy in policies for group in policy.spec.groups)
         self._selectors = [
             equal_to(group.node_selector)
@@ -160,45 +167,56 @@ class Census:
             annotated = templates.declared(found.object)
         except ValueError as error:
             annotated, group.no_shape = None, f"a capacity annotation cannot be read: {error}"
-        template = templates.without_nodes(found.object, annotated, group.last_node)
-        self._enlist(group, found, policy, gpus=bool(template and amounts(template.allocatable)[GPU]))
+        if template := templates.without_nodes(found.object, annotated, group.last_node):
+            template = templates.once_started(template, policy.spec.startup_taints)
+        self._enlist(group, found)
+        self._judge(group, policy, template)
         if ready := [member.node for member in group.having("Ready") if member.node]:
             template = templates.observed(ready)
             if group.found_by != "Elimination":
                 group.last_node = template
+        kept = None if policy.is_edited else group.before
+        group.last_write, group.reset = rivals.follow(found.object, kept, self._now)
+        group.backoff = backoff.remembered(kept.backoff if kept else None, policy.spec, self._now)
+        if group.backoff and backoff.lasts(group.backoff, self._now):
+            template = group.backoff.template or template
         if template:
             group.shape = templates.shape_of(template, self._snapshot.daemon_sets)
         group.left_alone = self._objection(group, found)
         return group
 
-    def _enlist(self, group: Group, found: Found, policy: SizingPolicy, gpus: bool) -> None:
-        def member(machine: Machine | None, node: Host | None, since: Time | None) -> Member:
-            age = self._now - since.timestamp() if since else 0
-            young = age < policy.spec.boot_timeout_seconds
-            return Member(machine, node, _state(machine, node, young, gpus), age)
-
-        members = [
-            member(each, self._node_of(each), each.metadata.creation_timestamp) for each in found.machines
-        ]
+    def _enlist(self, group: Group, found: Found) -> None:
+        members = [Member.of(each, self._node_of(each), self._now) for each in found.machines]
         marked = [
             each
             for each in members
             if each.state != "Leaving" and each.machine and each.machine.is_marked(found.inventory.api)
         ]
-        if len(marked) <= found.surplus:
+        if found.surplus > 0:
+            victims = [
+                each.node for each in marked if each.node and each.machine and each.machine.has_own_mark
+            ]
+            group.late_pod = next(filter(None, map(self._evictions.unmovable, victims)), "")
+        if len(marked) <= found.surplus and not group.late_pod:
             for each in marked:
                 each.state = "Leaving"
         group.found_by, nodes = self._without_machines(group, found)
-        members += [member(None, node, node.metadata.creation_timestamp) for node in nodes]
+        members += [Member.of(None, node, self._now) for node in nodes]
         missing = group.replicas - sum(each.state != "Leaving" for each in members)
         # A Machine that names no node may well be that of a node that names no Machine.
         twice = [each for each in members if not each.node and each.state != "Leaving"]
         twice = twice[: min(max(-missing, 0), len(nodes))]
-        asked = (group.before and group.before.last_scale_time) or policy.metadata.creation_timestamp
         group.members = [each for each in members if each not in twice] + [
-            member(None, None, None if found.object.awaits_controller else asked)
-            for _ in range(min(missing, 2 * MAX_REPLICAS))
+            Member.of(None, None, self._now) for _ in range(min(missing, 2 * MAX_REPLICAS))
         ]
+
+    def _judge(self, group: Group, policy: SizingPolicy, template: NodeTemplate | None) -> None:
+        staying = [each for each in group.members if each.state != "Leaving"]
+        if group.before:
+            recall(staying, group.before, group.replicas)
+        expectation = Expectation.of(self._snapshot, policy.spec, self._now, template, staying)
+        for member in staying:
+            member.state, member.lack = expectation.judge(member)
 
     def _without_machines(self, group: Group, found: Found) -> tuple[str, list[Host]]:
         if selector := equal_to(group.spec.node_selector):
@@ -225,8 +243,10 @@ class Census:
 
     def _objection(self, group: Group, found: Found) -> Objection | None:
         metadata = found.object.metadata
-        if rival := next((key for key in metadata.annotations if _hands_over(key)), ""):
+        if rival := rivals.autoscaler(found.object):
             return Objection("AnotherAutoscaler", f"another autoscaler sizes it; remove {rival} to end that")
+        if owner := rivals.owner(found.object, group.reset):
+            return Objection("AnotherController", owner)
         if self._claims[group.spec.key] > 1:
             return Objection("ClaimedTwice", "another SizingPolicy names it too; remove it from one")
         if found.object.spec.paused or "cluster.x-k8s.io/paused" in metadata.annotations:
@@ -240,21 +260,6 @@ class Census:
         return None
 
 
-def _state(machine: Machine | None, node: Host | None, young: bool, expects_gpus: bool) -> State:
-    if (owner := machine or node) and owner.metadata.deletion_timestamp:
-        return "Leaving"
-    if node is None:
-        if machine and machine.status.phase == "Failed":
-            return "Failed"
-        return "Booting" if young else "Unusable" if machine and machine.status.node_ref.name else "Failed"
-    if node.spec.unschedulable or node.metadata.deletion_timestamp:
-        return "Unusable"
-    if not node.ready or templates.has_passing_taint(node):
-        return "Booting" if young else "Unusable"
-    # A node is Ready before its device plugin has reported the GPUs.
-    return "Booting" if young and expects_gpus and not amounts(node.allocatable)[GPU] else "Ready"
-
-
 def _links(node: Host) -> Iterator[str]:
     notes = node.metadata.annotations
     if node.spec.provider_id:
@@ -262,7 +267,3 @@ def _links(node: Host) -> Iterator[str]:
     for api in APIS:
         if name := notes.get(f"{api.prefix}/machine"):
             yield object_key(notes.get(f"{api.prefix}/cluster-namespace", ""), name)
-
-
-def _hands_over(annotation: str) -> bool:
-    return "/cluster-api-autoscaler-node-group-" in annotation or annotation.endswith("/machineautoscaler")

@@ -16,11 +16,20 @@ _IDLE_SHARE = 0.1
 _MOST = 1e18
 
 
+def cancel_scale_ins(plan: Plan) -> None:
+    """A taint does not stop a pod that names its node, or tolerates everything."""
+    for draft in plan.drafts:
+        if (group := draft.group).late_pod and group.found and not group.left_alone:
+            draft.added = group.found.surplus
+            draft.why = Objection("Pods", f"the scale-in is cancelled: {group.late_pod}")
+
+
 def grow_to_minimum(plan: Plan, simulation: Simulation) -> None:
     for draft in plan.drafts:
         group = draft.group
-        if not group.left_alone and (lack := group.spec.min_replicas - group.replicas) > 0:
-            draft.added, draft.why = lack, Objection("Minimum", f"minReplicas is {group.spec.min_replicas}")
+        if not group.left_alone and (lack := group.spec.min_replicas - draft.wanted) > 0:
+            draft.added += lack
+            draft.why = Objection("Minimum", f"minReplicas is {group.spec.min_replicas}")
             if group.shape and simulation.batches:
                 draft.new_nodes += [simulation.add_node(group.shape) for _ in range(lack)]
 
@@ -59,11 +68,8 @@ def note_unplaced(plan: Plan, simulation: Simulation) -> None:
     """A pod that fits no group of the policy is not its concern."""
     for batch in simulation.batches:
         for draft in plan.drafts if batch.pods and not plan.shortfall else ():
-            if draft.group.shape:
-                packing = simulation.pack(Batch(batch.pods[:1]), draft.group.shape, 1)
-                if packing.trial.placed:
-                    plan.shortfall = _limit(draft, f"pod {batch.pods[0].key} waits")
-                simulation.undo(packing)
+            if draft.group.shape and simulation.fits(batch.pods[0], draft.group.shape):
+                plan.shortfall = _limit(draft, f"pod {batch.pods[0].key} waits")
 
 
 def measure(plan: Plan, simulation: Simulation) -> None:
@@ -133,8 +139,8 @@ def _limit(draft: Draft, need: str) -> Objection:
     key = draft.group.spec.key
     if draft.group.left_alone:
         return Objection("LeftAlone", f"{need}, and {key} is left alone")
-    if not draft.may_grow:
-        draft.why = Objection("MachinesFailed", f"{need}, and machines of {key} have failed to boot")
+    if not draft.may_grow and (setback := draft.group.setback):
+        draft.why = Objection(setback.reason, f"{need}, and {key} does not grow: {setback.message}")
     elif draft.space:
         return Objection("Maximum", f"{need}, and {key} cannot take its whole gang")
     else:

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.size.api import CPU, GPU, MEMORY, RESOURCES, SizingPolicy
-from berth.size.core.groups import Group, Member, Objection
+from berth.size.api import CPU, GPU, MEMORY, RESOURCES, SizingPolicy, Unscheduled
+from berth.size.core.groups import Group, Objection
+from berth.size.core.members import Member
 from berth.size.core.snapshot import Amounts, Snapshot, amounts, total
 from berth.size.rule import Outlook
 
@@ -68,6 +69,16 @@ class Resize(NamedTuple):
     why: Objection
     victims: list[Member]
 
+    @property
+    def shrinks(self) -> bool:
+        return self.replicas < self.group.replicas
+
+    @property
+    def nodes_at_risk(self) -> set[str]:
+        """Of a scale-in. Without Machines to mark, the provider may take any."""
+        members = self.group.members if self.group.is_anonymous else self.victims
+        return {each.node.name for each in members if each.node}
+
 
 class Plan:
     def __init__(
@@ -77,17 +88,16 @@ class Plan:
         self.doubt = Objection("ReadFailed", snapshot.doubt) if snapshot.doubt else foresight.doubt
         self.demand: dict[str, Demand] = {}
         self.shortfall: Objection | None = None
+        self.unscheduled: tuple[Unscheduled, ...] = ()
         only_gpus = all(group.has_gpus for group in groups if group.shape)
         priced = all(group.spec.price is not None for group in groups)
-        retry_after = 2 * policy.spec.boot_timeout_seconds
         self.drafts = [
             Draft(
                 group,
                 # GPUs are too dear to be bought for their CPUs, and are mostly tainted.
                 (RESOURCES if only_gpus else (GPU,)) if group.has_gpus else (CPU, MEMORY),
                 group.spec.price or 0 if priced else _size(group),
-                may_grow=not group.left_alone
-                and all(each.age >= retry_after for each in group.having("Failed")),
+                may_grow=not group.left_alone,
             )
             for group in groups
         ]

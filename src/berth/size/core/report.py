@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 
 from berth.objects.conditions import condition, merged
 from berth.objects.fleet import ObservedCondition
-from berth.size.api import UNITS, GroupStatus, PolicyStatus, ResourceStatus
-from berth.size.core.groups import Objection
+from berth.size.api import UNITS, GroupStatus, PolicyStatus, ResourceStatus, Write
+from berth.size.core.groups import Group, Objection
+from berth.size.core.members import to_remember
 from berth.size.core.plan import SCALE, Plan, Resize
 
 _NAMED_VICTIMS = 50
@@ -19,7 +20,8 @@ def status(plan: Plan, resizes: Sequence[Resize], now: float) -> PolicyStatus:
         sum(each.group.replicas for each in resizes),
         sum(each.replicas for each in resizes),
         tuple(_resources(plan)),
-        tuple(_group(each, moment if policy.acts else None) for each in resizes),
+        tuple(_group(each, moment, acts=policy.acts) for each in resizes),
+        plan.unscheduled,
         merged(policy.status.conditions, _conditions(plan), moment),
     )
 
@@ -53,8 +55,10 @@ def _resources(plan: Plan) -> Iterator[ResourceStatus]:
         )
 
 
-def _group(resize: Resize, acted: datetime | None) -> GroupStatus:
+def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
     group = resize.group
+    change = resize.replicas - group.replicas if acts else 0
+    write = Write(resize.replicas, group.found.object.metadata.generation) if change and group.found else None
     earlier = group.before.last_scale_time if group.before else None
     return GroupStatus(
         group.spec.kind,
@@ -74,8 +78,30 @@ def _group(resize: Resize, acted: datetime | None) -> GroupStatus:
         victims=tuple([each.machine.name for each in resize.victims if each.machine][:_NAMED_VICTIMS]),
         template=group.shape.template if group.shape else None,
         last_node=group.last_node,
-        last_scale_time=acted if acted and resize.replicas != group.replicas else earlier,
+        last_scale_time=now if change else earlier,
+        last_write=write or (group.last_write if acts else None),
+        reset=group.reset,
+        starting=to_remember(group.members, change, now.timestamp()),
+        backoff=group.backoff,
     )
+
+
+def _fault(group: Group) -> Objection | None:
+    return (
+        group.left_alone
+        or group.setback
+        or (None if group.shape else Objection("UnknownShape", group.no_shape))
+    )
+
+
+def _sufficiency(plan: Plan) -> str:
+    held = (pod for pod in plan.snapshot.workload("") if pod.awaits_node and not pod.lacks_node)
+    if pod := min(
+        (each for each in held if not each.spec.scheduling_gates), key=lambda each: each.key, default=None
+    ):
+        why = f"scheduler {pod.spec.scheduler_name} has not said that it lacks room"
+        return f"the groups can hold what is wanted; pod {pod.key} is no demand, since {why}"
+    return "the groups can hold what is wanted"
 
 
 def _conditions(plan: Plan) -> Iterator[ObservedCondition]:
@@ -87,7 +113,7 @@ def _conditions(plan: Plan) -> Iterator[ObservedCondition]:
     faults = [
         Objection(fault.reason, f"{group.spec.key}: {fault.message}")
         for group in (draft.group for draft in plan.drafts)
-        if (fault := group.left_alone or (None if group.shape else Objection("UnknownShape", group.no_shape)))
+        if (fault := _fault(group))
     ]
     joined = Objection(faults[0].reason, "; ".join(each.message for each in faults)) if faults else None
     if plan.policy.acts:
@@ -100,4 +126,4 @@ def _conditions(plan: Plan) -> Iterator[ObservedCondition]:
     forecasts = any(each.peak is not None for each in outlooks.values())
     reactive = None if forecasts else Objection(next(iter(outlooks.values())).reason, f"reactive; {said}")
     yield unless("Forecasting", reactive, "Forecast", said)
-    yield unless("Sufficient", plan.shortfall, "Sufficient", "the groups can hold what is wanted")
+    yield unless("Sufficient", plan.shortfall, "Sufficient", _sufficiency(plan))

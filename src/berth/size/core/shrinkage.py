@@ -1,8 +1,9 @@
 """Finding the members that a policy can do without."""
 
 from berth.size.api import CPU, GPU, MEMORY
-from berth.size.core.groups import Group, Member, Objection
+from berth.size.core.groups import Group, Objection
 from berth.size.core.growth import because_of
+from berth.size.core.members import Member
 from berth.size.core.plan import Draft, Plan
 from berth.size.core.simulation import Simulation
 from berth.size.core.snapshot import requested
@@ -13,7 +14,7 @@ _FIRST = {"Failed": 0, "Booting": 1, "Ready": 2}
 
 
 def shrink(plan: Plan, simulation: Simulation) -> None:
-    """Those without a node go first, then empty nodes, then the emptiest of the dearest group."""
+    """Those that have not started go first, then empty nodes, then the emptiest of the dearest group."""
     drafts = [draft for draft in plan.drafts if not draft.added and not draft.group.left_alone]
     for draft in list(drafts):
         if draft.group.replicas <= draft.group.spec.min_replicas:
@@ -46,7 +47,7 @@ def shrink(plan: Plan, simulation: Simulation) -> None:
         short = [name for name in plan.short_of(left) if room[name]]
         if short and draft.wanted <= spec.max_replicas:
             draft.why = draft.why or because_of(plan, short[0])
-        elif refusals < MAX_REFUSALS and (why := _why_it_stays(plan, simulation, draft.group, member)):
+        elif refusals < MAX_REFUSALS and (why := _why_it_stays(simulation, draft.group, member)):
             draft.why = draft.why or Objection("Pods", f"{member.name or 'a replica'} stays: {why}")
             refusals += 1
         elif refusals < MAX_REFUSALS:
@@ -86,11 +87,9 @@ def _objection_to_any(plan: Plan, simulation: Simulation, draft: Draft) -> Objec
     return None
 
 
-def _why_it_stays(plan: Plan, simulation: Simulation, group: Group, member: Member) -> str:
-    if member.state == "Failed":
-        # Its removal would end the pause, and the group would be asked for another at once.
-        early = plan.shortfall and member.age < plan.policy.spec.boot_timeout_seconds
-        return "it has only just failed" if early else ""
+def _why_it_stays(simulation: Simulation, group: Group, member: Member) -> str:
+    if member.state == "Failed" and not member.node:
+        return ""
     if member.state == "Booting" and (
         not group.shape or simulation.arrivals.get(simulation.stand_ins.get(member, ""))
     ):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from berth.columns import Mask
-from berth.objects.gang import declared_size, gang_key
+from berth.objects.gang import gang_key
 from berth.objects.node import Node
 from berth.objects.pod import Pod
 from berth.objects.requests import pod_requests
@@ -23,7 +23,9 @@ from berth.schedule.core.trial import Trial, place_all
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from berth.size.api import CPU, GPU, MEMORY
 from berth.size.core.eviction import Evictions
-from berth.size.core.groups import Group, Member
+from berth.size.core.groups import Group
+from berth.size.core.members import Member
+from berth.size.core.quorums import Quorums
 from berth.size.core.snapshot import Host, Snapshot, Tenant, requested
 from berth.size.core.templates import Shape, node_like
 
@@ -52,6 +54,10 @@ class Batch:
     at_least: int = 0
     """Fewer would not start."""
     refusal: str = ""
+    unbound: list[Pod] = field(default_factory=list)
+    """All that wait now, placed or not. The others have yet to be evicted."""
+    nodes: set[str] = field(default_factory=set)
+    """Those that its pods got."""
 
 
 class Packing(NamedTuple):
@@ -61,7 +67,10 @@ class Packing(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, snapshot: Snapshot, groups: Sequence[Group]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, groups: Sequence[Group], passed_over: Collection[str], now: float
+    ) -> None:
+        """No room is sought for the pods that are `passed_over`, nor for those like them."""
         self.evictions = Evictions(snapshot)
         self.arrivals = defaultdict[str, list[Pod]](list)
         """The waiting pods that got each node."""
@@ -70,14 +79,16 @@ class Simulation:
         self.new_nodes: dict[str, Shape] = {}
         self.unsettled: Group | None = None
         """One that loses a node, and it is not known which. No pod may be counted onto any of them."""
-        self._snapshot = snapshot
+        self.passed_over: list[Batch] = []
+        self._snapshot, self._now = snapshot, now
         self._serial = itertools.count()
         self._refuges: set[str] = set()
         leaving = [each.node.name for group in groups for each in group.having("Leaving") if each.node]
-        booting = [each.node.name for group in groups for each in group.having("Booting") if each.node]
+        members = (each for group in groups for each in group.members)
+        unstarted = [each.node.name for each in members if each.node and each.state in ("Booting", "Failed")]
         self._gone = {
             *leaving,
-            *booting,
+            *unstarted,
             *(
                 name
                 for name, node in snapshot.nodes.items()
@@ -86,16 +97,18 @@ class Simulation:
         }
         for name in leaving:
             self.evictions.spend(name)
-        waiting = [
-            *(pod for pod in snapshot.workload("") if pod.awaits_node and not pod.spec.scheduling_gates),
+        self._waiting = waiting = [
+            *(pod for pod in snapshot.workload("") if pod.lacks_node),
             *(pod for name in leaving for pod in self._successors(name)),
         ]
-        self.overflows = len(waiting) > MAX_WAITING
-        self.batches = self._batched(waiting)
+        self.batches = self._batched(passed_over)
+        self.overflows = len(waiting) - sum(len(each.pods) for each in self.passed_over) > MAX_WAITING
         for group in groups if self.batches else ():
             for member in group.having("Booting"):
                 if group.shape:
-                    self.stand_ins[member] = self.add_node(group.shape)
+                    name = self.stand_ins[member] = self.add_node(group.shape)
+                    for pod in snapshot.workload(member.node.name) if member.node else ():
+                        self._scheduler.cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
 
     def add_node(self, shape: Shape) -> str:
         name, cluster = f"new node {next(self._serial)}", self._scheduler.cluster
@@ -120,6 +133,12 @@ class Simulation:
                     break
         return packing
 
+    def fits(self, pod: Pod, shape: Shape) -> bool:
+        """On a node that there is, or on a new one of that shape."""
+        packing = self.pack(Batch([pod]), shape, 1)
+        self.undo(packing)
+        return bool(packing.trial.placed)
+
     def undo(self, packing: Packing) -> None:
         packing.trial.undo()
         for name in reversed(packing.nodes):
@@ -130,6 +149,7 @@ class Simulation:
         for pod in batch.pods:
             if (decision := placed.get(pod.key)) and decision.node:
                 self.arrivals[decision.node].append(pod)
+                batch.nodes.add(decision.node)
         batch.pods = [pod for pod in batch.pods if pod.key not in placed]
         batch.at_least = max(batch.at_least - len(placed), 0)
 
@@ -174,6 +194,12 @@ class Simulation:
         pods = (pod for node in nodes for pod in snapshot.pods.get(node.name, ()))
         return Scheduler(Cluster([*nodes, *others, *pods]), _PROFILE)
 
+    @cached_property
+    def _quorums(self) -> Quorums:
+        snapshot = self._snapshot
+        bound = (pod for name in snapshot.nodes.keys() - self._gone for pod in snapshot.pods.get(name, ()))
+        return Quorums(snapshot.objects, [*bound, *self._waiting], self._now)
+
     def _remove(self, node: Host) -> None:
         self._gone.add(node.name)
         if "_scheduler" in vars(self):
@@ -191,25 +217,24 @@ class Simulation:
             if not pod.metadata.deletion_timestamp
         ]
 
-    def _batched(self, waiting: Iterable[Pod]) -> list[Batch]:
+    def _batched(self, passed_over: Collection[str]) -> list[Batch]:
         """Largest first. A gang that still lacks members is left out."""
         by_likeness = defaultdict[Hashable, Batch](Batch)
-        for pod in waiting:
+        for pod in self._waiting:
             by_likeness[gang_key(pod.namespace, pod.metadata.labels) or _likeness(pod)].pods.append(pod)
-        bound = defaultdict[str, int](int)
-        for node in self._snapshot.nodes.keys() - self._gone if by_likeness else ():
-            for pod in self._snapshot.pods.get(node, ()):
-                bound[gang_key(pod.namespace, pod.metadata.labels)] += 1
+        unbound = {pod.key for pod in self._snapshot.pods.get("", ())}
         for gang, batch in by_likeness.items():
+            batch.unbound = [pod for pod in batch.pods if pod.key in unbound]
             batch.pods.sort(key=lambda pod: (_size(pod), pod.key), reverse=True)
             if isinstance(gang, str):
-                size = declared_size(batch.pods[0].metadata) or ""
-                known = size.isascii() and size.isdigit() and len(size) < 10
-                batch.at_least = 1 if bound[gang] else int(size) if known else len(batch.pods)
+                batch.at_least = self._quorums.at_least(batch.pods)
         batches, room = [], MAX_WAITING
         for batch in sorted(by_likeness.values(), key=lambda each: (_size(each.pods[0]), each.pods[0].key))[
             ::-1
         ]:
+            if any(pod.key in passed_over for pod in batch.unbound):
+                self.passed_over.append(batch)
+                continue
             del batch.pods[room:]
             if len(batch.pods) >= max(batch.at_least, 1):
                 batches.append(batch)
@@ -226,7 +251,7 @@ def _likeness(pod: Pod) -> Hashable:
     spec, footprint = pod.spec, Footprint.of(pod)
     selects_pods = bool(footprint.terms or spec.topology_spread_constraints)
     return (
-        pod_requests(pod),
+        (pod.namespace, spec.scheduler_name, pod_requests(pod)),
         (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
         (footprint.ports, footprint.claims, footprint.disks, spec.resource_claims),
         footprint.cohort if selects_pods or pod.metadata.controller else None,

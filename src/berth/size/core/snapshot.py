@@ -7,17 +7,19 @@ from functools import cached_property
 from typing import TypeAlias
 
 from msgspec import field
+from msgspec.structs import replace
 
 from berth.objects.budget import PodDisruptionBudget
-from berth.objects.meta import Model, Namespace, Object, Resource
-from berth.objects.node import Node, NodeSpec
+from berth.objects.foreign_groups import why_not_alone
+from berth.objects.meta import Condition, Model, Namespace, Object, Resource, Time
+from berth.objects.node import Node, NodeSpec, NodeStatus
 from berth.objects.pod import Pod, PodSpec
 from berth.objects.quantity import NO_RESOURCES, ResourceList
 from berth.objects.requests import in_units, pod_requests
 from berth.objects.storage import Volume
-from berth.schedule.core.nodes import NodeWithConditions
 from berth.schedule.core.storage import Storage
 from berth.size.api import CPU, GPU, MEMORY
+from berth.size.core.taints import SCALE_IN
 from berth.size.machines import Inventory, Labelled
 
 Amounts: TypeAlias = Counter[str]
@@ -28,12 +30,22 @@ class _HostSpec(NodeSpec):
     provider_id: str = field(default="", name="providerID")
 
 
-class Host(NodeWithConditions):
+class _HostStatus(NodeStatus):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Host(Node):
     spec: _HostSpec = _HostSpec()
+    status: _HostStatus = _HostStatus()
 
     @property
     def ready(self) -> bool:
         return all(each.status == "True" for each in self.status.conditions if each.type == "Ready")
+
+    @property
+    def unready_since(self) -> Time | None:
+        unready = (each for each in self.status.conditions if each.type == "Ready" and each.status != "True")
+        return next((each.last_transition_time for each in unready), None)
 
     @property
     def allocatable(self) -> ResourceList:
@@ -74,6 +86,16 @@ class Tenant(Pod):
             "kubernetes.io/config.mirror" in self.metadata.annotations
         )
 
+    @property
+    def lacks_node(self) -> bool:
+        """Kubernetes' scheduler and berth's try every pod. Another may hold one back, whatever the room."""
+        if not self.awaits_node or self.spec.scheduling_gates:
+            return False
+        if said := self.status.condition("PodScheduled"):
+            refusal = why_not_alone(self)  # No node would end it.
+            return said.reason == "Unschedulable" and not (refusal and refusal in said.message)
+        return self.spec.scheduler_name in ("default-scheduler", "berth")
+
 
 class _PodTemplate(Model):
     metadata: Labelled = Labelled()
@@ -100,7 +122,7 @@ KINDS: tuple[type[Object], ...] = (Host, Tenant, DaemonSet, PodDisruptionBudget,
 @dataclass(frozen=True)
 class Snapshot:
     objects: Sequence[Object]
-    """Of the `KINDS`."""
+    """Of the `KINDS`, and the Jobs and ended pods that tell whether a gang has started."""
     inventories: Sequence[Inventory]
     usage: Mapping[str, ResourceList]
     """By node."""
@@ -109,7 +131,18 @@ class Snapshot:
 
     @cached_property
     def nodes(self) -> dict[str, Host]:
-        return {each.name: each for each in self.objects if isinstance(each, Host)}
+        """Without the sizer's own taint, which it lifts if a pod needs the node."""
+        nodes = {each.name: each for each in self.objects if isinstance(each, Host)}
+        for name, node in self.tainted.items():
+            others = tuple(taint for taint in node.spec.taints if taint != SCALE_IN)
+            nodes[name] = replace(node, spec=replace(node.spec, taints=others))
+        return nodes
+
+    @cached_property
+    def tainted(self) -> dict[str, Host]:
+        """The nodes that have the sizer's taint."""
+        nodes = (each for each in self.objects if isinstance(each, Host))
+        return {node.name: node for node in nodes if SCALE_IN in node.spec.taints}
 
     @cached_property
     def daemon_sets(self) -> list[DaemonSet]:

@@ -17,19 +17,12 @@ from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from berth.size.api import GPU, NodeTemplate
 from berth.size.core.snapshot import Amounts, DaemonSet, Host, amounts, requested
+from berth.size.core.taints import is_for_startup
 from berth.size.machines import OPENSHIFT, Scalable
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 _USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _LEAST_ALLOCATABLE_SHARE = 0.6
-_PASSING_TAINTS = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cluster.x-k8s.io/uninitialized",
-    "node.cilium.io/agent-not-ready",
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
-    "ToBeDeletedByClusterAutoscaler",
-)
 
 
 class Shape(NamedTuple):
@@ -37,14 +30,6 @@ class Shape(NamedTuple):
     daemons: list[Pod]
     room: Amounts
     """What the daemons leave."""
-
-
-def has_passing_taint(node: Node) -> bool:
-    """One that says that the node is starting, stopping or unwell."""
-    return any(
-        taint.key.startswith(_PASSING_TAINTS) and taint.effect != "PreferNoSchedule"
-        for taint in node.spec.taints
-    )
 
 
 def observed(nodes: Sequence[Host]) -> NodeTemplate:
@@ -97,6 +82,11 @@ def without_nodes(
         labels = Labels(last.labels | _declared_labels(group))
         return replace(last, labels=labels, taints=tuple(dict.fromkeys(last.taints + annotated.taints)))
     return annotated
+
+
+def once_started(template: NodeTemplate, startup_taints: Sequence[str]) -> NodeTemplate:
+    lasting = (each for each in template.taints if not is_for_startup(each.key, startup_taints))
+    return replace(template, taints=tuple(lasting))
 
 
 def node_like(template: NodeTemplate, name: str) -> Node:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from berth.kube.client import ApiError, Client, Conflict
+from berth.kube.client import ApiError, Client, Conflict, NotFound
 from berth.kube.events import EventRecorder
 from berth.kube.informer import Reflector
 from berth.kube.lease import Leadership, LeadershipLostError
 from berth.net.calls import Caller
 from berth.size.api import SizingPolicy
-from berth.size.core.decide import Decision, Holds, Question, decide, stale_marks
+from berth.size.core import marks
+from berth.size.core.decide import Decision, Holds, Question, decide
 from berth.size.core.snapshot import Snapshot
 from berth.size.live import metrics
 from berth.size.live.feed import Feed
@@ -25,6 +26,8 @@ from berth.size.live.writer import Writer
 
 LONGEST_PAUSE_SECONDS = 10.0
 SHORTEST_PAUSE_SECONDS = 0.5
+TAINT_SECONDS = 3.0
+"""For schedulers to see a victim's taint, and for the binds that they had begun to land."""
 _FEED_SECONDS = 2.0
 """How long a round waits for forecasts before it takes the last ones."""
 
@@ -77,7 +80,7 @@ class Rounds:
                     await asyncio.wait_for(self._due.wait(), self._pause() - SHORTEST_PAUSE_SECONDS)
 
     def _see(self, policy: SizingPolicy) -> None:
-        if policy.status.observed_generation != policy.metadata.generation:
+        if policy.is_edited:
             self._due.set()
 
     def _pause(self) -> float:
@@ -90,21 +93,20 @@ class Rounds:
         questions = await self._questions([each for each in policies if not each.metadata.deletion_timestamp])
         snapshot = await (self.view.watched() if self.view.connected else self.view.listed())
         decisions = await _decided(snapshot, questions)
-        if any(
-            decision.policy.acts and resize.replicas < resize.group.replicas
-            for decision in decisions
-            for resize in decision.resizes
-        ):
+        closed = set[str]()
+        if marks.scale_ins(decisions):
             decisions = await _decided(snapshot := await self.view.listed(), questions)
+            if closed := await self._taint_victims(snapshot, decisions):
+                await asyncio.sleep(TAINT_SECONDS)
+                decisions = await _decided(snapshot := await self.view.listed(), questions)
+                closed &= snapshot.tainted.keys()
         metrics.show(decisions)
         metrics.LAST_ROUND.set_to_current_time()
         for decision in decisions:
             self._memories[decision.policy.metadata.uid].holds = decision.holds
             with self._attempt(decision.policy):
-                await self._carry_out(decision)
-        for found, machines in stale_marks(snapshot, decisions):
-            with self._attempt():
-                await self._writer.unmark(found, machines)
+                await self._carry_out(decision, closed)
+        await self._tidy(snapshot, decisions)
         for decision in decisions if not snapshot.doubt else ():
             store, step = (
                 self._memories[decision.policy.metadata.uid].store,
@@ -112,6 +114,30 @@ class Rounds:
             )
             store.observations.note(time.time(), step, decision.observed)
             await store.save(step)
+
+    async def _taint_victims(self, snapshot: Snapshot, decisions: Sequence[Decision]) -> set[str]:
+        """Gives those that have the taint now."""
+        tainted = set()
+        for decision in decisions:
+            for name in {name for each in marks.scale_ins([decision]) for name in each.nodes_at_risk}:
+                with self._attempt(decision.policy):
+                    if name not in snapshot.tainted:
+                        await self._writer.taint(snapshot.nodes[name])
+                    tainted.add(name)
+        return tainted
+
+    async def _tidy(self, snapshot: Snapshot, decisions: Sequence[Decision]) -> None:
+        """Marks and taints follow from what the cluster shows, so none outlasts its scale-in or a crash."""
+        for found, machines in marks.stale_marks(snapshot, decisions):
+            with self._attempt():
+                await self._writer.unmark(found, machines)
+                self._due.set()
+        for name in marks.missing_taints(snapshot, decisions, time.time()):
+            with self._attempt(), suppress(NotFound):
+                await self._writer.taint(snapshot.nodes[name])
+        for name in marks.stale_taints(snapshot, decisions, time.time()):
+            with self._attempt(), suppress(NotFound):
+                await self._writer.untaint(snapshot.tainted[name])
 
     async def _questions(self, policies: Sequence[SizingPolicy]) -> list[Question]:
         for uid in self._memories.keys() - {each.metadata.uid for each in policies}:
@@ -141,7 +167,8 @@ class Rounds:
             memory.feed = feed
         return memory
 
-    async def _carry_out(self, decision: Decision) -> None:
+    async def _carry_out(self, decision: Decision, closed: set[str]) -> None:
+        """`closed` has the nodes that were tainted well before the decision's snapshot."""
         # The status comes first: it keeps the hold, and its write fails if the policy has changed.
         await self._writer.report(decision.policy, decision.status)
         for resize in decision.resizes:
@@ -149,6 +176,8 @@ class Rounds:
                 continue
             if not decision.policy.acts:
                 self._writer.recommend(decision, resize)
+                continue
+            if resize.shrinks and not resize.nodes_at_risk <= closed:
                 continue
             with self._attempt(decision.policy):
                 await self._writer.resize(decision, resize)

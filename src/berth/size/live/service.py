@@ -6,9 +6,10 @@ from berth.kube.access import Permission, require
 from berth.kube.client import Client, NotFound
 from berth.kube.events import EVENTS, EventRecorder
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
+from berth.objects.batch import Job
 from berth.objects.work import ConfigMap
 from berth.size.api import SizingPolicy
-from berth.size.core.snapshot import KINDS, NodeMetrics
+from berth.size.core.snapshot import KINDS, Host, NodeMetrics
 from berth.size.live import metrics
 from berth.size.live.rounds import Rounds
 from berth.size.live.sources import Sources
@@ -21,8 +22,10 @@ def permissions(namespace: str) -> list[Permission]:
     """A server refuses a kind that it does not have before it says so, hence those of both machine APIs."""
     return [
         *(Permission(kind.resource, ("list", "watch")) for kind in KINDS),
+        Permission(Job.resource, ("list", "watch")),
         Permission(SizingPolicy.resource, ("list", "watch")),
         Permission(SizingPolicy.resource, ("patch",), "status"),
+        Permission(Host.resource, ("patch",)),
         Permission(NodeMetrics.resource, ("list",)),
         *(
             Permission(api.resource(kind), ("list", "patch"))

@@ -12,16 +12,20 @@ from typing import TypeVar
 from berth.kube.client import ApiError, Client, Identified, NotFound
 from berth.kube.informer import Informer
 from berth.kube.paths import selectors
+from berth.objects.batch import Job
 from berth.objects.codec import FieldError, decode
+from berth.objects.gang import GANG_LABEL, OLD_GANG_LABEL
 from berth.objects.meta import Object, Resource
 from berth.objects.pod import UNFINISHED
 from berth.objects.quantity import ResourceList
+from berth.schedule.core.gangs import FailedPod, SucceededPod
 from berth.size.core.snapshot import KINDS, NodeMetrics, Snapshot, Tenant
 from berth.size.machines import APIS, CLUSTER_API, Inventory, Machine, MachineApi, Scalable
 
 ObjectT = TypeVar("ObjectT", bound=Object)
 
 _USAGE_SECONDS = 5
+_ENDED = {SucceededPod: "status.phase=Succeeded", FailedPod: "status.phase=Failed,spec.nodeName!="}
 
 
 class View:
@@ -32,7 +36,14 @@ class View:
                 on_unschedulable()
 
         self._client = client
+        self._of_gangs: list[Informer[Object]] = [Informer(client, Job, see)]
+        self._of_gangs += [
+            Informer(client, kind, see, label_selector=label, field_selector=fields)
+            for kind, fields in _ENDED.items()
+            for label in (GANG_LABEL, OLD_GANG_LABEL)
+        ]
         self.informers = [Informer(client, kind, see, field_selector=_fields(kind)) for kind in KINDS]
+        self.informers += self._of_gangs
 
     @property
     def connected(self) -> bool:
@@ -45,7 +56,7 @@ class View:
 
     async def listed(self) -> Snapshot:
         inventories, (usage, doubt) = await self._inventories(), await self._usage()
-        objects: list[Object] = []
+        objects = [item for informer in self._of_gangs for item in informer.store.values()]
         for kind in KINDS:
             try:
                 objects += await list_all(self._client, kind.resource, kind, _fields(kind))

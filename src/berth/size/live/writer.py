@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
 import structlog
 
-from berth.kube.client import Client
+from berth.kube.client import ApiError, Client, Conflict
 from berth.kube.clock import micro_time
 from berth.kube.events import EventRecorder
 from berth.kube.lease import Leadership, LeadershipLostError
@@ -18,6 +19,8 @@ from berth.size.core.decide import Decision
 from berth.size.core.groups import Found
 from berth.size.core.plan import Resize
 from berth.size.core.report import arithmetic
+from berth.size.core.snapshot import Host
+from berth.size.core.taints import SCALE_IN
 from berth.size.live import metrics
 from berth.size.machines import OWN_MARK, Machine
 
@@ -37,7 +40,13 @@ class Writer:
             return
         fields = dict(zip(status.__struct_encode_fields__, msgspec.structs.astuple(status), strict=True))
         body = {"status": fields | {"conditions": conditions.to_json(status.conditions)}}
-        await self._patch(policy.resource, policy, body, "status")
+        stored = self._client.read(
+            await self._patch(policy.resource, policy, body, "status"), SizingPolicy
+        ).status
+        if any(each.backoff for each in status.groups) and not any(each.backoff for each in stored.groups):
+            raise ApiError(
+                "the CRD of SizingPolicy is too old to store a back-off; run `berth install --sizer`"
+            )
         known = {(each.type, each.reason) for each in policy.status.conditions}
         for each in status.conditions:
             if each.status == "False" and (each.type, each.reason) not in known:
@@ -52,7 +61,7 @@ class Writer:
 
     async def resize(self, decision: Decision, resize: Resize) -> None:
         """Victims are marked first. If the sizer stops before it scales, its successor repairs the marks."""
-        found, shrinks = resize.group.found, resize.replicas < resize.group.replicas
+        found, shrinks = resize.group.found, resize.shrinks
         assert found
         api, group = found.inventory.api, found.object
         if shrinks:
@@ -86,19 +95,47 @@ class Writer:
             await self._annotate(found, machine, {api.delete_mark: None, OWN_MARK: None})
             log.info("took a mark back", machine=machine.key)
 
+    async def taint(self, node: Host) -> None:
+        if node.spec.taints:
+            await self._edit(node, {"op": "add", "path": "/spec/taints/-", "value": SCALE_IN})
+        else:
+            await self._patch(node.resource, node, {"spec": {"taints": [SCALE_IN]}})
+
+    async def untaint(self, node: Host) -> None:
+        await self._edit(node, {"op": "remove", "path": f"/spec/taints/{node.spec.taints.index(SCALE_IN)}"})
+        log.info("took a taint back", node=node.name)
+
+    async def _edit(self, node: Host, operation: dict[str, Any]) -> None:
+        """A merge patch would write the other taints back, without the fields that berth does not read."""
+        self._require_lease()
+        version = {
+            "op": "replace",
+            "path": "/metadata/resourceVersion",
+            "value": node.metadata.resource_version,
+        }
+        try:
+            await self._client.patch(node.resource, node.name, [version, operation], strategy="json")
+        except ApiError as error:  # A path that is gone is refused before the version is compared.
+            if error.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+                raise Conflict(str(error), HTTPStatus.CONFLICT) from None
+            raise
+
     async def _annotate(self, found: Found, machine: Machine, annotations: Mapping[str, str | None]) -> None:
         resource = found.inventory.api.resource("Machine", found.inventory.version)
         await self._patch(resource, machine, {"metadata": {"annotations": annotations}})
 
     async def _patch(
         self, resource: Resource, item: Object, body: dict[str, Any], subresource: str = ""
-    ) -> None:
-        if not self._leadership.held:
-            raise LeadershipLostError("the Lease has lapsed")
+    ) -> bytes:
+        self._require_lease()
         metadata = body.get("metadata", {}) | {"resourceVersion": item.metadata.resource_version}
-        await self._client.patch(
+        return await self._client.patch(
             resource, item.name, body | {"metadata": metadata}, item.namespace, subresource=subresource
         )
+
+    def _require_lease(self) -> None:
+        if not self._leadership.held:
+            raise LeadershipLostError("the Lease has lapsed")
 
 
 def _story(decision: Decision, resize: Resize) -> str:
