@@ -107,13 +107,16 @@ def test_before_the_first_hub_only_v1beta2_works_and_the_error_says_why(standalo
 
 
 async def test_either_version_can_be_written_and_read_as_the_other(standalone, client):
-    name, spec = unique_name(), {"cohort": "a", "admissionChecks": ["one", "two"], "novel": {"x": 1}}
+    name, spec = (
+        unique_name(),
+        {"cohort": "a", "admissionChecks": ["one", "two"], "fairSharing": {"weight": 2}},
+    )
     manifest = {"apiVersion": OLD.api_version, "kind": OLD.kind, "metadata": {"name": name}, "spec": spec}
     async with replica(client):
         await standalone[0].apply(manifest)
         await client.patch(NEW, name, {"status": {"pendingWorkloads": 3}}, subresource="status")
         new = (await client.get_dict(NEW, name))["spec"]
-        assert (new["cohortName"], new["novel"]) == ("a", {"x": 1})
+        assert (new["cohortName"], new["fairSharing"]) == ("a", {"weight": 2})
         assert new["admissionChecksStrategy"] == {"admissionChecks": [{"name": "one"}, {"name": "two"}]}
 
         spec["admissionChecks"] = ["two"]

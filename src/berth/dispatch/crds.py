@@ -1,7 +1,7 @@
 """Kueue's kinds, for a hub that has no Kueue.
 
-A schema checks only what berth reads, and keeps every other field, so that one which berth does not honour
-can be named. A field of the other version is refused, because it would be kept and mean nothing.
+A schema has every field that Kueue has, so that one which berth does not honour can be named, and checks the
+types of those that berth reads. Any other is refused, and so is a field of the other version.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import Any
 from berth.dispatch import api
 from berth.dispatch.api import GROUP
 from berth.dispatch.conversion import NEW, OLD
+from berth.dispatch.unknown_fields import KEEP_UNKNOWN, closed
 from berth.kube.crds import AGE, CRDS, Column, Schema, condition_column, schema_of_part
 from berth.objects.fleet import Conditions
 from berth.objects.meta import Int32, Labels, Resource
@@ -27,13 +28,24 @@ _NAME: Schema = {"type": "string", "minLength": 1, "maxLength": 253}
 _NUMBER = schema_of_part(Int32)
 _QUANTITY = schema_of_part(Quantity)
 _CONDITIONS = schema_of_part(Conditions)
+_ANY: Schema = KEEP_UNKNOWN
+_MANY = 1000
+"""For lists that need no bound, but that the API server runs a rule on only if they have one."""
 
 
 def _object(*required: str, **properties: Schema) -> Schema:
     declared = {
         key: value for key, value in (("required", list(required)), ("properties", properties)) if value
     }
-    return {"type": "object", "x-kubernetes-preserve-unknown-fields": True, **declared}
+    return {"type": "object", **KEEP_UNKNOWN, **declared}
+
+
+def _unchecked(*names: str) -> dict[str, Schema]:
+    return dict.fromkeys(names, _ANY)
+
+
+def _only_in(wanted: str, version: str, **properties: Schema) -> dict[str, Schema]:
+    return properties if version == wanted else {}
 
 
 def _list(items: Schema, **bounds: int) -> Schema:
@@ -61,6 +73,7 @@ def _instead(schema: Schema, field: str) -> Schema:
 
 
 _STOP_POLICY = _choice("None", "Hold", "HoldAndDrain")
+_FAIR_SHARING = _object(weight=_ANY)
 _STATUS = _object(conditions=_CONDITIONS)
 _QUEUE_STATUS = _object(
     conditions=_CONDITIONS, pendingWorkloads=_NUMBER, reservingWorkloads=_NUMBER, admittedWorkloads=_NUMBER
@@ -84,12 +97,23 @@ def _cluster_queue(version: str) -> Schema:
         flavors=_by_name(flavor, minItems=1, maxItems=64),
     )
     check = _object("name", name=_NAME, onFlavors=_list(_NAME))
+    selector = schema_of_part(LabelSelector)
+    expressions = selector["properties"]["matchExpressions"] | {"maxItems": _MANY}
+    migration = _object(mode=_ANY, constraints=_object(lastAcceptableFlavorName=_ANY))
     common = {
-        "namespaceSelector": schema_of_part(LabelSelector) | {"x-kubernetes-preserve-unknown-fields": True},
+        "namespaceSelector": _object(**selector["properties"] | {"matchExpressions": expressions}),
         "resourceGroups": _list(group, maxItems=16),
         "queueingStrategy": _choice("BestEffortFIFO", "StrictFIFO"),
         "stopPolicy": _STOP_POLICY,
         "admissionChecksStrategy": _object(admissionChecks=_by_name(check, maxItems=64)),
+        "admissionScope": _object(admissionMode=_ANY),
+        "fairSharing": _FAIR_SHARING,
+        "flavorFungibility": _object(**_unchecked("whenCanBorrow", "whenCanPreempt", "preference")),
+        "preemption": _object(
+            **_unchecked("reclaimWithinCohort", "withinClusterQueue"),
+            borrowWithinCohort=_object(**_unchecked("policy", "maxPriorityThreshold")),
+        ),
+        **_only_in(NEW, version, concurrentAdmissionPolicy=_object(migration=migration)),
     }
     if version == NEW:
         checks = _instead(_list(_TEXT), "admissionChecksStrategy.admissionChecks, with a name for each")
@@ -107,22 +131,31 @@ def _cluster_queue(version: str) -> Schema:
 
 
 def _local_queue(_: str) -> Schema:
-    return _object(spec=_object(clusterQueue=_fixed(_NAME), stopPolicy=_STOP_POLICY), status=_QUEUE_STATUS)
+    spec = _object(clusterQueue=_fixed(_NAME), stopPolicy=_STOP_POLICY, fairSharing=_FAIR_SHARING)
+    return _object(spec=spec, status=_QUEUE_STATUS)
 
 
 def _resource_flavor(_: str) -> Schema:
-    taint = _object("key", "effect", key=_TEXT, value=_TEXT, effect=_TEXT)
-    toleration = _object(key=_TEXT, operator=_TEXT, value=_TEXT, effect=_TEXT)
+    taint = _object("key", "effect", key=_TEXT, value=_TEXT, effect=_TEXT, timeAdded=_ANY)
+    toleration = _object(key=_TEXT, operator=_TEXT, value=_TEXT, effect=_TEXT, tolerationSeconds=_ANY)
     return _object(
         spec=_object(
-            nodeLabels=schema_of_part(Labels), nodeTaints=_list(taint), tolerations=_list(toleration)
+            nodeLabels=schema_of_part(Labels),
+            nodeTaints=_list(taint, maxItems=_MANY),
+            tolerations=_list(toleration, maxItems=_MANY),
+            topologyName=_ANY,
         )
     )
 
 
-def _admission_check(_: str) -> Schema:
+def _admission_check(version: str) -> Schema:
     parameters = _object("apiGroup", "kind", "name", apiGroup=_TEXT, kind=_TEXT, name=_NAME)
-    spec = _object("controllerName", controllerName=_fixed(_NAME), parameters=parameters)
+    spec = _object(
+        "controllerName",
+        controllerName=_fixed(_NAME),
+        parameters=parameters,
+        **_only_in(OLD, version, retryDelayMinutes=_ANY),
+    )
     return _object(spec=spec, status=_STATUS)
 
 
@@ -131,11 +164,20 @@ def _priority_class(_: str) -> Schema:
 
 
 def _workload(version: str) -> Schema:
+    slices = _list(_object(**_unchecked("topology", "size")), maxItems=_MANY)
+    topology = _object(
+        **_unchecked("required", "preferred", "unconstrained", "podSetGroupName"),
+        **_unchecked("podIndexLabel", "subGroupIndexLabel", "subGroupCount"),
+        **_unchecked("podSetSliceRequiredTopology", "podSetSliceSize"),
+        **_only_in(NEW, version, podsetSliceRequiredTopologyConstraints=slices),
+    )
     pod_set = _object(
         "template",
         name=_NAME | {"default": "main"},
         count=_NUMBER | {"default": 1, "minimum": 0},
         template=_object() | {"x-kubernetes-map-type": "atomic"},  # or every write walks its fields
+        minCount=_ANY,
+        topologyRequest=topology,
     )
     reference = _object("group", "kind", "name", group=_TEXT, kind=_TEXT, name=_NAME)
     spec = _object(
@@ -145,6 +187,9 @@ def _workload(version: str) -> Schema:
         active={"type": "boolean", "default": True},
         priorityClassRef=reference if version == NEW else _instead(_object(), "priorityClassName"),
         priorityClassName=_TEXT if version == OLD else _instead(_TEXT, "priorityClassRef"),
+        maximumExecutionTimeSeconds=_ANY,
+        **_only_in(OLD, version, priorityClassSource=_ANY),
+        **_only_in(NEW, version, preemptionGates=_list(_object(name=_ANY), maxItems=_MANY)),
     )
     state = _TEXT | {"enum": ["Pending", "Ready", "Retry", "Rejected"]}
     status = _object(
@@ -157,9 +202,10 @@ def _workload(version: str) -> Schema:
     return _object(spec=spec, status=status)
 
 
-def _config(_: str) -> Schema:
+def _config(version: str) -> Schema:
     """Kueue stops at 20 clusters. berth has no such limit."""
-    return _object(spec=_object("clusters", clusters=_list(_NAME, minItems=1)))
+    quota = _only_in(NEW, version, quotaManagement=_ANY)
+    return _object(spec=_object("clusters", clusters=_list(_NAME, minItems=1), **quota))
 
 
 def _cluster(version: str) -> Schema:
@@ -210,7 +256,7 @@ class KueueDefinition:
         }
 
     def _version(self, name: str) -> dict[str, Any]:
-        schema = self.schema(name)
+        schema = closed(self.schema(name))
         version = {
             "name": name,
             "served": True,

@@ -42,6 +42,7 @@ _HONOURED: dict[str, Any] = {
     },
     "LocalQueue": {"clusterQueue": _FOLLOWED, "stopPolicy": _FOLLOWED},
     "ResourceFlavor": dict.fromkeys(("nodeLabels", "nodeTaints", "tolerations"), _FOLLOWED),
+    "MultiKueueConfig": {"clusters": _FOLLOWED, "quotaManagement": ["Manual"]},
 }
 
 
@@ -184,9 +185,7 @@ class Queues:
         if not queue.activity.active:
             problem = f"ClusterQueue {queue.name} is inactive: {queue.activity.message}"
             return Activity(False, "ClusterQueueIsInactive", problem)
-        return _ready(
-            "Can submit new workloads to localQueue", _unhonoured(local.spec, _HONOURED["LocalQueue"])
-        )
+        return _ready("Can submit new workloads to localQueue", unhonoured("LocalQueue", local.spec))
 
     def is_own(self, check: str) -> bool:
         found = self.checks.get(check)
@@ -214,9 +213,9 @@ class Queues:
         if problems := list(self._problems(spec, flavors)):
             message = "; ".join(message for _, message in problems)
             return Queue(queue.name, spec, Activity(False, problems[0][0], message), limits)
-        ignored = _unhonoured(queue.spec, _HONOURED["ClusterQueue"])
+        ignored = unhonoured("ClusterQueue", queue.spec)
         for name in flavors:
-            fields = _unhonoured(self._flavor_objects[name].spec, _HONOURED["ResourceFlavor"])
+            fields = unhonoured("ResourceFlavor", self._flavor_objects[name].spec)
             ignored += [f"{each} of ResourceFlavor {name}" for each in fields]
         return Queue(queue.name, spec, _ready("Can admit new workloads", ignored), limits)
 
@@ -249,6 +248,11 @@ class Queues:
         return Activity(
             False, "", f"its controller {self.checks[name].spec.controller_name} has not marked it Active"
         )
+
+
+def unhonoured(kind: str, spec: Document | None) -> list[str]:
+    """The fields of a v1beta2 spec that berth does not act on."""
+    return _unhonoured(spec, _HONOURED[kind]) if spec and kind in _HONOURED else []
 
 
 def _ready(message: str, ignored: list[str]) -> Activity:
