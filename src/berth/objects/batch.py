@@ -7,7 +7,7 @@ from msgspec import field
 
 from berth.objects.meta import Condition, Int32, Model, Object, ObjectMeta, Resource
 
-_JOB_CONTROLLER = "kubernetes.io/job-controller"
+JOB_CONTROLLER = "kubernetes.io/job-controller"
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _INDEX_RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
@@ -21,7 +21,7 @@ class JobSpec(Model):
     parallelism: Int32 = 1
     completions: Int32 | None = None
     suspend: bool = False
-    managed_by: str = _JOB_CONTROLLER
+    managed_by: str = JOB_CONTROLLER
 
     @property
     def width(self) -> int:
@@ -35,6 +35,10 @@ class JobStatus(Model):
     failed: Int32 = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return any(each.type in _ENDINGS and each.status == "True" for each in self.conditions)
 
     @property
     def done(self) -> int:
@@ -58,8 +62,7 @@ class Job(Object):
     def wanted(self) -> int:
         """How many pods its controller keeps in being now."""
         spec, status = self.spec, self.status
-        ended = any(each.type in _ENDINGS and each.status == "True" for each in status.conditions)
-        if ended or spec.suspend or spec.managed_by != _JOB_CONTROLLER:
+        if status.ended or spec.suspend or spec.managed_by != JOB_CONTROLLER:
             return 0
         if spec.completions is None:  # a work queue: one success means that it is empty
             return 0 if status.succeeded else spec.parallelism

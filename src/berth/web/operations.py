@@ -19,6 +19,7 @@ from berth.fleet.explain import live as explaining
 from berth.fleet.explain.story import Kind, Story
 from berth.fleet.plan.answers import Plan
 from berth.fleet.plan.live import read_cluster
+from berth.fleet.plan.passed_over import PassedOver
 from berth.fleet.plan.snapshot import MODELS, Snapshot
 from berth.forecast.model import check_horizon, check_quantile, fit
 from berth.forecast.table import Reading, read_table
@@ -134,9 +135,11 @@ class Operations:
 
         def decide() -> shapes.Planned:
             findings = snapshot.findings
+            passed_over = PassedOver(findings)
             for manifest in manifests_in(
                 manifests.encode(errors="replace"), "manifests", findings.errors.append
             ):
+                passed_over.note(manifest)
                 snapshot.add(manifest)
             plan = Plan(snapshot, datetime.now(UTC))
             pods, placements = (

@@ -15,6 +15,7 @@ from berth.fleet.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet,
 from berth.objects.admission.pods import Admission, with_label_keys
 from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
 from berth.objects.admission.validation import check_claim, check_pod
+from berth.objects.batch import JOB_CONTROLLER
 from berth.objects.budget import PodDisruptionBudget
 from berth.objects.codec import FieldError, encode
 from berth.objects.gang import PodGroup
@@ -92,6 +93,8 @@ class Arrival:
         if isinstance(workload, ReplicaSet) and (entry.stored or workload.metadata.owner_references):
             return
         workload.spec.validate()
+        if held := _why_held(workload):
+            self._findings.name(entry, f"passed over, as {held}")
         if not workload.wanted or workload.metadata.deletion_timestamp:
             return
         if existing := self._ownership.pods_of(workload):
@@ -186,6 +189,16 @@ class Arrival:
         claim = PersistentVolumeClaim(metadata, template.spec)
         if claim.key not in self.cluster.storage.claims and (problem := self._volumes.create(claim)):
             self._findings.warn(entry, problem)
+
+
+def _why_held(workload: Workload) -> str:
+    if isinstance(workload, Deployment) and workload.spec.paused:
+        return "it is paused"
+    if not isinstance(workload, Job) or workload.status.ended:
+        return ""
+    if workload.spec.managed_by != JOB_CONTROLLER:
+        return f"it is managed by {workload.spec.managed_by}"
+    return "it is suspended" if workload.spec.suspend else ""
 
 
 def _owned_by(owner: Object) -> tuple[OwnerReference]:

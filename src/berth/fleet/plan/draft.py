@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from berth.fleet.plan.answers import Plan
+from berth.fleet.plan.passed_over import PassedOver
 from berth.fleet.plan.snapshot import MODELS, Snapshot
 from berth.objects.manifests import Manifest
 from berth.objects.node_scores import NodeScores
@@ -30,6 +31,9 @@ class Draft:
         self.snapshot = Snapshot(
             question.namespace, (*MODELS, NodeScores) if question.settings.node_scores else MODELS
         )
+        self._passed_over = PassedOver(
+            self.snapshot.findings, dispatching=question.kueue_namespace is not None
+        )
         self._jobs: JobPlan | None = None
         if question.kueue_namespace is not None:
             from berth.fleet.plan import jobs  # which most plans can start without
@@ -38,11 +42,13 @@ class Draft:
 
     def add(self, cluster: str, manifest: Manifest) -> None:
         """No cluster means the main input."""
+        self._passed_over.note(manifest, cluster)
         jobs = self._jobs
         (jobs.dump_of(cluster) if jobs and cluster else jobs or self.snapshot).add(manifest)
 
     def decided(self) -> "tuple[Plan, list[JobAnswer] | None]":
         question = self._question
+        self._passed_over.finish()
         dispatched = self._jobs.answers(question.now) if self._jobs else None
         plan = Plan(
             self.snapshot,

@@ -113,8 +113,8 @@ class Snapshot:
     def _model_of(self, manifest: Manifest) -> type[Object] | None:
         if not (model := self._models.get(manifest.kind.lower())):
             return None
-        if "." in manifest.group and not manifest.group.endswith(_KNOWN_DOMAINS):
-            return None  # another product's kind of the same name, such as Knative's Service
+        if is_another_products(manifest.group):
+            return None
         for field, right in (("kind", model.resource.kind), ("apiVersion", model.resource.api_version)):
             if (written := manifest.body[field]) != right:
                 self.findings.warn(
@@ -131,6 +131,11 @@ class Snapshot:
                 raise FieldError("metadata.name", "not set; add a name or a generateName")
             name = self._names.generate(namespace, metadata.generate_name, self._entries[item.resource])
         return replace(item, metadata=replace(metadata, name=name, namespace=namespace))
+
+
+def is_another_products(group: str) -> bool:
+    """Its kinds may have the names of those that berth reads, as Knative's Service has."""
+    return "." in group and not group.endswith(_KNOWN_DOMAINS)
 
 
 def _is_stored(item: Object, status: object) -> bool:
