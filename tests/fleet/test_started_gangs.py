@@ -83,3 +83,23 @@ def test_what_another_scheduler_bound_is_no_start():
 def test_another_controller_has_a_while_to_replace_them_all(made, expected):
     retries = pods(2, kind="Trainer", meta={"creationTimestamp": f"2026-01-01T{made}Z"})
     assert placed([*pods(3, "Failed", kind="Trainer"), *retries], 9) == expected
+
+
+def victims(objects, room):
+    answers = run([node("a", str(room)), *objects]).json["pods"]
+    return sum(len(each.get("preemption", {}).get("victims", ())) for each in answers)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "expected"), [("asked-for-", 2), ("11111111-2222-3333-4444-55555555555", 0)]
+)
+def test_a_retry_evicts_nothing_from_a_gang_that_the_hub_made(prefix, expected):
+    objects = []
+    for name in "ab":
+        own = {"of": name, "meta": {"labels": {GANG_LABEL: prefix + name}}}
+        objects += [*pods(2, "Running", **own), *pods(1, "Failed", **own), *pods(1, **own)]
+    assert victims(objects, 4) == expected
+
+
+def test_preemption_takes_no_more_than_it_needs_from_a_gang_that_is_finishing():
+    assert victims([*pods(1, "Succeeded"), *pods(2, "Running"), pod("urgent", "1", priority=9)], 2) == 1

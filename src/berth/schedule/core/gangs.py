@@ -96,13 +96,15 @@ class Gangs:
     def shortfall(self, gang: Gang) -> int:
         """How many members the gang lacks. Below zero it has some to spare."""
         size, running = self.size(gang) or 0, self.running(gang)
-        controllers = {word.controller for word in gang.words}
-        own = {key for key, controller in gang.succeeded.items() if controller in controllers}
-        counted = sum(job.status.done for each in controllers if (job := self._job(gang, each)))
+        own, counted = self._done(gang)
         size -= max(0, counted - len(own))  # Those that no pod shows any more.
         # Another controller's pods may be an earlier use of the name, so they only stand in for absent ones.
         absent = max(0, size - len(own.union(gang.members))) if running and gang.succeeded else 0
         return size - len(running | own) - min(absent, len(gang.succeeded) - len(own))
+
+    def is_finishing(self, gang: Gang) -> bool:
+        """Whether some members are done for good, so that the others work without the full size."""
+        return any(self._done(gang))
 
     def peers(self, gang: Gang, pod: Pod) -> list[Pod]:
         """The pending members that are placed with this one, itself included."""
@@ -225,6 +227,12 @@ class Gangs:
         gang = self._gang(key)
         (gang.placed.add if pods > 0 else gang.placed.discard)(pod_key)
         self._drop_if_empty(gang)
+
+    def _done(self, gang: Gang) -> tuple[set[str], int]:
+        """Of its members' controllers: their pods that have succeeded, and what their Jobs count as done."""
+        controllers = {word.controller for word in gang.words}
+        pods = {key for key, controller in gang.succeeded.items() if controller in controllers}
+        return pods, sum(job.status.done for each in controllers if (job := self._job(gang, each)))
 
     def _job(self, gang: Gang, controller: OwnerReference | None) -> Job | None:
         """A manifest has no uid, and stands for the Job of its name."""

@@ -214,7 +214,7 @@ class Preemptor:
         gangs, keys = self._cluster.gangs, {key for key, _ in victims}
         stranded: set[str] = set()
         for name in {resident.footprint.cohort.gang for _, resident in victims}:
-            if gang := gangs.by_key.get(name):
+            if (gang := gangs.by_key.get(name)) and not gangs.is_finishing(gang):
                 running = gangs.running(gang)
                 if (lost := len(running & keys)) and gangs.shortfall(gang) + lost > 0:
                     stranded |= running - keys

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.objects.foreign_groups import why_not_alone
+from berth.objects.gang import is_implied
 from berth.objects.gpu import GPU_SHARE, WHOLE
 from berth.objects.pod import Pod
 from berth.objects.requests import pod_requests
@@ -162,9 +163,9 @@ class _GangTurn:
         }
 
     def _must_yield(self, gang: Gang) -> bool:
-        """Whether it is partial, stuck, and of no higher priority."""
+        """Whether it is partial, stuck, and of no higher priority. An implied one may be at work even so."""
         cluster, gangs = self._cluster, self._cluster.gangs
-        if not gang.unbound or not gangs.is_partial(gang):
+        if not gang.unbound or not gangs.is_partial(gang) or is_implied(gang.key):
             return False
         priority, pending = min(each.spec.priority or 0 for each in self._members), gang.pending
         if any(cluster.residents[key].footprint.priority > priority for key in gang.placed):
