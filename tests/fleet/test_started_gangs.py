@@ -2,7 +2,10 @@
 
 import pytest
 
+from berth.objects.batch import Job
+from berth.objects.codec import convert
 from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
+from berth.schedule.core.cluster import Change, Cluster
 from tests.fleet.builders import node, pod, run, stored, workload
 
 GANG = {"labels": {GANG_LABEL: "g"}, "annotations": {GANG_SIZE_ANNOTATION: "3"}}
@@ -103,3 +106,8 @@ def test_a_retry_evicts_nothing_from_a_gang_that_the_hub_made(prefix, expected):
 
 def test_preemption_takes_no_more_than_it_needs_from_a_gang_that_is_finishing():
     assert victims([*pods(1, "Succeeded"), *pods(2, "Running"), pod("urgent", "1", priority=9)], 2) == 1
+
+
+def test_a_job_of_no_gang_can_change_and_go():
+    cluster, job = Cluster(), convert({"metadata": {"name": "plain", "namespace": "default"}}, Job)
+    assert [cluster.put(job), cluster.put(job), cluster.delete(Job, job.key)] == [Change.NOTHING] * 3

@@ -176,10 +176,10 @@ class Gangs:
 
     def delete_job(self, key: str) -> bool:
         """True if it bears on a gang that waits."""
-        if not (job := self._jobs.pop(key, None)):
+        if not ((job := self._jobs.pop(key, None)) and (gang := _gang_of(job))):
             return False
-        discard(self._jobs_of, _gang_of(job), key)
-        return self._waits(_gang_of(job))
+        discard(self._jobs_of, gang, key)
+        return self._waits(gang)
 
     def put_pod(self, key: str, pod: Pod) -> bool:
         """`key` is empty for a pod of no gang. True if it bears on gangs that wait."""
