@@ -111,3 +111,18 @@ def test_preemption_takes_no_more_than_it_needs_from_a_gang_that_is_finishing():
 def test_a_job_of_no_gang_can_change_and_go():
     cluster, job = Cluster(), convert({"metadata": {"name": "plain", "namespace": "default"}}, Job)
     assert [cluster.put(job), cluster.put(job), cluster.delete(Job, job.key)] == [Change.NOTHING] * 3
+
+
+HUB_MADE = {"labels": {GANG_LABEL: "11111111-2222-3333-4444-555555555555"}}
+
+
+@pytest.mark.parametrize(("meta", "expected"), [({}, 3), (HUB_MADE, 1)])
+def test_preemption_takes_a_whole_gang_only_if_it_was_asked_for(meta, expected):
+    assert victims([*pods(3, "Running", meta=meta), pod("urgent", "1", priority=9)], 3) == expected
+
+
+def test_two_lone_pods_are_preempted_before_one_of_a_gang_that_the_hub_made():
+    lone = [stored(pod(name, "500m", nodeName="b")) for name in ("x", "y")]
+    objects = [node("a", "3"), node("b", "1"), *lone, *pods(3, "Running", meta=HUB_MADE)]
+    [answer] = run([*objects, pod("urgent", "1", priority=9)]).json["pods"]
+    assert answer["preemption"]["node"] == "b"

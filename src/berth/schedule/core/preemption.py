@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from berth.columns import Mask
+from berth.objects.gang import is_implied
 from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Cluster, Resident
 from berth.schedule.core.decision import Preemption, Victim, unavailable
@@ -42,12 +43,17 @@ class _Candidate(NamedTuple):
     victims: _Pods
     """The most important first."""
     beyond_budget: set[str]
+    left_running: _Pods
+    """The rest of the victims' implied gangs. They stay, but may be of no use without the victims."""
 
     def harm(self) -> tuple[int, int, int, int, float]:
-        priorities = [resident.footprint.priority for _, resident in self.victims]
+        harmed = (
+            sorted(self.victims + self.left_running, key=_importance) if self.left_running else self.victims
+        )
+        priorities = [resident.footprint.priority for _, resident in harmed]
         # Shifted above zero, so that one more victim never looks better.
         total = sum(priorities) + 2**31 * len(priorities)
-        started = min(each.started for _, each in self.victims if each.footprint.priority == priorities[0])
+        started = min(each.started for _, each in harmed if each.footprint.priority == priorities[0])
         return len(self.beyond_budget), priorities[0], total, len(priorities), -started
 
 
@@ -200,10 +206,12 @@ class Preemptor:
         if not victims:
             return None
         beyond &= {key for key, _ in victims}
-        if mates := _below(own, self._stranded_by(victims)):
+        stranded = _below(own, self._stranded_by(victims))
+        left_running = [each for each in stranded if is_implied(each[1].footprint.cohort.gang)]
+        if mates := [each for each in stranded if not is_implied(each[1].footprint.cohort.gang)]:
             victims += mates
             beyond |= self._beyond_budget(victims, campaign)
-        return _Candidate(row, sorted(victims, key=_importance), beyond)
+        return _Candidate(row, sorted(victims, key=_importance), beyond, left_running)
 
     def _beyond_budget(self, pods: _Pods, campaign: Campaign) -> set[str]:
         budgets = self._cluster.budgets
