@@ -224,6 +224,13 @@ def test_a_pod_that_another_scheduler_holds_back_is_no_demand():
     assert said(world, "Unschedulable").sizes() == [1]
 
 
+def test_nor_is_a_pod_of_a_group_that_berths_scheduler_is_about_to_refuse():
+    grouped = {"annotations": {"scheduling.k8s.io/group-name": "run"}}
+    world = World().group("w").pod(schedulerName="berth", metadata=grouped)
+    assert world.sizes() == [0]
+    assert said(world, "Unschedulable").sizes() == [1]
+
+
 def test_nodes_that_their_pods_never_come_to_are_given_back():
     world = World().group("a").group("b", cpu=5).pod(cpu="3", count=2, schedulerName="volcano")
     run = Run(said(world, "Unschedulable"))
@@ -346,3 +353,34 @@ def test_without_machines_every_node_is_tainted_until_the_provider_has_chosen():
     assert taint_changes(world, asked, need) == (set(), set())
     world.nodes["w-1"]["spec"]["unschedulable"] = True
     assert "w-0" in taint_changes(world, asked, need)[1]
+
+
+@pytest.mark.parametrize(
+    ("owner", "other_node", "size"),
+    [
+        ("batch/v1 Job", {}, 2),
+        ("ReplicaSet", {}, 1),
+        ("batch/v1 Job", {"spec": {"unschedulable": True}}, 1),
+        ("batch/v1 Job", {"status": NOT_READY}, 1),
+    ],
+)
+def test_without_machines_work_that_comes_before_the_providers_choice_cancels_it(owner, other_node, size):
+    world = World().group("w", ready=2, gpus=1)
+    world.machines.clear()
+    need = predicting(gpu=1)
+    asked = policy("w", status=world.decision(None, need).status)
+    world.groups["w"]["spec"]["replicas"] = 1
+    for part, fields in other_node.items():
+        world.nodes["w-1"][part] |= fields
+    [resize] = world.pod("w-0", owner=owner).decision(asked, need, now=NOW + 300).resizes
+    assert resize.replicas == size
+
+
+def test_spare_nodes_after_a_scale_out_are_no_scale_in():
+    world = World().group("w", ready=1, gpus=1)
+    world.machines.clear()
+    need = predicting(gpu=2)
+    asked = policy("w", status=world.decision(None, need).status)
+    world.group("w", ready=3, gpus=1).pod("w-0", owner="batch/v1 Job").machines.clear()
+    world.groups["w"]["spec"]["replicas"] = 2
+    assert (world.sizes(asked, need), taint_changes(world, asked, need)) == ([2], (set(), set()))

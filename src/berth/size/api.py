@@ -154,10 +154,11 @@ class Unscheduled(Model):
 
 
 class Write(Model):
-    """The replicas that the sizer set, and the group's generation before that."""
+    """The replicas that the sizer set, the group's generation before that, and how many it removed."""
 
     replicas: int
     generation: int
+    removed: int = 0
 
 
 class Reset(Model):

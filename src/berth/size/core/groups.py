@@ -68,7 +68,7 @@ class Group:
     setback: Objection | None = None
     """How its nodes fail to help."""
     late_pod: str = ""
-    """One that must stay, and has reached a victim that the provider has not taken yet."""
+    """One that must stay, and has reached a node that the provider may take and has not taken yet."""
 
     @property
     def replicas(self) -> int:
@@ -84,6 +84,14 @@ class Group:
         return max(len(self.members) - len(self.having("Leaving")) - self.replicas, 0)
 
     @property
+    def unseen_excess(self) -> int:
+        """Less the cordoned nodes without Machines, which the provider is taken to be draining."""
+        nodes = (
+            each.node for each in self.members if each.node and each.state != "Leaving" and not each.machine
+        )
+        return max(self.excess - sum(node.spec.unschedulable for node in nodes), 0)
+
+    @property
     def loses_nodes(self) -> bool:
         return bool(self.excess or (self.found and self.found.object.metadata.deletion_timestamp))
 
@@ -91,6 +99,13 @@ class Group:
     def is_anonymous(self) -> bool:
         """Some node has no Machine to mark, so the provider would choose which one goes."""
         return any(member.node and not member.machine for member in self.members)
+
+    @property
+    def unchosen(self) -> int:
+        """How many nodes without Machines the provider has yet to choose for the sizer's scale-in."""
+        return (
+            min(self.unseen_excess, self.last_write.removed) if self.is_anonymous and self.last_write else 0
+        )
 
     def having(self, state: State) -> list[Member]:
         return [member for member in self.members if member.state == state]
@@ -177,6 +192,10 @@ class Census:
                 group.last_node = template
         kept = None if policy.is_edited else group.before
         group.last_write, group.reset = rivals.follow(found.object, kept, self._now)
+        nodes = [each.node for each in group.members if each.node] if group.unchosen else []
+        # A node that is not Ready may be one that the provider has taken without a cordon.
+        if not group.late_pod and sum(not node.ready for node in nodes) < group.unchosen:
+            group.late_pod = next(filter(None, map(self._evictions.unmovable, nodes)), "")
         group.backoff = backoff.remembered(kept.backoff if kept else None, policy.spec, self._now)
         if group.backoff and backoff.lasts(group.backoff, self._now):
             template = group.backoff.template or template

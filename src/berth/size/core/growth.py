@@ -17,10 +17,10 @@ _MOST = 1e18
 
 
 def cancel_scale_ins(plan: Plan) -> None:
-    """A taint does not stop a pod that names its node, or tolerates everything."""
+    """A taint does not stop a pod that names its node, or tolerates everything, or comes after it is lifted."""
     for draft in plan.drafts:
         if (group := draft.group).late_pod and group.found and not group.left_alone:
-            draft.added = group.found.surplus
+            draft.added = max(group.found.surplus, group.unchosen)
             draft.why = Objection("Pods", f"the scale-in is cancelled: {group.late_pod}")
 
 

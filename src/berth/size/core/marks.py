@@ -55,7 +55,5 @@ def _at_risk(decisions: Sequence[Decision], now: float) -> set[str]:
 
 def _awaits_choice(group: Group, now: float) -> bool:
     """The pods of a node that is being drained need the others."""
-    scaled = group.before.last_scale_time if group.before and group.last_write else None
-    cordoned = sum(bool(each.node and each.node.spec.unschedulable) for each in group.members)
-    is_recent = scaled is not None and 0 <= now - scaled.timestamp() < _CHOICE_SECONDS
-    return group.is_anonymous and is_recent and group.excess > cordoned
+    scaled = group.before.last_scale_time if group.before and group.unchosen else None
+    return scaled is not None and 0 <= now - scaled.timestamp() < _CHOICE_SECONDS

@@ -121,7 +121,7 @@ class Plan:
         rooms = []
         for draft in self.drafts:
             each = [self.room(draft, member) for member in draft.group.having("Ready")]
-            rooms += sorted(each, key=Counter.total, reverse=True)[draft.group.excess :]
+            rooms += sorted(each, key=Counter.total, reverse=True)[draft.group.unseen_excess :]
         return total(rooms)
 
     def booting(self) -> Amounts:

@@ -58,7 +58,9 @@ def _resources(plan: Plan) -> Iterator[ResourceStatus]:
 def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
     group = resize.group
     change = resize.replicas - group.replicas if acts else 0
-    write = Write(resize.replicas, group.found.object.metadata.generation) if change and group.found else None
+    write = None
+    if change and group.found:
+        write = Write(resize.replicas, group.found.object.metadata.generation, max(-change, 0))
     earlier = group.before.last_scale_time if group.before else None
     return GroupStatus(
         group.spec.kind,

@@ -91,10 +91,10 @@ class Tenant(Pod):
         """Kubernetes' scheduler and berth's try every pod. Another may hold one back, whatever the room."""
         if not self.awaits_node or self.spec.scheduling_gates:
             return False
+        refusal = why_not_alone(self)  # No node would end it.
         if said := self.status.condition("PodScheduled"):
-            refusal = why_not_alone(self)  # No node would end it.
             return said.reason == "Unschedulable" and not (refusal and refusal in said.message)
-        return self.spec.scheduler_name in ("default-scheduler", "berth")
+        return self.spec.scheduler_name in ("default-scheduler", "berth") and not refusal
 
 
 class _PodTemplate(Model):
