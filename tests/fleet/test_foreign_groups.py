@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.fleet.scrub import scrubbed
 from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
 from tests.fleet.builders import node, pod, run
 
@@ -9,7 +10,11 @@ KUEUE = "kueue.x-k8s.io/pod-group-name"
 
 
 def answers(meta, **spec):
-    return run([node("a", "2"), *(pod(f"p{index}", "1", meta, **spec) for index in range(3))]).json["pods"]
+    """A snapshot must give the same."""
+    objects = [node("a", "2"), *(pod(f"p{index}", "1", meta, **spec) for index in range(3))]
+    answer = run(objects).json
+    assert run(map(scrubbed, objects)).json == answer
+    return answer["pods"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from berth.objects.foreign_groups import GROUP_KEYS
+
 _OF_CONTAINER = ("name", "image", "resources", "ports", "restartPolicy")
 _OF_STATUS = ("name", "resources", "allocatedResources")
 _KEPT_FIELDS = {
@@ -14,6 +16,8 @@ _DROPPED = frozenset(
 _KEPT_ANNOTATIONS = (
     "berth.dev/",
     "cluster.open-cluster-management.io/",
+    "kueue.x-k8s.io/",
+    *GROUP_KEYS,
     "pv.kubernetes.io/",
     "volume.kubernetes.io/",
     "volume.beta.kubernetes.io/",

@@ -17,7 +17,7 @@ _PRODUCTS = {
     "pod-group.scheduling.sigs.k8s.io": "an early coscheduling plugin",
 }
 """By the label or annotation that names the group."""
-_KEYS = frozenset(_PRODUCTS)
+GROUP_KEYS = frozenset(_PRODUCTS)
 
 
 def why_not_alone(pod: Pod) -> str:
@@ -35,7 +35,7 @@ def _mark(pod: Pod) -> str:
     spec, labels, annotations = pod.spec, pod.metadata.labels, pod.metadata.annotations
     if spec.scheduling_group or spec.workload_ref:
         return f"the pod group in spec.{'schedulingGroup' if spec.scheduling_group else 'workloadRef'}"
-    if _KEYS.isdisjoint(labels) and _KEYS.isdisjoint(annotations):
+    if GROUP_KEYS.isdisjoint(labels) and GROUP_KEYS.isdisjoint(annotations):
         return ""
     written = labels | annotations
     # Kueue gates the pods that it manages until it has admitted their whole group.
