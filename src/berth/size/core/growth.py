@@ -17,7 +17,7 @@ _MOST = 1e18
 
 
 def cancel_scale_ins(plan: Plan) -> None:
-    """A taint does not stop a pod that names its node, or tolerates everything, or comes after it is lifted."""
+    """A taint does not stop a pod that names its node, tolerates everything, or comes once it is lifted."""
     for draft in plan.drafts:
         if (group := draft.group).late_pod and group.found and not group.left_alone:
             draft.added = max(group.found.surplus, group.unchosen)
