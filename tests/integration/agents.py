@@ -36,8 +36,9 @@ class Agent:
         body = {"metadata": {"name": CONFIG_NAME}, "data": config_data(*summaries, **more)}
         await self.client.apply(ConfigMap.resource, body, self.cluster)
 
-    async def set_token(self, secret, token):
-        body = {"metadata": {"name": secret}, "stringData": {"token": token}}
+    async def set_token(self, secret, token, hosts):
+        metadata = {"name": secret, "annotations": {"berth.dev/token-hosts": hosts}}
+        body = {"metadata": metadata, "stringData": {"token": token}}
         await self.client.apply(Secret.resource, body, self.cluster)
 
     async def get(self, name, model=AddOnPlacementScore):

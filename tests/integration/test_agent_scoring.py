@@ -151,9 +151,9 @@ async def test_secrets_are_followed_and_tokens_stay_secret(agent, server, capsys
     await agent.configure(summary("load", server.url, **HOURLY, **auth))
     async with agent.scoring():
         await eventually(lambda: says(f"no Secret {agent.cluster}/api"))
-        await agent.set_token("api", "wrong-token")
+        await agent.set_token("api", "wrong-token", server.url)
         await eventually(lambda: says("Bearer [token] is wrong"))
-        await agent.set_token("api", "right-token\n")
+        await agent.set_token("api", "right-token\n", server.url)
         await agent.shows("load", {"a": 1})
     logged = "".join(capsys.readouterr())
     assert "is wrong" in logged
@@ -167,13 +167,13 @@ async def test_the_source_token_goes_only_where_it_is_allowed(agent, server, wit
     server.replies["query"] = {"data": {"result": []}}
     source = {"sourceType": "prometheus", "sourceEndpoint": f"{server.url}/query", "sourceQuery": "up"}
     auth = {"sourceEndpointAuthName": "metrics", "sourceEndpointAuthKey": "token"}
-    await agent.set_token("metrics", "t")
+    await agent.set_token("metrics", "t", server.url)
     await agent.configure(
         summary("load", server.url, **source, **auth),
         options=[{"scoreName": "load", "withholdSourceToken": withheld}],
     )
     async with agent.scoring(prometheus=server.url if is_own else ""):
-        await agent.shows("load", {"a": 1, "b": 2})
+        await agent.shows("load", {"a": 1, "b": 2}, "Published" if sent else "TokenWithheld")
     assert server.calls["query"][0].authorization == ("Bearer t" if sent else None)
     assert server.calls["load"][0].authorization is None
 

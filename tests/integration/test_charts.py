@@ -32,7 +32,7 @@ from tests.integration.agents import Agent
 from tests.integration.charts import CHARTS, HelmError, container_of, helm, of_kind, only, render
 from tests.integration.membership import BerthProcess, berth, connect
 from tests.integration.scoring_hub import documents_in
-from tests.score.stand_ins import config_data, metric_entry
+from tests.score.stand_ins import REFUSING, config_data, metric_entry
 from tests.shared import SHARED
 from tests.waiting import eventually
 
@@ -49,7 +49,7 @@ async def site(sandbox):
     async with connect(cluster) as client:
         await asyncio.gather(install(client, standalone=True), install(client, sizer=True))
         await join(client, client, Membership("itself", "berth"))
-    await charts.provide(cluster, "Secret", "broker", {"url": "amqp://berth:unused@127.0.0.1:1/"})
+    await charts.provide(cluster, "Secret", "broker", {"url": f"amqp://berth:unused@{REFUSING}/"})
     await charts.provide(cluster, "Secret", "hub", {"kubeconfig": cluster.kubeconfig.read_text()})
     await charts.provide(cluster, "Secret", "prometheus", {"token": "unused"})
     yield cluster
@@ -85,7 +85,7 @@ VARIANTS = {
     "hub": ("hub", {"serve": {"enabled": True}}),
     "standalone": ("hub", {"standalone": True, "serve": {"enabled": True, "allowWrites": True}}),
     **{name: ("hub", only(name) | {"installCRDs": False}) for name in only()["controllers"]},
-    "agent": ("agent", {"prometheus": {"url": "http://127.0.0.1:1", "tokenSecret": "prometheus"}}),
+    "agent": ("agent", {"prometheus": {"url": f"http://{REFUSING}", "tokenSecret": "prometheus"}}),
     "watcher": (
         "agent",
         {
@@ -337,7 +337,7 @@ async def test_the_add_on_scores_a_cluster_with_what_ocm_would_give_it(site, cli
     text = text.replace("{{CLUSTER_NAME}}", "managed")
     text = text.replace("{{HUB_KUBECONFIG}}", str(site.user_kubeconfig("add-on")))
     agent, scores = (await charts.start(client, json.loads(text)))["agent"], Agent(client, "managed")
-    data = config_data(metrics=[metric_entry("asked", "up", prometheus={"url": "http://127.0.0.1:1"})])
+    data = config_data(metrics=[metric_entry("asked", "up", prometheus={"url": f"http://{REFUSING}"})])
     metadata = {"name": CONFIG_NAME, "namespace": AGENT_NAMESPACE}
     manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
     work = {"metadata": {"name": WORK_NAME}, "spec": {"workload": {"manifests": [manifest]}}}

@@ -124,7 +124,9 @@ async def test_the_frameworks_manifests_and_dashboard_work(site, new_cluster, tm
             await installer.install(client, DEFINITIONS)
         await join(client, local, Membership(name))
         for secret in "api-auth-secret", "source-query-secret":
-            body = {"metadata": {"name": secret}, "stringData": {"token": "token"}}
+            hosts = ",".join([site.prometheus, *(f"http://{host}" for host in site.hosts.values())])
+            metadata = {"name": secret, "annotations": {"berth.dev/token-hosts": hosts}}
+            body = {"metadata": metadata, "stringData": {"token": "token"}}
             await local.apply(Secret.resource, body, AGENT_NAMESPACE)
         await fleet.add_clusters("cluster2")
         await fleet.apply(*manifests, *documents_in(EXAMPLES / "idle-cpu.yaml"))

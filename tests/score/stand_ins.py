@@ -1,5 +1,7 @@
 """A scoring API on a loopback port, and entries that point at it."""
 
+import atexit
+import socket
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
@@ -8,6 +10,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from berth.objects.codec import encode
+
+_held = socket.socket()
+_held.bind(("127.0.0.1", 0))
+atexit.register(_held.close)
+REFUSING = f"127.0.0.1:{_held.getsockname()[1]}"
+"""A port that this process holds and does not listen on, so that no other server can have it."""
 
 
 def results(**scores):
@@ -61,7 +69,7 @@ async def flooding(request):
     return response
 
 
-def summary(name, url="http://127.0.0.1:1", **fields):
+def summary(name, url=f"http://{REFUSING}", **fields):
     return {
         "name": name,
         "scoreName": name,

@@ -9,7 +9,7 @@ import pytest
 from berth.cli.score_try import try_score
 from berth.cli.times import parse_seconds
 from berth.errors import BerthError, InputError
-from tests.score.stand_ins import answering, results, serving
+from tests.score.stand_ins import REFUSING, answering, results, serving
 
 METRIC = "apiVersion: berth.dev/v1alpha1\nkind: MetricScore\nmetadata: {name: m}\nspec: {query: up, %s}"
 GOOD = METRIC % "worst: 0, best: 1"
@@ -81,7 +81,7 @@ def server():
 
 
 def test_a_dynamic_scorer_over_a_past_range(attempt, server, tmp_path, capsys):
-    source = {"host": "http://127.0.0.1:1", "params": {"query": "up", "range": 60, "step": 10}}
+    source = {"host": f"http://{REFUSING}", "params": {"query": "up", "range": 60, "step": 10}}
     server.replies["config"] = {
         "source": source,
         "scoring": {"path": "/score", "params": {"name": "My Score"}},
@@ -110,6 +110,14 @@ def test_a_dynamic_scorer_over_a_past_range(attempt, server, tmp_path, capsys):
         "api/v1/query_range": "Bearer source-token",
         "score": "Bearer scorer-token",
     }
+
+
+def test_one_scorers_token_is_not_handed_to_another(attempt, server, tmp_path):
+    (tmp_path / "token").write_text("secret")
+    other = (SCORER % f"http://{REFUSING}").replace("name: s}", "name: t}")
+    with pytest.raises(InputError, match="different hosts of s, t; try one at a time"):
+        attempt(f"{SCORER % server.url}---{other}", scorer_token_file=tmp_path / "token")
+    assert not server.calls
 
 
 def test_one_failure_does_not_hide_the_other_scores(attempt, server, capsys):

@@ -60,12 +60,14 @@ def try_score(
     from berth.kube import process
     from berth.net.calls import Caller
     from berth.score.agent.rounds import Settings
-    from berth.score.agent.trial import Trial, read_definitions
+    from berth.score.agent.trial import Trial, check_one_scorer_gets_the_token, read_definitions
 
     settings = Settings(prometheus or "", prometheus_token_file, ca_file)
     settings.check()
     times = _times(since, step, until)
     manifests = read_definitions(filename)
+    if scorer_token_file:
+        check_one_scorer_gets_the_token(manifests)
     progress, rounds, failed = Progress(), [], []
 
     async def main() -> bool:

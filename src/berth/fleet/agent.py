@@ -19,6 +19,8 @@ from berth.score.agent import delivery, resources, scoring
 from berth.score.agent.rounds import Settings
 
 _FOLLOW = ("list", "watch")
+_OWN_ACCOUNTS = ("berth-agent", "berth-dispatch")
+"""Those that `berth join` makes."""
 
 log = structlog.get_logger()
 
@@ -36,7 +38,9 @@ def parts(options: Options) -> dict[str, AgentPart]:
     table = {
         "membership": AgentPart(presence.run, _of_membership),
         "delivery": AgentPart(delivery.run, _of_config_maps),
-        "scoring": AgentPart(partial(scoring.run, settings=options.scoring), _of_scoring),
+        "scoring": AgentPart(
+            partial(scoring.run, settings=options.scoring, accounts=_OWN_ACCOUNTS), _of_scoring
+        ),
     }
     if options.resource_scores:
         table["resource-scores"] = AgentPart(resources.run, _of_resource_scores)

@@ -28,6 +28,16 @@ def http_url(name: str, text: str, example: str) -> URL:
     return url
 
 
+def is_under(address: str, base: str) -> bool:
+    """Whether a request for `address` goes to the scheme, host and port of `base`, and stays in its path."""
+    url, root = url_of(address.strip()), url_of(base)
+    if not root.raw_host or (url.scheme, url.raw_host, url.port) != (root.scheme, root.raw_host, root.port):
+        return False
+    folder = root.path.rstrip("/")
+    # A gateway may decode `..%2F` or `..;`, and so route to another's server.
+    return not folder or (f"{url.path}/".startswith(f"{folder}/") and ".." not in url.path[len(folder) :])
+
+
 def proxy_from_environment(server: URL) -> str:
     """HTTPS_PROXY, HTTP_PROXY and NO_PROXY as kubectl reads them: with CIDR ranges, never for loopback."""
     proxies = getproxies_environment()

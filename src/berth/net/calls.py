@@ -12,7 +12,7 @@ import msgspec
 from yarl import URL
 
 from berth.errors import BerthError, InputError
-from berth.net.addresses import proxy_from_environment, url_of
+from berth.net.addresses import is_under, proxy_from_environment, url_of
 from berth.net.authorities import add_authorities
 from berth.net.causes import describe, printable
 
@@ -35,6 +35,14 @@ class Token:
     text: str = field(default="", repr=False)
     absence: str = ""
     """Why there is none, to be said if the server turns out to want one."""
+    is_withheld: bool = False
+    bases: tuple[str, ...] = ()
+    """If there are any, no redirect may take it out from under them. One host may serve several owners."""
+
+    @classmethod
+    def withheld(cls, reason: str) -> Self:
+        """For a token that exists, and may not go to this server."""
+        return cls(absence=reason, is_withheld=True)
 
 
 NO_TOKEN = Token()
@@ -137,6 +145,8 @@ class Caller:
                 origin, url = url.origin(), url.join(URL(response.headers["Location"]))
                 if url.origin() != origin:
                     raise CallError("redirects to another host, which berth does not follow", response.status)
+                if token.bases and not any(is_under(str(url), base) for base in token.bases):
+                    raise CallError("redirects out of the path to which its token may go")
         raise CallError(f"redirects more than {_REDIRECTS} times")
 
     def _trust(self) -> ssl.SSLContext:
@@ -216,6 +226,6 @@ async def _refusal(response: aiohttp.ClientResponse, token: Token) -> CallError:
         complaint = _Complaint()
     if isinstance(text := complaint.error or complaint.detail, str):
         message += f": {quoted(text, token)}"
-    if response.status in (401, 403):
+    if response.status in (401, 403) and not token.is_withheld:  # Whoever withheld it says so.
         message += "; check the token" if token.text else f"; {token.absence or 'it was sent no token'}"
     return CallError(message, response.status)

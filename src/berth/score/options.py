@@ -7,7 +7,10 @@ from berth.score.origins import is_among
 AGGREGATION_ANNOTATION = "berth.dev/aggregation"
 """On a DynamicScorer: which of ITEM_AGGREGATIONS merges results that have one item name."""
 TOKEN_HOSTS_ANNOTATION = "berth.dev/token-hosts"
-"""On a DynamicScorer: URLs, between commas, of further hosts to which `/config` may direct its tokens."""
+"""On a DynamicScorer: URLs, between commas, of further hosts to which `/config` may direct its tokens.
+
+On a Secret: those to which an agent may send it.
+"""
 
 
 def options_of(scorer: DynamicScorer, summary: Summary) -> ScorerOptions | None:

@@ -26,6 +26,11 @@ from berth.score.promql import split_queries
 from berth.score.results import MAX_REPLY_BYTES, Scores, ScoringError, Trouble, read_results, scores_of
 
 MAX_QUERIES = 32
+TOKEN_WITHHELD = "TokenWithheld"
+_CHOSEN_BY_CONFIG = Token.withheld(
+    "a token was not sent, because /config chose its host; "
+    f"name that in the spec, or in the DynamicScorer's annotation {TOKEN_HOSTS_ANNOTATION}"
+)
 _BARE_HOST = re.compile(r"https?://[^/]+/?")
 
 
@@ -57,24 +62,51 @@ class Rounds:
     caller: Caller
     cluster: str
     settings: Settings
-    token_of: Callable[[SecretRef], Token]
+    token_of: Callable[[SecretRef, str, str], Token]
+    """Takes the URL to be called, and the host that may have a Secret which names none."""
 
     async def score(self, entry: Entry, now: float) -> Scores:
-        """Raises ScoringError."""
-        if isinstance(entry, MetricEntry):
-            value, nodes = await self.measure(entry, now)
-            return replace(metric.scores_of_value(entry, value), nodes=nodes)
+        """A call goes ahead without its token, since the server may not need one. Raises ScoringError."""
+        with _step("SourceFailed"):
+            source_token = self._source_token(entry)
+        with _step("ScorerFailed"):
+            scoring_token = self._scoring_token(entry)
+        withheld = "; ".join(token.absence for token in (source_token, scoring_token) if token.is_withheld)
+        try:
+            if isinstance(entry, MetricEntry):
+                value, nodes = await self._measure(entry, now, source_token)
+                scores = replace(metric.scores_of_value(entry, value), nodes=nodes)
+            else:
+                scores = await self._ask_scorer(entry, now, source_token, scoring_token)
+        except ScoringError as error:
+            if not withheld:
+                raise
+            raise ScoringError(TOKEN_WITHHELD, f"{withheld}. Without it: {error}") from None
+        if not withheld:
+            return scores
+        outcome = f": {scores.trouble.message}" if scores.trouble else ", the scores were still computed"
+        return replace(scores, trouble=Trouble(TOKEN_WITHHELD, f"{withheld}. Without it{outcome}"))
+
+    async def measure(self, entry: MetricEntry, now: float) -> float:
+        """The value that is then put on the scale. Raises ScoringError."""
+        with _step("SourceFailed"):
+            token = self._source_token(entry)
+        value, _ = await self._measure(entry, now, token)
+        return value
+
+    async def _ask_scorer(self, entry: ScorerEntry, now: float, source_token: Token, token: Token) -> Scores:
         summary = entry.summary
         source_fix = _path_fix(summary.source_endpoint, f"source.path, such as {QUERY_RANGE_PATH}")
         with _step("SourceFailed", source_fix), metrics.timing(metrics.FETCH_SECONDS, entry.name):
-            series = await self._fetch(entry, math.ceil(now))  # Rounding down would miss the newest scrape.
+            # Rounding down would miss the newest scrape.
+            series = await self._fetch(entry, math.ceil(now), source_token)
         scoring_fix = _path_fix(summary.scoring_endpoint, "scoring.path, such as /scoring")
         with _step("ScorerFailed", scoring_fix), metrics.timing(metrics.PERFORM_SECONDS, entry.name):
             answer = await self.caller.call(
                 summary.scoring_endpoint,
                 limit=MAX_REPLY_BYTES,
                 body=msgspec.json.encode({"data": series}),
-                token=self._token(entry.scoring_secret, entry.options.withhold_scoring_token),
+                token=token,
             )
         template = summary.score_dimension_format or api.DEFAULT_FORMAT
         results = read_results(answer.body)
@@ -84,15 +116,15 @@ class Rounds:
             return replace(scores, trouble=Trouble(scores.trouble.reason, scores.trouble.message + cause))
         return scores
 
-    async def measure(self, entry: MetricEntry, now: float) -> tuple[float, dict[str, int]]:
-        """The value that is then put on the scale, and the scores by node. Raises ScoringError."""
+    async def _measure(self, entry: MetricEntry, now: float, token: Token) -> tuple[float, dict[str, int]]:
+        """The value, and the scores by node."""
         spec, window, ahead = entry.spec, entry.spec.window, entry.spec.forecast
         if ahead:
             window = api.Window(ahead.history_seconds, ahead.step_seconds)
         if spec.problem:
             raise ScoringError("InvalidSpec", spec.problem)
         with _step("SourceFailed"), metrics.timing(metrics.FETCH_SECONDS, entry.name):
-            prometheus = self._prometheus_of(spec.prometheus)
+            prometheus = Prometheus(self.caller, self._url_of(spec.prometheus), token)
             if window:  # Whole steps back from now, so that the last point is the newest.
                 start = now - window.seconds // window.step_seconds * window.step_seconds
                 series = await prometheus.range(spec.query, start, now, window.step_seconds)
@@ -106,15 +138,13 @@ class Rounds:
         nodes = (each.labels.get("node", "") for each in series)
         return metric.measure(spec, values), metric.by_node(spec, zip(nodes, values, strict=True))
 
-    async def _fetch(self, entry: ScorerEntry, now: int) -> list[msgspec.Raw]:
+    async def _fetch(self, entry: ScorerEntry, now: int, token: Token) -> list[msgspec.Raw]:
         summary = entry.summary
-        if summary.source_type.lower() == NO_SOURCE.lower():
+        if not _has_source(entry):
             return []
         queries = split_queries(summary.source_query)
         if len(queries) > MAX_QUERIES:
             raise CallError(f"the source has over {MAX_QUERIES} queries; join some with `or`")
-        is_own = is_among(summary.source_endpoint, [self.settings.prometheus])
-        token = self._token(entry.source_secret, entry.options.withhold_source_token and not is_own)
         prometheus = Prometheus(self.caller, summary.source_endpoint, token)
         series: list[msgspec.Raw] = []
         for query in queries:
@@ -126,19 +156,34 @@ class Rounds:
                 )
         return series
 
-    def _prometheus_of(self, spec: api.PrometheusSpec) -> Prometheus:
+    def _url_of(self, spec: api.PrometheusSpec) -> str:
         if not (url := spec.url or self.settings.prometheus):
             raise CallError("no Prometheus is named; set spec.prometheus.url, or give the agent --prometheus")
-        if spec.url or spec.token_secret_ref:
-            return Prometheus(self.caller, url, self._token(spec.token_secret_ref))
-        return Prometheus(self.caller, url, self.settings.prometheus_token())
+        return url
 
-    def _token(self, secret: SecretRef | None, withhold: bool = False) -> Token:
-        """A call goes ahead without its token, since the server may not need one."""
-        if secret and withhold:
-            fix = f"name it in the spec, or in the annotation {TOKEN_HOSTS_ANNOTATION}"
-            return Token(absence=f"its token was withheld, because /config chose this host: {fix}")
-        return self.token_of(secret) if secret else NO_TOKEN
+    def _source_token(self, entry: Entry) -> Token:
+        own = self.settings.prometheus
+        if isinstance(entry, MetricEntry):
+            spec = entry.spec.prometheus
+            if spec.token_secret_ref:
+                return self.token_of(spec.token_secret_ref, self._url_of(spec), own)
+            return NO_TOKEN if spec.url else self.settings.prometheus_token()
+        if not (entry.source_secret and _has_source(entry)):
+            return NO_TOKEN
+        if entry.options.withhold_source_token and not is_among(entry.summary.source_endpoint, [own]):
+            return _CHOSEN_BY_CONFIG
+        return self.token_of(entry.source_secret, entry.summary.source_endpoint, own)
+
+    def _scoring_token(self, entry: Entry) -> Token:
+        if isinstance(entry, MetricEntry) or not entry.scoring_secret:
+            return NO_TOKEN
+        if entry.options.withhold_scoring_token:
+            return _CHOSEN_BY_CONFIG
+        return self.token_of(entry.scoring_secret, entry.summary.scoring_endpoint, "")
+
+
+def _has_source(entry: ScorerEntry) -> bool:
+    return entry.summary.source_type.lower() != NO_SOURCE.lower()
 
 
 def _path_fix(endpoint: str, field: str) -> str:

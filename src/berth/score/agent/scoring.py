@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,15 +14,15 @@ from berth.errors import InputError
 from berth.kube.informer import Informer
 from berth.kube.parts import AgentContext
 from berth.net.calls import Caller, Token
-from berth.objects.files import text_of
 from berth.objects.meta import object_key
 from berth.objects.node_scores import NodeSample
-from berth.objects.work import ConfigMap, Secret
+from berth.objects.work import ConfigMap
 from berth.score import api
 from berth.score.agent import metrics
 from berth.score.agent.nodes import NodePublisher
 from berth.score.agent.publisher import Publisher, Target
 from berth.score.agent.rounds import Rounds, Settings
+from berth.score.agent.secrets import TypedSecret, token_in
 from berth.score.entries import Entry, ScorerEntry, interval_of, read_entries, secrets_of
 from berth.score.publication import VALID_INTERVALS, Outcome
 from berth.score.results import ScoringError, Trouble, check_storable
@@ -31,9 +32,10 @@ _SCORER, _METRIC = api.DynamicScorer.resource.kind, api.MetricScore.resource.kin
 log = structlog.get_logger()
 
 
-async def run(context: AgentContext, settings: Settings) -> None:
+async def run(context: AgentContext, settings: Settings, accounts: Collection[str] = ()) -> None:
+    """`accounts` are the names of berth's own ServiceAccounts, whose tokens no score may send."""
     async with Caller(settings.ca_file) as caller:
-        await _Scoring(context, caller, settings).run()
+        await _Scoring(context, caller, settings, accounts).run()
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,11 @@ class _Loop:
 
 
 class _Scoring:
-    def __init__(self, context: AgentContext, caller: Caller, settings: Settings) -> None:
+    def __init__(
+        self, context: AgentContext, caller: Caller, settings: Settings, accounts: Collection[str]
+    ) -> None:
         self._context = context
+        self._accounts = accounts
         self._rounds = Rounds(caller, context.cluster, settings, self._token_of)
         self._publisher = Publisher(context.hub, context.cluster, (_SCORER, _METRIC))
         self._nodes = NodePublisher(context.local, context.namespace)
@@ -60,7 +65,7 @@ class _Scoring:
             field_selector=f"metadata.name={api.CONFIG_NAME}",
         )
         self._secrets = Informer(
-            context.local, Secret, lambda secret: self._hurry(secret.key), self._hurry, context.namespace
+            context.local, TypedSecret, lambda secret: self._hurry(secret.key), self._hurry, context.namespace
         )
 
     async def run(self) -> None:
@@ -150,15 +155,11 @@ class _Scoring:
             if secret_key.rpartition("/")[2] in secrets_of(loop.entry):
                 loop.hurry.set()
 
-    def _token_of(self, reference: api.SecretRef) -> Token:
+    def _token_of(self, reference: api.SecretRef, url: str, default_host: str) -> Token:
         key = object_key(self._context.namespace, reference.name)
         if not (secret := self._secrets.store.get(key)):
             return Token(absence=f"the cluster has no Secret {key}")
-        try:
-            text = text_of(secret.data.get(reference.key, b""), errors="replace").strip()
-        except InputError:
-            return Token(absence=f"Secret {key} has no text under the key {reference.key!r}")
-        return Token(text, f"Secret {key} has nothing under the key {reference.key!r}")
+        return token_in(secret, reference.key, url, default_host, self._accounts)
 
 
 def _target(entry: Entry) -> Target:

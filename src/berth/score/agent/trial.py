@@ -13,11 +13,13 @@ from berth.net.calls import Caller, CallError, Token
 from berth.net.causes import printable
 from berth.objects.manifests import Manifest, read_manifests
 from berth.objects.scoring_api import QUERY_RANGE_PATH
+from berth.phrases import some_of
 from berth.score import api, metric, resolve
 from berth.score.agent.rounds import Rounds, Settings
 from berth.score.api import DynamicScorer, MetricEntry, MetricScore, ScorerOptions
 from berth.score.entries import Entry, ScorerEntry
 from berth.score.options import options_of
+from berth.score.origins import origin_of
 from berth.score.results import ScoringError, check_storable
 
 _KINDS = {(model.resource.group, model.resource.kind): model for model in (MetricScore, DynamicScorer)}
@@ -59,6 +61,19 @@ def read_definitions(paths: list[str]) -> list[Manifest]:
     return found
 
 
+def check_one_scorer_gets_the_token(manifests: Iterable[Manifest]) -> None:
+    """Raises InputError. A folder of scorers must not hand each the token of another."""
+    scorers = [each for each in map(_definition, manifests) if isinstance(each, DynamicScorer)]
+    by_host = {
+        origin_of(each.spec.scoring.host or each.spec.config_url): each.name
+        for each in scorers
+        if each.spec.scoring.auth
+    }
+    if len(by_host) > 1:
+        names = some_of(sorted(by_host.values()), 3)
+        raise InputError(f"{_SCORER} would go to the different hosts of {names}; try one at a time")
+
+
 class Trial:
     def __init__(
         self, caller: Caller, cluster: str, settings: Settings, scorer_token_file: Path | None
@@ -69,7 +84,7 @@ class Trial:
             _SOURCE: _token(_SOURCE, settings.prometheus_token_file),
             _SCORER: _token(_SCORER, scorer_token_file),
         }
-        self._rounds = Rounds(caller, cluster, settings, lambda secret: tokens[secret.name])
+        self._rounds = Rounds(caller, cluster, settings, lambda secret, *_: tokens[secret.name])
 
     async def run(self, manifest: Manifest, times: Iterable[datetime]) -> AsyncIterator[Round]:
         """Raises InputError if no round could work."""
@@ -91,7 +106,7 @@ class Trial:
     async def _score(self, entry: Entry, result: Round) -> Round:
         try:
             if isinstance(entry, MetricEntry):
-                result.value, _ = await self._rounds.measure(entry, result.time.timestamp())
+                result.value = await self._rounds.measure(entry, result.time.timestamp())
                 scores = metric.scores_of_value(entry, result.value)
             else:
                 scores = await self._rounds.score(entry, result.time.timestamp())
