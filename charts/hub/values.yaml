@@ -34,7 +34,12 @@ dispatch:
 serve:
   enabled: false
   allowWrites: false
-  # A Secret of type kubernetes.io/tls. Without it, tokens sent to the Service are in the clear; use a port-forward.
+  # A Secret of type kubernetes.io/tls. Without it, the server makes a certificate, and keeps
+  # its authority in the Secret RELEASE-serve-authority.
   tlsSecret: ""
+  # For that certificate, besides the Service's names.
+  tlsNames: []
+  # Speak plain HTTP, because an Ingress or a mesh ends TLS.
+  behindTLSProxy: false
   resources:
     requests: {cpu: 100m, memory: 256Mi}

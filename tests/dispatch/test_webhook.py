@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from berth.dispatch.webhook.certificate import Authority
 from berth.dispatch.webhook.endpoint import endpoint_of
 from berth.dispatch.webhook.reviews import application
 from berth.errors import InputError
+from berth.net.certificates import Authority
 
 
 @pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b'{"apiVersion": "v1", "kind": "X", "request": {}}'])
@@ -20,13 +20,14 @@ async def test_what_is_not_a_review_is_a_bad_request(path, body):
 
 async def test_certificates_verify_under_the_authority_from_either_side_of_a_renewal():
     now = datetime.now(UTC)
-    old = Authority(b"", b"damaged").current(now - timedelta(days=300))
+    old = Authority(b"", b"damaged", "berth-webhook").current(now - timedelta(days=300))
     new = old.current(now)
     assert new != old
     assert new.current(now + timedelta(days=200)) == new
     for issuer, trusted in (old, new), (new, old):
         serving, calling = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        issuer.serve(serving, "hub.berth.svc", now)
+        issuer.serve(serving, ["hub.berth.svc"], now)
+        calling.verify_flags |= ssl.VERIFY_X509_STRICT
         calling.load_verify_locations(cadata=trusted.certificate.decode())
         async with await asyncio.start_server(lambda _, out: out.close(), "127.0.0.1", ssl=serving) as server:
             address = server.sockets[0].getsockname()

@@ -26,7 +26,15 @@ from berth.sandbox.programs import program
 from tests.waiting import eventually
 
 CHARTS = Path(__file__).parents[2] / "charts"
-_NEEDED_TO_RUN = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "ConfigMap")
+_NEEDED_TO_RUN = (
+    "ServiceAccount",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "Role",
+    "RoleBinding",
+    "ConfigMap",
+    "Secret",
+)
 # A test listens on loopback, where no Service leads.
 _ADDRESSES = ("--host", "--port", "--webhook-service")
 

@@ -180,6 +180,7 @@ async def test_each_process_is_granted_exactly_what_it_asks_for(site, client, mo
     [
         ("hub", {"controllers": {"placements": False}}, "'placements' not allowed"),
         ("hub", only(), "all are off"),
+        ("hub", {"serve": {"enabled": True, "tlsSecret": "tls", "behindTLSProxy": True}}, "both set"),
         ("agent", {"common": {"image": {"tga": "1"}}}, "'tga' not allowed"),
         ("agent", {"policyWatcher": {"enabled": True}}, "set its namespace, or hub.clusterName"),
         ("scheduler", {"distributed": {"enabled": True}}, "distributed.broker.secret"),
@@ -190,6 +191,23 @@ async def test_each_process_is_granted_exactly_what_it_asks_for(site, client, mo
 async def test_a_wrong_value_is_refused_by_name(chart, values, message):
     with pytest.raises(HelmError, match=message):
         await render(chart, **values)
+
+
+@pytest.mark.parametrize(
+    ("values", "scheme", "flags"),
+    [
+        ({}, "HTTPS", {"--tls-authority-secret", "--tls-name"}),
+        ({"tlsSecret": "tls"}, "HTTPS", {"--tls-cert-file", "--tls-key-file"}),
+        ({"behindTLSProxy": True}, "HTTP", {"--behind-tls-proxy"}),
+    ],
+)
+async def test_the_servers_probes_speak_as_it_does(values, scheme, flags):
+    containers = map(
+        container_of, of_kind(await render("hub", serve={"enabled": True} | values), "Deployment")
+    )
+    [server] = (each for each in containers if each["name"] == "serve")
+    assert {server[probe]["httpGet"]["scheme"] for probe in ("livenessProbe", "readinessProbe")} == {scheme}
+    assert {flag for each in server["args"] if "tls" in (flag := each.partition("=")[0])} == flags
 
 
 async def test_values_stay_text():

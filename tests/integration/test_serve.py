@@ -62,11 +62,12 @@ async def scene(sandbox, tmp_path_factory):
 
 @asynccontextmanager
 async def serving(scene, *, guarded):
-    """As the chart runs it, except that the open one asks for no token."""
-    values = {"kueueNamespace": scene.name, "serve": {"enabled": True, "allowWrites": guarded}}
+    """As the chart runs it behind a proxy, except that the open one asks for no token."""
+    serve = {"enabled": True, "allowWrites": guarded, "behindTLSProxy": True}
+    values = {"kueueNamespace": scene.name, "serve": serve}
     arguments = (await deploy(scene.hub_cluster, "hub", **values))["serve"].arguments()
     if not guarded:
-        arguments.remove("--require-token")
+        arguments = [each for each in arguments if each not in ("--require-token", "--behind-tls-proxy")]
     log = scene.folder / f"guarded-{guarded}.log"
     with BerthProcess(log, *arguments):
         yield (await eventually(lambda: re.search(r"http://127[.\d:]+", log.read_text())))[0]

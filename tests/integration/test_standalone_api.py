@@ -9,13 +9,13 @@ import pytest
 
 from berth.dispatch import crds
 from berth.dispatch.webhook import registration, service
-from berth.dispatch.webhook.certificate import Authority
 from berth.dispatch.webhook.endpoint import endpoint_of
 from berth.errors import BerthError
 from berth.fleet.install import install
 from berth.kube.client import ApiError
 from berth.kube.crds import CRDS
 from berth.kube.paths import path_of
+from berth.net.certificates import Authority
 from berth.objects.meta import Resource
 from berth.objects.work import Secret
 from tests.integration.charts import as_chart, deploy
@@ -196,7 +196,7 @@ async def test_renews_its_authority_and_repairs_its_registration(client, monkeyp
         port = free.getsockname()[1]
     async with replica(client, port, f"https://localhost:{port}"):
         await takes_jobs(client)
-        expired = Authority(b"", b"").current(datetime.now(UTC) - timedelta(days=400))
+        expired = Authority(b"", b"", service.SECRET).current(datetime.now(UTC) - timedelta(days=400))
         data = {"ca.crt": expired.certificate, "ca.key": expired.key}
         await client.patch(Secret.resource, service.SECRET, {"data": data}, "kube-system")
         await client.delete(registration.MUTATING, "berth-jobs")

@@ -1,16 +1,28 @@
 {{- define "hub.serve" }}
 {{- $serve := .Values.serve }}
+{{- $name := print .Release.Name "-serve" }}
+{{- $ownCertificate := not (or $serve.tlsSecret $serve.behindTLSProxy) }}
 component: serve
 suffix: -serve
 replicas: 1
 resources: {{ toJson $serve.resources }}
-page: {{ if $serve.tlsSecret }}HTTPS{{ else }}HTTP{{ end }}
+page: {{ if $serve.behindTLSProxy }}HTTP{{ else }}HTTPS{{ end }}
 args:
   - serve
   - --require-token
   - {{ print "--kueue-namespace=" .Values.kueueNamespace | quote }}
   {{- if $serve.allowWrites }}
   - --allow-writes
+  {{- end }}
+  {{- if $serve.behindTLSProxy }}
+  - --behind-tls-proxy
+  {{- end }}
+  {{- if $ownCertificate }}
+  - {{ print "--tls-authority-secret=" .Release.Namespace "/" $name "-authority" | quote }}
+  {{- $service := print $name "." .Release.Namespace }}
+  {{- range concat (list $name $service (print $service ".svc") (print $service ".svc.cluster.local")) ($serve.tlsNames | default list) }}
+  - {{ print "--tls-name=" . | quote }}
+  {{- end }}
   {{- end }}
 {{- with $serve.tlsSecret }}
   - --tls-cert-file=/etc/berth/tls/tls.crt
@@ -40,6 +52,13 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues, resourceflavors, admissionchecks, workloadpriorityclasses, multikueueconfigs]
     verbs: [list]
+  {{- if $ownCertificate }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ print $name "-authority" | quote }}]
+    verbs: [get, patch]
+    namespace: {{ quote .Release.Namespace }}
+  {{- end }}
   {{- if $serve.allowWrites }}
   - {apiGroups: [cluster.open-cluster-management.io], resources: [placements], verbs: [create, patch, delete]}
   - {apiGroups: [policy.open-cluster-management.io], resources: [placementbindings], verbs: [create, patch, delete]}
@@ -47,5 +66,18 @@ rules:
 {{- end }}
 
 {{- if .Values.serve.enabled }}
+{{- $serve := .Values.serve }}
+{{- if and $serve.tlsSecret $serve.behindTLSProxy }}
+{{- fail "serve.tlsSecret and serve.behindTLSProxy are both set; remove one" }}
+{{- end }}
 {{- include "common.deployment" (list . "hub.serve") }}
+{{- if not (or $serve.tlsSecret $serve.behindTLSProxy) }}
+---
+# The server fills it in, and so needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ print .Release.Name "-serve-authority" | quote }}
+  namespace: {{ quote .Release.Namespace }}
+{{- end }}
 {{- end }}

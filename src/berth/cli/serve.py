@@ -24,6 +24,9 @@ def serve(
     require_token: Switch = False,
     tls_cert_file: Path | None = None,
     tls_key_file: Path | None = None,
+    tls_name: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    tls_authority_secret: str = "",
+    behind_tls_proxy: Switch = False,
     kueue_namespace: KueueNamespace = "kueue-system",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -36,34 +39,51 @@ def serve(
     port
         0 takes a free one.
     host
-        On any address but loopback, callers need a Kubernetes token.
+        On any address but loopback, it speaks only TLS, and callers need a Kubernetes token.
     stdio
         Speak only MCP, on standard input and output.
     allow_writes
         Let callers apply and reset the optimiser's plans.
     require_token
         Ask for a token on loopback too, as behind a proxy or on a shared machine.
+    tls_cert_file
+        With --tls-key-file, a certificate to serve in place of its own. Both are read again every 30 s.
+    tls_name
+        A further name or address for its own certificate. Can be repeated.
+    tls_authority_secret
+        NAMESPACE/NAME of a Secret that keeps the authority of its own certificate across restarts.
+    behind_tls_proxy
+        Speak plain HTTP, because a proxy in front ends TLS. Callers need a token.
     """
     from yarl import URL
 
     from berth.net.addresses import is_loopback
     from berth.web import context as web
-    from berth.web import server, tools
+    from berth.web import server, tls, tools
     from berth.web.operations import Operations
 
     if bool(tls_cert_file) != bool(tls_key_file):
         raise InputError("--tls-cert-file and --tls-key-file go together")
+    wants_own = bool(tls_name or tls_authority_secret)
+    if bool(tls_cert_file) + wants_own + behind_tls_proxy > 1:
+        choices = "--tls-cert-file, --behind-tls-proxy, or --tls-name and --tls-authority-secret"
+        raise InputError(f"only one certificate can be served; give either {choices}")
     try:
-        needs_token = not stdio and (require_token or not is_loopback(URL.build(scheme="http", host=host)))
+        is_exposed = not stdio and not is_loopback(URL.build(scheme="http", host=host))
     except ValueError:
         raise InputError(f"--host {host!r}: write an address, like 127.0.0.1 or 0.0.0.0") from None
-    tls = (tls_cert_file, tls_key_file) if tls_cert_file and tls_key_file else None
+    needs_token = not stdio and (require_token or behind_tls_proxy or is_exposed)
+    certificate: tls.Certificate | None = None
+    if tls_cert_file and tls_key_file:
+        certificate = tls.GivenCertificate(tls_cert_file, tls_key_file)
+    elif wants_own or (is_exposed and not behind_tls_proxy):
+        certificate = tls.OwnCertificate(tls.names_for(host, tls_name), tls_authority_secret)
 
     async def main(client: "Client") -> None:
         shared = web.Context(client, kueue_namespace, needs_token, allow_writes)
         if stdio:
             await tools.server(Operations(shared)).run_stdio_async()
         else:
-            await server.serve(shared, host, port, tls)
+            await server.serve(shared, host, port, certificate)
 
     run_connected(main, kubeconfig, context, log_level)

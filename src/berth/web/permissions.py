@@ -1,5 +1,7 @@
 """What the server's own user needs for every route to work."""
 
+from collections.abc import Iterable
+
 import structlog
 
 from berth.dispatch.api import MultiKueueCluster
@@ -31,10 +33,10 @@ def permissions(context: Context) -> list[Permission]:
     ]
 
 
-async def warn_of_missing(context: Context) -> None:
+async def warn_of_missing(context: Context, further: Iterable[Permission]) -> None:
     """Only a warning: a person with fewer rights still gets the rest, and each route says its own trouble."""
     try:
-        if lacking := await access.missing(context.client, permissions(context)):
+        if lacking := await access.missing(context.client, [*permissions(context), *further]):
             log.warning("some routes will fail", forbidden="; ".join(map(str, lacking)))
     except* ApiError as errors:
         log.warning("cannot check this user's permissions", error=str(errors.exceptions[0]))

@@ -2,9 +2,10 @@
 
 import asyncio
 import socket
+import ssl
 from contextlib import nullcontext
+from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 
 import structlog
 import uvicorn
@@ -22,14 +23,15 @@ from berth.web.dashboard import install as install_dashboard
 from berth.web.guard import MAX_BODY_BYTES, Guard, answer_for
 from berth.web.operations import Operations
 from berth.web.permissions import warn_of_missing
+from berth.web.tls import Certificate, keep_current
 
 _MAX_CONNECTIONS = 512
 
 log = structlog.get_logger()
 
 
-async def serve(context: Context, host: str, port: int, tls: tuple[Path, Path] | None = None) -> None:
-    """Runs until cancelled. `tls` is a certificate's file and its key's."""
+async def serve(context: Context, host: str, port: int, certificate: Certificate | None = None) -> None:
+    """Runs until cancelled."""
     operations = Operations(context)
     # The pages that show OpenAPI come from a CDN, so only the document is served.
     app = FastAPI(title="berth", version=version("berth-scheduler"), docs_url=None, redoc_url=None)
@@ -46,7 +48,6 @@ async def serve(context: Context, host: str, port: int, tls: tuple[Path, Path] |
     app.router.routes += over_http.routes
     upkeep = install_dashboard(app, context)
 
-    certificate, key = tls or (None, None)
     config = uvicorn.Config(
         Guard(app, context),
         lifespan="off",
@@ -56,26 +57,25 @@ async def serve(context: Context, host: str, port: int, tls: tuple[Path, Path] |
         proxy_headers=False,
         limit_concurrency=_MAX_CONNECTIONS,
         timeout_graceful_shutdown=1,
-        ssl_certfile=certificate,
-        ssl_keyfile=key,
     )
-    try:
-        config.load()
-    except OSError as error:
-        raise InputError(
-            f"--tls-cert-file and --tls-key-file: {describe(error)}; give a matching pair in PEM form"
-        ) from None
+    config.load()
+    if certificate:
+        config.ssl = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        await certificate.refresh(config.ssl, context.client)
     server = uvicorn.Server(config)
     server.capture_signals = nullcontext  # type: ignore[assignment, method-assign]
     with _listening(host, port) as listener:
         async with mcp.session_manager.run(), asyncio.TaskGroup() as group:
-            group.create_task(warn_of_missing(context))
+            group.create_task(warn_of_missing(context, certificate.permissions if certificate else ()))
+            if certificate and config.ssl:
+                renew = partial(keep_current, certificate, config.ssl, context.client)
+                group.create_task(keep_running("certificate", renew))
             for run in upkeep:
                 group.create_task(keep_running("dashboard", run))
             address = f"[{host}]" if ":" in host else host
             log.info(
                 "serving",
-                url=f"{'https' if tls else 'http'}://{address}:{listener.getsockname()[1]}",
+                url=f"{'https' if certificate else 'http'}://{address}:{listener.getsockname()[1]}",
                 writes=context.may_write,
             )
             try:

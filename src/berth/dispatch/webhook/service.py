@@ -16,7 +16,6 @@ from yarl import URL
 from berth.dispatch.api import GROUP
 from berth.dispatch.conversion import OLD
 from berth.dispatch.webhook import registration
-from berth.dispatch.webhook.certificate import Authority
 from berth.dispatch.webhook.endpoint import LOOPBACK, Endpoint
 from berth.dispatch.webhook.reviews import application
 from berth.errors import BerthError, InputError
@@ -25,6 +24,7 @@ from berth.kube.client import ApiError, Client, Conflict, NotFound
 from berth.kube.parts import keep_running
 from berth.kube.paths import path_of
 from berth.net.addresses import is_loopback
+from berth.net.certificates import Authority
 from berth.net.serving import listening
 from berth.objects.meta import ObjectMeta, Resource
 from berth.objects.work import Secret
@@ -44,7 +44,7 @@ class Webhooks:
         self._client = client
         self._endpoint = endpoint
         self._namespace = namespace
-        self._authority = Authority(b"", b"")
+        self._authority = Authority(b"", b"", SECRET)
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._listener = AsyncExitStack()
         self._port = 0
@@ -98,11 +98,11 @@ class Webhooks:
         secret, now = Secret(ObjectMeta()), datetime.now(UTC)
         with suppress(NotFound):
             secret = await self._client.get(Secret, SECRET, self._namespace)
-        stored = Authority(secret.data.get("ca.crt", b""), secret.data.get("ca.key", b""))
+        stored = Authority(secret.data.get("ca.crt", b""), secret.data.get("ca.key", b""), SECRET)
         authority = (stored if stored.key else self._authority).current(now)
         data = {"ca.crt": authority.certificate, "ca.key": authority.key}
         if authority != self._authority:
-            authority.serve(self._tls, self._endpoint.server_name, now)
+            authority.serve(self._tls, [self._endpoint.server_name], now)
             self._authority = authority
         if self._endpoint.port:
             await self._listen(self._endpoint.port)
