@@ -19,7 +19,7 @@ from berth.objects.fleet import (
 )
 from berth.objects.meta import Namespace
 from berth.place.api import DISABLE_ANNOTATION, Placement, PlacementDecision
-from tests.integration.membership import running
+from tests.integration.membership import BerthProcess, running
 from tests.integration.placing import pages_of, placing
 from tests.place.builders import add_on, built_in, exact, predicate, strategy
 from tests.waiting import eventually
@@ -231,3 +231,29 @@ async def test_beside_ocm_it_takes_only_what_ocm_leaves(scene, by_flag):
             ending = {"spec": {"leaseDurationSeconds": 1}}
             await scene.client.patch(Lease.resource, "placement-lock", ending, scene.namespace)
         await scene.selects("a")
+
+
+async def test_a_placement_that_goes_back_to_ocm_keeps_no_condition_of_berths(scene, hub, tmp_path):
+    async def is_handed_back(name):
+        placement = await scene.client.get(Placement, name, scene.namespace)
+        types = {each.type for each in placement.status.conditions}
+        assert types == {"PlacementMisconfigured", "PlacementSatisfied"}
+        return True
+
+    await scene.add(a=80)
+    await scene.place("by-lease", **BEST)
+    await scene.place("by-annotation", {DISABLE_ANNOTATION: "true"}, **BEST)
+    others = "--disable=availability,dispatch,scorer-health,score-distribution"
+    flags = f"--kubeconfig={hub.kubeconfig}", f"--lease-namespace={scene.namespace}", others
+    with BerthProcess(tmp_path / "log", "hub", *flags) as process:
+        await process.logged("serving")
+        for name in "by-lease", "by-annotation":
+            await scene.says("ScoresKnown", "True", name=name)
+        held = {"holderIdentity": "ocm", "leaseDurationSeconds": 600, "renewTime": micro_time(time.time())}
+        await scene.client.create(
+            Lease.resource, {"metadata": {"name": "placement-lock"}, "spec": held}, scene.namespace
+        )
+        await eventually(lambda: is_handed_back("by-lease"), seconds=20)
+        await scene.says("ScoresKnown", "True", name="by-annotation")
+        await scene.place("by-annotation", **BEST)
+        await eventually(lambda: is_handed_back("by-annotation"), seconds=20)

@@ -25,6 +25,7 @@ from berth.objects.fleet import AddOnPlacementScore, ManagedClusterSetBinding
 from berth.objects.meta import Object
 from berth.place.api import Placement, PlacementDecision
 from berth.place.decide import decide
+from berth.place.decision import SCORES_KNOWN
 from berth.place.fleet import KINDS
 from berth.place.live import ocm, reports
 from berth.place.live.ledger import Ledger
@@ -108,8 +109,10 @@ class _Placer:
                 self._queue.add(key)
 
     def _ocm_lease_changed(self, _: object) -> None:
-        for key in self._watch.placements.keys() - self._policies.keys():
-            self._queue.add(key)
+        is_back = not self._ocm_runs and self._seconds_left_to_ocm() > 0
+        for key in self._watch.placements:
+            if is_back or key not in self._policies:
+                self._queue.add(key)
 
     def _seconds_left_to_ocm(self) -> float:
         seconds = ocm.seconds_left(self._ocm_leases.store.values())
@@ -130,9 +133,9 @@ class _Placer:
             return None
         if not placement.scheduling_disabled:
             if self._beside_ocm:
-                return None
+                return await self._hand_back(placement)
             if seconds := self._seconds_left_to_ocm():
-                return seconds
+                return await self._hand_back(placement) or seconds
         self._policies[key], _ = policy_for(placement)
         try:
             return await self._place(placement, datetime.now(UTC))
@@ -141,6 +144,34 @@ class _Placer:
         except ApiError as error:
             self._events.record(placement, "DecisionNotWritten", "Placing", str(error), warning=True)
             raise
+
+    async def _hand_back(self, placement: Placement) -> float | None:
+        """OCM keeps a condition that it does not know, and would never bring it up to date."""
+        types = [each.type for each in placement.status.conditions]
+        if SCORES_KNOWN not in types:
+            return None
+        path = f"/status/conditions/{types.index(SCORES_KNOWN)}"
+        removal = [
+            {
+                "op": "replace",
+                "path": "/metadata/resourceVersion",
+                "value": placement.metadata.resource_version,
+            },
+            {"op": "remove", "path": path},
+        ]
+        try:
+            reply = await self._client.patch(
+                Placement.resource,
+                placement.name,
+                removal,
+                placement.namespace,
+                subresource="status",
+                strategy="json",
+            )
+        except Conflict:
+            return _CATCH_UP_SECONDS
+        self._watch.take(decode(reply, Placement))
+        return None
 
     async def _place(self, placement: Placement, now: datetime) -> float:
         decision = decide(placement, self._watch.fleet, now)
