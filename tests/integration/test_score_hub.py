@@ -63,6 +63,18 @@ async def test_checks_start_at_once_and_a_bad_scorer_harms_no_other(fleet, serve
         await fleet.says(hung[1], "Healthy", "CheckFailed", "no answer within 0.2 s")
 
 
+async def test_a_check_that_fails_now_and_then_withdraws_nothing(fleet, server):
+    async def flaky(request):
+        return await (answering(503) if len(server.calls["a"]) % 2 == 0 else answering(200, good))(request)
+
+    good, server.replies["a"] = server.replies["a"], flaky
+    await fleet.apply(config(), scorer("one", f"{server.url}/a"))
+    async with fleet.controlled():
+        await eventually(lambda: len(server.calls["a"]) > 8)
+        await fleet.sends("c1", ["a"])
+    assert [each["note"] for each in await fleet.client.list_dicts(EVENTS) if "503" in each["note"]] == []
+
+
 async def test_health_and_config_are_followed(fleet, server):
     await fleet.apply(config(), one := scorer("one", f"{server.url}/a"))
     async with fleet.controlled():

@@ -50,16 +50,16 @@ async def test_concurrent_writers_keep_each_others_values(hub_client, member):
     assert set(stored.status.scores) == wanted - {Score("item0", 0)} | {Score("item0", -1)}
 
 
-@pytest.mark.parametrize(("hours", "warning"), [(-1, "other values count again"), (1, "expires at")])
-async def test_a_new_value_is_never_already_expired(hub_client, member, hours, warning):
+@pytest.mark.parametrize(("hours", "warning"), [(-1, "expired values were removed"), (1, "expires at")])
+async def test_a_new_value_counts_and_revives_no_expired_one(hub, hub_client, member, hours, warning):
     expiry = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=hours)
     await hub_client.apply(SCORES, {"metadata": {"name": "timed"}}, member)
     status = {"scores": [Score("old", 1)], "validUntil": expiry}
     await hub_client.patch(SCORES, "timed", {"status": status}, member, subresource="status")
-    [said] = await set_score(hub_client, member, "timed", Score("new", 2))
+    said = score(hub, "set", member, "timed/new", "2").stderr
     stored = (await hub_client.get(AddOnPlacementScore, "timed", member)).status
+    assert set(stored.scores) == ({Score("old", 1), Score("new", 2)} if hours > 0 else {Score("new", 2)})
     assert warning in said
-    assert set(stored.scores) == {Score("old", 1), Score("new", 2)}
     assert stored.valid_until == (expiry if hours > 0 else None)
 
 

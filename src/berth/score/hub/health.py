@@ -26,6 +26,9 @@ from berth.score.hub.status import StatusWriter
 
 INTERVAL_SECONDS = 30.0
 DEADLINE_SECONDS = 10.0
+_RETRIES = 3
+"""Of an Active scorer whose check fails. Inactive withdraws its scores, which one lost call must not do."""
+_RETRIES_IN_AN_INTERVAL = 6
 _WRITERS = 4
 
 log = structlog.get_logger()
@@ -87,23 +90,32 @@ class ScorerHealth:
             return
         if watch:
             watch.task.cancel()
-        task = self._tasks.create_task(self._keep_checking(scorer.key))
+        was_active = not watch and scorer.status is not None and scorer.status.health_status == "Active"
+        task = self._tasks.create_task(self._keep_checking(scorer.key, was_active))
         self._watches[scorer.key] = _Watch(scorer.spec, task)
 
     def _forget(self, key: str) -> None:
         self._watches.pop(key).task.cancel()
         self._writer.forget(f"{DynamicScorer.resource.kind} {key}")
 
-    async def _keep_checking(self, key: str) -> None:
+    async def _keep_checking(self, key: str, is_active: bool) -> None:
         watch = self._watches[key]
         while True:
             due = time.monotonic() + self._interval
             try:
-                watch.health = await check(self._caller, watch.spec)
+                watch.health = await self._check(watch.spec, _RETRIES if is_active else 0)
+                is_active = watch.health.finding.status == "True"
             except Exception:  # A bug that one scorer brings out must not stop the others.
                 log.exception("a health check crashed", scorer=key)
             self._queue.add(key)
             await asyncio.sleep(due - time.monotonic())
+
+    async def _check(self, spec: DynamicScorerSpec, retries: int) -> Health:
+        for _ in range(retries):
+            if (health := await check(self._caller, spec)).finding.status == "True":
+                return health
+            await asyncio.sleep(self._interval / _RETRIES_IN_AN_INTERVAL)
+        return await check(self._caller, spec)
 
     async def _reconcile(self, key: str) -> float | None:
         if not (watch := self._watches.get(key)) or not watch.health:

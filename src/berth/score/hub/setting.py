@@ -51,7 +51,7 @@ async def set_score(client: Client, cluster: str, resource_name: str, score: Sco
             await _create(client, header, cluster)
             continue
         with suppress(Conflict, NotFound):
-            return await _keep_valid(client, decode(reply, AddOnPlacementScore))
+            return await _keep_valid(client, decode(reply, AddOnPlacementScore), score)
     raise BerthError(f"AddOnPlacementScore {cluster}/{resource_name} keeps changing; try again")
 
 
@@ -79,7 +79,8 @@ async def _create(client: Client, header: Mapping[str, object], cluster: str) ->
         raise InputError(f"the hub has no namespace for the cluster {cluster}; {fix}") from None
 
 
-async def _keep_valid(client: Client, stored: AddOnPlacementScore) -> list[str]:
+async def _keep_valid(client: Client, stored: AddOnPlacementScore, score: Score) -> list[str]:
+    """All items share one expiry. Lifting it must not make stale values count again."""
     if not (expiry := stored.status.valid_until):
         return []
     when = f"{expiry.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
@@ -87,8 +88,8 @@ async def _keep_valid(client: Client, stored: AddOnPlacementScore) -> list[str]:
         return [f"every value of {stored.name} expires at {when}, unless its publisher renews it"]
     patch = {
         "metadata": {"resourceVersion": stored.metadata.resource_version},
-        "status": {"validUntil": None},
+        "status": {"validUntil": None, "scores": [score]},
     }
     await client.patch(_RESOURCE, stored.name, patch, stored.namespace, subresource="status")
-    others = ", so its other values count again too" if len(stored.status.scores) > 1 else ""
+    others = ", and its expired values were removed" if len(stored.status.scores) > 1 else ""
     return [f"{stored.name} had expired at {when}; it now has no expiry{others}"]
