@@ -27,4 +27,5 @@ podAnnotations: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# Default: a class of its own, with the highest priority that a user may give, which preempts nothing.
 priorityClassName: ""

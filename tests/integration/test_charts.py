@@ -263,7 +263,10 @@ async def admit(client, workload):
     """Its pod must pass the namespace's Pod Security level, and be reachable at the ports that it names."""
     template, container = workload["spec"]["template"], container_of(workload)
     pod = template | {"metadata": template["metadata"] | {"name": "trial"}}
-    await client.request("POST", path_of(Pod.resource, "berth"), query={"dryRun": "All"}, body=pod)
+    reply = await client.request("POST", path_of(Pod.resource, "berth"), query={"dryRun": "All"}, body=pod)
+    if workload["kind"] == "Deployment":
+        admitted = json.loads(reply)["spec"]
+        assert (admitted["priority"], admitted["preemptionPolicy"]) == (1_000_000_000, "Never")
     assert container["securityContext"]["readOnlyRootFilesystem"]
     assert container["resources"]["requests"].keys() == {"cpu", "memory"}
     if ports := {each["name"]: each["containerPort"] for each in container.get("ports", ())}:

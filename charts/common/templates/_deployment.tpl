@@ -5,6 +5,18 @@
 {{- $_ := set . "args" (concat .args $flags) }}
 {{- $scheme := .page | default "HTTP" }}
 {{- include "common.account" . }}
+{{- if not .common.priorityClassName }}
+{{- $_ = set . "priorityClassName" (print .namespace "." .name) }}
+---
+# Workloads cannot preempt berth, and berth's pods preempt no workload.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ quote .priorityClassName }}
+  labels: {{ toJson .labels }}
+value: 1000000000
+preemptionPolicy: Never
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -54,10 +54,13 @@ spec:
   securityContext:
     runAsNonRoot: true
     seccompProfile: {type: RuntimeDefault}
-  {{- range $field, $value := pick .common "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+  {{- range $field, $value := pick .common "nodeSelector" "tolerations" "affinity" }}
   {{- with $value }}
   {{ $field }}: {{ toJson . }}
   {{- end }}
+  {{- end }}
+  {{- with .common.priorityClassName | default .priorityClassName }}
+  priorityClassName: {{ quote . }}
   {{- end }}
   {{- with $image.pullSecrets }}
   imagePullSecrets:
