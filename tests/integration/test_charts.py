@@ -299,7 +299,7 @@ async def test_helm_installs_upgrades_and_removes_them_and_leaves_others_crds_al
         assert "created" in await release("sizer")
         await asyncio.gather(release("agent"), release("scheduler", distributed=DISTRIBUTED))
         printed = await release("hub", standalone=True, serve={"enabled": True, "tlsSecret": "tls"})
-        assert (printed.count("unchanged"), printed.count("created")) == (11, 8)
+        assert (printed.count("unchanged"), printed.count("created")) == (12, 8)
         deployments = await client.list_dicts(DEPLOYMENTS, "berth")
         await asyncio.gather(*(admit(client, each) for each in deployments))
         names = {"hub", "hub-serve", "agent", "scheduler", "scheduler-worker", "sizer"}

@@ -8,6 +8,7 @@ from berth.kube.crds import CRDS, Definition
 from berth.objects.fleet import ManagedClusterSet
 from berth.objects.meta import Object, Resource
 from berth.objects.work import ManifestWork
+from berth.place import admission
 from berth.place.api import Placement
 from tests.integration.conftest import unique_name
 from tests.integration.membership import berth
@@ -32,16 +33,18 @@ async def action(client, definition, **options):
 
 
 def test_a_second_install_changes_nothing(hub):
+    berth("install", "--kubeconfig", str(hub.kubeconfig))
     result = berth("install", "--kubeconfig", str(hub.kubeconfig))
     assert result.returncode == 0, result.stderr
     assert [line.split() for line in result.stdout.splitlines()] == [
-        [definition.name, "unchanged"] for definition in DEFINITIONS
+        *([definition.name, "unchanged"] for definition in DEFINITIONS),
+        ["validatingadmissionpolicy/berth-cluster-sets", "unchanged"],
     ]
 
 
 def test_print_needs_no_cluster():
     printed = list(yaml.safe_load_all(berth("install", "--print").stdout))
-    assert printed == [installer.stamped(definition) for definition in DEFINITIONS]
+    assert printed == [*map(installer.stamped, DEFINITIONS), *admission.manifests()]
 
 
 async def test_upgrades_its_own_and_the_kind_is_served_at_once(client, namespace, widgets):

@@ -19,6 +19,21 @@ rules:
       - placementdecisions.cluster.open-cluster-management.io
       - placements.cluster.open-cluster-management.io
       - podgroups.scheduling.x-k8s.io
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [berth-cluster-sets]
+    verbs: [get, create, patch, delete]
+  {{- /* To see whether OCM checks the same rights. */}}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [managedclustersetbindingvalidators.admission.cluster.open-cluster-management.io]
+    verbs: [get]
+  {{- /* For the dry run that shows the policy to be in force. */}}
+  - apiGroups: [cluster.open-cluster-management.io]
+    resources: [managedclustersetbindings]
+    resourceNames: [berth-cluster-sets]
+    verbs: [create, patch]
+    namespace: default
   {{- if .Values.standalone }}
   {{- include "hub.rules.registration" (list "get" "create" "patch") | nindent 2 }}
   {{- end }}

@@ -23,13 +23,13 @@ def install(
         bool, Parameter(negative=(), help="Install only SizingPolicy, in a cluster that `berth sizer` sizes.")
     ] = False,
     print_only: Annotated[
-        bool, Parameter(name="--print", negative=(), help="Print the CRDs as YAML, and contact no cluster.")
+        bool, Parameter(name="--print", negative=(), help="Print it all as YAML, and contact no cluster.")
     ] = False,
     downgrade: Annotated[
         bool, Parameter(negative=(), help="Also replace CRDs that a later version of berth installed.")
     ] = False,
 ) -> None:
-    """Install or upgrade berth's CRDs on a hub. Those of another product are left alone."""
+    """Install or upgrade berth's CRDs and admission policy on a hub. Another product's are left alone."""
     from berth.fleet import install as installing
     from berth.kube import installer
     from berth.kube.access import require

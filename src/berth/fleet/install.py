@@ -1,4 +1,4 @@
-"""The kinds that `berth install` puts on a hub."""
+"""What `berth install` puts on a hub."""
 
 from berth.dispatch import crds
 from berth.dispatch.webhook import registration
@@ -15,7 +15,9 @@ from berth.objects.fleet import (
 )
 from berth.objects.gang import PodGroup
 from berth.objects.work import ManifestWork
+from berth.place import admission
 from berth.place.api import Placement, PlacementDecision
+from berth.place.live import admission as live_admission
 from berth.score.api import DynamicScorer, DynamicScoringConfig, MetricScore
 
 DEFINITIONS = (
@@ -65,12 +67,16 @@ DEFINITIONS = (
 
 def manifests(*, standalone: bool = False, sizer: bool = False) -> list[Document]:
     stamped = [installer.stamped(definition) for definition in _definitions(standalone, sizer)]
+    if not sizer:
+        stamped += admission.manifests()
     return [*stamped, registration.configuration(crds.UNSERVED)] if standalone else stamped
 
 
 def permissions(*, standalone: bool = False, sizer: bool = False) -> list[Permission]:
     verbs = "get", "create", "patch"
     needed = [Permission(CRDS, verbs, name=each.name) for each in _definitions(standalone, sizer)]
+    if not sizer:
+        needed += live_admission.PERMISSIONS
     return [*needed, *registration.PERMISSIONS] if standalone else needed
 
 
@@ -81,9 +87,11 @@ async def install(
     if standalone:
         await registration.refuse_kueue(client)
     outcomes = await installer.install(client, _definitions(standalone, sizer), downgrade=downgrade)
-    if standalone and not any(outcome.failed for outcome in outcomes):
+    if sizer or any(outcome.failed for outcome in outcomes):
+        return outcomes
+    if standalone:
         await registration.fail_until_served(client)
-    return outcomes
+    return [*outcomes, await live_admission.install(client)]
 
 
 def _definitions(standalone: bool, sizer: bool) -> tuple[installer.Definition, ...]:

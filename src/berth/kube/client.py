@@ -6,6 +6,7 @@ for it: `berth.objects.codec.decode(reply, Model)` reads it. Every failure is an
 
 import asyncio
 import builtins
+import itertools
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ import msgspec
 import structlog
 
 from berth.errors import InputError
+from berth.kube.backoff import backoff
 from berth.kube.connection import Connection
 from berth.kube.errors import (
     ApiError,
@@ -35,6 +37,8 @@ from berth.objects.meta import Model, Object, Resource, object_key
 __all__ = ["ApiError", "Client", "Conflict", "Forbidden", "NotFound", "Unauthorized", "Unreachable"]
 
 PAGE_SIZE = 500
+SERVED_SECONDS = 120.0
+"""How long a busy API server may take to act on a new CRD or policy."""
 _LIST_ATTEMPTS = 3
 _METADATA = f"{JSON};g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
 _PATCH_TYPES = {
@@ -216,14 +220,16 @@ class Client:
         subresource: str = "",
         field_manager: str = "berth",
         force: bool = True,
+        dry_run: bool = False,
     ) -> bytes:
         """Server-side apply. `body` holds every field that `field_manager` owns, and its `metadata.name`."""
         metadata = body.get("metadata") or {}
         namespace = metadata.get("namespace") or namespace
+        query = {"fieldManager": field_manager, "force": str(force).lower()}
         return await self.request(
             "PATCH",
             self._object_path(resource, metadata.get("name", ""), namespace, subresource),
-            query={"fieldManager": field_manager, "force": str(force).lower()},
+            query=query | {"dryRun": "All"} if dry_run else query,
             body=_yaml_safe({"apiVersion": resource.api_version, "kind": resource.kind, **body}),
             content_type="application/apply-patch+yaml",
         )
@@ -311,18 +317,28 @@ class Client:
         return await attempt()
 
     async def _until_served(self, definition: Mapping[str, Any]) -> None:
-        deadline = time.monotonic() + self._timeout
-        for version in definition["versions"]:
-            while version["served"]:
-                try:
-                    await self.discover(
-                        f"{definition['group']}/{version['name']}", definition["names"]["kind"]
-                    )
+        """The server lists a kind some time after it stores the CRD. Asking often only slows it further."""
+        deadline, kind = time.monotonic() + SERVED_SECONDS, definition["names"]["kind"]
+        for version in (each["name"] for each in definition["versions"] if each["served"]):
+            for attempt in itertools.count(1):
+                if await self._lists(f"{definition['group']}/{version}", kind):
                     break
-                except NotFound:
-                    if time.monotonic() > deadline:
-                        raise
-                    await asyncio.sleep(0.05)
+                if time.monotonic() > deadline:
+                    crd = f"{definition['names']['plural']}.{definition['group']}"
+                    raise ApiError(
+                        f"{self.connection.server} has stored the CRD {crd}, and does not serve it after "
+                        f"{SERVED_SECONDS:g} s. Read `kubectl describe crd {crd}`, or try again."
+                    )
+                await asyncio.sleep(backoff(attempt, 0.05, 2))
+
+    async def _lists(self, api_version: str, kind: str) -> bool:
+        try:
+            await self.discover(api_version, kind)
+        except ApiError as error:
+            if error.busy or isinstance(error, NotFound | Unreachable):
+                return False
+            raise
+        return True
 
     def _object_path(self, resource: Resource, name: str, namespace: str, subresource: str = "") -> str:
         if not name:  # The path would be the whole collection's, and a delete would empty it.
