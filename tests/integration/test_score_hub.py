@@ -12,7 +12,7 @@ from berth.objects.fleet import ManagedCluster
 from berth.objects.work import ManifestWork
 from berth.score import api
 from tests.integration.conftest import unique_name
-from tests.integration.membership import connect
+from tests.integration.membership import BerthProcess, connect
 from tests.integration.scoring_hub import ScoringHub
 from tests.score.hub_builders import config, config_reply, metric, scorer
 from tests.score.stand_ins import answering, flooding, serving
@@ -63,15 +63,18 @@ async def test_checks_start_at_once_and_a_bad_scorer_harms_no_other(fleet, serve
         await fleet.says(hung[1], "Healthy", "CheckFailed", "no answer within 0.2 s")
 
 
-async def test_a_check_that_fails_now_and_then_withdraws_nothing(fleet, server):
-    async def flaky(request):
-        return await (answering(503) if len(server.calls["a"]) % 2 == 0 else answering(200, good))(request)
+async def test_one_lost_check_withdraws_nothing(fleet, server, tmp_path):
+    async def once_unavailable(request):
+        server.replies["a"] = config_reply("renamed")
+        return await answering(503)(request)
 
-    good, server.replies["a"] = server.replies["a"], flaky
     await fleet.apply(config(), scorer("one", f"{server.url}/a"))
     async with fleet.controlled():
-        await eventually(lambda: len(server.calls["a"]) > 8)
         await fleet.sends("c1", ["a"])
+    server.replies["a"] = once_unavailable
+    flags = f"--kubeconfig={fleet.cluster.kubeconfig}", "--disable=dispatch"
+    with BerthProcess(tmp_path / "log", "hub", *flags):
+        await fleet.sends("c1", ["renamed"])
     assert [each["note"] for each in await fleet.client.list_dicts(EVENTS) if "503" in each["note"]] == []
 
 
