@@ -18,14 +18,14 @@ kind: ClusterRole
 metadata: {name: berth-dispatch}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods, persistentvolumeclaims, persistentvolumes, limitranges]
+    resources: [namespaces, nodes, pods, persistentvolumeclaims, persistentvolumes, limitranges, resourcequotas]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
-  - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -56,6 +56,8 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [get, update, patch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-ended-jobs], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

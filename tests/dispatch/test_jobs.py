@@ -5,16 +5,12 @@ import pytest
 from msgspec.structs import replace
 
 from berth.dispatch.api import CheckState, WorkloadPriorityClass, WorkloadStatus
-from berth.dispatch.core.jobs import (
-    EARLIER_FAILURES_ANNOTATION,
-    copy_of,
-    mirrored,
-    why_not_queued,
-    workload_for,
-)
+from berth.dispatch.core.copies import EARLIER_FAILURES_ANNOTATION, Copy, copy_of
+from berth.dispatch.core.jobs import mirrored, why_not_queued, workload_for
 from berth.dispatch.core.queues import Flavor
 from berth.errors import InputError
 from berth.objects.admission.policies import PriorityClass
+from berth.objects.gpu import GPU
 from berth.objects.meta import Labels, ObjectMeta
 from berth.objects.pod import Toleration
 from tests.dispatch.builders import NOW, job, pod_spec, workload
@@ -61,6 +57,7 @@ def test_a_missing_workload_priority_class_is_named():
         ({"parallelism": 8, "completions": 3}, {}, 3, 3),
         ({"parallelism": 3, "completions": 8}, {"succeeded": 6}, 3, 2),
         ({"parallelism": 3, "completions": None}, {"succeeded": 1, "active": 1}, 3, 1),
+        ({"parallelism": 6, "completions": 6}, {"succeeded": 1, "failedIndexes": "0,2-4"}, 6, 1),
         ({}, {"conditions": [{"type": "FailureTarget", "status": "True"}]}, 1, 0),
     ],
 )
@@ -93,7 +90,7 @@ def test_flavors_and_checks_steer_the_copy_and_leave_the_original_alone():
     flavor = Flavor(Labels({"model": "h100"}), (), (Toleration("spot"),))
     spec = copied(original, [flavor], WorkloadStatus(admission_checks=(check,)))["spec"]["template"]["spec"]
     assert spec["nodeSelector"] == {"zone": "a", "model": "h100", "pool": "x"}
-    assert spec["tolerations"] == [Toleration("spot")]
+    assert spec["tolerations"] == [Toleration("spot"), Toleration(GPU, "Exists", effect="NoSchedule")]
     assert original == job(nodeSelector={"zone": "a"})
 
 
@@ -104,6 +101,9 @@ def test_flavors_and_checks_steer_the_copy_and_leave_the_original_alone():
         ({"pods": 2}, True, "berth", "2"),
         ({"pods": 1}, True, "berth", None),
         ({"pods": 2, "schedulerName": "volcano"}, True, "volcano", None),
+        ({"pods": 2, "resourceClaims": [{"name": "gpu"}]}, True, None, None),
+        ({"resourceClaims": [{"name": "gpu"}], "schedulerName": "berth"}, True, "default-scheduler", None),
+        ({"pods": 2, "schedulingGroup": {"podGroupName": "g"}}, True, None, None),
     ],
 )
 def test_berths_scheduler_is_named_only_where_it_runs(options, berth_schedules, scheduler, gang):
@@ -123,14 +123,17 @@ def test_counts_never_fall_after_a_move_and_no_end_comes_before_the_start(mode):
         status={"failed": 1, "succeeded": 1, "active": 1, "completionTime": earlier, "conditions": [COMPLETE]}
     )
     copy.metadata.annotations[EARLIER_FAILURES_ANNOTATION] = "2"
-    status = mirrored(own, copy)
+    status = mirrored(own, Copy("a", copy).status)
     assert (status.failed, status.succeeded, status.active, status.completion_time) == (3, 3, 0, NOW)
 
 
 @pytest.mark.parametrize("written", [["Complete"], ["SuccessCriteriaMet", "Complete"]])
 def test_an_end_is_announced_once_even_if_an_old_cluster_did_not(written):
     copy = job(status={"conditions": [{"type": each, "status": "True"} for each in written]})
-    assert [each["type"] for each in mirrored(job(), copy).conditions] == ["SuccessCriteriaMet", "Complete"]
+    assert [each["type"] for each in mirrored(job(), copy.status).conditions] == [
+        "SuccessCriteriaMet",
+        "Complete",
+    ]
 
 
 @pytest.mark.parametrize(("limit", "named"), [("60", False), ("1h", True), ("0", True)])
@@ -149,4 +152,4 @@ def test_a_job_that_would_never_start_a_pod_or_end_is_not_sent(spec, waits):
 
 def test_an_end_that_is_only_announced_is_not_copied():
     copy = job(status={"conditions": [{"type": "FailureTarget", "status": "True"}]})
-    assert mirrored(job(), copy).conditions == ()
+    assert mirrored(job(), copy.status).conditions == ()

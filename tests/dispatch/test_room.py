@@ -8,7 +8,7 @@ from berth.objects.codec import convert
 from berth.objects.pod import Pod
 from berth.objects.storage import PersistentVolumeClaim
 from berth.objects.work import ConfigMap, Secret
-from tests.dispatch.builders import demand, job, make, node, pod_of, room
+from tests.dispatch.builders import demand, make, node, pod_of, room
 
 APART = {
     "podAntiAffinity": {
@@ -150,26 +150,6 @@ def test_a_new_node_goes_to_the_job_that_waits_for_it():
     assert reason(where) is None
 
 
-@pytest.mark.parametrize(
-    ("pods", "status", "had_all", "stuck"),
-    [
-        (["", ""], {"active": 2}, False, True),
-        (["n0", ""], {"active": 2}, False, True),
-        (["n0", ""], {"active": 2}, True, False),
-        (["", ""], {"active": 2}, True, True),
-        (["n0", "n0"], {"active": 2}, False, False),
-        ([""], {"active": 1, "succeeded": 1}, False, False),
-        ([], {}, False, True),
-        ([], {"failed": 2}, False, False),
-    ],
-)
-def test_a_job_is_stuck_only_if_moving_it_loses_nothing(pods, status, had_all, stuck):
-    where = room(8)
-    for index, on in enumerate(pods):
-        where.put(pod_of("train", f"p{index}", on))
-    assert where.is_stuck(job(pods=2, status=status), had_all_pods=had_all) == stuck
-
-
 @given(
     st.lists(
         st.tuples(st.sampled_from(["send", "bind", "end"]), st.integers(0, 3), st.integers(1, 5)), max_size=30
@@ -190,3 +170,12 @@ def test_on_one_node_the_room_is_what_no_job_has_or_awaits(steps):
                 where.delete(Pod, f"default/{name}-{bound}")
             where.release(f"default/{name}")
         assert (reason(where, pods=size) is None) == (size + sum(wanted for wanted, _ in jobs.values()) <= 8)
+
+
+def test_a_pod_that_takes_the_node_assumed_for_another_leaves_no_room_that_is_not_there():
+    where = room(1, 1)
+    where.expect("default/first", demand())
+    assert reason(where) is None
+    for taken in "n0", "n1":
+        where.put(pod_of("stranger", "a", taken))
+        assert reason(where), f"the first Job needs the node that is not {taken}"

@@ -7,12 +7,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from berth.cli.times import parse_seconds, parse_time
+from berth.cli.times import parse_time
 from berth.errors import InputError
 from berth.forecast.model import fit
 from berth.forecast.stamps import rfc3339
 from berth.forecast.table import Reading, read_table
 from berth.objects.codec import convert, encode
+from berth.objects.durations import parse_seconds
 from berth.objects.quantity import ResourceList, spell
 from berth.objects.selectors import NODE_OPERATORS, Requirement
 from berth.objects.yaml import dump, load_documents

@@ -8,25 +8,27 @@ from berth.dispatch.api import QUEUE_LABEL, VERSION, MultiKueueCluster, Workload
 from berth.dispatch.core.jobs import Job
 from berth.dispatch.live import controller
 from berth.dispatch.live.inquiry import standings
-from berth.dispatch.settings import Patience
+from berth.dispatch.settings import Timeouts
 from berth.dispatch.webhook.endpoint import endpoint_of
 from berth.dispatch.webhook.service import Webhooks
 from berth.fleet.install import install
 from berth.kube.client import ApiError, NotFound
-from berth.kube.events import EventRecorder
+from berth.kube.events import EVENTS, EventRecorder
 from berth.kube.lease import Lease
+from berth.kube.paths import path_of
 from berth.members.job_access import JobAccess
 from berth.members.join import Membership, join
 from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
 from berth.objects.meta import Namespace
 from berth.objects.node import Node
 from berth.objects.pod import Pod
-from berth.sandbox.kubelet.statuses import RUN_SECONDS
+from berth.objects.work import AGENT_NAMESPACE
+from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.sandbox.sandbox import together
 from tests.integration.charts import as_chart, deploy, only
 from tests.integration.conftest import unique_name
-from tests.integration.membership import BERTH, Link, connect, running
+from tests.integration.membership import BERTH, BerthProcess, Link, berth, connect, running
 from tests.waiting import eventually
 
 OCM = "cluster.open-cluster-management.io"
@@ -41,24 +43,38 @@ async def start_scheduler(sandbox, cluster):
     cluster.processes["scheduler"] = sandbox.group.start("scheduler", command, log=log, cwd=cluster.directory)
 
 
-async def start_fleet(sandbox, prefix):
+async def start_fleet(sandbox, prefix, names=SPOKES, *, collects_garbage=False):
     async def spoke(name):
         await start_scheduler(sandbox, cluster := await sandbox.add_cluster(f"{prefix}-{name}"))
         return cluster
 
     hub, *spokes = await together(
-        sandbox.add_cluster(f"{prefix}-hub", controller_manager=False, kubelets=False), *map(spoke, SPOKES)
+        sandbox.add_cluster(f"{prefix}-hub", controller_manager=collects_garbage, kubelets=False),
+        *map(spoke, names),
     )
     async with connect(hub) as client:
         await install(client, standalone=True)
+        for name in names:  # Then `berth leave` keeps these, and the next join need not wait.
+            await client.apply(Namespace.resource, {"metadata": {"name": name}})
     for cluster in spokes:  # A Job that is sent before that names no scheduler, and its pods get no nodes.
         async with connect(cluster) as client:
+            await client.apply(Namespace.resource, {"metadata": {"name": AGENT_NAMESPACE}})
             await eventually(partial(_berth_schedules, client), interval=0.2)
-    return hub, dict(zip(SPOKES, spokes, strict=True))
+    return hub, dict(zip(names, spokes, strict=True))
 
 
 async def _berth_schedules(client):
     return await client.list(Lease, "kube-system", field_selector="metadata.name=berth-scheduler")
+
+
+async def _purge(client, resource, namespace):
+    """No hub runs any more to remove the finalizers."""
+    await client.request("DELETE", path_of(resource, namespace), body={"propagationPolicy": "Background"})
+    for each in await client.list_dicts(resource, namespace):
+        with suppress(NotFound):
+            await client.patch(
+                resource, each["metadata"]["name"], {"metadata": {"finalizers": None}}, namespace
+            )
 
 
 def manifest(kind, name, spec=None, namespace="", api_version=VERSION, **metadata):
@@ -105,10 +121,11 @@ class Scene:
     async def __aexit__(self, *_):
         for client in (self.hub, *self.spokes.values()):
             for namespace in (self.name, "default"):
-                path = f"/apis/batch/v1/namespaces/{namespace}/jobs"
-                await client.request("DELETE", path, body={"propagationPolicy": "Background"})
+                await _purge(client, Job.resource, namespace)
             await client.request("DELETE", "/api/v1/nodes")
-        for plural in ("admissionchecks", "clusterqueues", f"namespaces/{self.name}/workloads"):
+        for namespace in (self.name, "default"):
+            await _purge(self.hub, Workload.resource, namespace)
+        for plural in ("admissionchecks", "clusterqueues"):
             await self.hub.request("DELETE", f"/apis/{VERSION}/{plural}")
         await self._stack.aclose()
 
@@ -162,11 +179,11 @@ class Scene:
         for each in manifests:
             await self.hub.apply_manifest(each)
 
-    async def add_nodes(self, nodes):
+    async def add_nodes(self, nodes, **options):
         for cluster, sizes in nodes.items():
             for gpus in sizes:
                 await self.spokes[cluster].create(
-                    Node.resource, node_manifest(unique_name(), cpu=64, gpus=gpus)
+                    Node.resource, node_manifest(unique_name(), cpu=64, gpus=gpus, **options)
                 )
 
     async def score(self, scores):
@@ -177,9 +194,9 @@ class Scene:
             await self.hub.apply(AddOnPlacementScore.resource, body, cluster, subresource="status")
 
     @asynccontextmanager
-    async def dispatching(self, *, connected=True, **patience):
+    async def dispatching(self, *, connected=True, **timeouts):
         """The webhooks and the dispatcher, in this process, with the rights that the chart gives them."""
-        part = controller.standalone(self.name, Patience(**patience))
+        part = controller.standalone(self.name, Timeouts(**timeouts))
         async with (
             as_chart(self.hub, "hub", standalone=True, kueueNamespace=self.name, **only("dispatch")) as hub,
             Webhooks(hub, endpoint_of("127.0.0.1", 0, "", ""), "kube-system").serving(),
@@ -190,17 +207,34 @@ class Scene:
                 await self.until_connected()
             yield
 
+    async def start_hub(self, **values):
+        """As a process, and without waiting for the Lease of one that was killed."""
+        await self.hub.request("DELETE", path_of(Lease.resource, "kube-system"))
+        values = {"kueueNamespace": self.name} | values
+        containers = await deploy(self.hub_cluster, "hub", standalone=True, **values)
+        return BerthProcess(self.folder / "hub.log", *containers["hub"].arguments())
+
+    async def berth(self, *arguments):
+        return await asyncio.to_thread(berth, *arguments, f"--kubeconfig={self.hub_cluster.kubeconfig}")
+
+    async def membership(self, command, cluster, *flags):
+        """`berth join` or `berth leave`."""
+        hub, local = self.hub_cluster.kubeconfig, self.links[cluster].kubeconfig
+        flags = (f"--kubeconfig={local}", f"--hub-kubeconfig={hub}", *flags)
+        return await asyncio.to_thread(berth, command, cluster, *flags)
+
     async def until_connected(self):
         async def connected():
             return all(each.status.holds("Active") for each in await self.hub.list(MultiKueueCluster))
 
         await eventually(connected, interval=0.1)
 
-    async def submit(self, name="", *, pods=1, labels=None, job=None, **template):
+    async def submit(self, name="", *, pods=1, labels=None, annotations=None, job=None, **template):
         """Again and again while no webhook answers."""
         metadata = {
             "name": (name := name or unique_name()),
             "labels": {QUEUE_LABEL: self.name, **(labels or {})},
+            "annotations": annotations or {},
         }
         spec = {"parallelism": pods, "completions": pods, "template": pod_template(**template), **(job or {})}
 
@@ -218,7 +252,8 @@ class Scene:
 
     async def reaches(self, job, state, cluster="", saying=""):
         async def check():
-            found = (await self.standings())[job]
+            found = (await self.standings()).get(job)
+            assert found
             assert (found.state, found.cluster) == (state, cluster), found
             assert saying in found.reason, found
             return found
@@ -249,3 +284,27 @@ class Scene:
 
     async def pods(self, cluster):
         return await self.spokes[cluster].list(Pod, self.name)
+
+    async def running_pods(self, cluster, job, count=1):
+        """Their names, once there are that many."""
+
+        async def check():
+            pods = [pod for pod in await self.pods(cluster) if pod.metadata.labels["job-name"] == job]
+            names = sorted(pod.name for pod in pods if pod.status.phase == "Running")
+            assert len(names) == count, pods
+            return names
+
+        return await eventually(check, interval=0.15)
+
+    async def end_pod(self, cluster, pod, exit_code=0):
+        change = {"metadata": {"annotations": {RUN_SECONDS: "0", EXIT_CODE: str(exit_code)}}}
+        await self.spokes[cluster].patch(Pod.resource, pod, change, self.name)
+
+    async def event(self, reason):
+        """The message of such an Event on the hub, once there is one."""
+
+        async def find():
+            events = await self.hub.list_dicts(EVENTS, self.name)
+            return next((each["note"] for each in events if each["reason"] == reason), None)
+
+        return await eventually(find, interval=0.15)

@@ -9,19 +9,18 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from berth.dispatch.api import AdmissionCheck, ClusterQueue, LocalQueue, MultiKueueConfig, Workload
+from berth.dispatch.api import VERSION, AdmissionCheck, ClusterQueue, LocalQueue, MultiKueueConfig, Workload
+from berth.dispatch.core import lifecycle
 from berth.dispatch.core.jobs import Job
-from berth.dispatch.live import dispatcher, lifecycle
+from berth.dispatch.live import dispatcher
 from berth.errors import BerthError
 from berth.kube.events import EVENTS
 from berth.kube.informer import Reflector
-from berth.kube.lease import Lease
 from berth.objects.work import Secret
 from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
-from tests.integration.charts import deploy
 from tests.integration.dispatching import SCORE, SCORES, Scene, manifest, pod_template, start_fleet
 from tests.integration.kubelet_logs import serving_logs
-from tests.integration.membership import BerthProcess, berth, running
+from tests.integration.membership import running
 from tests.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dispatch"
@@ -38,20 +37,18 @@ async def fleet(sandbox):
 @pytest.fixture
 async def scene(fleet, tmp_path, monkeypatch):
     monkeypatch.setattr(dispatcher, "_EXPLAIN_AGAIN_SECONDS", 0.25)
-    monkeypatch.setattr(lifecycle, "_MIRROR_SECONDS", 0.1)
+    monkeypatch.setattr(lifecycle, "MIRROR_SECONDS", 0.1)
     async with Scene(*fleet, tmp_path) as scene:
         yield scene
 
 
-async def start_hub(scene, **values):
-    """Without waiting for the Lease of a hub that was killed."""
-    await scene.hub.request("DELETE", f"/apis/{Lease.resource.api_version}/namespaces/kube-system/leases")
-    containers = await deploy(scene.hub_cluster, "hub", standalone=True, **values)
-    return BerthProcess(scene.folder / "hub.log", *containers["hub"].arguments())
-
-
-async def run_berth(scene, *arguments):
-    return await asyncio.to_thread(berth, *arguments, f"--kubeconfig={scene.hub_cluster.kubeconfig}")
+def priority_class(name, value):
+    return {
+        "apiVersion": VERSION,
+        "kind": "WorkloadPriorityClass",
+        "metadata": {"name": name},
+        "value": value,
+    }
 
 
 async def test_the_example_runs_each_job_on_the_best_cluster_and_a_new_score_moves_none(scene):
@@ -100,7 +97,7 @@ async def test_the_example_runs_each_job_on_the_best_cluster_and_a_new_score_mov
     await scene.join("default", namespace)
     await scene.add_nodes({name: [8] for name in scene.spokes})
     await scene.score({"spoke1": 80, "spoke2": 20, "spoke3": 95})
-    with await start_hub(scene, kueueNamespace=namespace):
+    with await scene.start_hub(kueueNamespace=namespace):
         await eventually(lambda: succeeds("apply", "-f", str(EXAMPLE / "queue.yaml")), interval=0.5)
         await config_lists("spoke3")
         first = await runs_on("spoke3")
@@ -116,7 +113,7 @@ async def test_the_example_runs_each_job_on_the_best_cluster_and_a_new_score_mov
         ).metadata.uid == first.metadata.uid
         assert "managedBy" not in first.spec or first.spec["managedBy"] == "kubernetes.io/job-controller"
 
-        header, *rows = (await run_berth(scene, "jobs")).stdout.splitlines()
+        header, *rows = (await scene.berth("jobs")).stdout.splitlines()
         assert header.split() == ["NAME", "QUEUE", "CLUSTER", "STATE", "AGE", "REASON"]
         [row] = [row for row in rows if first.name in row]
         assert row.split()[1:4] == ["dynamic-gpu-queue", "spoke3", "Running"]
@@ -185,10 +182,10 @@ async def test_outcomes_come_back_and_logs_stay_until_the_copy_is_tidied_away(sc
         async with serving_logs(scene.spokes["spoke1"], scene.folder):
             flags = "-n", scene.name, f"--kueue-namespace={scene.name}"
             one, two, followed, unknown = await asyncio.gather(
-                run_berth(scene, "logs", bad, *flags),
-                run_berth(scene, "logs", f"job/{good}", "--tail=1", *flags),
-                run_berth(scene, "logs", bad, "-f", *flags),
-                run_berth(scene, "logs", "other", *flags),
+                scene.berth("logs", bad, *flags),
+                scene.berth("logs", f"job/{good}", "--tail=1", *flags),
+                scene.berth("logs", bad, "-f", *flags),
+                scene.berth("logs", "other", *flags),
             )
         assert one.stdout == followed.stdout == "main starts\nmain ends\n"
         assert [line.partition("] ")[2] for line in two.stdout.splitlines()] == ["main ends"] * 2
@@ -208,7 +205,7 @@ async def test_a_job_says_what_it_lacks_and_starts_when_that_appears(scene):
             return (await scene.job(job)).status.condition("Suspended")
 
         await eventually(shows_as_suspended)
-        await scene.apply({**manifest("WorkloadPriorityClass", scene.name), "spec": None, "value": 1})
+        await scene.apply(priority_class(scene.name, 1))
         await scene.reaches(job, "Waiting", saying=f"LocalQueue {scene.name}/later does not exist")
         await scene.apply(manifest("LocalQueue", "later", {"clusterQueue": scene.name}, scene.name))
         await scene.reaches(job, "Waiting", saying="spoke1: Secret key does not exist")
@@ -220,7 +217,7 @@ async def test_a_job_says_what_it_lacks_and_starts_when_that_appears(scene):
 
 async def test_quota_priority_and_drain(scene):
     await scene.set_up({"spoke1": [8]}, gpus=1, preemption={"withinClusterQueue": "LowerPriority"})
-    await scene.apply({**manifest("WorkloadPriorityClass", "urgent"), "spec": None, "value": 10})
+    await scene.apply(priority_class("urgent", 10))
 
     async def stop(policy):
         await scene.hub.patch(ClusterQueue.resource, scene.name, {"spec": {"stopPolicy": policy}})
@@ -413,9 +410,9 @@ async def test_each_job_runs_once_while_scores_change_and_the_hub_is_killed(scen
     values = {"kueueNamespace": scene.name, "dispatch": {"keep-finished": "1s"}}
     async with running(churn(), submit_all(), *(watch.run() for watch in watches)):
         for count in sorted(chance.sample(range(1, 200), 5)):
-            with await start_hub(scene, **values):
+            with await scene.start_hub(**values):
                 await until_sent(count)
-        with await start_hub(scene, **values):
+        with await scene.start_hub(**values):
 
             async def all_finished():
                 return await finished() == len(names)

@@ -13,7 +13,7 @@ from berth.dispatch.api import (
 from berth.dispatch.core.jobs import Job
 from berth.dispatch.live import controller
 from berth.dispatch.live.beside import KUEUE_MANAGER
-from berth.dispatch.settings import Patience
+from berth.dispatch.settings import Timeouts
 from berth.fleet.install import install
 from berth.kube.events import EventRecorder
 from berth.objects.manifests import read_manifests
@@ -101,8 +101,8 @@ async def test_berth_nominates_so_that_kueue_can_go_on(crds, new_cluster, tmp_pa
     ):
         client, kueue = scene.hub, Kueue(scene)
 
-        def dispatching(**patience):
-            return running(controller.beside_kueue(scene.name, Patience(**patience)).run(berth, events))
+        def dispatching(**timeouts):
+            return running(controller.beside_kueue(scene.name, Timeouts(**timeouts)).run(berth, events))
 
         async def check_says(reason, configs):
             async def check():

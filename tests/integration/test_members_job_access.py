@@ -129,7 +129,7 @@ async def test_the_hub_gets_the_listed_namespaces_and_loses_them_again(
     assert (await client.get(Namespace, name)).metadata.deletion_timestamp
 
 
-async def test_an_address_is_kept_and_a_join_with_no_namespace_closes_all(
+async def test_a_join_keeps_what_it_leaves_out_and_closes_all_only_when_told(
     hub_client, hub_namespace, client, namespace
 ):
     membership, address = new_membership(), client.connection.server.replace("127.0.0.1", "localhost")
@@ -137,6 +137,9 @@ async def test_an_address_is_kept_and_a_join_with_no_namespace_closes_all(
     await join(hub_client, client, membership, jobs=JobAccess((namespace,), hub_namespace))
     assert (await stored(hub_client, membership.name, hub_namespace)).server == address
     await join(hub_client, client, membership)
+    assert (await hub_client.get(api.MultiKueueCluster, membership.name)).namespaces == (namespace,)
+    assert (await stored(hub_client, membership.name, hub_namespace)).server == address
+    await join(hub_client, client, membership, jobs=JobAccess(()))
     assert not await find(hub_client, api.MultiKueueCluster, membership.name)
     with pytest.raises(NotFound):
         await client.get_dict(SERVICE_ACCOUNTS, "berth-dispatch", membership.namespace)

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from berth.cli.score_try import try_score
-from berth.cli.times import parse_seconds
 from berth.errors import BerthError, InputError
+from berth.objects.durations import parse_seconds
 from tests.score.stand_ins import REFUSING, answering, results, serving
 
 METRIC = "apiVersion: berth.dev/v1alpha1\nkind: MetricScore\nmetadata: {name: m}\nspec: {query: up, %s}"

@@ -23,7 +23,7 @@ EARLY_KILLS_END, FIRST_READING, LAST_READING = 0.175, 0.25, 0.9
 CHECKS = (LOST, DUPLICATED, OVERCOMMITTED, BELOW_DEMAND, vitals.MEMORY, vitals.CONDUCT, RECOVERY)
 EVIDENCE = {
     "Jobs ended": LOST,
-    "Jobs moved off a lost cluster": DUPLICATED,
+    "Jobs that waited out a cut": DUPLICATED,
     "binds that filled a node": OVERCOMMITTED,
     "scale-outs": BELOW_DEMAND,
     "scale-ins": BELOW_DEMAND,

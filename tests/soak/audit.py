@@ -18,11 +18,6 @@ EXPECTED = "soak/outcome"
 """On a Job: the condition that it must end with."""
 POOL, PODS_A_NODE = "web", 2
 
-LOST_TIMEOUT = 40
-RECONNECT_SECONDS = 15
-"""For this long after an outage, the hub may not have noticed its end."""
-UNNOTICED_SECONDS = 2
-"""For a second after it last heard from a cluster, the hub sends without asking first."""
 DECISION_SECONDS = 10
 """A scale-in may overlook a pod that is younger."""
 # These clocks stand still during an outage that excuses the wait.
@@ -42,7 +37,6 @@ class Outage:
 @dataclass
 class Copy:
     cluster: str
-    created: float
     exists: bool = True
     outcome: str = ""
     succeeded: set = field(default_factory=set)
@@ -52,12 +46,10 @@ class Copy:
 class Story:
     """Of a Job that was submitted to the hub."""
 
-    submitted: float
     exists: bool = True
     outcome: str = ""
     copies: dict = field(default_factory=dict)
     """By uid, oldest first."""
-    moved_by: list = field(default_factory=list)
     restarts_asked: int = 0
 
     @property
@@ -83,9 +75,9 @@ class Audit:
         if new:
             objects[name] = new
         if plural == "jobs" and cluster == HUB:
-            self._job(now, name, new)
+            self._job(name, new)
         elif plural == "jobs":
-            self._copy(now, cluster, name, old, new)
+            self._copy(cluster, name, old, new)
         elif plural == "pods":
             self._pod(now, cluster, name, old, new)
         elif plural == "machinedeployments" and old and new:
@@ -126,8 +118,8 @@ class Audit:
                 elif plural == "machinedeployments" and self._is_short(cluster, each):
                     yield BELOW_DEMAND, name, "is too small for its pods", SHORTFALL_SECONDS, _down(cluster)
 
-    def _job(self, now, name, job):
-        story = self.stories.setdefault(name, Story(now))
+    def _job(self, name, job):
+        story = self.stories.setdefault(name, Story())
         if not job:
             story.exists = False
             if not story.outcome:
@@ -141,44 +133,25 @@ class Audit:
             if not any(c.outcome == outcome and len(c.succeeded) >= successes for c in story.copies.values()):
                 self.fail(LOST, name, f"is {outcome} on the hub, but did not end so on any cluster")
 
-    def _copy(self, now, cluster, name, old, new):
+    def _copy(self, cluster, name, old, new):
         if not (story := self.stories.get(name)):
             self.fail(DUPLICATED, name, f"is on {cluster}, but was never submitted")
             return
         uid = (new or old)["metadata"]["uid"]
         if uid not in story.copies:
-            copy = Copy(cluster, now)
             if story.copies:
-                self._repeat(now, name, story, copy)
-            story.copies[uid] = copy
+                self._repeat(name, story, cluster)
+            story.copies[uid] = Copy(cluster)
         story.copies[uid].exists, story.copies[uid].outcome = bool(new), _outcome(new or old)
 
-    def _repeat(self, now, name, story, copy):
-        """A Job starts again only if a user asks, or once for each outage that outlasts --lost-timeout."""
+    def _repeat(self, name, story, cluster):
+        """A Job starts again only if a user asks."""
         if story.restarts_asked:
             story.restarts_asked -= 1
             self.tally["Jobs restarted by their owner"] += 1
-            return
-        for outage in self.outages:
-            noticed = outage.end + RECONNECT_SECONDS
-            if min(now, noticed) - outage.start < LOST_TIMEOUT or outage in story.moved_by:
-                continue
-            stranded = not story.outcome and any(
-                each.cluster == outage.cluster and each.created < noticed for each in story.copies.values()
-            )
-            # A request that was on its way at the cut arrives when the network returns.
-            belated = (
-                copy.cluster == outage.cluster
-                and story.submitted < outage.start + UNNOTICED_SECONDS
-                and now < noticed
-                and max(each.created for each in story.copies.values()) - outage.start >= LOST_TIMEOUT
-            )
-            if stranded or belated:
-                story.moved_by.append(outage)
-                self.tally["Jobs moved off a lost cluster"] += 1
-                return
-        earlier = ", ".join(each.cluster for each in story.copies.values())
-        self.fail(DUPLICATED, name, f"was sent to {copy.cluster} after {earlier}, with no cause")
+        else:
+            earlier = ", ".join(each.cluster for each in story.copies.values())
+            self.fail(DUPLICATED, name, f"was sent to {cluster} after {earlier}, with no cause")
 
     def _pod(self, now, cluster, name, old, new):
         key = f"{cluster}/{name}"
@@ -198,7 +171,7 @@ class Audit:
         if _is_running(new) and not (old and _is_running(old)):
             self.tally["pods bound"] += 1
             self._weigh(cluster, new["spec"]["nodeName"])
-            if story and not story.moved_by and self._running_copies(story) - {owner}:
+            if story and self._running_copies(story) - {owner}:
                 self.fail(DUPLICATED, key, "got a node while a pod of an earlier copy still ran")
 
     def _story_of(self, pod):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from berth.dispatch.api import Workload
+from berth.dispatch.api import UNREACHABLE, Workload
 from berth.dispatch.live.inquiry import client_for
 from berth.kube.client import Client, Unauthorized
 from berth.kube.credentials import Stored
@@ -17,11 +17,12 @@ from berth.members.credential import ACCOUNT, stored_connection
 from berth.objects.work import AGENT_NAMESPACE
 from berth.sandbox.demo import scene
 from berth.sandbox.sandbox import together
-from tests.soak.audit import HUB, LOST_TIMEOUT, RECONNECT_SECONDS, Outage
+from tests.soak.audit import HUB, Outage
 from tests.soak.fleet import MEMBERS
 
 RECOVERY = "every fault bit, and passed"
 RELISTED = "the version has expired; listing again"
+_LEAST_CUT_SECONDS = 30
 
 
 class Faults:
@@ -47,8 +48,8 @@ class Faults:
                 yield self.rotate_token_files, name
             for name in MEMBERS:
                 yield self.rotate_credentials, name
-            yield self.cut_off_briefly, dice.choice(MEMBERS), dice.choice(("reset", "silence"))
-            yield self.cut_off_until_lost, dice.choice(MEMBERS), dice.choice(("reset", "silence"))
+            for how in "reset", "silence":
+                yield self.cut_off, dice.choice(MEMBERS), how
             yield (self.delete_a_workload,)
 
         await self._lane("clusters", faults, until, longest_pause=15)
@@ -114,22 +115,19 @@ class Faults:
             await self._fleet.join(name)
         await self._recovered()
 
-    async def cut_off_briefly(self, name, how):
-        """No Job may move for this."""
+    async def cut_off(self, name, how):
+        """Until the hub has noticed, and then for as long again. No Job may move for this."""
+
+        def unreachable():
+            workloads = self._audit.objects[HUB, "workloads"].values()
+            conditions = (each for one in workloads for each in one.get("status", {}).get("conditions", ()))
+            return sum((each["type"], each["status"]) == (UNREACHABLE, "True") for each in conditions)
+
         await self._until_running_on(name)
         with self._cut(name, how):
-            await asyncio.sleep(LOST_TIMEOUT - RECONNECT_SECONDS - 5)
-        await self._recovered()
-
-    async def cut_off_until_lost(self, name, how):
-        """Its Jobs must all move."""
-        stories = await self._until_running_on(name)
-
-        def all_moved():
-            return all(each.outcome or set(each.clusters) - {name} for each in stories)
-
-        with self._cut(name, how):
-            await self._fleet.until(all_moved)
+            start = time.monotonic()
+            self._audit.tally["Jobs that waited out a cut"] += await self._fleet.until(unreachable)
+            await asyncio.sleep(max(time.monotonic() - start, _LEAST_CUT_SECONDS))
         await self._recovered()
 
     async def delete_a_workload(self):

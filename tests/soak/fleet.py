@@ -16,7 +16,7 @@ from berth.sandbox.sandbox import together
 from tests.integration.brokers import metric
 from tests.integration.membership import connect
 from tests.soak import load
-from tests.soak.audit import HUB, LOST_TIMEOUT
+from tests.soak.audit import HUB
 from tests.soak.journal import JSON_STORAGE
 from tests.soak.network import Network
 from tests.soak.services import Service
@@ -140,7 +140,7 @@ class Fleet:
 
     def _services(self):
         group, hub, broker = self.sandbox.group, self.clusters[HUB], f"--amqp-url={self.broker.url}"
-        yield Service(group, hub, "hub", "--standalone", _KUEUE_NAMESPACE, f"--lost-timeout={LOST_TIMEOUT}s")
+        yield Service(group, hub, "hub", "--standalone", _KUEUE_NAMESPACE)
         yield Service(group, hub, "serve", _KUEUE_NAMESPACE)
         for cluster in map(self.clusters.get, MEMBERS):
             prometheus = f"--prometheus={cluster.prometheus.url}"

@@ -13,7 +13,6 @@ from tests.soak.audit import (
     EXPECTED,
     HUB,
     LOST,
-    LOST_TIMEOUT,
     OVERCOMMITTED,
     Outage,
 )
@@ -100,42 +99,27 @@ def test_a_job_is_lost_when_it_waits_too_long_outside_outages_or_at_the_end(worl
     assert other.failed == {LOST}
 
 
-@pytest.mark.parametrize(
-    ("outage", "second", "failed"),
-    [
-        (None, 100, {DUPLICATED}),
-        (Outage("east", 10), 10 + LOST_TIMEOUT, set()),
-        (Outage("east", 10), 9 + LOST_TIMEOUT, {DUPLICATED}),
-        (Outage("east", 10, end=30), 100, {DUPLICATED}),
-        (Outage("east", 10, end=90), 200, set()),
-        (Outage("east", -200, end=-100), 100, {DUPLICATED}),
-        (Outage(HUB, 10, end=90), 100, {DUPLICATED}),
-        (Outage("west", 10, end=90), 91, {DUPLICATED}),
-        (Outage("west", 10, end=90), 200, {DUPLICATED}),
-    ],
-)
-def test_only_an_outage_that_outlasts_the_time_out_excuses_a_second_copy(world, outage, second, failed):
-    world.job("east", "a")
-    world.outages += filter(None, [outage])
-    world.now = second
-    world.job("west", "b")
-    assert world.failed == failed
-
-
-def test_an_outage_excuses_one_move_and_an_overlap_until_the_cluster_returns(world):
+@pytest.mark.parametrize("outage", [None, Outage("east", 10), Outage("east", 10, end=90), Outage(HUB, 10)])
+def test_no_outage_excuses_a_second_copy_or_an_overlap(world, outage):
     world.job("east", "a")
     world.pod("first", copy="a")
-    world.outages.append(Outage("east", 0, end=120))
-    world.wait(50)
+    world.outages += filter(None, [outage])
+    world.now = 10_000
     world.job("west", "b")
     world.pod("second", copy="b", cluster="west")
-    world.wait(65 + audit.LEFTOVER_SECONDS)
+    assert set(world.findings) == {(DUPLICATED, "default/j"), (DUPLICATED, "west/default/second")}
+
+
+def test_a_copy_may_outlive_its_job_only_until_its_cluster_returns(world):
+    world.job("east", "a", "Complete")
+    world.pod("p", phase="Succeeded", copy="a")
+    world.job(HUB, outcome="Complete")
+    world.delete(HUB)
+    world.outages.append(Outage("east", 0, end=120))
+    world.wait(115 + audit.LEFTOVER_SECONDS)
     assert not world.failed
     world.wait(10)
     assert list(world.findings.values()) == [f"has a copy too many for over {audit.LEFTOVER_SECONDS} s"]
-    world.findings.clear()
-    world.job("west", "c")
-    assert world.failed == {DUPLICATED}
 
 
 @pytest.mark.parametrize(("old_pod", "failed"), [("Failed", set()), ("Running", {DUPLICATED})])

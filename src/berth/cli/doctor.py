@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from berth.cli.options import Context, Kubeconfig, KueueNamespace, LeaseNamespace
+from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, LeaseNamespace
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped
 from berth.errors import BerthError
@@ -12,7 +12,7 @@ from berth.errors import BerthError
 def doctor(
     *,
     output: Output = None,
-    kueue_namespace: KueueNamespace = "kueue-system",
+    kueue_namespace: KnownKueueNamespace = "",
     lease_namespace: LeaseNamespace = "kube-system",
     kubeconfig: Kubeconfig = None,
     context: Context = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.options import Context, Kubeconfig, KueueNamespace
+from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
 from berth.fleet.explain.story import Kind, Story
@@ -18,7 +18,7 @@ def explain(
     *,
     namespace: Annotated[str, Parameter(alias="-n")] = "",
     output: Output = None,
-    kueue_namespace: KueueNamespace = "kueue-system",
+    kueue_namespace: KnownKueueNamespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

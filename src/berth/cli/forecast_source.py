@@ -14,8 +14,9 @@ from cyclopts import Parameter
 
 from berth.cli.options import CaFile, PrometheusTokenFile
 from berth.cli.terminal import escaped
-from berth.cli.times import parse_seconds, parse_time
+from berth.cli.times import parse_time
 from berth.errors import BerthError, InputError
+from berth.objects.durations import parse_seconds
 
 if TYPE_CHECKING:
     from berth.forecast.chart import Chart

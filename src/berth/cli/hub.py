@@ -26,12 +26,15 @@ def hub(
     ] = False,
     kueue_namespace: KueueNamespace = "kueue-system",
     unschedulable_timeout: Annotated[
-        str, Parameter(help="A Job whose pods get no nodes for this long is sent elsewhere.")
+        str, Parameter(help="A Job of which no pod can start for this long is sent elsewhere.")
     ] = "2m",
     scale_up_timeout: Annotated[str, Parameter(help="The same, on an elastic cluster.")] = "15m",
     lost_timeout: Annotated[
-        str, Parameter(help="Of --standalone. The Jobs of a cluster that is cut off for this long move.")
-    ] = "15m",
+        str,
+        Parameter(
+            help="Of --standalone. Jobs leave a cluster that is cut off for this long, and may run twice."
+        ),
+    ] = "never",
     keep_finished: Annotated[
         str, Parameter(help="Of --standalone. How long a finished Job stays on its cluster, for its logs.")
     ] = "1h",
@@ -51,12 +54,13 @@ def hub(
     log_level: LogLevel = "info",
 ) -> None:
     """Run the fleet's controllers against a hub, until stopped."""
-    from berth.cli.times import parse_seconds
-    from berth.dispatch.settings import Patience
+    from berth.dispatch.core.failover import parse_timeout
+    from berth.dispatch.settings import Timeouts
     from berth.dispatch.webhook.endpoint import endpoint_of
     from berth.fleet.hub import Hub, Settings, choose, controllers_for
     from berth.kube.health import serve_health
     from berth.kube.transport import expect_many_connections
+    from berth.objects.durations import parse_seconds
 
     if not standalone and (webhook_port or webhook_url or webhook_service):
         raise InputError(
@@ -69,10 +73,10 @@ def hub(
         beside_ocm=beside_ocm,
         standalone=standalone,
         webhooks=endpoint_of(host, webhook_port, webhook_url, webhook_service),
-        patience=Patience(
+        timeouts=Timeouts(
             unschedulable=parse_seconds("--unschedulable-timeout", unschedulable_timeout),
             scale_up=parse_seconds("--scale-up-timeout", scale_up_timeout),
-            lost=parse_seconds("--lost-timeout", lost_timeout),
+            lost=parse_timeout("--lost-timeout", lost_timeout),
             keep_finished=parse_seconds("--keep-finished", keep_finished),
         ),
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from berth.cli.options import Context, Kubeconfig, KueueNamespace
+from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
 from berth.errors import BerthError, InputError
@@ -27,7 +27,7 @@ def jobs(
 ) -> None:
     """Show the hub's queued Jobs: the queue, the cluster, the state and the reason."""
     from berth.dispatch.core.states import Standing
-    from berth.dispatch.live.inquiry import standings
+    from berth.dispatch.live.inquiry import standings, unknown_jobs
     from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
@@ -37,6 +37,8 @@ def jobs(
 
     async def main() -> list[Standing]:
         async with Client(connection) as client:
+            for warning in await unknown_jobs(client):
+                print(escaped(f"warning: {warning}"), file=sys.stderr)
             return await standings(client, scope)
 
     if (found := process.run(main())) is None:
@@ -66,7 +68,7 @@ def logs(
     pod: str = "",
     container: Annotated[str, Parameter(alias="-c")] = "",
     cluster_context: str = "",
-    kueue_namespace: KueueNamespace = "kueue-system",
+    kueue_namespace: KnownKueueNamespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -105,7 +107,7 @@ def logs(
 
     async def main() -> None:
         async with Client(load_connection(kubeconfig, context)) as hub:
-            name = job.removeprefix("job/").removeprefix("job.batch/")
+            name = job_name(job)
             found, cluster = await inquiry.locate(hub, name, namespace or hub.connection.namespace)
             if cluster_context:
                 remote = Client(load_connection(kubeconfig, cluster_context))
@@ -132,6 +134,11 @@ def logs(
     process.run(main())
     if failures:
         raise BerthError("\n".join(failures))
+
+
+def job_name(argument: str) -> str:
+    """It may be as `kubectl -o name` prints it."""
+    return argument.removeprefix("job/").removeprefix("job.batch/")
 
 
 def _print_line(prefix: str, line: bytes) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.options import AddonName, AddonNamespace, Context, Kubeconfig, KueueNamespace
+from berth.cli.options import AddonName, AddonNamespace, Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.terminal import escaped
 from berth.errors import BerthError, InputError
 
@@ -35,10 +35,12 @@ def join(
     job_namespace: Annotated[
         tuple[str, ...],
         Parameter(
-            negative=(), help="Where the hub may run Jobs. List them all each time: the rest are closed."
+            negative=(),
+            help="Where the hub may run Jobs: the whole list. Without it, the list stays as it is.",
         ),
     ] = (),
-    kueue_namespace: KueueNamespace = "kueue-system",
+    no_jobs: Annotated[bool, Parameter(negative=(), help="Close every namespace to the hub's Jobs.")] = False,
+    kueue_namespace: KnownKueueNamespace = "",
     cluster_server: Annotated[
         str, Parameter(help="The cluster's URL as the hub reaches it, if not as in the kubeconfig.")
     ] = "",
@@ -58,7 +60,9 @@ def join(
     membership = joining.Membership(name, addon_namespace, addon_name)
     labels = _labels(label)
     namespaces = sorted(set(",".join(job_namespace).replace(",", " ").split()))
-    jobs = JobAccess(tuple(namespaces), kueue_namespace, cluster_server)
+    if namespaces and no_jobs:
+        raise InputError("--no-jobs and --job-namespace contradict each other; remove one")
+    jobs = JobAccess(tuple(namespaces) if namespaces or no_jobs else None, kueue_namespace, cluster_server)
     to_hub = _hub_connection(kubeconfig, hub_kubeconfig, hub_context)
     if write_credential:
         _refuse_to_overwrite(write_credential)
@@ -85,6 +89,9 @@ def leave(
     hub_kubeconfig: HubKubeconfig = None,
     hub_context: HubContext = None,
     hub_only: Annotated[bool, Parameter(negative=(), help="Do not contact the cluster: it is gone.")] = False,
+    force: Annotated[
+        bool, Parameter(negative=(), help="Leave although Jobs run there. They run on.")
+    ] = False,
     addon_namespace: AddonNamespace = "dynamic-scoring",
     addon_name: AddonName = "dynamic-scoring-framework",
 ) -> None:
@@ -101,9 +108,9 @@ def leave(
     async def main() -> bool:
         async with Client(to_hub) as hub:
             if hub_only:
-                return await leaving.leave(hub, None, membership, _say)
+                return await leaving.leave(hub, None, membership, _say, force=force)
             async with Client(load_connection(kubeconfig, context)) as local:
-                return await leaving.leave(hub, local, membership, _say)
+                return await leaving.leave(hub, local, membership, _say, force=force)
 
     if (was_member := process.run(main())) is None:
         raise BerthError(f"stopped before {name} had left; run the command again")

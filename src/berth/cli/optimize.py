@@ -12,8 +12,8 @@ from cyclopts import Parameter
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
-from berth.cli.times import parse_seconds
 from berth.errors import BerthError, InputError
+from berth.objects.durations import parse_seconds
 
 if TYPE_CHECKING:
     from berth.objects.meta import Object

@@ -20,6 +20,12 @@ KueueNamespace = Annotated[
         env_var="KUEUE_NAMESPACE", help="The hub's namespace for cluster credentials and queues' Placements."
     ),
 ]
+KnownKueueNamespace = Annotated[
+    str,
+    Parameter(
+        env_var="KUEUE_NAMESPACE", help="The hub's --kueue-namespace. Default: what the hub says it is."
+    ),
+]
 Port = Annotated[int, Parameter(help="For /healthz, /readyz and /metrics. 0 takes a free one.")]
 Host = Annotated[str, Parameter(help="The address of that port.")]
 LogLevel = Literal["debug", "info", "warning", "error"]

@@ -10,8 +10,8 @@ from berth.cli.forecast_source import ChartFile, File, Source, check_chart, dura
 from berth.cli.output import Output, print_as
 from berth.cli.replay_report import as_text, summary_of
 from berth.cli.terminal import Progress, escaped
-from berth.cli.times import parse_seconds
 from berth.errors import InputError
+from berth.objects.durations import parse_seconds
 
 if TYPE_CHECKING:
     from berth.size.api import PolicySpec

@@ -12,8 +12,9 @@ from cyclopts import Parameter
 from berth.cli.options import CaFile, PrometheusTokenFile
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
-from berth.cli.times import parse_seconds, parse_time
+from berth.cli.times import parse_time
 from berth.errors import BerthError, InputError
+from berth.objects.durations import parse_seconds
 
 if TYPE_CHECKING:
     from berth.score.agent.trial import Round

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from berth.cli.options import Context, Kubeconfig, KueueNamespace
+from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.terminal import Progress, escaped
 from berth.errors import BerthError, InputError
 
@@ -18,7 +18,7 @@ def snapshot(
     folder: Path,
     /,
     *,
-    kueue_namespace: KueueNamespace = "kueue-system",
+    kueue_namespace: KnownKueueNamespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -36,6 +36,7 @@ def snapshot(
     from berth.kube import process
     from berth.kube.client import Client, NotFound
     from berth.kube.kubeconfig import load_connection
+    from berth.members.kueue_namespace import kueue_namespace_of
 
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -45,26 +46,27 @@ def snapshot(
     kinds = {model.resource: model for model in (*gather.HUB_KINDS, *KINDS.values())}.values()
     failures: list[str] = []
 
-    async def main() -> bool:
+    async def main() -> str:
         async with Client(load_connection(kubeconfig, context)) as hub:
+            namespace = await kueue_namespace_of(hub, kueue_namespace)
             await _save(gather.of_kinds(hub, kinds), folder / "hub.json")
             accesses = []
             with suppress(NotFound):
                 accesses = await hub.list(MultiKueueCluster)
             for access in accesses:
                 try:
-                    async with await client_for(hub, access.name, kueue_namespace) as remote:
+                    async with await client_for(hub, access.name, namespace) as remote:
                         manifests = gather.of_cluster(remote, access, with_names=False)
                         await _save(manifests, folder / "clusters" / f"{access.name}.json")
                 except BerthError as error:
                     failures.append(f"{access.name} is not saved: {error}")
-        return True
+        return namespace
 
-    if not process.run(main()):
+    if not (of_kueue := process.run(main())):
         raise BerthError(f"stopped before {folder} was complete")
     command = ["berth", "plan", "-f", str(folder / "hub.json")]
     if any(folder.glob("clusters/*")):
-        command += ["--cluster", str(folder / "clusters"), "--kueue-namespace", kueue_namespace]
+        command += ["--cluster", str(folder / "clusters"), "--kueue-namespace", of_kueue]
     print(f"Saved. To use it: {shlex.join(command)}")
     if failures:
         raise BerthError("\nerror: ".join(map(escaped, failures)))

@@ -3,13 +3,14 @@
 The spec of a queue or flavor stays as it came, so that a field that berth does not know can be named.
 """
 
+from datetime import datetime
 from typing import Any, TypeAlias
 
 from msgspec import field
 
 from berth.objects.fleet import ObservedCondition
 from berth.objects.job_access import NAMESPACES_ANNOTATION
-from berth.objects.meta import Model, Object, Resource, Time, object_key
+from berth.objects.meta import MetaWithFinalizers, Model, Object, Resource, Time, object_key
 from berth.objects.quantity import NO_RESOURCES, ResourceList
 
 GROUP = "kueue.x-k8s.io"
@@ -18,7 +19,6 @@ VERSION = f"{GROUP}/v1beta2"
 QUEUE_LABEL = f"{GROUP}/queue-name"
 PRIORITY_LABEL = f"{GROUP}/priority-class"
 JOB_UID_LABEL = f"{GROUP}/job-uid"
-ORIGIN_LABEL = f"{GROUP}/multikueue-origin"
 
 MULTIKUEUE = f"{GROUP}/multikueue"
 """The controller of an AdmissionCheck, and what a hub Job is managed by."""
@@ -28,6 +28,17 @@ OVERFLOW_ANNOTATION = "berth.dev/overflow"
 """On a Placement: "true" lets a Job go on down the ranking past numberOfClusters."""
 ELASTIC_ANNOTATION = "berth.dev/elastic"
 """On a ManagedCluster: "true" says that pending pods make it grow."""
+
+GENERATION_ANNOTATION = "berth.dev/job-generation"
+"""On a Workload that berth made: the version of the Job that it was made from."""
+PAUSED_ANNOTATION = "berth.dev/paused-because"
+"""On a Workload that berth itself deactivated."""
+WORKLOAD_FINALIZER = f"{GROUP}/resource-in-use"
+
+UNREACHABLE = "ClusterUnreachable"
+"""A Workload's condition."""
+UNKNOWN_JOBS = "UnknownJobs"
+"""A MultiKueueCluster's condition."""
 
 MAX_CONFIG_CLUSTERS = 20
 
@@ -46,6 +57,14 @@ class Conditioned(Model):
 
     def holds(self, kind: str) -> bool:
         return any(each.type == kind and each.status == "True" for each in self.conditions)
+
+    def since(self, kind: str) -> datetime | None:
+        found = self.condition(kind)
+        return found.last_transition_time if found else None
+
+    def message_if(self, kind: str, status: str) -> str:
+        found = self.condition(kind)
+        return found.message if found and found.status == status else ""
 
 
 class ResourceUsage(Model):
@@ -166,6 +185,11 @@ class Admission(Model):
     cluster_queue: str = ""
     pod_set_assignments: tuple[Assignment, ...] = ()
 
+    @property
+    def pods(self) -> int:
+        """0 if it does not say."""
+        return sum(each.count or 0 for each in self.pod_set_assignments)
+
 
 class CheckState(Model):
     name: str
@@ -189,6 +213,7 @@ class WorkloadStatus(Conditioned):
 
 class Workload(Object):
     resource = _kind("Workload", "workloads", namespaced=True)
+    metadata: MetaWithFinalizers
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
 
@@ -206,8 +231,29 @@ class Workload(Object):
         return object_key(self.namespace, self.spec.queue_name)
 
     @property
+    def is_berths(self) -> bool:
+        """Whether berth made it, in Kueue's place."""
+        return GENERATION_ANNOTATION in self.metadata.annotations
+
+    @property
+    def outage(self) -> str:
+        """Why its cluster cannot be reached. Empty if it can."""
+        return self.status.message_if(UNREACHABLE, "True")
+
+    @property
+    def pods_problem(self) -> str:
+        return self.status.message_if("PodsReady", "False")
+
+    @property
+    def job_uid(self) -> str:
+        return self.metadata.labels.get(JOB_UID_LABEL, "")
+
+    @property
     def job_key(self) -> str:
-        """Of the batch Job that owns it, if one does."""
-        owner = self.metadata.controller
-        is_job = owner and (owner.api_version, owner.kind) == ("batch/v1", "Job")
-        return object_key(self.namespace, owner.name) if owner and is_job else ""
+        """Of the batch Job that it was made for, if it was."""
+        if not (owner := self.metadata.controller):
+            # A Job that is deleted with --cascade=orphan, the default of API clients, leaves only its name.
+            name = self.name.removeprefix("job-").rpartition("-")[0]
+            return object_key(self.namespace, name) if self.is_berths else ""
+        is_job = (owner.api_version, owner.kind) == ("batch/v1", "Job")
+        return object_key(self.namespace, owner.name) if is_job else ""

@@ -8,7 +8,7 @@ from berth.fleet.plan.jobs import QUEUE_KINDS
 from berth.fleet.plan.live import listed
 from berth.kube.client import Client, Forbidden, NotFound, ObjectT
 from berth.objects.admission.policies import PriorityClass
-from berth.objects.job_access import FIT_KINDS, NAMED_KINDS
+from berth.objects.job_access import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Namespace, Object, object_key
 from berth.place import fleet
@@ -34,6 +34,10 @@ async def of_cluster(
     """What the fit check reads. `with_names` adds the names of Secrets, ConfigMaps and ServiceAccounts."""
     async for manifest in of_kinds(client, FIT_KINDS):
         yield manifest
+    for optional in OPTIONAL_FIT_KINDS:
+        with suppress(Forbidden):
+            async for manifest in of_kinds(client, [optional]):
+                yield manifest
     for namespace in (("",) if access.namespaces is None else access.namespaces) if with_names else ():
         async for manifest in of_kinds(client, NAMED_KINDS, namespace):
             yield manifest

@@ -11,7 +11,7 @@ from prometheus_client import Gauge
 
 from berth.dispatch import crds
 from berth.dispatch.live import controller as dispatch
-from berth.dispatch.settings import Patience
+from berth.dispatch.settings import Timeouts
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
 from berth.errors import InputError
@@ -22,10 +22,11 @@ from berth.kube.installer import require_served
 from berth.kube.lease import Leadership, Lease, lead_repeatedly
 from berth.kube.parts import Controller, keep_running
 from berth.members import availability
+from berth.members.kueue_namespace import HUB_LEASE, KUEUE_NAMESPACE_ANNOTATION
 from berth.place.live import controller as placement
 from berth.score.hub import distribution, health
 
-NAME = "berth-hub"
+NAME = HUB_LEASE
 
 _LEADING = Gauge("berth_hub_leading", "1 while this replica holds the hub's Lease.")
 
@@ -41,7 +42,7 @@ class Settings:
     standalone: bool = False
     """Whether berth takes Kueue's place."""
     webhooks: Endpoint = field(default_factory=Endpoint)
-    patience: Patience = field(default_factory=Patience)
+    timeouts: Timeouts = field(default_factory=Timeouts)
 
 
 def controllers_for(settings: Settings) -> dict[str, Controller]:
@@ -49,7 +50,7 @@ def controllers_for(settings: Settings) -> dict[str, Controller]:
     mode = dispatch.standalone if settings.standalone else dispatch.beside_kueue
     return {
         "availability": availability.CONTROLLER,
-        "dispatch": mode(settings.kueue_namespace, settings.patience),
+        "dispatch": mode(settings.kueue_namespace, settings.timeouts),
         "placement": placement.controller(beside_ocm=settings.beside_ocm),
         "scorer-health": health.CONTROLLER,
         "score-distribution": distribution.CONTROLLER,
@@ -71,6 +72,7 @@ class Hub:
         self._client = client
         self._controllers = choose(controllers_for(settings), settings.disabled)
         self._lease_namespace = settings.lease_namespace
+        self._kueue_namespace = settings.kueue_namespace
         self._webhooks = (
             Webhooks(client, settings.webhooks, settings.lease_namespace) if settings.standalone else None
         )
@@ -104,6 +106,8 @@ class Hub:
             await lead_repeatedly(self._client, self._lease_namespace, NAME, partial(self._lead, events))
 
     async def _lead(self, events: EventRecorder, _: Leadership) -> None:
+        announcement = {"metadata": {"annotations": {KUEUE_NAMESPACE_ANNOTATION: self._kueue_namespace}}}
+        await self._client.patch(Lease.resource, NAME, announcement, self._lease_namespace)
         log.info("running controllers", controllers=list(self._controllers))
         with _LEADING.track_inprogress():
             async with asyncio.TaskGroup() as group:

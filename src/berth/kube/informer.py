@@ -77,7 +77,7 @@ class Reflector(Generic[ObjectT]):
         self._known: dict[str, tuple[str, str]] = {}  # key -> uid, resourceVersion
         self._never_delivered: set[str] = set()
         self._version = ""  # where the next watch starts; without one, a list is due
-        self._has_watched = False
+        self._has_watched = self._has_expired = False
         self._stale_since: float | None = -math.inf
         self._complained = False
 
@@ -90,6 +90,11 @@ class Reflector(Generic[ObjectT]):
     def stale_seconds(self) -> float:
         """Since the watch was found broken: 0 while connected, infinite before the first list."""
         return 0.0 if self._stale_since is None else time.monotonic() - self._stale_since
+
+    @property
+    def is_relisting(self) -> bool:
+        """Whether it is not connected only because the server, which answers, has dropped its version."""
+        return self._has_expired and not self.connected
 
     async def run(self) -> None:
         """Runs until cancelled. Raises ApiError only at the start, where it means a wrong set-up."""
@@ -222,7 +227,8 @@ class Reflector(Generic[ObjectT]):
 
     def _note_failure(self, error: ApiError) -> None:
         self._mark_stale()
-        if isinstance(error, Expired):
+        self._has_expired = isinstance(error, Expired)
+        if self._has_expired:
             self._version = ""
             log.debug("the version has expired; listing again", kind=self._model.resource.kind)
             return

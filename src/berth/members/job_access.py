@@ -13,17 +13,34 @@ from berth.kube.kubeconfig import connection_from_secret
 from berth.kube.lease import Lease
 from berth.members import accounts, credential
 from berth.members.accounts import SERVICE_ACCOUNTS, Account
-from berth.members.api import CLUSTER_NAME, HUB_ID, JOINED, JOINED_SELECTOR, check_namespace_name
+from berth.members.api import (
+    CLUSTER_NAME,
+    HUB_ID,
+    JOINED,
+    JOINED_LABEL,
+    JOINED_SELECTOR,
+    check_namespace_name,
+)
+from berth.members.kueue_namespace import DEFAULT_KUEUE_NAMESPACE, announced_kueue_namespace
 from berth.members.lookup import Report, find, has_namespace, is_foreign, remove
-from berth.objects.job_access import FIT_KINDS, NAMED_KINDS, NAMESPACES_ANNOTATION
+from berth.objects.events import CoreEvent
+from berth.objects.job_access import (
+    ENDED_JOBS,
+    FIT_KINDS,
+    MULTIKUEUE_CLUSTERS,
+    NAMED_KINDS,
+    NAMESPACES_ANNOTATION,
+    OPTIONAL_FIT_KINDS,
+)
 from berth.objects.meta import Namespace, Resource, object_key
 from berth.objects.pod import Pod
-from berth.objects.work import Secret
+from berth.objects.work import ConfigMap, Secret
 
-CLUSTERS = Resource("kueue.x-k8s.io/v1beta2", "MultiKueueCluster", "multikueueclusters", namespaced=False)
-_SENT = Resource("batch/v1", "Job", "jobs"), Resource(CLUSTERS.api_version, "Workload", "workloads")
-_SIZING_POLICIES = Resource("berth.dev/v1alpha1", "SizingPolicy", "sizingpolicies", namespaced=False)
-_CLUSTER_QUEUES = Resource(CLUSTERS.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
+JOBS, WORKLOADS = (
+    Resource("batch/v1", "Job", "jobs"),
+    Resource(MULTIKUEUE_CLUSTERS.api_version, "Workload", "workloads"),
+)
+_CLUSTER_QUEUES = Resource(MULTIKUEUE_CLUSTERS.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
 _SCHEDULER_LEASE = "kube-system", "berth-scheduler"
 _REVOKED_IN_ORDER = (
     accounts.ROLE_BINDINGS,
@@ -35,33 +52,34 @@ _REVOKED_IN_ORDER = (
 
 @dataclass(frozen=True)
 class JobAccess:
-    """What the cluster's owner allows. With no namespaces, nothing."""
+    """What the cluster's owner allows. What is left out stays as an earlier join made it."""
 
-    namespaces: tuple[str, ...] = ()
-    kueue_namespace: str = "kueue-system"
+    namespaces: tuple[str, ...] | None = None
+    """With an empty list, the hub may do nothing."""
+    kueue_namespace: str = ""
     server: str = ""
     """The cluster's address as the hub reaches it."""
 
     def __post_init__(self) -> None:
-        check_namespace_name("--kueue-namespace", self.kueue_namespace)
-        for namespace in self.namespaces:
+        if self.kueue_namespace:
+            check_namespace_name("--kueue-namespace", self.kueue_namespace)
+        for namespace in self.namespaces or ():
             check_namespace_name("--job-namespace", namespace)
-        if self.server and not self.namespaces:
-            raise InputError("--cluster-server is for sending Jobs; add --job-namespace, or remove it")
 
 
 def permissions(namespaces: Collection[str]) -> Iterator[Permission]:
     """The whole of what the hub may do in the cluster."""
     follow = "list", "watch"
-    yield from (Permission(kind.resource, follow) for kind in FIT_KINDS)
-    yield Permission(_SIZING_POLICIES, ("list",))  # to say whether nodes are on their way
+    yield from (Permission(kind.resource, follow) for kind in FIT_KINDS + OPTIONAL_FIT_KINDS)
     yield Permission(_CLUSTER_QUEUES, ("list",))  # for `berth doctor`
     yield Permission(Lease.resource, ("get", *follow), "", *_SCHEDULER_LEASE)
     for namespace in namespaces:
-        for resource in _SENT:
+        for resource in JOBS, WORKLOADS:
             yield Permission(resource, ("get", *follow, "create", "update", "patch", "delete"), "", namespace)
             yield Permission(resource, ("get", "update", "patch"), "status", namespace)
         yield Permission(Pod.resource, ("get",), "log", namespace)
+        yield Permission(CoreEvent.resource, ("list",), namespace=namespace)
+        yield Permission(ConfigMap.resource, ("create", "patch"), "", namespace, ENDED_JOBS)
         yield from (Permission(kind.resource, follow, namespace=namespace) for kind in NAMED_KINDS)
 
 
@@ -75,11 +93,26 @@ class Doorway:
         self._account = Account(namespace, "berth-dispatch", JOINED | {CLUSTER_NAME: name, HUB_ID: hub_id})
         self._report = report
 
+    async def completed(self, local: Client, access: JobAccess) -> JobAccess:
+        """With what it leaves out taken from the last join."""
+        namespaces, kueue_namespace = access.namespaces, access.kueue_namespace
+        if namespaces is None:
+            # One that has been deleted took its Jobs with it.
+            namespaces = tuple([each for each in await self._opened() if await find(local, Namespace, each)])
+        if not kueue_namespace:
+            stored = await self._secrets()
+            kueue_namespace = await announced_kueue_namespace(self._hub) or (
+                stored[0].namespace if stored else DEFAULT_KUEUE_NAMESPACE
+            )
+        return JobAccess(namespaces, kueue_namespace, access.server)
+
     async def check(self, local: Client, access: JobAccess) -> None:
         """Raises all that `open` could foresee, and writes nothing."""
         if not access.namespaces:
+            if access.server:
+                raise InputError("--cluster-server is for sending Jobs; add --job-namespace, or remove it")
             return
-        await installer.require_served(self._hub, [CLUSTERS], "berth install --standalone")
+        await installer.require_served(self._hub, [MULTIKUEUE_CLUSTERS], "berth install --standalone")
         await has_namespace(self._hub, access.kueue_namespace)
         if missing := [each for each in access.namespaces if not await has_namespace(local, each)]:
             raise InputError(
@@ -87,7 +120,7 @@ class Doorway:
             )
         _route(local.connection, access.server, await self._stored(access))
         for client, resource, name, namespace in (
-            (self._hub, CLUSTERS, self._name, ""),
+            (self._hub, MULTIKUEUE_CLUSTERS, self._name, ""),
             (self._hub, Secret.resource, self._secret, access.kueue_namespace),
             (local, SERVICE_ACCOUNTS, self._account.name, self._account.namespace),
             *((local, *each) for each in map(_identify, self._grants(access))),
@@ -122,7 +155,7 @@ class Doorway:
         listed = {NAMESPACES_ANNOTATION: ",".join(access.namespaces)}
         source = {"kubeConfig": {"locationType": "Secret", "location": self._secret}}
         metadata = {"name": self._name, "labels": JOINED, "annotations": listed}
-        await self._hub.apply(CLUSTERS, {"metadata": metadata, "spec": {"clusterSource": source}})
+        await self._hub.apply(MULTIKUEUE_CLUSTERS, {"metadata": metadata, "spec": {"clusterSource": source}})
         self._report(
             f"hub: Secret {access.kueue_namespace}/{self._secret}, for the cluster at {route.server}"
         )
@@ -136,14 +169,27 @@ class Doorway:
             await self._revoke(local)
             for resource in SERVICE_ACCOUNTS, Secret.resource:
                 await self._delete_own(local, resource, self._account.namespace)
-        if await remove(self._hub, CLUSTERS, self._name):
+        if await remove(self._hub, MULTIKUEUE_CLUSTERS, self._name):
             self._report(f"hub: deleted MultiKueueCluster {self._name}")
         await self._delete_secrets()
 
     def _grants(self, access: JobAccess) -> Iterator[tuple[Resource, Document]]:
-        allowed = list(permissions(access.namespaces))
+        allowed = list(permissions(access.namespaces or ()))
         for namespace in dict.fromkeys(permission.namespace for permission in allowed):
             yield from self._account.grant(f"berth:dispatch:{self._name}", namespace, allowed)
+
+    async def _opened(self) -> list[str]:
+        with suppress(NotFound):
+            metadata = (await self._hub.get_dict(MULTIKUEUE_CLUSTERS, self._name))["metadata"]
+            if JOINED_LABEL in metadata.get("labels", {}):
+                return sorted(
+                    metadata.get("annotations", {}).get(NAMESPACES_ANNOTATION, "").replace(",", " ").split()
+                )
+        return []
+
+    async def _secrets(self) -> list[Secret]:
+        """In any namespace, since --kueue-namespace may have changed."""
+        return await self._hub.list(Secret, "", JOINED_SELECTOR, f"metadata.name={self._secret}")
 
     async def _stored(self, access: JobAccess) -> Connection | None:
         secret = await find(self._hub, Secret, self._secret, access.kueue_namespace)
@@ -169,8 +215,7 @@ class Doorway:
                 self._report(f"cluster: deleted {resource.kind} {object_key(found[2], found[1])}")
 
     async def _delete_secrets(self, but_in: str = "") -> None:
-        """In any namespace, so that one from before a change of --kueue-namespace goes too."""
-        for secret in await self._hub.list(Secret, "", JOINED_SELECTOR, f"metadata.name={self._secret}"):
+        for secret in await self._secrets():
             if secret.namespace != but_in:
                 with suppress(NotFound):
                     await self._hub.delete(

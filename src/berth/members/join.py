@@ -11,7 +11,7 @@ from berth.kube import installer
 from berth.kube.client import Client, Document, NotFound
 from berth.kube.connection import Connection
 from berth.kube.crds import Definition
-from berth.members import credential
+from berth.members import copies, credential
 from berth.members.accounts import SERVICE_ACCOUNTS
 from berth.members.api import (
     ADDON_NAME,
@@ -32,6 +32,7 @@ from berth.objects.fleet import AddOnPlacementScore, ClusterClaim, ManagedCluste
 from berth.objects.meta import Labels, Namespace, Resource
 from berth.objects.selectors import LabelSelector
 from berth.objects.work import AGENT_NAMESPACE, ManifestWork, Secret
+from berth.phrases import some_of
 
 _OPERATOR = "operator.open-cluster-management.io/v1"
 _CONDITIONS = {
@@ -82,8 +83,12 @@ async def join(
     _refuse_clashes(name, member, secret, cluster_id, hub_id)
     route = _route(hub.connection, hub_server, secret)
     await _refuse_foreign_grants(hub, name)
-    doorway, jobs = Doorway(hub, name, membership.namespace, hub_id, report), jobs or JobAccess()
+    doorway = Doorway(hub, name, membership.namespace, hub_id, report)
+    jobs = await doorway.completed(local, jobs or JobAccess())
     await doorway.check(local, jobs)
+    unfinished = await copies.unfinished_jobs(hub, name)
+    if cut_off := sorted(key for key in unfinished if key.partition("/")[0] not in (jobs.namespaces or ())):
+        report(f"warning: {some_of(cut_off, 10)} will run on, but show as Unreachable on the hub")
     missing = [
         (client, namespace)
         for client, namespace in ((hub, name), (local, membership.namespace))

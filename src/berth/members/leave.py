@@ -5,7 +5,7 @@ from contextlib import suppress
 from berth.errors import BerthError
 from berth.kube.client import ApiError, Client, Document, NotFound
 from berth.kube.lease import Lease
-from berth.members import credential
+from berth.members import copies, credential
 from berth.members.accounts import SERVICE_ACCOUNTS
 from berth.members.api import (
     CLUSTER_ID,
@@ -21,6 +21,7 @@ from berth.members.join import Membership
 from berth.members.lookup import Report, find, identity, remove
 from berth.objects.meta import Model, Namespace, Resource
 from berth.objects.work import DELIVERED_LABEL, ConfigMap, Secret
+from berth.phrases import some_of
 
 _DERIVED = frozenset({"Event", "AddOnPlacementScore", "ManifestWork"})
 """Kinds that only concern one cluster, and mean nothing once it has left."""
@@ -40,7 +41,12 @@ class _Groups(Model):
 
 
 async def leave(
-    hub: Client, local: Client | None, membership: Membership, report: Report = lambda _: None
+    hub: Client,
+    local: Client | None,
+    membership: Membership,
+    report: Report = lambda _: None,
+    *,
+    force: bool = False,
 ) -> bool:
     """Gives whether it was a member. Without `local`, only the hub's side is undone."""
     name = membership.name
@@ -52,7 +58,17 @@ async def leave(
         raise BerthError(f"{local.connection.server} is not the cluster that joined as {name}. {fix}")
 
     hub_id = await identity(hub)
+    running = await copies.unfinished_jobs(hub, name)
+    running |= await copies.running_copies(local, name, hub_id) if local else set()
+    if running and not force:
+        raise BerthError(
+            f"{name} still has Jobs of the hub: {some_of(sorted(running), 10)}. Let them end, or stop them "
+            f"with `berth pause`. If the cluster is gone, run `berth failover {name}` first. "
+            "With --force they run on, and show as Unreachable."
+        )
     await Doorway(hub, name, membership.namespace, hub_id, report).close(local)
+    if local:
+        await copies.release_copies(local, name, hub_id)
     grants = [(resource, body["metadata"]["name"]) for resource, body in credential.grants(name)]
     account = credential.account(name)
     others = (

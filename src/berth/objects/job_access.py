@@ -4,10 +4,23 @@ from berth.objects import storage
 from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
 from berth.objects.meta import Model, Namespace, Object, Resource
 from berth.objects.node import Node
+from berth.objects.node_groups import NodeGroups
 from berth.objects.pod import Pod
+from berth.objects.resource_quota import ResourceQuota
 
+MULTIKUEUE_CLUSTERS = Resource(
+    "kueue.x-k8s.io/v1beta2", "MultiKueueCluster", "multikueueclusters", namespaced=False
+)
 NAMESPACES_ANNOTATION = "berth.dev/namespaces"
 """On a MultiKueueCluster: the namespaces in which its credential may write. Without it, all."""
+
+ORIGIN_LABEL = "kueue.x-k8s.io/multikueue-origin"
+"""On every copy."""
+HUB_ANNOTATION = "berth.dev/hub"
+"""On a copy: which hub made it, so that two hubs never remove each other's."""
+CLUSTER_ANNOTATION = "berth.dev/cluster"
+"""On a copy: the name under which it was sent there. One cluster can have joined under two."""
+COPY_FINALIZER = "berth.dev/outcome"
 
 POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
 FIT_KINDS: tuple[type[Object], ...] = (
@@ -24,6 +37,11 @@ FIT_KINDS: tuple[type[Object], ...] = (
     Pod,
 )
 """They decide whether a Job fits, and are read in every namespace."""
+OPTIONAL_FIT_KINDS: tuple[type[Object], ...] = (ResourceQuota, NodeGroups)
+"""The same, but a cluster still takes Jobs where these cannot be read."""
+
+ENDED_JOBS = "berth-ended-jobs"
+"""The ConfigMap, in each namespace that is open to Jobs, in which the hub records how they ended."""
 
 
 class _Identity(Model):

@@ -87,6 +87,12 @@ class ObjectMeta(Model):
         return None
 
 
+class MetaWithFinalizers(ObjectMeta):
+    """Apart, since few kinds need them read and pods are many."""
+
+    finalizers: tuple[str, ...] = ()
+
+
 class Condition(Model):
     type: str = ""
     status: str = ""

@@ -23,6 +23,10 @@ class Requests(NamedTuple):
     """The same without pod-level requests."""
 
 
+def is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
 def in_units(resources: Mapping[str, int]) -> dict[str, int]:
     """From thousandths to millicores and whole units, rounded up."""
     return {name: amount if name == "cpu" else -(-amount // 1000) for name, amount in resources.items()}

@@ -6,10 +6,11 @@ So a Job that fits nowhere holds no quota. Only another controller's check makes
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from berth.dispatch.api import Admission, AdmissionCheck, Workload
-from berth.dispatch.core.choice import Choice, Route, Unknown, choose
+from berth.dispatch.core.choice import Choice, Route, Unknown, choose, narrowed_to_quotas
 from berth.dispatch.core.demand import Demand
 from berth.dispatch.core.queues import Queue, Queues
 from berth.dispatch.core.quota import Ledger, Offer, flavors_of, offers
@@ -18,6 +19,12 @@ from berth.objects.codec import FieldError
 from berth.objects.selectors import matches
 
 _UNDATED = datetime.max.replace(tzinfo=UTC)
+
+
+class _Pass(IntEnum):
+    OWN_QUOTA = auto()
+    BORROWING = auto()
+    SPECULATIVE = auto()
 
 
 class Applicant(NamedTuple):
@@ -37,10 +44,14 @@ class Wait(NamedTuple):
     reason: str
     message: str
     choice: Choice | None = None
+    displaces: tuple[str, ...] = ()
+    """The speculative Workloads with whose quota it would start now."""
 
 
 def steered(demand: Demand, admission: Admission, queues: Queues) -> Demand:
-    """With the node labels and tolerations of its flavors."""
+    """As it was admitted: with the node labels and tolerations of its flavors, and perhaps fewer pods."""
+    if len(demand.parts) == 1 and 0 < (admitted := admission.pods) < demand.parts[0].pods:
+        demand = demand.narrowed(admitted)
     parts = []
     for part in demand.parts:
         for name in flavors_of(admission, part.name):
@@ -69,24 +80,26 @@ class Round:
     namespace_labels: Callable[[str], Mapping[str, str]]
     route: Callable[[AdmissionCheck], Route]
     look_up: Callable[[str], Room | Unknown]
+    speculative: Mapping[str, Admission] = field(default_factory=dict)
+    """The Workloads that hold quota for nodes that may never come. They give it up to any that can start."""
     _refused: dict[tuple[str, Demand], Wait] = field(default_factory=dict)
     _blocked: dict[str, Wait] = field(default_factory=dict)
 
     def verdicts(self, applicants: Iterable[Applicant]) -> Iterator[tuple[Workload, Grant | Wait]]:
-        """A queue borrows only after every queue has had the chance to use its own quota."""
-        borrowing: set[str] = set()
-        later = []
-        for applicant in in_queue_order(applicants):
-            queue = self.queues.behind(applicant.workload.local_queue)
-            verdict = None if queue and queue.name in borrowing else self._judge(applicant, may_borrow=False)
-            if verdict is None:
-                borrowing.add(queue.name if queue else "")
-                later.append(applicant)
-            else:
-                yield applicant.workload, verdict
-        for applicant in later:
-            if verdict := self._judge(applicant, may_borrow=True):
-                yield applicant.workload, verdict
+        """Every queue uses its own quota before any borrows, and a speculative grant takes what is left."""
+        waiting = in_queue_order(applicants)
+        for allowed in _Pass:
+            later, borrowing = [], set[str]()
+            for applicant in waiting:
+                queue = self.queues.behind(applicant.workload.local_queue)
+                name = queue.name if queue else ""
+                verdict = _Pass.BORROWING if name in borrowing else self._judge(applicant, allowed)
+                if isinstance(verdict, _Pass):
+                    later.append(applicant)
+                    borrowing.update([name] if verdict is _Pass.BORROWING else [])
+                else:
+                    yield applicant.workload, verdict
+            waiting = later
 
     def send(self, applicant: Applicant, admission: Admission, checks: list[str]) -> Grant | Wait:
         """For a Workload whose quota is settled."""
@@ -110,14 +123,14 @@ class Round:
             )
         return grant
 
-    def _judge(self, applicant: Applicant, *, may_borrow: bool) -> Grant | Wait | None:
-        """None if it would have to borrow, and may not yet."""
+    def _judge(self, applicant: Applicant, allowed: _Pass) -> Grant | Wait | _Pass:
+        """Gives a later pass if its grant must wait for that."""
         try:
-            return self._verdict(applicant, may_borrow)
+            return self._verdict(applicant, allowed)
         except Exception as error:  # A bug that one Workload brings out must not stop the others.
             return Wait("Inadmissible", f"berth failed on it, with {error!r}; please report this")
 
-    def _verdict(self, applicant: Applicant, may_borrow: bool) -> Grant | Wait | None:
+    def _verdict(self, applicant: Applicant, allowed: _Pass) -> Grant | Wait | _Pass:
         workload = applicant.workload
         if admission := workload.status.admission:
             verdict = self.send(
@@ -143,7 +156,15 @@ class Round:
 
         # Room only shrinks during a round, so one refusal holds for all that are alike.
         alike = queue.name, applicant.demand
-        outcome = self._refused.get(alike) or self._apply(applicant, queue, may_borrow)
+        outcome: Grant | Wait
+        if alike in self._refused and not applicant.shunned:
+            outcome = self._refused[alike]
+        else:
+            outcome, needed = self._apply(applicant, queue)
+            if needed > allowed:
+                return needed
+            if isinstance(outcome, Wait) and outcome.reason == "Pending":
+                outcome = outcome._replace(displaces=self._in_its_way(applicant, queue))
         if isinstance(outcome, Wait):
             if not applicant.shunned:
                 self._refused[alike] = outcome
@@ -152,24 +173,47 @@ class Round:
                 self._blocked[queue.name] = Wait("Pending", ahead)
         return self.hold(applicant, outcome) if isinstance(outcome, Grant) else outcome
 
-    def _apply(self, applicant: Applicant, queue: Queue, may_borrow: bool) -> Grant | Wait | None:
+    def _apply(self, applicant: Applicant, queue: Queue) -> tuple[Grant | Wait, _Pass]:
+        """With the first pass in which that verdict may be given."""
+        if check := self.queues.routing_check(queue.checks_for({flavor for flavor, _ in queue.limits})):
+            demand = narrowed_to_quotas(applicant.demand, self.route(check), self.look_up)
+            applicant = applicant._replace(demand=demand)
         part = applicant.demand.parts[0]
         try:
             found = offers(part, part.totals(), queue, self.queues, self.ledger)
         except FieldError as error:
-            return Wait("Inadmissible", f"its pods would be refused: {error}")
+            return Wait("Inadmissible", f"its pods would be refused: {error}"), _Pass.OWN_QUOTA
         if isinstance(found, str):
-            return Wait("Pending", found)
+            return Wait("Pending", found), _Pass.OWN_QUOTA
         outcomes: list[tuple[Offer, Grant | Wait]] = []
         for offer in found:
             outcomes.append((offer, outcome := self._take(applicant, queue, offer)))
-            if isinstance(outcome, Grant) and not _needs_growth(outcome):
+            if not _delay(outcome):
                 break
-        # A flavor that fits now is better than one whose nodes are yet to come, and that is better than none.
-        offer, outcome = min(
-            outcomes, key=lambda each: 2 if isinstance(each[1], Wait) else _needs_growth(each[1])
+        offer, outcome = min(outcomes, key=lambda each: _delay(each[1]))
+        if isinstance(outcome, Wait):
+            return outcome, _Pass.OWN_QUOTA
+        if outcome.choice and outcome.choice.speculative and queue.spec.queueing_strategy != "StrictFIFO":
+            return outcome, _Pass.SPECULATIVE
+        return outcome, _Pass.BORROWING if offer.borrows else _Pass.OWN_QUOTA
+
+    def _in_its_way(self, applicant: Applicant, queue: Queue) -> tuple[str, ...]:
+        """The fewest speculative Workloads, in their order, without whose quota it would start now."""
+        members = (
+            {each.name for each in self.queues.cohort(queue)} if queue.spec.cohort_name else {queue.name}
         )
-        return None if isinstance(outcome, Grant) and offer.borrows and not may_borrow else outcome
+        released: list[str] = []
+        try:
+            for key, admission in self.speculative.items():
+                if admission.cluster_queue in members and queue.spec.queueing_strategy != "StrictFIFO":
+                    released.append(key)
+                    self.ledger.record(key, None)
+                    if not _delay(self._apply(applicant, queue)[0]):
+                        return tuple(released)
+            return ()
+        finally:
+            for key in released:
+                self.ledger.record(key, self.speculative[key])
 
     def _take(self, applicant: Applicant, queue: Queue, offer: Offer) -> Grant | Wait:
         checks = queue.checks_for(set(flavors_of(offer.admission)))
@@ -178,5 +222,8 @@ class Round:
         return self.send(applicant, offer.admission, checks)
 
 
-def _needs_growth(grant: Grant) -> bool:
-    return bool(grant.choice and grant.choice.after_scale_up)
+def _delay(verdict: Grant | Wait) -> int:
+    """A flavor that fits now is better than one whose nodes are yet to come, and that is better than none."""
+    if isinstance(verdict, Wait):
+        return 3
+    return verdict.choice.after_scale_up + verdict.choice.speculative if verdict.choice else 0

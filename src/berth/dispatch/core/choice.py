@@ -6,13 +6,14 @@ from typing import NamedTuple, Self
 from berth.dispatch.api import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION, Workload
 from berth.dispatch.core.demand import Demand
 from berth.dispatch.core.room import Room
+from berth.objects.gang import gang_key
 from berth.objects.meta import Object
 from berth.phrases import some_of
 from berth.place.decision import Decision
 from berth.place.fleet import Fleet
 
 MAX_REASONS = 20
-_SENT = "Sent to"
+_SENT, _TO_GROW = "Sent to", "to make it grow"
 _MAX_NAMES = 5
 _MAX_REASON_LENGTH = 400
 
@@ -67,6 +68,8 @@ class Choice(NamedTuple):
     """Clusters that only the overflow annotation would open."""
     premature: bool = False
     """A cluster that may be the answer is still being read."""
+    speculative: bool = False
+    """It needs a kind of node that the cluster has not got, and may be unable to add."""
 
     @property
     def cluster(self) -> str:
@@ -76,7 +79,7 @@ class Choice(NamedTuple):
         """For people. While a Job waits it changes only when a reason does, so it holds no score."""
         reasons = " ".join(self._reasons())
         if self.chosen and self.after_scale_up:
-            return f"{_SENT} {self.chosen} to make it grow: no cluster of {self.route.source} fits. {reasons}"
+            return f"{_SENT} {self.chosen} {_TO_GROW}: no cluster of {self.route.source} fits. {reasons}"
         if self.chosen:
             verdict = f"{_SENT} {self.chosen}, the best cluster of {self.route.source} that fits."
             return f"{verdict} Passed over: {reasons}" if reasons else verdict
@@ -102,7 +105,7 @@ def choose(
 ) -> Choice:
     """`shunned` has the clusters that lately failed this very Job, each with the reason."""
     passed_over: list[tuple[str, str]] = []
-    growing: Candidate | None = None
+    growing: list[tuple[bool, Candidate]] = []
     vacancies = untried = 0
     for candidate in route.candidates:
         if not (candidate.selected or route.overflow):
@@ -121,16 +124,39 @@ def choose(
         elif misfit := room.misfit(demand):
             passed_over.append((candidate.name, misfit.reason))
             if candidate.elastic and misfit.more_nodes_may_help:
-                growing = growing or candidate
+                growing.append((misfit.needs_unknown_nodes, candidate))
         else:
             return Choice(route, candidate, tuple(passed_over))
-    return Choice(route, growing, tuple(passed_over), growing is not None, untried)
+    speculative, chosen = min(growing, key=lambda each: each[0], default=(False, None))
+    return Choice(route, chosen, tuple(passed_over), bool(chosen), untried, speculative=speculative)
+
+
+def narrowed_to_quotas(demand: Demand, route: Route, look_up: Callable[[str], Room | Unknown]) -> Demand:
+    """A Job that is no gang, and that no ResourceQuota lets start whole, runs fewer pods at once."""
+    part = demand.parts[0]
+    if len(demand.parts) > 1 or part.pods < 2 or gang_key(demand.namespace, part.labels):
+        return demand
+    rooms = [(each, look_up(each.name)) for each in route.candidates if each.selected or route.overflow]
+    if any(isinstance(room, Unknown) and room.loading for _, room in rooms) or not any(
+        isinstance(room, Room) and room.has_quota(demand.namespace) for _, room in rooms
+    ):
+        return demand
+    limits = [room.widest(demand, may_grow=each.elastic) for each, room in rooms if isinstance(room, Room)]
+    allowed = (min(by_quota, part.pods) for by_quota, _ in limits)
+    widest = max(
+        (pods for pods, (_, by_nodes) in zip(allowed, limits, strict=True) if pods <= by_nodes), default=0
+    )
+    return demand.narrowed(int(widest)) if 0 < widest < part.pods else demand
 
 
 def recorded_summary(workload: Workload) -> str:
     """Of the choice that gave it its cluster. Empty if it has none."""
     messages = (each.message for each in workload.status.admission_checks)
     return next((each for each in messages if each.startswith(_SENT)), "")
+
+
+def awaits_growth(workload: Workload) -> bool:
+    return _TO_GROW in recorded_summary(workload).partition(":")[0]
 
 
 def elastic_clusters(fleet: Fleet) -> set[str]:

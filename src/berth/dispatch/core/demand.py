@@ -19,7 +19,8 @@ GENERATED_LABELS = (*_JOB_NAME_LABELS, *_JOB_UID_LABELS)
 """What an API server adds to a Job's template."""
 
 SCHEDULER_NAME = "berth"
-REPLACEABLE_SCHEDULERS = ("default-scheduler", SCHEDULER_NAME)
+DEFAULT_SCHEDULER = "default-scheduler"
+REPLACEABLE_SCHEDULERS = (DEFAULT_SCHEDULER, SCHEDULER_NAME)
 """Pods that name one of these go to berth's scheduler wherever it runs."""
 
 MAX_PODS = 10_000
@@ -43,6 +44,8 @@ class Part(NamedTuple):
     pods: int
     labels: Labels
     spec: PodSpec
+    has_deadline: bool = False
+    """ResourceQuotas tell pods apart by it."""
 
     def totals(self) -> dict[str, int]:
         """What all of them request, in thousandths. Raises FieldError."""
@@ -78,6 +81,12 @@ class Demand(NamedTuple):
     parts: tuple[Part, ...]
     references: tuple[tuple[str, str], ...]
     """Kind and name of each object without which a pod would not start. Claims are the scheduler's."""
+    starts_with_one_pod: bool = False
+    """It was narrowed to what a ResourceQuota allows, and takes what is left of that quota."""
+
+    def narrowed(self, pods: int) -> Self:
+        [part] = self.parts
+        return self._replace(parts=(part._replace(pods=pods),), starts_with_one_pod=True)
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -88,7 +97,8 @@ class Demand(NamedTuple):
         for pod_set in workload.spec.pod_sets:
             template = convert(pod_set.template, _Template)
             labels = _labels(template, workload)
-            parts.append(Part(pod_set.name, pod_set.count, labels, _for_trial(template.spec)))
+            has_deadline = pod_set.template.get("spec", {}).get("activeDeadlineSeconds") is not None
+            parts.append(Part(pod_set.name, pod_set.count, labels, _for_trial(template.spec), has_deadline))
             references.update(needed_by(pod_set.template))
         return cls(workload.namespace, tuple(parts), tuple(sorted(references)))
 

@@ -1,41 +1,34 @@
-"""A hub Job, the Workload that stands for it, its copy on a cluster, and the status that comes back."""
+"""A hub Job, the Workload that stands for it, and the status that comes back from its cluster."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 
 from msgspec import field
 
 from berth.dispatch.api import (
+    GENERATION_ANNOTATION,
     GROUP,
     JOB_UID_LABEL,
     MULTIKUEUE,
-    ORIGIN_LABEL,
+    PAUSED_ANNOTATION,
     PRIORITY_LABEL,
     QUEUE_LABEL,
+    WORKLOAD_FINALIZER,
     Document,
     Workload,
     WorkloadPriorityClass,
 )
-from berth.dispatch.core.demand import GENERATED_LABELS, REPLACEABLE_SCHEDULERS, SCHEDULER_NAME
-from berth.dispatch.core.queues import Flavor
+from berth.dispatch.core.demand import GENERATED_LABELS
 from berth.errors import InputError
 from berth.objects.admission.policies import PriorityClass
-from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
-from berth.objects.meta import Model, Object, Resource, Time, object_key
+from berth.objects.codec import FieldError, convert
+from berth.objects.meta import MetaWithFinalizers, Model, Object, Resource, Time, object_key
 
-HUB_ANNOTATION = "berth.dev/hub"
-"""On a copy: which hub made it, so that two hubs never remove each other's."""
-CLUSTER_ANNOTATION = "berth.dev/cluster"
-"""On a copy: the name under which it was sent there. One cluster can have joined under two."""
-WORKLOAD_ANNOTATION = "berth.dev/workload-uid"
-EARLIER_FAILURES_ANNOTATION = "berth.dev/earlier-failures"
-"""On a copy: the failed pods of the copies before it, since a Job's count may never fall."""
-GENERATION_ANNOTATION = "berth.dev/job-generation"
 _TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
 _ANNOUNCED_BY = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
-_HUB_ONLY = ("managedBy", "suspend", "ttlSecondsAfterFinished")
 
 
 class JobStatus(Model):
@@ -59,9 +52,22 @@ class JobStatus(Model):
     def outcome(self) -> Document | None:
         return self.condition("Complete", "Failed")
 
+    @property
+    def failed_index_count(self) -> int:
+        """Such an index gets no more pods. They are written as in "1,3-5"."""
+        ranges = (each.split("-") for each in (self.failed_indexes or "").split(",") if each)
+        return sum(int(bounds[-1]) - int(bounds[0]) + 1 for bounds in ranges)
+
+    @property
+    def ended_at(self) -> datetime | None:
+        with suppress(FieldError):
+            return convert((self.outcome or {}).get("lastTransitionTime"), Time)
+        return self.completion_time
+
 
 class Job(Object):
     resource = Resource("batch/v1", "Job", "jobs")
+    metadata: MetaWithFinalizers
     spec: Document = field(default_factory=dict)
     status: JobStatus = JobStatus()
 
@@ -88,7 +94,7 @@ class Job(Object):
             return 0
         if completions is None:  # After one success, such a Job starts no more.
             return status.active if status.succeeded else self.pods
-        return min(self.pods, max(int(completions) - status.succeeded, 0))
+        return min(self.pods, max(int(completions) - status.succeeded - status.failed_index_count, 0))
 
     @property
     def time_limit(self) -> int | None:
@@ -115,7 +121,7 @@ def workload_for(
     job: Job, workload_classes: Mapping[str, WorkloadPriorityClass], pod_classes: Mapping[str, PriorityClass]
 ) -> Document:
     """Raises InputError if the Job names a WorkloadPriorityClass that does not exist."""
-    template = _template(job)
+    template = pod_template(job)
     spec: Document = {
         "queueName": job.metadata.labels.get(QUEUE_LABEL),
         "podSets": [{"name": "main", "count": job.pods, "template": template}],
@@ -155,6 +161,7 @@ def workload_for(
             "labels": {JOB_UID_LABEL: job.metadata.uid},
             "annotations": {GENERATION_ANNOTATION: str(job.metadata.generation)},
             "ownerReferences": [owner],
+            "finalizers": [WORKLOAD_FINALIZER],
         },
         "spec": spec,
     }
@@ -163,60 +170,48 @@ def workload_for(
 def why_not_queued(job: Job, workload: Workload) -> str:
     """Empty unless its owner holds it back."""
     if not workload.spec.active:
-        return "it is deactivated; set spec.active to true on its Workload to queue it"
+        resume = command("resume", job.name, job.namespace)
+        paused = f"it is paused, as its Workload is deactivated; `{resume}` queues it"
+        return workload.metadata.annotations.get(PAUSED_ANNOTATION, paused)
     if job.spec.get("completions") != 0 and not any(each.count for each in workload.spec.pod_sets):
         return "its parallelism is 0; raise it to queue the Job"  # Once it is sent, no change is passed on.
     return ""
 
 
-def is_orphan(workload: Workload) -> bool:
-    """A Job that is deleted with --cascade=orphan, the default of API clients, leaves its Workload so."""
-    return not workload.job_key and GENERATION_ANNOTATION in workload.metadata.annotations
+def activation(active: bool, because: str = "") -> Document:
+    """A patch of a Workload. `because` is for a pause that is not its owner's."""
+    return {"metadata": {"annotations": {PAUSED_ANNOTATION: because or None}}, "spec": {"active": active}}
 
 
-def copy_of(
-    job: Job, workload: Workload, flavors: Iterable[Flavor], *, hub: str, berth_schedules: bool
-) -> Document:
-    """It carries nothing of Kueue's but the origin, so a Kueue on that cluster leaves it alone."""
-    spec = {name: value for name, value in job.spec.items() if name not in _HUB_ONLY}
-    template = spec["template"] = _template(job)
-    if not spec.get("manualSelector"):
-        spec.pop("selector", None)
-    pods = spec["parallelism"] = min(job.pods, workload.spec.pod_sets[0].count)
-    if limit := job.time_limit:
-        spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
+def with_finalizer(workload: Workload) -> Document:
+    return {"metadata": {"finalizers": [*workload.metadata.finalizers, WORKLOAD_FINALIZER]}}
 
-    updates: list[Document] = [
-        {"nodeSelector": each.node_labels, "tolerations": each.tolerations} for each in flavors
-    ]
-    updates += [update for check in workload.status.admission_checks for update in check.pod_set_updates]
-    if berth_schedules and template["spec"].get("schedulerName", SCHEDULER_NAME) in REPLACEABLE_SCHEDULERS:
-        template["spec"]["schedulerName"] = SCHEDULER_NAME
-        if pods > 1 and GANG_LABEL not in template["metadata"]["labels"]:
-            updates.append(
-                {"labels": {GANG_LABEL: job.metadata.uid}, "annotations": {GANG_SIZE_ANNOTATION: str(pods)}}
-            )
-    for update in updates:
-        _update(template, update)
 
-    annotations = {
-        HUB_ANNOTATION: hub,
-        CLUSTER_ANNOTATION: workload.cluster,
-        WORKLOAD_ANNOTATION: workload.metadata.uid,
-        EARLIER_FAILURES_ANNOTATION: str(job.status.failed),
+def without_finalizer(workload: Workload) -> Document:
+    return {
+        "metadata": {
+            "finalizers": [each for each in workload.metadata.finalizers if each != WORKLOAD_FINALIZER]
+        }
     }
-    metadata = {
-        "name": job.name,
-        "labels": _portable(job.metadata.labels) | {ORIGIN_LABEL: "multikueue"},
-        "annotations": _portable(job.metadata.annotations) | annotations,
-    }
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
-def mirrored(job: Job, copy: Job) -> JobStatus:
-    """The copy's status, within what the API server allows a Job that may have run elsewhere before."""
-    own, remote = job.status, copy.status
-    earlier = copy.metadata.annotations.get(EARLIER_FAILURES_ANNOTATION, "")
+def command(verb: str, name: str, namespace: str) -> str:
+    return f"berth {verb} {name} -n {namespace}"
+
+
+def suspend_warning(name: str, namespace: str) -> str:
+    pause, resume = (command(verb, name, namespace) for verb in ("pause", "resume"))
+    return f"spec.suspend does not stop a dispatched Job. `{pause}` does, and `{resume}` queues it again"
+
+
+def change_warning(field: str, name: str, namespace: str) -> str:
+    pause = command("pause", name, namespace)
+    return f"The change of {field} counts only once the Job is queued again, as after `{pause}`"
+
+
+def mirrored(job: Job, remote: JobStatus) -> JobStatus:
+    """A copy's status, within what the API server allows a Job that may have run elsewhere before."""
+    own = job.status
     started = own.start_time or remote.start_time
     is_over = remote.outcome is not None
     completed = remote.completion_time
@@ -225,7 +220,7 @@ def mirrored(job: Job, copy: Job) -> JobStatus:
         ready=0 if is_over else min(remote.ready, remote.active),
         terminating=0 if is_over else remote.terminating,
         succeeded=max(own.succeeded, remote.succeeded),
-        failed=max(own.failed, remote.failed + (int(earlier) if earlier.isdecimal() else 0)),
+        failed=max(own.failed, remote.failed),
         start_time=started,
         completion_time=max(completed, started) if completed and started else None,
         completed_indexes=remote.completed_indexes,
@@ -268,7 +263,7 @@ def _workload_name(job: str, uid: str) -> str:
     return f"job-{job}-{digest[:5]}"
 
 
-def _template(job: Job) -> Document:
+def pod_template(job: Job) -> Document:
     """A copy that may be changed at its top two levels."""
     template = job.spec.get("template") or {}
     metadata = template.get("metadata") or {}
@@ -277,24 +272,4 @@ def _template(job: Job) -> Document:
     return {
         "metadata": {"labels": labels, "annotations": dict(metadata.get("annotations") or {})},
         "spec": dict(template.get("spec") or {}),
-    }
-
-
-def _update(template: Document, update: Document) -> None:
-    for part, name in (("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector")):
-        if update.get(name):
-            template[part][name] = {**(template[part].get(name) or {}), **update[name]}
-    if update.get("tolerations"):
-        template["spec"]["tolerations"] = [
-            *(template["spec"].get("tolerations") or ()),
-            *update["tolerations"],
-        ]
-
-
-def _portable(entries: Mapping[str, str]) -> dict[str, str]:
-    left_behind = (f"{GROUP}/", "kubectl.kubernetes.io/last-applied-configuration")
-    return {
-        key: value
-        for key, value in entries.items()
-        if not key.startswith(left_behind) and key not in GENERATED_LABELS
     }

@@ -1,24 +1,25 @@
 """The steps of a Workload, each as a merge patch of its status.
 
-    waiting ─▶ nominated ─▶ admitted ─▶ finished
-       ▲           └────────────┴─▶ evicted ─┐
-       └────────────── requeued ◀────────────┘
-
-The cluster is written before the Job is created there, and stays written until that Job is gone.
-That is what lets any successor carry on without running it twice.
+waiting ─▶ nominated ─▶ admitted ─▶ finished
+   ▲           └────────────┴─▶ evicted ─┐
+   └────────────── requeued ◀────────────┘
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from msgspec.structs import replace
 
-from berth.dispatch.api import CheckState, Document, Workload
+from berth.dispatch.api import PAUSED_ANNOTATION, UNREACHABLE, Admission, CheckState, Document, Workload
+from berth.dispatch.core.actions import Action, Evict, PatchWorkload
 from berth.dispatch.core.admit import Grant, Wait
 from berth.dispatch.core.queues import Queues
 from berth.dispatch.core.quota import flavors_of
 from berth.objects import conditions
 from berth.objects.conditions import condition
+
+WAIT_FOR_START, WAIT_FOR_RECOVERY, TERMINATING = "WaitForStart", "WaitForRecovery", "PodsTerminating"
+"""Reasons of PodsReady."""
 
 _Change = tuple[str, bool, str, str]
 
@@ -68,8 +69,46 @@ def admitted(workload: Workload, is_own: Callable[[str], bool], now: datetime) -
     }
 
 
+def adopted(
+    workload: Workload, admission: Admission, cluster: str, queues: Queues, now: datetime
+) -> Document:
+    """Straight to admitted, from any state, for a copy that exists already."""
+    message, queue = (
+        f"Found on {cluster}, where it had been sent earlier.",
+        queues.by_name.get(admission.cluster_queue),
+    )
+    names = queue.checks_for(set(flavors_of(admission))) if queue else []
+    changes = [
+        ("QuotaReserved", True, "QuotaReserved", f"Quota reserved in ClusterQueue {admission.cluster_queue}"),
+        ("Admitted", True, "Admitted", message),
+        *(
+            (kind, False, "Adopted", message)
+            for kind in ("Evicted", UNREACHABLE)
+            if workload.status.holds(kind)
+        ),
+    ]
+    return _with(workload, now, *changes) | {
+        "admission": admission,
+        "admissionChecks": [with_state(CheckState(name), "Ready", message, now) for name in names],
+        "nominatedClusterNames": None,
+        "clusterName": cluster,
+    }
+
+
 def pods_ready(workload: Workload, now: datetime) -> Document:
-    return _with(workload, now, ("PodsReady", True, "Started", "All of its pods have had a node"))
+    return _with(workload, now, ("PodsReady", True, "Recovered", "Nothing holds up its pods"))
+
+
+def pods_not_ready(workload: Workload, reason: str, message: str, now: datetime) -> Document:
+    return _with(workload, now, ("PodsReady", False, reason, message))
+
+
+def unreachable(workload: Workload, message: str, now: datetime) -> Document:
+    return _with(workload, now, (UNREACHABLE, True, "NoAnswer", message))
+
+
+def reachable(workload: Workload, now: datetime) -> Document:
+    return _with(workload, now, (UNREACHABLE, False, "Connected", f"{workload.cluster} answers again"))
 
 
 def cause_to_evict(workload: Workload, queues: Queues) -> tuple[str, str] | None:
@@ -77,7 +116,7 @@ def cause_to_evict(workload: Workload, queues: Queues) -> tuple[str, str] | None
     if not (admission := workload.status.admission):
         return None
     if not workload.spec.active:
-        return "Deactivated", "The Workload is deactivated"
+        return "Deactivated", workload.metadata.annotations.get(PAUSED_ANNOTATION, "The Job was paused")
     for state, reason in (("Rejected", "Deactivated"), ("Retry", "AdmissionCheck")):
         for check in workload.status.admission_checks:
             if check.state == state:
@@ -93,6 +132,12 @@ def cause_to_evict(workload: Workload, queues: Queues) -> tuple[str, str] | None
     return None
 
 
+def evict(workload: Workload, reason: str, message: str, now: datetime) -> Iterator[Action]:
+    if workload.spec.active and any(each.state == "Rejected" for each in workload.status.admission_checks):
+        yield PatchWorkload({"spec": {"active": False}})
+    yield Evict(reason, message, evicted(workload, reason, message, now))
+
+
 def evicted(workload: Workload, reason: str, message: str, now: datetime) -> Document:
     return _with(workload, now, ("Evicted", True, reason, message))
 
@@ -101,11 +146,11 @@ def requeued(workload: Workload, now: datetime) -> Document:
     cause = workload.status.condition("Evicted")
     reason, message = (cause.reason, cause.message) if cause else ("Pending", "")
     changes = [("QuotaReserved", False, "Pending", message), ("Requeued", True, reason, message)]
-    for kind in ("Admitted", "PodsReady"):
-        if workload.status.holds(kind):
-            changes.append((kind, False, "NoReservation", "The Workload has no reservation"))
+    if workload.status.holds("Admitted"):
+        changes.append(("Admitted", False, "NoReservation", "The Workload has no reservation"))
+    kept = _with(workload, now, *changes)["conditions"]
     emptied = dict.fromkeys(("admission", "admissionChecks", "nominatedClusterNames", "clusterName"))
-    return _with(workload, now, *changes) | emptied
+    return {"conditions": [each for each in kept if each["type"] not in ("PodsReady", UNREACHABLE)]} | emptied
 
 
 def finished(workload: Workload, outcome: Document, now: datetime) -> Document:

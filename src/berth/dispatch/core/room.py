@@ -1,25 +1,26 @@
-"""Whether a Job fits on one cluster's nodes, beside the pods that are there and those on their way.
+"""Whether a Job fits on one cluster, beside the pods that are there and those on their way."""
 
-A pod on its way is a stand-in, placed by the scheduler core. It gives way once a real one is bound.
-"""
-
+import math
 from collections import Counter
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 from cachetools import LRUCache
 
+from berth.dispatch.core.assumed import AssumedPods
 from berth.dispatch.core.demand import API_DEFAULTS, Demand, Part
-from berth.dispatch.core.jobs import Job
-from berth.objects.admission.pods import Admission, with_label_keys
+from berth.dispatch.core.growth import pods_on_new_nodes, pods_per_node
+from berth.dispatch.core.pods import PodTracker
+from berth.objects.admission.pods import Admission, tolerating_its_devices, with_label_keys
 from berth.objects.admission.policies import RuntimeClass
 from berth.objects.codec import FieldError
 from berth.objects.job_access import NAMED_KINDS, POLICY_KINDS
 from berth.objects.meta import Namespace, Object, ObjectMeta, object_key
+from berth.objects.node import Node
+from berth.objects.node_groups import NodeGroups, NodeTemplate
 from berth.objects.pod import Pod
+from berth.objects.resource_quota import ONE, PodUsage, ResourceQuota
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.scheduler import Scheduler
@@ -27,19 +28,14 @@ from berth.schedule.plugins.default import DEFAULT_PROFILE
 
 _NAMED = {kind.resource.kind for kind in NAMED_KINDS}
 _REMEMBERED_MISFITS = 256
+_ONE_JOB = {"count/jobs.batch": ONE}
 
 
 class Misfit(NamedTuple):
     reason: str
     more_nodes_may_help: bool = False
-
-
-@dataclass
-class _Expectation:
-    demand: Demand
-    pods: int | None
-    """How many should run at once by now. None for all."""
-    stand_ins: list[str] = field(default_factory=list)
+    needs_unknown_nodes: bool = False
+    """No node there would hold a pod even when empty, and it is not known what else the cluster can add."""
 
 
 class Room:
@@ -52,36 +48,55 @@ class Room:
         unchecked: Collection[str] = (),
         berth_schedules: Callable[[], bool] = lambda: True,
     ) -> None:
+        self.pods = PodTracker()
         self._berth_schedules = berth_schedules
         self._open_namespaces, self._unchecked = namespaces, unchecked
         self._cluster = cluster or Cluster()
         self._scheduler = Scheduler(self._cluster, DEFAULT_PROFILE)
         self._filters = Scheduler(self._cluster, DEFAULT_PROFILE._replace(weights={}))
+        self._assumed = AssumedPods(self._scheduler, self.pods, self._pod)
         self._existing: set[tuple[str, str]] = set()
         self._policies: dict[type[Object], dict[str, Any]] = {kind: {} for kind in POLICY_KINDS}
-        self._job_of: dict[str, tuple[str, bool]] = {}  # pod -> its Job, and whether it is bound
-        self._pods_of = Counter[tuple[str, bool]]()
-        self._expected: dict[str, _Expectation] = {}
-        self._unsettled: dict[str, None] = {}
-        self._short: dict[str, None] = {}  # Jobs with a stand-in that found no node
+        self._quotas: dict[str, dict[str, ResourceQuota]] = {}
+        """By namespace and name."""
+        self._node_groups: dict[str, tuple[tuple[NodeTemplate | None, int], ...]] = {}
         self._misfits: LRUCache[Demand, tuple[Misfit, Change]] = LRUCache(_REMEMBERED_MISFITS)
 
     def put(self, item: Object) -> bool:
         """Add or update an object of any kind. True if a Job that did not fit might now."""
         kind = item.resource.kind
         if isinstance(item, Pod):
-            self.note_owner(item)
-        elif kind in _NAMED or kind == "Namespace":
-            if (kind, item.key) not in self._existing:
-                self._existing.add((kind, item.key))
-                self._cluster.put(item)
-                return self._changed(Change.NODE)
-        elif type(item) in self._policies:
+            self.pods.put(item)
+            self._assumed.pods_changed(self.pods.job_of(item.key))
+            self._assumed.pod_bound(item.spec.node_name)
+            return self._changed(self._cluster.put(item)) or item.namespace in self._quotas
+        if isinstance(item, ResourceQuota):
+            self._quotas.setdefault(item.namespace, {})[item.name] = item
+            return True
+        if isinstance(item, NodeGroups):
+            before, self._node_groups[item.name] = self._node_groups.get(item.name), item.addable
+            return before != item.addable and self._changed(Change.NODE)
+        if type(item) in self._policies:
             self._policies[type(item)][item.key] = item
             return self._policy_changed()
-        return self._changed(self._cluster.put(item))
+        if (kind in _NAMED or kind == "Namespace") and (kind, item.key) not in self._existing:
+            self._existing.add((kind, item.key))
+            self._cluster.put(item)
+            return self._changed(Change.NODE)
+        if (change := self._cluster.put(item)) and isinstance(item, Node):
+            self._assumed.node_changed(item.name)
+        return self._changed(change)
 
     def delete(self, model: type[Object], key: str) -> bool:
+        if model is ResourceQuota:
+            namespace, _, name = key.partition("/")
+            del self._quotas[namespace][name]
+            if not self._quotas[namespace]:
+                del self._quotas[namespace]
+            return True
+        if model is NodeGroups:
+            del self._node_groups[key]
+            return self._changed(Change.NODE)
         if model in self._policies:
             self._policies[model].pop(key, None)
             return self._policy_changed()
@@ -89,59 +104,84 @@ class Room:
         if model.resource.kind in _NAMED:
             return self._changed(Change.NODE)
         if model is Pod:
-            self._forget_pod(key)
+            self._assumed.pods_changed(self.pods.job_of(key))
+            self.pods.delete(key)
+        elif model is Node:
+            self._assumed.node_changed(key)
         return self._changed(self._cluster.delete(model, key))
 
-    def note_owner(self, pod: Pod) -> None:
-        """For a pod that the cluster counts already."""
-        self._forget_pod(pod.key)
-        owner = pod.metadata.controller
-        if owner and owner.kind == "Job" and not pod.finished:
-            self._count_pod(pod.key, object_key(pod.namespace, owner.name), bool(pod.spec.node_name))
-
-    def job_of(self, pod: str) -> str:
-        return self._job_of.get(pod, ("", False))[0]
-
-    def is_stuck(self, copy: Job, *, had_all_pods: bool) -> bool:
-        """Whether a Job here lacks nodes for its pods, and moving it would lose no work."""
-        bound, status = self.bound_pods(copy.key), copy.status
-        if bound >= copy.pods_due or status.succeeded or (bound and had_all_pods):
-            return False
-        never_made_one = not (status.active or status.failed)
-        return never_made_one or self._pods_of[copy.key, False] > 0
-
-    def bound_pods(self, job: str) -> int:
-        return self._pods_of[job, True]
-
     def expect(self, job: str, demand: Demand, pods: int | None = None) -> None:
-        """Keep room for the pods of a Job that are not bound yet."""
-        expectation = self._expected.get(job)
-        if expectation and (expectation.demand, expectation.pods) == (demand, pods):
-            return
-        self._expected[job] = _Expectation(demand, pods, expectation.stand_ins if expectation else [])
-        self._unsettled[job] = None
+        """Keep room for the pods of a Job that are not bound yet. `pods` is how many it wants by now."""
+        self._assumed.expect(job, demand, pods)
 
     def release(self, job: str) -> None:
-        self._unsettled.pop(job, None)
-        self._short.pop(job, None)
-        if (expectation := self._expected.pop(job, None)) and expectation.stand_ins:
-            self._remove(expectation.stand_ins)
+        if self._assumed.release(job):
             self._changed(Change.POD_LEFT)
 
     def misfit(self, demand: Demand) -> Misfit | None:
         """Why the pods would not all run here now. None if they would."""
-        if any(part.needs_berth for part in demand.parts) and not self._berth_schedules():
-            return Misfit("a share of a GPU needs berth's scheduler, which does not run there")
-        self._settle()
+        for part in demand.parts:
+            if part.needs_berth and not self._berth_schedules():
+                return Misfit("a share of a GPU needs berth's scheduler, which does not run there")
+        try:
+            if over_quota := next(self._quota_objections(demand), ""):
+                return Misfit(over_quota)
+            return self._misfit_on_nodes(demand)
+        except FieldError as error:
+            return Misfit(f"its API server would refuse the pods: {error}")
+
+    def widest(self, demand: Demand, *, may_grow: bool) -> tuple[float, float]:
+        """For a Job of one part: the most pods that ResourceQuotas allow at once, and that nodes hold."""
+        [part] = demand.parts
+        try:
+            pod, usage = self._pod(demand.namespace, part), self._usage(demand.namespace, part)
+        except FieldError:
+            return 0, 0
+        quotas = (each for each in self._quotas.get(demand.namespace, {}).values() if each.covers(usage))
+        allowed = min((each.allows(usage.amounts, {})[0] for each in quotas), default=math.inf)
+        if self._lack(demand):
+            return allowed, 0
+        return allowed, math.inf if may_grow else self._capacity(pod)
+
+    def has_quota(self, namespace: str) -> bool:
+        return namespace in self._quotas
+
+    def _quota_objections(self, demand: Demand) -> Iterator[str]:
+        """They name no amount that is free, or each finished pod would rewrite every waiting Job."""
+        namespace = demand.namespace
+        if not (quotas := self._quotas.get(namespace)):
+            return
+        on_their_way = Counter(self._assumed.uncounted(namespace))
+        for _, quota in sorted(quotas.items()):
+            subject = f"ResourceQuota {quota.key}"
+            used = quota.used_with((self._usage(namespace, part), n) for part, n in on_their_way.items())
+            if not quota.is_scoped and not quota.allows(_ONE_JOB, used)[0]:
+                yield f"{subject} allows no more Jobs"
+            for part in demand.parts:
+                if not quota.covers(usage := self._usage(namespace, part)):
+                    continue
+                if unstated := sorted(usage.unstated & quota.spec.hard.keys()):
+                    yield f"{subject} needs every container to state {', '.join(unstated)}"
+                needed = min(part.pods, 1) if demand.starts_with_one_pod else part.pods
+                for beside, verdict in ({}, "never has enough"), (used, "has too little unused"):
+                    allowed, resource = quota.allows(usage.amounts, beside)
+                    if allowed < needed:
+                        yield f"{subject} {verdict} {resource} for {needed} pod{'s' * (needed > 1)}"
+                used.update({name: amount * part.pods for name, amount in usage.amounts.items()})
+
+    def _misfit_on_nodes(self, demand: Demand) -> Misfit | None:
+        if self._assumed.settle():
+            self._forget_misfits(Change.POD_LEFT)
         if known := self._misfits.get(demand):
             return known[0]
         if lack := self._lack(demand):
-            verdict: tuple[Misfit, Change] | None = Misfit(lack), Change.NODE
+            self._misfits[demand] = Misfit(lack), Change.NODE
+        elif failure := self._try(demand):
+            reason, retry_on = failure
+            self._misfits[demand] = self._with_growth(demand, reason), retry_on | Change.NODE
         else:
-            verdict = self._try(demand)
-        if verdict:
-            self._misfits[demand] = verdict
-        return verdict[0] if verdict else None
+            return None
+        return self._misfits[demand][0]
 
     def _lack(self, demand: Demand) -> str:
         namespace = demand.namespace
@@ -169,106 +209,67 @@ class Room:
     def _exists(self, kind: str, key: str) -> bool:
         return kind in self._unchecked or (kind, key) in self._existing
 
-    def _try(self, demand: Demand) -> tuple[Misfit, Change] | None:
+    def _try(self, demand: Demand) -> tuple[str, Change] | None:
+        """Why not all pods find a node, and what may change that."""
         placed: list[str] = []
         wanted = sum(part.pods for part in demand.parts)
         try:
             for part in demand.parts:
                 pod = self._pod(demand.namespace, part)
                 footprint = Footprint.of(pod) if wanted > 1 else None
-                if footprint and 0 < (most := self._most(footprint)) < part.pods:
-                    reason = f"its nodes have room for at most {most} of the {part.pods} pods"
-                    return Misfit(reason, True), Change.NODE | Change.POD_LEFT
+                # This spares placing a large Job pod by pod only to see it fail.
+                if footprint and 0 < (most := pods_per_node(pod, self._cluster.nodes).sum()) < part.pods:
+                    return f"its nodes have room for at most {most} of the {part.pods} pods", Change.POD_LEFT
                 for _ in range(part.pods):
                     decision = (self._scheduler if footprint else self._filters).decide(pod)
                     if not decision.node:
                         fitting = f"only {len(placed)} of the {wanted} pods fit; then " if placed else ""
-                        return Misfit(fitting + decision.message.rstrip("."), True), decision.retry_on
+                        return fitting + decision.message.rstrip("."), decision.retry_on
                     if footprint:
                         placed.append(f"trial {len(placed)}")
                         self._cluster.place(placed[-1], footprint, decision.node)
-        except FieldError as error:
-            return Misfit(f"its API server would refuse the pods: {error}"), Change.NODE
         finally:
-            self._remove(placed)
+            for key in placed:
+                self._cluster.remove(key)
         return None
 
-    def _most(self, footprint: Footprint) -> int:
-        """By resources alone, which spares placing a large Job pod by pod only to see it fail."""
-        nodes = self._cluster.nodes
-        copies = nodes.free["pods"] * nodes.present
-        for resource, amount in footprint.requests.amounts:
-            if resource not in nodes.free or amount > np.iinfo(np.int64).max:
-                return 0
-            copies = np.minimum(copies, nodes.free[resource] // amount)
-        return int(copies.clip(min=0).sum())
+    def _with_growth(self, demand: Demand, reason: str) -> Misfit:
+        pods = [(self._pod(demand.namespace, part), part.pods) for part in demand.parts if part.pods]
+        groups = [group for each in self._node_groups.values() for group in each]
+        known = [(template, nodes) for template, nodes in groups if template]
+        if not groups or len(known) < len(groups):
+            return Misfit(reason, True, any(not self._capacity(pod) for pod, _ in pods))
+        for pod, wanted in pods:
+            if not (added := pods_on_new_nodes(pod, known)):
+                return Misfit(f"{reason}; no node that it can add would hold a pod")
+            if self._capacity(pod) + added < wanted:
+                return Misfit(f"{reason}; it cannot add enough nodes for all {wanted} pods")
+        return Misfit(reason, True)
 
-    def _settle(self) -> None:
-        """Those that were sent first get their stand-ins first, once all that must give way have."""
-        wanted = {job: self._unbound_parts(job) for job in self._unsettled}
-        self._unsettled = {}
-        for job, parts in wanted.items():
-            stand_ins = self._expected[job].stand_ins
-            if surplus := stand_ins[len(parts) :]:
-                del stand_ins[len(parts) :]
-                self._remove(surplus)
-                self._changed(Change.POD_LEFT)
-        for job, parts in wanted.items():
-            self._short.pop(job, None)
-            if not self._stand_in(job, parts):
-                self._short[job] = None
-
-    def _unbound_parts(self, job: str) -> list[Part]:
-        expectation = self._expected[job]
-        each_pod = [part for part in expectation.demand.parts for _ in range(part.pods)]
-        return each_pod[: expectation.pods][self.bound_pods(job) :]
-
-    def _stand_in(self, job: str, parts: list[Part]) -> bool:
-        expectation = self._expected[job]
-        for part in parts[len(expectation.stand_ins) :]:
-            try:
-                pod = self._pod(expectation.demand.namespace, part)
-            except FieldError:
-                return False
-            if not (node := self._scheduler.decide(pod).node):
-                return False
-            expectation.stand_ins.append(f"{job} {len(expectation.stand_ins)}")
-            self._cluster.place(expectation.stand_ins[-1], Footprint.of(pod), node)
-        return True
+    def _capacity(self, pod: Pod) -> int:
+        return int(pods_per_node(pod, self._cluster.nodes, when_empty=True).sum())
 
     def _pod(self, namespace: str, part: Part) -> Pod:
         is_plain = not part.spec.runtime_class_name and not self._admission.limits(namespace)
         admission = API_DEFAULTS if is_plain else self._admission  # whose work all clusters share
-        spec = with_label_keys(admission.admit(part.spec, namespace), part.labels)
+        spec = with_label_keys(tolerating_its_devices(admission.admit(part.spec, namespace)), part.labels)
         return Pod(ObjectMeta(part.name, namespace=namespace, labels=part.labels), spec)
 
-    def _remove(self, keys: list[str]) -> None:
-        for key in keys:
-            self._cluster.remove(key)
-
-    def _count_pod(self, pod: str, job: str, bound: bool) -> None:
-        self._job_of[pod] = job, bound
-        self._pods_of[job, bound] += 1
-        if job in self._expected:
-            self._unsettled[job] = None
-
-    def _forget_pod(self, pod: str) -> None:
-        if entry := self._job_of.pop(pod, None):
-            self._pods_of[entry] -= 1
-            if not self._pods_of[entry]:
-                del self._pods_of[entry]
-            if entry[0] in self._expected:
-                self._unsettled[entry[0]] = None
+    def _usage(self, namespace: str, part: Part) -> PodUsage:
+        return PodUsage.of(self._pod(namespace, part).spec, has_deadline=part.has_deadline)
 
     def _changed(self, change: Change) -> bool:
         if change & Change.STORAGE:  # A claim that was missing may be there.
             change |= Change.NODE
-        if change & ~Change.POD_ARRIVED:
-            self._unsettled = self._short | self._unsettled
+        if more_room := bool(change & ~Change.POD_ARRIVED):
+            self._assumed.room_grew()
+        return self._forget_misfits(change) or more_room
+
+    def _forget_misfits(self, change: Change) -> bool:
         outdated = [demand for demand, (_, retry_on) in self._misfits.items() if retry_on & change]
         for demand in outdated:
             del self._misfits[demand]
-        return bool(outdated or change & ~Change.POD_ARRIVED)
+        return bool(outdated)
 
     def _policy_changed(self) -> bool:
         vars(self).pop("_admission", None)

@@ -5,11 +5,21 @@ from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from berth.dispatch.api import QUEUE_LABEL, MultiKueueCluster, Workload
+from berth.dispatch.core import failover, progress
 from berth.dispatch.core.choice import recorded_summary
 from berth.dispatch.core.jobs import Job
 
 State: TypeAlias = Literal[
-    "Waiting", "Sending", "Starting", "Running", "Unreachable", "Stopping", "Succeeded", "Failed", "Local"
+    "Waiting",
+    "Sending",
+    "Starting",
+    "Running",
+    "Degraded",
+    "Unreachable",
+    "Stopping",
+    "Succeeded",
+    "Failed",
+    "Local",
 ]
 
 
@@ -29,6 +39,29 @@ def standing(job: Job, workload: Workload | None, clusters: Mapping[str, MultiKu
     return Standing(job.namespace, job.name, queue, cluster, state, reason, job.metadata.creation_timestamp)
 
 
+def standing_of_deleted(workload: Workload, clusters: Mapping[str, MultiKueueCluster]) -> Standing:
+    """Of a Job that is gone, while its copy may not be."""
+    outage = outage_of(workload, clusters)
+    state: State = "Unreachable" if outage else "Stopping"
+    reason = f"It was deleted, and its copy is yet to go. {outage or workload.pods_problem}".strip()
+    name, created = workload.job_key.partition("/")[2], workload.metadata.creation_timestamp
+    return Standing(
+        workload.namespace, name, workload.spec.queue_name, workload.cluster, state, reason, created
+    )
+
+
+def outage_of(workload: Workload, clusters: Mapping[str, MultiKueueCluster]) -> str:
+    """Why the cluster that it is on cannot be reached. Empty if it can."""
+    cluster = clusters.get(workload.cluster)
+    if workload.outage or not (cluster and (reason := cluster.status.message_if("Active", "False"))):
+        return workload.outage
+    return (
+        f"{cluster.name}: {reason.rstrip('.')}. {failover.advice(cluster.name)}"
+        if workload.is_berths
+        else reason
+    )
+
+
 def _state(
     job: Job, workload: Workload | None, clusters: Mapping[str, MultiKueueCluster]
 ) -> tuple[State, str]:
@@ -42,8 +75,11 @@ def _state(
     if not workload:
         return "Waiting", "it has no Workload yet; see its Events, and check that the hub runs"
     status = workload.status
-    if status.admission and (evicted := status.condition("Evicted")) and evicted.status == "True":
-        return "Stopping", evicted.message
+    if outage := outage_of(workload, clusters):
+        return "Unreachable", outage
+    if status.admission and (cause := status.message_if("Evicted", "True")):
+        is_slow = (pods := status.condition("PodsReady")) and pods.reason == progress.TERMINATING
+        return "Stopping", f"{cause}; {workload.pods_problem}" if is_slow else cause
     checks = [each for each in status.admission_checks if each.message]
     if not workload.cluster:
         unready = dict.fromkeys(each.message for each in checks if each.state != "Ready")
@@ -51,8 +87,13 @@ def _state(
         return "Waiting", " ".join(unready) or (
             reserved.message if reserved else "it has not been looked at yet"
         )
-    known = clusters.get(workload.cluster)
-    if known and (active := known.status.condition("Active")) and active.status == "False":
-        return "Unreachable", active.message
-    summary = recorded_summary(workload)
+    summary, pods = (
+        recorded_summary(workload) or status.message_if("Admitted", "True"),
+        status.condition("PodsReady"),
+    )
+    if pods and workload.is_berths and workload.pods_problem:
+        if pods.reason == progress.WAIT_FOR_RECOVERY:
+            return "Degraded", pods.message
+        if pods.reason == progress.WAIT_FOR_START:
+            return "Starting", f"{pods.message.rstrip('.')}. {summary}"
     return "Sending" if not status.cluster_name else "Running" if job.status.ready else "Starting", summary

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from berth.dispatch.api import MAX_CONFIG_CLUSTERS, MULTIKUEUE, PLACEMENT_CONTROLLER, CheckState, Workload
 from berth.dispatch.core.admit import Wait
 from berth.dispatch.core.choice import Choice
+from berth.dispatch.core.copies import Copy
+from berth.dispatch.core.health import BACK_OFF_SECONDS, problem_of
 from berth.dispatch.core.progress import with_state
 from berth.dispatch.live import metrics
 from berth.dispatch.live.dispatcher import Dispatcher
@@ -65,12 +67,11 @@ class BesideKueue(Dispatcher):
             if self.time_left(workload, at_most=5.0) > 0:
                 return 0.02  # The sweep of the checks is adding it.
             cause = f"name it after the Placement, and note that it holds at most {MAX_CONFIG_CLUSTERS}"
-            self.shun(workload, f"it is not in MultiKueueConfig {name}; {cause}", 30.0, choice.cluster)
+            self.back_off(workload, choice.cluster, f"it is not in MultiKueueConfig {name}; {cause}", 30.0)
             self.revoke(workload)
             return None
         await self._write(workload, check, "Ready", choice.summary(), [choice.cluster])
-        memory = self.memory(workload)
-        memory.troubled_since, memory.may_have_run = None, False
+        self.memory(workload).troubled_since = None
         metrics.SENT.labels(choice.cluster).inc()
         return None
 
@@ -87,21 +88,23 @@ class BesideKueue(Dispatcher):
             await self._withdraw(workload, check, "Pending", "NotAdmitted", reason)
             return None
         site = self.sites.current(cluster, workload.namespace)
-        copy = site.copies.get(workload.job_key) if site else None
-        if site and copy and site.room.is_stuck(copy, had_all_pods=memory.may_have_run):
+        job = site.copies.get(workload.job_key) if site else None
+        copy = Copy(cluster, job, site.room.pods.of(job.key)) if site and job else None
+        if copy and not copy.has_work and (problem := problem_of(copy)):
             if (left := self.time_left(workload)) > 0:
                 return left
-            await self._withdraw(workload, check, "Retry", "PodsReadyTimeout", "the pods got no nodes there")
+            await self._withdraw(
+                workload, check, "Retry", "PodsReadyTimeout", f"no pod started there: {problem}"
+            )
             return None
         memory.troubled_since = None
-        memory.may_have_run |= bool(site and copy and site.room.bound_pods(copy.key) >= copy.pods_due)
         return _ARRIVAL.total_seconds() if not workload.job_key and self.needs_room(workload) else None
 
     async def _withdraw(
         self, workload: Workload, check: CheckState, state: str, cause: str, reason: str
     ) -> None:
         message = f"Withdrawn from {workload.cluster}: {reason}"
-        self.shun(workload, reason)
+        self.back_off(workload, workload.cluster, reason, BACK_OFF_SECONDS)
         await self._write(workload, check, state, message, [])
         self.events.record(workload, "Withdrawn", "Dispatching", message, warning=True)
         metrics.WITHDRAWN.labels(cause).inc()

@@ -13,6 +13,7 @@ from berth.dispatch.api import (
     MultiKueueConfig,
     ResourceFlavor,
 )
+from berth.dispatch.core.choice import elastic_clusters
 from berth.dispatch.core.queues import Queues
 from berth.dispatch.core.routes import Routes
 from berth.kube.client import Client, ObjectT
@@ -33,6 +34,7 @@ class Board:
         self._on_change = on_change
         self._routes: Routes | None = None
         self._queues: Queues | None = None
+        self._elastic: set[str] | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self.fleet = FleetWatch(client, self._outdate, namespace)
         self.cluster_queues = self.follow(ClusterQueue, self._outdate)
@@ -81,12 +83,18 @@ class Board:
             )
         return self._queues
 
+    @property
+    def elastic(self) -> set[str]:
+        if self._elastic is None:
+            self._elastic = elastic_clusters(self.fleet.fleet)
+        return self._elastic
+
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         found = self.namespaces.get(name)
         return found.metadata.labels if found else {"kubernetes.io/metadata.name": name}
 
     def _outdate(self) -> None:
-        self._routes = self._queues = None
+        self._routes = self._queues = self._elastic = None
         if self._expiry:
             self._expiry.cancel()
         self._on_change()

@@ -17,7 +17,9 @@ from berth.dispatch.live.pacing import Sweep
 from berth.errors import BerthError
 from berth.kube.client import Client, Conflict, NotFound
 from berth.members.api import JOINED_LABEL
+from berth.members.kueue_namespace import KUEUE_NAMESPACE_ANNOTATION
 from berth.objects import conditions
+from berth.objects.fleet import ObservedCondition
 from berth.objects.meta import object_key
 
 _KEPT_LABEL = "berth.dev/follows-placement"
@@ -52,6 +54,12 @@ class Checks:
             name for name, each in board.configs.items() if _KEPT_LABEL in each.metadata.labels
         }:
             yield self._list(name, list(dict.fromkeys(listed.get(name, ())))[:MAX_CONFIG_CLUSTERS])
+        announcement = {KUEUE_NAMESPACE_ANNOTATION: board.namespace}
+        for access in list(board.clusters.values()):
+            if not announcement.items() <= access.metadata.annotations.items():
+                yield self._client.patch(
+                    access.resource, access.name, {"metadata": {"annotations": announcement}}
+                )
         for check in checks:
             yield set_active(self._client, check, routes.activity[check.name])
 
@@ -72,10 +80,12 @@ class Checks:
             await self._client.apply(MultiKueueConfig.resource, body)
 
 
-async def set_active(client: Client, item: AdmissionCheck | MultiKueueCluster, activity: Activity) -> None:
+async def set_active(
+    client: Client, item: AdmissionCheck | MultiKueueCluster, activity: Activity, *more: ObservedCondition
+) -> None:
     active = conditions.condition("Active", *activity, item.metadata.generation)
     if (
-        merged := conditions.merged(item.status.conditions, [active], datetime.now(UTC))
+        merged := conditions.merged(item.status.conditions, [active, *more], datetime.now(UTC))
     ) != item.status.conditions:
         body = {
             "metadata": {"resourceVersion": item.metadata.resource_version},

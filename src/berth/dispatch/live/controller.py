@@ -19,7 +19,7 @@ from berth.dispatch.api import (
 from berth.dispatch.core.jobs import Job
 from berth.dispatch.live.beside import BesideKueue
 from berth.dispatch.live.standalone import Standalone
-from berth.dispatch.settings import Patience
+from berth.dispatch.settings import Timeouts
 from berth.kube.access import Permission, require
 from berth.kube.client import Client, NotFound
 from berth.kube.events import EventRecorder
@@ -36,10 +36,10 @@ _LOOK_FOR_KUEUE_SECONDS = 2.0
 log = structlog.get_logger()
 
 
-def standalone(namespace: str, patience: Patience) -> Controller:
+def standalone(namespace: str, timeouts: Timeouts) -> Controller:
     async def run(client: Client, events: EventRecorder) -> None:
         hub = (await client.get(Namespace, "kube-system")).metadata.uid
-        await Standalone(client, events, namespace, patience, hub).run()
+        await Standalone(client, events, namespace, timeouts, hub).run()
 
     permissions = (
         *_shared_permissions(namespace),
@@ -55,14 +55,14 @@ def standalone(namespace: str, patience: Patience) -> Controller:
     return Controller(run, permissions)
 
 
-def beside_kueue(namespace: str, patience: Patience) -> Controller:
+def beside_kueue(namespace: str, timeouts: Timeouts) -> Controller:
     """It needs nothing, not even Kueue's CRDs, until an AdmissionCheck names a Placement."""
 
     async def run(client: Client, events: EventRecorder) -> None:
         await _until_wanted(client)
         await require(client, _shared_permissions(namespace))
         log.info("dispatching for Kueue", kueue_namespace=namespace)
-        await BesideKueue(client, events, namespace, patience).run()
+        await BesideKueue(client, events, namespace, timeouts).run()
 
     return Controller(run, ())
 

@@ -5,14 +5,14 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from berth.dispatch.api import Admission, Workload
+from berth.dispatch.core.actions import Notes
 from berth.dispatch.core.admit import Applicant, Grant, Round, Wait, steered
-from berth.dispatch.core.choice import elastic_clusters
 from berth.dispatch.core.demand import Demand
 from berth.dispatch.core.quota import Ledger
 from berth.dispatch.live import metrics
@@ -21,13 +21,12 @@ from berth.dispatch.live.checks import Checks
 from berth.dispatch.live.pacing import Sweep
 from berth.dispatch.live.sites import Sites
 from berth.dispatch.live.store import Store
-from berth.dispatch.settings import Patience
+from berth.dispatch.settings import Timeouts
 from berth.kube.client import Client, Conflict, NotFound
 from berth.kube.events import EventRecorder
 from berth.kube.workqueue import WorkQueue
 from berth.objects.codec import FieldError
 
-SHUN_SECONDS = 600.0
 _WORKERS = 32
 _EXPLAIN_AFTER_SECONDS = 0.25
 _EXPLAIN_AGAIN_SECONDS = 5.0
@@ -46,11 +45,7 @@ class Memory:
     shunned: dict[str, tuple[float, str]] = field(default_factory=dict)
     """Cluster to the time until which it is passed over, and why."""
     troubled_since: float | None = None
-    nothing_sent: bool = False
-    """True only if no copy can exist on the cluster that it is nominated for."""
-    mirrored_at: float = -math.inf
-    stopping_since: float | None = None
-    may_have_run: bool = True
+    notes: Notes = field(default_factory=Notes)
 
 
 class _Flight(NamedTuple):
@@ -60,8 +55,8 @@ class _Flight(NamedTuple):
 
 
 class Dispatcher(ABC):
-    def __init__(self, client: Client, events: EventRecorder, namespace: str, patience: Patience) -> None:
-        self.client, self.events, self.patience = client, events, patience
+    def __init__(self, client: Client, events: EventRecorder, namespace: str, timeouts: Timeouts) -> None:
+        self.client, self.events, self.timeouts = client, events, timeouts
         self.ledger = Ledger()
         self.due = WorkQueue("dispatch", longest_retry=10)
         """By `subject`."""
@@ -79,6 +74,8 @@ class Dispatcher(ABC):
         self.board.reflectors.append(self.workloads.reflector)
         self.unplaced: dict[str, None] = {}
         """Unfinished Workloads without a cluster, in the order of their arrival."""
+        self.displaced: dict[str, str] = {}
+        """For a speculative Workload, a Job that would start now with its quota."""
         self._memories = defaultdict[str, Memory](Memory)
         self._flights: dict[str, _Flight] = {}
         self._in_use = Counter[tuple[str, str]]()
@@ -100,6 +97,10 @@ class Dispatcher(ABC):
     def subject(self, workload: Workload) -> str:
         """The key under which a Workload's pods are counted, and its work is queued."""
         return workload.job_key or workload.key
+
+    def speculative(self) -> Mapping[str, Admission]:
+        """The Workloads that hold quota for nodes that may never come."""
+        return {}
 
     def start_more(self, group: asyncio.TaskGroup) -> None:  # noqa: B027 - not every mode has more
         """Called once the hub has been listed."""
@@ -126,8 +127,12 @@ class Dispatcher(ABC):
             again = memory.explained_at + _EXPLAIN_AGAIN_SECONDS - time.monotonic()
             self._explanations.add_after(workload.key, max(again, _EXPLAIN_AFTER_SECONDS))
 
-    def shun(self, workload: Workload, reason: str, seconds: float = SHUN_SECONDS, cluster: str = "") -> None:
-        self.memory(workload).shunned[cluster or workload.cluster] = time.monotonic() + seconds, reason
+    def back_off(self, workload: Workload, cluster: str, reason: str, seconds: float) -> None:
+        self.memory(workload).shunned[cluster] = time.monotonic() + seconds, reason
+        self.rounds.request_after(seconds)
+
+    def delay(self, workload: Workload, seconds: float) -> None:
+        self.memory(workload).not_before = time.monotonic() + seconds
         self.rounds.request_after(seconds)
 
     def revoke(self, workload: Workload) -> None:
@@ -143,21 +148,20 @@ class Dispatcher(ABC):
 
     def allowance(self, cluster: str) -> float:
         """How long a Job may go without nodes there."""
-        is_elastic = cluster in elastic_clusters(self.board.fleet.fleet)
-        return self.patience.scale_up if is_elastic else self.patience.unschedulable
+        return self.timeouts.scale_up if cluster in self.board.elastic else self.timeouts.unschedulable
 
     def time_left(self, workload: Workload, at_most: float = math.inf) -> float:
         """For a Workload in trouble on its cluster. The first call starts the clock."""
         memory, now = self.memory(workload), time.monotonic()
         memory.troubled_since = memory.troubled_since or now
         troubled = now - memory.troubled_since
-        if troubled < (least := min(self.patience.unschedulable, self.patience.scale_up, at_most)):
+        if troubled < (least := min(self.timeouts.unschedulable, self.timeouts.scale_up, at_most)):
             return least - troubled
         return min(self.allowance(workload.cluster), at_most) - troubled
 
     def needs_room(self, workload: Workload) -> bool:
         """Whether pods of it may still be on their way."""
-        return not workload.status.holds("Evicted")
+        return not (workload.status.holds("Evicted") or workload.metadata.deletion_timestamp)
 
     async def _reconcile(self, subject: str) -> float | None:
         try:
@@ -167,10 +171,10 @@ class Dispatcher(ABC):
 
     async def _round(self) -> None:
         now, board = time.monotonic(), self.board
-        applicants = []
+        applicants, self.displaced = [], {}
         for workload in self.applicants():
             memory = self.memory(workload)
-            if not memory.grant and memory.not_before <= now and (demand := self._demand(workload)):
+            if not memory.grant and memory.not_before <= now and (demand := self.demand(workload)):
                 shunned = {name: why for name, (until, why) in memory.shunned.items() if until > now}
                 applicants.append(Applicant(workload, demand, shunned))
         if not applicants:
@@ -182,10 +186,14 @@ class Dispatcher(ABC):
             board.namespace_labels,
             lambda check: routes[check.name],
             self.sites.look_up,
+            self.speculative(),
         )
         for workload, verdict in turn.verdicts(applicants):
             if isinstance(verdict, Wait):
                 self.defer(workload, verdict)
+                for key in verdict.displaces:
+                    self.displaced[key] = workload.job_key
+                    self.due.add(self.subject(self.workloads.objects[key]))
             else:
                 memory = self.memory(workload)
                 memory.grant, memory.wait, memory.troubled_since = verdict, None, None
@@ -202,7 +210,7 @@ class Dispatcher(ABC):
             memory.explained_at = time.monotonic()
         return None
 
-    def _demand(self, workload: Workload) -> Demand | None:
+    def demand(self, workload: Workload) -> Demand | None:
         memory = self.memory(workload)
         try:
             memory.demand = memory.demand or Demand.of(workload)
@@ -232,7 +240,7 @@ class Dispatcher(ABC):
             self._flights[subject] = flight
             self._count(flight, 1)
         if site := self.sites.get(flight.cluster):
-            if (grant or self.needs_room(workload)) and (demand := self._demand(workload)):
+            if (grant or self.needs_room(workload)) and (demand := self.demand(workload)):
                 copy = site.copies.get(subject)
                 site.room.expect(
                     subject, steered(demand, admission, self.board.queues), copy.pods_due if copy else None

@@ -4,14 +4,15 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
-from berth.dispatch.api import QUEUE_LABEL, MultiKueueCluster, Workload
+from berth.dispatch.api import QUEUE_LABEL, UNKNOWN_JOBS, MultiKueueCluster, Workload
 from berth.dispatch.core.jobs import Job
-from berth.dispatch.core.states import Standing, standing
+from berth.dispatch.core.states import Standing, standing, standing_of_deleted
 from berth.errors import BerthError, InputError
 from berth.kube import installer
 from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.kubeconfig import connection_from_secret
 from berth.kube.paths import path_of
+from berth.members.kueue_namespace import kueue_namespace_of
 from berth.objects.pod import Pod
 from berth.objects.work import Secret
 
@@ -38,16 +39,33 @@ async def standings(client: Client, namespace: str) -> list[Standing]:
     clusters = {}
     with suppress(Forbidden):  # Those who submit Jobs may seldom read these.
         clusters = {each.name: each for each in await client.list(MultiKueueCluster)}
-    jobs.sort(key=lambda job: (job.namespace, job.metadata.creation_timestamp, job.name))
-    return [standing(job, workloads.get(job.workload_key), clusters) for job in jobs]
+    found = [standing(job, workloads.pop(job.workload_key, None), clusters) for job in jobs]
+    deleted = (each for each in workloads.values() if each.is_berths and each.status.holds("Evicted"))
+    found += [standing_of_deleted(each, clusters) for each in deleted if each.cluster]
+    return sorted(found, key=lambda each: (each.namespace, each.created, each.name))
+
+
+async def unknown_jobs(hub: Client) -> list[str]:
+    """A sentence for each cluster that runs Jobs which the hub sent and no longer has."""
+    with suppress(Forbidden, NotFound):
+        return [
+            said
+            for each in await hub.list(MultiKueueCluster)
+            if (said := each.status.message_if(UNKNOWN_JOBS, "True"))
+        ]
+    return []
+
+
+async def get_job(hub: Client, name: str, namespace: str) -> Job:
+    try:
+        return await hub.get(Job, name, namespace)
+    except NotFound:
+        raise InputError(f"there is no Job {namespace}/{name}; `berth jobs -A` lists them") from None
 
 
 async def locate(hub: Client, name: str, namespace: str) -> tuple[Job, str]:
     """The Job and its cluster. Raises BerthError, with the reason, if it has none."""
-    try:
-        job = await hub.get(Job, name, namespace)
-    except NotFound:
-        raise InputError(f"there is no Job {namespace}/{name}; `berth jobs -A` lists them") from None
+    job = await get_job(hub, name, namespace)
     workload = None
     with suppress(NotFound):
         workload = await hub.get(Workload, job.workload_name, namespace)
@@ -62,7 +80,7 @@ async def client_for(hub: Client, cluster: str, kueue_namespace: str) -> Client:
     if source is None or source.location_type != "Secret":
         raise NoCredentialError(f"MultiKueueCluster {cluster} keeps no kubeconfig in a Secret")
     try:
-        secret = await hub.get(Secret, source.location, kueue_namespace)
+        secret = await hub.get(Secret, source.location, await kueue_namespace_of(hub, kueue_namespace))
     except (NotFound, Forbidden) as error:
         raise NoCredentialError(f"{str(error).rstrip('.')}. Check --kueue-namespace") from None
     return Client(connection_from_secret(secret.data.get("kubeconfig", b""), f"Secret {secret.key}"))

@@ -1,6 +1,7 @@
 """Work that looks at everything, done when something changed and no more often than is healthy."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -20,12 +21,23 @@ class Sweep:
         self._name, self._pause = name, pause
         self._due = asyncio.Event()
         self._due.set()
+        self._timers: set[int] = set()
 
     def request(self) -> None:
         self._due.set()
 
     def request_after(self, seconds: float) -> None:
-        asyncio.get_running_loop().call_later(seconds, self._due.set)
+        """Within a tenth of a second after that, so that requests for one moment share a timer."""
+        if (
+            seconds < math.inf
+            and (tenths := math.ceil((time.monotonic() + seconds) * 10)) not in self._timers
+        ):
+            self._timers.add(tenths)
+            asyncio.get_running_loop().call_later(tenths / 10 - time.monotonic(), self._expire, tenths)
+
+    def _expire(self, tenths: int) -> None:
+        self._timers.remove(tenths)
+        self._due.set()
 
     async def run(self, work: Callable[[], Awaitable[None]]) -> None:
         """Runs until cancelled."""

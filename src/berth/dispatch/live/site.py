@@ -10,18 +10,19 @@ from typing import Any
 
 import structlog
 
-from berth.dispatch.api import ORIGIN_LABEL
 from berth.dispatch.core.choice import Unknown
 from berth.dispatch.core.demand import SCHEDULER_NAME
 from berth.dispatch.core.jobs import Job
+from berth.dispatch.core.pods import PodWithContainerStates
 from berth.dispatch.core.room import Room
+from berth.dispatch.live.ended import EndedJobRecords
 from berth.errors import BerthError
 from berth.kube.backoff import backoff
 from berth.kube.client import ApiError, Client
 from berth.kube.connection import Connection
 from berth.kube.informer import Informer, Reflector
 from berth.kube.lease import Lease
-from berth.objects.job_access import FIT_KINDS, NAMED_KINDS
+from berth.objects.job_access import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL
 from berth.objects.meta import Object
 from berth.objects.pod import UNFINISHED, Pod
 
@@ -29,6 +30,7 @@ REQUEST_SECONDS = 10.0
 LOADING_SECONDS = 60.0
 """How long Jobs wait for a cluster's first lists before they pass it over."""
 _HEARD_LATELY_SECONDS = 1.0
+_RECONNECT_SECONDS = 2.0
 
 log = structlog.get_logger()
 
@@ -50,31 +52,45 @@ class Site:
         self._namespaces, self._awaits_scheduler = namespaces, False
         self._created = self._heard = time.monotonic()
         self._failures: dict[object, str] = {}
-        self._lease_failures: dict[object, str] = {}  # Not every credential may read it.
+        self._optional_failures: dict[object, str] = {}
         self._silence = ""
         self._fell_silent = asyncio.Event()
-        self._reflectors: list[Reflector[Any]] = [
-            self._follow(kind, field_selector=UNFINISHED if kind is Pod else "") for kind in FIT_KINDS
-        ]
+        self.ended = EndedJobRecords(self.client)
+        self._reflectors: list[Reflector[Any]] = [self._follow(kind) for kind in FIT_KINDS if kind is not Pod]
+        self._reflectors.append(
+            Reflector(
+                self.client,
+                PodWithContainerStates,
+                self._put,
+                partial(self._delete, Pod),
+                field_selector=UNFINISHED,
+            )
+        )
         for namespace in ("",) if namespaces is None else namespaces:
             self._reflectors += [
                 Reflector(self.client, Job, self._put_copy, self._delete_copy, namespace, ORIGIN_LABEL),
+                self.ended.reflector(namespace),
                 *(self._follow(kind, namespace, metadata_only=True) for kind in NAMED_KINDS),
             ]
         lease = f"metadata.name={SCHEDULER_NAME}-scheduler"
         self._scheduler_lease = Informer(
             self.client, Lease, self._lease_renewed, namespace="kube-system", field_selector=lease
         )
+        self._optional = [self._scheduler_lease, *map(self._follow, OPTIONAL_FIT_KINDS)]
+        """Not every cluster has these, nor may every credential read them."""
 
     @property
     def unknown(self) -> Unknown | None:
         """None while all that it holds is current."""
         if problem := self._silence or next(iter(self._failures.values()), ""):
             return Unknown(problem)
-        if self._scheduler_lease.synced.is_set() or self._lease_failures or self.age > LOADING_SECONDS:
-            if all(reflector.connected for reflector in self._reflectors):
+        tried = all(each.synced.is_set() or each in self._optional_failures for each in self._optional)
+        if tried or self.age > LOADING_SECONDS:
+            if not (stale := [each for each in self._reflectors if not each.connected]):
                 return None
-            if all(reflector.synced.is_set() for reflector in self._reflectors):
+            if all(each.synced.is_set() for each in stale):
+                if all(map(_is_catching_up, stale)):
+                    return Unknown("its watches are being opened again", loading=True)
                 return Unknown("it is unreachable")
         return Unknown("its nodes and pods are being read", self.age < LOADING_SECONDS)
 
@@ -109,7 +125,8 @@ class Site:
         async with self.client, asyncio.TaskGroup() as group:
             for reflector in self._reflectors:
                 group.create_task(self._keep_up(reflector, self._failures))
-            group.create_task(self._keep_up(self._scheduler_lease, self._lease_failures))
+            for reflector in self._optional:
+                group.create_task(self._keep_up(reflector, self._optional_failures))
             group.create_task(self._await_answers())
 
     async def _keep_up(self, reflector: Reflector[Any], failures: dict[object, str]) -> None:
@@ -155,10 +172,11 @@ class Site:
         return Reflector(self.client, kind, self._put, partial(self._delete, kind), namespace, **options)
 
     def _put(self, item: Object) -> None:
-        self._report(self.room.put(item), self.room.job_of(item.key) if isinstance(item, Pod) else "")
+        more_room = self.room.put(item)
+        self._report(more_room, self.room.pods.job_of(item.key) if isinstance(item, Pod) else "")
 
     def _delete(self, kind: type[Object], key: str) -> None:
-        job = self.room.job_of(key) if kind is Pod else ""
+        job = self.room.pods.job_of(key) if kind is Pod else ""
         self._report(self.room.delete(kind, key), job)
 
     def _put_copy(self, copy: Job) -> None:
@@ -175,3 +193,8 @@ class Site:
             self._on_job(job)
         if more_room:
             self._on_room()
+
+
+def _is_catching_up(reflector: Reflector[Any]) -> bool:
+    """A server ends watches in the course of things: when it compacts its history, or a proxy restarts."""
+    return reflector.stale_seconds < (LOADING_SECONDS if reflector.is_relisting else _RECONNECT_SECONDS)

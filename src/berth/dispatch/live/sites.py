@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -69,6 +69,9 @@ class Sites:
     def get(self, name: str) -> Site | None:
         running = self._running.get(name)
         return running.site if running else None
+
+    def all(self) -> Iterator[tuple[str, Site]]:
+        return ((name, running.site) for name, running in self._running.items())
 
     def current(self, name: str, namespace: str) -> Site | None:
         """If what it holds of that namespace can be relied on."""

@@ -19,7 +19,8 @@ class Store(Generic[ObjectT]):
         self.objects: dict[str, ObjectT] = {}
         self.reflector = Reflector(client, model, self._watched, self._deleted)
         self._client, self._model, self._on_change = client, model, on_change
-        self._ahead: set[str] = set()
+        self._ahead: dict[str, list[str]] = {}
+        """The versions that it wrote, and that the watch has yet to bring."""
 
     async def patch(self, item: ObjectT, body: Document, subresource: str = "") -> ObjectT:
         """Raises Conflict if `item` is not the latest version."""
@@ -36,27 +37,25 @@ class Store(Generic[ObjectT]):
         latest = self._client.read(reply, self._model)
         known = self.objects.get(item.key)
         if known and _version(known) == _version(item) != _version(latest):
-            self._ahead.add(item.key)
+            self._ahead.setdefault(item.key, []).append(_version(latest))
             self._put(latest)
         return latest
 
     def _watched(self, item: ObjectT) -> None:
-        if item.key in self._ahead:
-            lag = _version(self.objects[item.key]) - _version(item)
-            if lag <= 0:
-                self._ahead.remove(item.key)
-            if lag >= 0:
-                return
-        self._put(item)
+        own = self._ahead.pop(item.key, [])
+        if _version(item) not in own:  # It can be an older one, after a restore from a backup.
+            self._put(item)
+        elif later := own[own.index(_version(item)) + 1 :]:
+            self._ahead[item.key] = later
 
     def _put(self, item: ObjectT) -> None:
         before, self.objects[item.key] = self.objects.get(item.key), item
         self._on_change(before, item)
 
     def _deleted(self, key: str) -> None:
-        self._ahead.discard(key)
+        self._ahead.pop(key, None)
         self._on_change(self.objects.pop(key), None)
 
 
-def _version(item: ObjectT) -> int:
-    return int(item.metadata.resource_version)
+def _version(item: ObjectT) -> str:
+    return item.metadata.resource_version

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from berth.dispatch.api import MULTIKUEUE, ORIGIN_LABEL, QUEUE_LABEL
+from berth.dispatch.api import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL
+from berth.dispatch.core.jobs import change_warning, suspend_warning
 from berth.errors import InputError
+from berth.objects.job_access import ORIGIN_LABEL
 from berth.objects.meta import Model, ObjectMeta
 
 PATH = "/berth/jobs"
@@ -12,6 +14,7 @@ CONFIGURATION = "berth-jobs"
 
 class _Spec(Model):
     suspend: bool = False
+    parallelism: int = 1
     managed_by: str | None = None
 
 
@@ -40,6 +43,19 @@ def admit(job: Job, old: Job | None) -> list[dict[str, Any]]:
     ]
 
 
+def warnings(job: Job, old: Job | None) -> list[str]:
+    """Of the changes to a Job that runs which berth does not pass on."""
+    if not old or old.spec.suspend or old.spec.managed_by != MULTIKUEUE:
+        return []
+    named = job.metadata.name, job.metadata.namespace
+    changed = {
+        PRIORITY_LABEL: job.metadata.labels.get(PRIORITY_LABEL) != old.metadata.labels.get(PRIORITY_LABEL),
+        "spec.parallelism": job.spec.parallelism != old.spec.parallelism,
+    }
+    found = [change_warning(field, *named) for field in changed if changed[field]]
+    return [suspend_warning(*named), *found] if job.spec.suspend else found
+
+
 def _check_change(old: Job, queue: str | None) -> None:
     before = old.metadata.labels.get(QUEUE_LABEL)
     if before is None and queue is not None:
@@ -50,11 +66,24 @@ def _check_change(old: Job, queue: str | None) -> None:
         raise InputError(f"the label {QUEUE_LABEL} cannot change unless the Job is suspended")
 
 
-def webhook(client_config: dict[str, Any]) -> dict[str, Any]:
-    """It fails closed, so of all updates it sees only those of the queue: no other may need the hub."""
-    queue_of = f"metadata.?labels[?'{QUEUE_LABEL}']"
+def webhooks(client_config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The first fails closed, so it sees only updates of the queue: no other may need the hub."""
+    queue, priority = (f"metadata.?labels[?'{label}']" for label in (QUEUE_LABEL, PRIORITY_LABEL))
+    moved = f"oldObject == null || object.{queue} != oldObject.{queue}"
+    changes = (
+        f"object.{each} != oldObject.{each}" for each in ("spec.?suspend", "spec.?parallelism", priority)
+    )
+    changed = f"oldObject != null && !oldObject.spec.?suspend.orValue(false) && ({' || '.join(changes)})"
+    return [
+        _webhook("jobs.berth.dev", client_config, "created-or-moved", moved),
+        _webhook("job-warnings.berth.dev", client_config, "changed-while-running", changed)
+        | {"failurePolicy": "Ignore", "timeoutSeconds": 2},
+    ]
+
+
+def _webhook(name: str, client_config: dict[str, Any], condition: str, expression: str) -> dict[str, Any]:
     return {
-        "name": "jobs.berth.dev",
+        "name": name,
         "clientConfig": client_config,
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
@@ -76,10 +105,5 @@ def webhook(client_config: dict[str, Any]) -> dict[str, Any]:
                 {"key": ORIGIN_LABEL, "operator": "DoesNotExist"},
             ]
         },
-        "matchConditions": [
-            {
-                "name": "created-or-moved",
-                "expression": f"oldObject == null || object.{queue_of} != oldObject.{queue_of}",
-            }
-        ],
+        "matchConditions": [{"name": condition, "expression": expression}],
     }

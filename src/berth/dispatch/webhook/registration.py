@@ -31,7 +31,7 @@ def configuration(client_config: dict[str, Any]) -> Document:
         "apiVersion": MUTATING.api_version,
         "kind": MUTATING.kind,
         "metadata": {"name": jobs.CONFIGURATION},
-        "webhooks": [jobs.webhook(client_config)],
+        "webhooks": jobs.webhooks(client_config),
     }
 
 
@@ -66,7 +66,10 @@ async def register(client: Client, client_config: Callable[[str], dict[str, Any]
     webhooks = []
     with suppress(NotFound):
         webhooks = (await client.get_dict(MUTATING, jobs.CONFIGURATION)).get("webhooks", [])
-    if not (len(webhooks) == 1 and jobs.webhook(wanted).items() <= webhooks[0].items()):
+    own = jobs.webhooks(wanted)
+    if len(own) != len(webhooks) or any(
+        not a.items() <= b.items() for a, b in zip(own, webhooks, strict=True)
+    ):
         if webhooks:  # Unlike an apply, this drops a Service or URL that another writer set.
             await client.patch(MUTATING, jobs.CONFIGURATION, configuration(wanted))
         else:

@@ -73,4 +73,5 @@ def _admit(request: _Admission) -> dict[str, Any]:
     except InputError as error:
         return {"uid": request.uid, "allowed": False, "status": {"code": 400, "message": str(error)}}
     changes = {"patchType": "JSONPatch", "patch": encode(patch)} if patch else {}
-    return {"uid": request.uid, "allowed": True, **changes}
+    warnings = jobs.warnings(request.object, request.old_object)
+    return {"uid": request.uid, "allowed": True, "warnings": warnings, **changes}

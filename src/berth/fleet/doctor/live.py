@@ -22,6 +22,7 @@ from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.installer import require_served
 from berth.kube.lease import Lease
 from berth.members import job_access
+from berth.members.kueue_namespace import DEFAULT_KUEUE_NAMESPACE, announced_kueue_namespace
 
 _CLUSTERS_AT_ONCE = 8
 
@@ -40,6 +41,12 @@ async def examine(
     if not await _is_running(client, lease_namespace):
         problem = f"nobody holds the Lease {lease_namespace}/{NAME}"
         yield Mistake("The hub", problem, "run `berth hub`, and read its log")
+
+    announced = await announced_kueue_namespace(client, lease_namespace)
+    if announced and kueue_namespace not in ("", announced):
+        problem = f"the hub's Kueue namespace is {announced}, not {kueue_namespace}"
+        yield Mistake("This command", problem, "remove --kueue-namespace, or unset KUEUE_NAMESPACE")
+    kueue_namespace = announced or kueue_namespace or DEFAULT_KUEUE_NAMESPACE
 
     now, hub = datetime.now(UTC), Snapshot()
     plan = JobPlan(hub, "default", kueue_namespace)

@@ -13,6 +13,7 @@ from berth.fleet.plan.arrival import Arrival
 from berth.fleet.plan.live import read_cluster
 from berth.fleet.plan.snapshot import Snapshot
 from berth.kube.client import Client, NotFound, ObjectT
+from berth.members.kueue_namespace import kueue_namespace_of
 from berth.objects.manifests import Manifest
 from berth.objects.pod import Pod
 from berth.phrases import some_of
@@ -32,9 +33,7 @@ _NAMES_SHOWN = 10
 class NoSuchObjectError(InputError): ...
 
 
-async def explain(
-    client: Client, kind: Kind, name: str, namespace: str, kueue_namespace: str = "kueue-system"
-) -> Story:
+async def explain(client: Client, kind: Kind, name: str, namespace: str, kueue_namespace: str = "") -> Story:
     """A Job or Placement is looked for on a hub; a pod or node group in the cluster that has it.
 
     No namespace means that of the client's context or, for a node group, any.
@@ -53,7 +52,7 @@ async def explain(
 async def _job(client: Client, subject: Job, kueue_namespace: str, now: datetime) -> Story:
     if QUEUE_LABEL not in subject.metadata.labels:
         raise InputError(f"Job {subject.key} has no label {QUEUE_LABEL}, so it is not sent; explain its pod")
-    inquest = Inquest(client, subject, kueue_namespace)
+    inquest = Inquest(client, subject, await kueue_namespace_of(client, kueue_namespace))
     evidence, placement = await inquest.gather(now)
     if placement:
         evidence = evidence._replace(

@@ -1,5 +1,6 @@
 """Where the hub's queued Jobs would go, from its manifests and one dump for each cluster."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -22,11 +23,14 @@ from berth.fleet.plan.arrival import Arrival
 from berth.fleet.plan.snapshot import KINDS, ObjectT, Snapshot
 from berth.objects.admission.policies import PriorityClass
 from berth.objects.codec import convert
-from berth.objects.job_access import NAMED_KINDS, POLICY_KINDS
+from berth.objects.job_access import NAMED_KINDS, OPTIONAL_FIT_KINDS, POLICY_KINDS
 from berth.objects.manifests import Manifest
 from berth.objects.meta import Namespace, Object
 from berth.objects.pod import Pod
+from berth.objects.quantity import ResourceList
+from berth.objects.resource_quota import ResourceQuota, ResourceQuotaStatus, usage_of_requests
 from berth.place.api import Placement
+from berth.schedule.core.cluster import Cluster
 
 QUEUE_KINDS: tuple[type[Object], ...] = (
     api.ClusterQueue,
@@ -92,7 +96,7 @@ class JobPlan:
         """A dump seldom has Secrets. Unless it is `complete`, a kind of which it has none is not checked."""
         if complete:
             self._complete.add(cluster)
-        models = (*KINDS.values(), *NAMED_KINDS)
+        models = (*KINDS.values(), *NAMED_KINDS, *OPTIONAL_FIT_KINDS)
         return self._dumps.setdefault(cluster, Snapshot(self._namespace, models, self._hub.findings))
 
     def answers(self, now: datetime) -> list[JobAnswer]:
@@ -166,13 +170,25 @@ class JobPlan:
 
 def _room(dump: Snapshot, access: api.MultiKueueCluster | None, complete: bool) -> Room:
     unchecked = [kind.resource.kind for kind in _MUST_EXIST if not (complete or dump.objects(kind))]
-    room = Room(access.namespaces if access else None, Arrival(dump).cluster, unchecked)
-    for kind in _MUST_EXIST + POLICY_KINDS:
+    cluster = Arrival(dump).cluster
+    room = Room(access.namespaces if access else None, cluster, unchecked)
+    for kind in _MUST_EXIST + POLICY_KINDS + OPTIONAL_FIT_KINDS:
         for item in dump.objects(kind):
-            room.put(item)
+            room.put(_with_use(item, cluster) if isinstance(item, ResourceQuota) else item)
     for pod in dump.objects(Pod):
-        room.note_owner(pod)
+        room.pods.put(pod)
     return room
+
+
+def _with_use(quota: ResourceQuota, cluster: Cluster) -> ResourceQuota:
+    """A manifest has no status. The pods on nodes then tell the use, as far as their requests go."""
+    if quota.status.used or quota.is_scoped:
+        return quota
+    used = Counter[str]()
+    for footprint in (each.footprint for each in cluster.residents.values()):
+        if footprint.cohort.namespace == quota.namespace:
+            used.update(usage_of_requests(footprint.requests.amounts))
+    return replace(quota, status=ResourceQuotaStatus(ResourceList(used)))
 
 
 def _judged(workload: Workload, verdict: Grant | Wait) -> JobAnswer:

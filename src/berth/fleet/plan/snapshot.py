@@ -42,7 +42,7 @@ MODELS: tuple[type[Object], ...] = (
     StatefulSet,
 )
 KINDS = {model.resource.kind: model for model in MODELS}
-_KNOWN_DOMAINS = ("k8s.io", "open-cluster-management.io")
+_KNOWN_DOMAINS = ("k8s.io", "open-cluster-management.io", "berth.dev")
 
 ObjectT = TypeVar("ObjectT", bound=Object)
 

@@ -11,7 +11,7 @@ from berth.objects.codec import FieldError
 from berth.objects.meta import Labels, ObjectMeta
 from berth.objects.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, Toleration
 from berth.objects.quantity import ResourceList
-from berth.objects.requests import pod_requests
+from berth.objects.requests import is_extended, pod_requests
 from berth.objects.selectors import Requirement
 
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -85,6 +85,20 @@ class Admission:
         if self._priorities.get(name, spec.priority) != spec.priority:
             raise FieldError("spec.priority", f"PriorityClass {name!r} has another value; remove this one")
         return spec.priority
+
+
+def device_tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
+    """What the admission plugin ExtendedResourceToleration adds, as it does on GKE and EKS."""
+    needs = (each.resources for each in spec.containers + spec.init_containers)
+    devices = {name for each in needs for name in (*each.requests, *each.limits) if is_extended(name)}
+    wanted = (Toleration(name, "Exists", effect="NoSchedule") for name in sorted(devices))
+    return tuple(each for each in wanted if each not in spec.tolerations)
+
+
+@lru_cache(maxsize=4096)
+def tolerating_its_devices(spec: PodSpec) -> PodSpec:
+    added = device_tolerations(spec)
+    return replace(spec, tolerations=spec.tolerations + added) if added else spec
 
 
 def with_label_keys(spec: PodSpec, labels: Labels) -> PodSpec:

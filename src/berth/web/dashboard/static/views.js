@@ -3,7 +3,7 @@ import { chart, sparkline } from "./charts.js";
 import { h, redraw, tag } from "./dom.js";
 import { table } from "./table.js";
 
-const TONES = { Running: "good", Succeeded: "quiet", Failed: "bad", Unreachable: "bad" };
+const TONES = { Running: "good", Succeeded: "quiet", Failed: "bad", Degraded: "bad", Unreachable: "bad" };
 const path = (...parts) => parts.map(encodeURIComponent).join("/");
 const field = (title, name, more = {}) => ({ title, value: (row) => row[name], ...more });
 const explained = (kind) => (row) => h("a", { href: `#${path("explain", kind, row.namespace, row.name)}` }, row.name);

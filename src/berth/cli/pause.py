@@ -1,0 +1,78 @@
+"""`berth pause`, `berth resume` and `berth failover`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from berth.cli.connected import run_connected
+from berth.cli.jobs import Namespace, job_name
+from berth.cli.options import Context, Kubeconfig
+from berth.cli.terminal import escaped
+from berth.objects.durations import parse_seconds
+
+if TYPE_CHECKING:
+    from berth.kube.client import Client
+
+Job = Annotated[str, Parameter(help="Its name on the hub.")]
+
+
+def pause(
+    job: Job,
+    /,
+    *,
+    namespace: Namespace = "",
+    timeout: Annotated[str, Parameter(help="How long to wait for its pods to end.")] = "30s",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Stop a Job and free its quota. Its pods get their grace period, and it waits for `berth resume`."""
+    from berth.dispatch.core.jobs import command
+    from berth.dispatch.live import commands
+
+    name, seconds = job_name(job), parse_seconds("--timeout", timeout)
+
+    async def main(hub: "Client") -> None:
+        workload = await commands.set_active(hub, name, namespace or hub.connection.namespace, active=False)
+        if await commands.until_stopped(hub, workload, seconds):
+            outcome = f"and holds no quota. `{command('resume', name, workload.namespace)}` queues it again"
+        else:
+            outcome = f"but has not stopped yet; `berth jobs -n {workload.namespace}` says why"
+        print(escaped(f"Job {workload.job_key} is paused, {outcome}."))
+
+    run_connected(main, kubeconfig, context)
+
+
+def resume(
+    job: Job, /, *, namespace: Namespace = "", kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Queue a paused Job again. It keeps its place in line, and may start on any cluster."""
+    from berth.dispatch.live import commands
+
+    async def main(hub: "Client") -> None:
+        was = await commands.set_active(
+            hub, job_name(job), namespace or hub.connection.namespace, active=True
+        )
+        print(escaped(f"Job {was.job_key} {'was not paused' if was.spec.active else 'is queued again'}."))
+
+    run_connected(main, kubeconfig, context)
+
+
+def failover(
+    cluster: Annotated[str, Parameter(help="Its name on the hub.")],
+    /,
+    *,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Declare a cluster gone, so that its Jobs start elsewhere. If it is not, they run twice."""
+    from berth.dispatch.live import commands
+
+    async def main(hub: "Client") -> None:
+        count = 0
+        async for workload in commands.fail_over(hub, cluster):
+            print(escaped(f"Job {workload.job_key} is taken off {cluster}."))
+            count += 1
+        if not count:
+            print(escaped(f"No Job is on {cluster}."))
+
+    run_connected(main, kubeconfig, context)

@@ -1,0 +1,63 @@
+import pytest
+
+from berth.dispatch.core.choice import narrowed_to_quotas
+from berth.objects.codec import convert
+from berth.objects.gang import GANG_LABEL
+from berth.objects.gpu import GPU
+from berth.objects.resource_quota import ResourceQuota
+from tests.dispatch.builders import demand, pod_spec, room, route
+
+GPUS = f"requests.{GPU}"
+URGENT = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["urgent"]}]}
+
+
+def limited(hard, used=None, gpus=64, **spec):
+    metadata = {"name": "team", "namespace": "default"}
+    quota = {"metadata": metadata, "spec": {"hard": hard, **spec}, "status": {"used": used or {}}}
+    (where := room(gpus)).put(convert(quota, ResourceQuota))
+    return where
+
+
+@pytest.mark.parametrize(
+    ("where", "objection"),
+    [
+        (limited({GPUS: "4"}), None),
+        (limited({GPUS: "3"}), f"never has enough {GPUS} for 2 pods"),
+        (limited({GPUS: "4"}, {GPUS: "1"}), f"has too little unused {GPUS} for 2 pods"),
+        (limited({"pods": "2"}, {"pods": "1"}), "has too little unused pods for 2 pods"),
+        (limited({"count/jobs.batch": "1"}, {"count/jobs.batch": "1"}), "allows no more Jobs"),
+        (limited({"limits.cpu": "100"}), "needs every container to state limits.cpu"),
+        (limited({"pods": "0"}, scopes=["Terminating"]), None),
+        (limited({"pods": "0"}, scopes=["BestEffort"]), "never has enough pods for 2 pods"),
+        (limited({"pods": "0"}, scopeSelector=URGENT), None),
+        (limited({"services": "0"}), None),
+    ],
+)
+def test_what_a_quota_allows(where, objection):
+    misfit = where.misfit(demand(pods=2, gpus=2))
+    assert (misfit and misfit.reason) == (objection and f"ResourceQuota default/team {objection}")
+
+
+def test_a_job_that_is_on_its_way_counts_until_it_is_released():
+    where = limited({GPUS: "2"})
+    where.expect("default/sent", demand(gpus=2))
+    assert "too little unused" in where.misfit(demand()).reason
+    where.release("default/sent")
+    assert where.misfit(demand()) is None
+
+
+@pytest.mark.parametrize(
+    ("rooms", "labels", "pods"),
+    [
+        ({"a": limited({"pods": "2"})}, {}, 2),
+        ({"a": limited({"pods": "2"}, {"pods": "2"})}, {}, 2),
+        ({"a": limited({"pods": "2"}), "b": limited({"pods": "3"})}, {}, 3),
+        ({"a": limited({"pods": "2"}), "b": room(64)}, {}, 4),
+        ({"a": limited({"pods": "2"}), "b": room(1)}, {}, 2),
+        ({"a": limited({"pods": "0"})}, {}, 4),
+        ({"a": limited({"pods": "2"})}, {GANG_LABEL: "all"}, 4),
+    ],
+)
+def test_a_job_runs_fewer_pods_at_once_only_if_it_is_no_gang_and_no_cluster_allows_all(rooms, labels, pods):
+    wide = demand(pods=4, spec={"template": {"metadata": {"labels": labels}, "spec": pod_spec()}})
+    assert narrowed_to_quotas(wide, route(*rooms, overflow=True), rooms.get).parts[0].pods == pods
