@@ -6,9 +6,8 @@ from msgspec import Meta
 
 from berth.forecast.history import DAY
 from berth.objects.fleet import Conditions
-from berth.objects.meta import NO_LABELS, Labels, Model, Object, Resource, Time
-from berth.objects.node import Taint
-from berth.objects.quantity import ResourceList
+from berth.objects.meta import NO_LABELS, Labels, Model, Object, Time
+from berth.objects.node_groups import SIZING_POLICIES, NodeTemplate
 from berth.objects.schema import NamespaceName, keyed_by
 from berth.size.rule import Settings
 
@@ -99,14 +98,6 @@ class PolicySpec(Settings, kw_only=True):
     """The keys, or their beginnings, of further taints that a node has only while it starts."""
     history: HistorySpec = HistorySpec()
     predictor: Predictor | None = None
-
-
-class NodeTemplate(Model):
-    """What a new node of a group is like."""
-
-    allocatable: ResourceList
-    labels: Labels = NO_LABELS
-    taints: tuple[Taint, ...] = ()
 
 
 class ResourceStatus(Model):
@@ -210,7 +201,7 @@ class PolicyStatus(Model):
 class SizingPolicy(Object):
     """Node groups that are sized together, for the demand now and its forecast."""
 
-    resource = Resource("berth.dev/v1alpha1", "SizingPolicy", "sizingpolicies", namespaced=False)
+    resource = SIZING_POLICIES
     spec: PolicySpec
     status: PolicyStatus = PolicyStatus()
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from berth.objects.meta import object_key
+from berth.objects.node_groups import NodeTemplate
 from berth.objects.selectors import equal_to, matches
 from berth.size.api import (
     GPU,
@@ -14,7 +15,6 @@ from berth.size.api import (
     GroupKey,
     GroupSpec,
     GroupStatus,
-    NodeTemplate,
     Reset,
     SizingPolicy,
     Write,

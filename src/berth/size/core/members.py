@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from berth.size.api import GPU, GroupStatus, NodeTemplate, PolicySpec, Starting
+from berth.objects.node_groups import NodeTemplate
+from berth.size.api import GPU, GroupStatus, PolicySpec, Starting
 from berth.size.core import taints
 from berth.size.core.snapshot import Host, Snapshot, amounts
 from berth.size.machines import Machine

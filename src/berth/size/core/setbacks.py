@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from berth.objects.node_groups import NodeTemplate
 from berth.objects.pod import Pod
 from berth.objects.requests import pod_requests
-from berth.size.api import Backoff, NodeTemplate, SizingPolicy, Unscheduled
+from berth.size.api import Backoff, SizingPolicy, Unscheduled
 from berth.size.core import backoff, templates
 from berth.size.core.groups import Group, Objection
 from berth.size.core.plan import Plan

@@ -10,12 +10,13 @@ from berth.objects.admission.pods import Admission
 from berth.objects.codec import FieldError
 from berth.objects.meta import Labels, ObjectMeta
 from berth.objects.node import HOSTNAME, Node, NodeSpec, NodeStatus, Taint
+from berth.objects.node_groups import NodeTemplate
 from berth.objects.pod import Pod
 from berth.objects.quantity import ResourceList
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
-from berth.size.api import GPU, NodeTemplate
+from berth.size.api import GPU
 from berth.size.core.snapshot import Amounts, DaemonSet, Host, amounts, requested
 from berth.size.core.taints import is_for_startup
 from berth.size.machines import OPENSHIFT, Scalable
