@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.fleet.builders import container, node, pod, run, workload
+from tests.fleet.builders import container, node, pod, run, stored, workload
 
 KUEUE = "kueue.x-k8s.io"
 QUEUED = {"labels": {f"{KUEUE}/queue-name": "q"}}
@@ -94,3 +94,23 @@ def test_each_field_is_named(warnings):
         "ResourceFlavor x: berth does not honour spec.topologyName",
     ):
         assert field in said
+
+
+@pytest.mark.parametrize("replicas", [0, 1])
+def test_a_manifest_of_a_workload_that_runs_is_named(warnings, replicas):
+    running, changed = stored(pod("db-0", nodeName="a")), workload("StatefulSet", "db", replicas=replicas)
+    assert "StatefulSet default/db: passed over with any change" in warnings([running, changed])
+    assert warnings([running, changed | {"status": {"replicas": 1}}]) == ""
+
+
+LIMITS = [
+    thing("v1", "ResourceQuota", hard={"pods": 0}),
+    thing("v1", "LimitRange", limits=[{"type": "Pod", "max": {"cpu": 1}}]),
+    thing("v1", "LimitRange", limits=[{"type": "PersistentVolumeClaim", "max": {"storage": "1Gi"}}]),
+]
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_a_limit_that_is_not_checked_is_named_where_pods_are_made(limit):
+    assert f"{limit['kind']} default/x: " in run([node("a"), limit, workload("Job", "run")]).err
+    assert run([node("a"), limit, stored(pod("p")), pod("q", meta={"namespace": "other"})]).err == ""

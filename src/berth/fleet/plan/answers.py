@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from berth.fleet.plan.arrival import Arrival
 from berth.fleet.plan.node_scores import add_node_scores
-from berth.fleet.plan.pitfalls import warn_of_nodes, warn_of_scores
+from berth.fleet.plan.pitfalls import warn_of_limits, warn_of_nodes, warn_of_scores
 from berth.fleet.plan.snapshot import Snapshot
 from berth.place import decision as place
 from berth.place.api import Placement
@@ -97,6 +97,7 @@ class Plan:
         self.pod_count = sum(self._shows(pod.namespace) for pod in self._arrival.pending)
         self.placements = self._place(snapshot, now)
         warn_of_nodes(snapshot, self._arrival.pending)
+        warn_of_limits(snapshot, self._arrival.unadmitted)
         warn_of_scores(snapshot, now, [said for each in self.placements for said in each.decision.warnings])
         if not (self.pod_count or self.placements or has_jobs or snapshot.findings.errors):
             snapshot.findings.warn(

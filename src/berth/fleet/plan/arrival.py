@@ -12,7 +12,7 @@ from berth.fleet.plan.ownership import Ownership
 from berth.fleet.plan.snapshot import KINDS, Entry, SettledPod, Snapshot
 from berth.fleet.plan.volumes import VolumeController
 from berth.fleet.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
-from berth.objects.admission.pods import Admission, with_label_keys
+from berth.objects.admission.pods import Admission, device_tolerations, with_label_keys
 from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
 from berth.objects.admission.validation import check_claim, check_pod
 from berth.objects.batch import JOB_CONTROLLER
@@ -39,12 +39,15 @@ class Arrival:
         self.cluster = cluster.Cluster(item for model in models for item in snapshot.objects(model))
         self.pending: list[Pod] = []
         """In the order of the scheduler's queue."""
+        self.unadmitted: set[str] = set()
+        """The namespaces with a pending pod that no API server has accepted yet."""
 
         pods = snapshot.objects(Pod)
         self._findings = snapshot.findings
         self._admission = Admission(
             snapshot.objects(PriorityClass), snapshot.objects(RuntimeClass), snapshot.objects(LimitRange)
         )
+        self._tolerates_devices = snapshot.tolerates_devices
         self._volumes = VolumeController(self.cluster.storage)
         self._ownership = Ownership(pods, snapshot.objects(ReplicaSet))
         self._names = NameGenerator()
@@ -95,12 +98,16 @@ class Arrival:
         workload.spec.validate()
         if held := _why_held(workload):
             self._findings.name(entry, f"passed over, as {held}")
-        if not workload.wanted or workload.metadata.deletion_timestamp:
+        if workload.metadata.deletion_timestamp:
             return
-        if existing := self._ownership.pods_of(workload):
-            if existing < workload.wanted:
-                problem = "has fewer pods than it wants; only a workload with no pods at all is expanded"
-                self._findings.warn(entry, problem)
+        existing = self._ownership.pods_of(workload)
+        if 0 < existing < workload.wanted:
+            problem = "has fewer pods than it wants; only a workload with no pods at all is expanded"
+            self._findings.name(entry, problem)
+        elif existing and not (entry.stored or held):
+            problem = "passed over with any change to it, as it has pods; leave them out to have it planned"
+            self._findings.name(entry, problem)
+        if existing or not workload.wanted:
             return
         try:
             spec = self._admit(workload.spec.template.spec, entry)
@@ -157,11 +164,16 @@ class Arrival:
     def _admit(self, spec: PodSpec, entry: Entry[Any]) -> PodSpec:
         for doubt in self._admission.doubts(spec):
             self._findings.warn(entry, doubt)
-        return self._admission.admit(spec, entry.item.namespace)
+        spec = self._admission.admit(spec, entry.item.namespace)
+        if self._tolerates_devices and (added := device_tolerations(spec)):
+            return replace(spec, tolerations=spec.tolerations + added)
+        return spec
 
     def _create_pod(self, pod: Pod, entry: Entry[Any]) -> None:
         pod = replace(pod, spec=with_label_keys(pod.spec, pod.metadata.labels))
         self._pod_keys.add(pod.key)
+        if pod.awaits_node:
+            self.unadmitted.add(pod.namespace)
         for volume in pod.spec.volumes:
             if volume.ephemeral:
                 template, name = volume.ephemeral.volume_claim_template, f"{pod.name}-{volume.name}"

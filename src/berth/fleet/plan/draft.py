@@ -7,7 +7,9 @@ from berth.fleet.plan.answers import Plan
 from berth.fleet.plan.passed_over import PassedOver
 from berth.fleet.plan.snapshot import MODELS, Snapshot
 from berth.objects.manifests import Manifest
+from berth.objects.meta import Object
 from berth.objects.node_scores import NodeScores
+from berth.objects.resource_quota import ResourceQuota
 from berth.schedule.config.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,8 +30,9 @@ class Question(NamedTuple):
 class Draft:
     def __init__(self, question: Question) -> None:
         self._question = question
+        models: tuple[type[Object], ...] = (*MODELS, ResourceQuota)
         self.snapshot = Snapshot(
-            question.namespace, (*MODELS, NodeScores) if question.settings.node_scores else MODELS
+            question.namespace, (*models, NodeScores) if question.settings.node_scores else models
         )
         self._passed_over = PassedOver(
             self.snapshot.findings, dispatching=question.kueue_namespace is not None

@@ -4,9 +4,11 @@ from datetime import datetime
 
 from berth.fleet.plan.snapshot import Snapshot
 from berth.objects.admission.pods import affinity_terms
+from berth.objects.admission.policies import LimitRange
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.node import HOSTNAME, Node
 from berth.objects.pod import Pod
+from berth.objects.resource_quota import ResourceQuota
 
 
 def warn_of_nodes(snapshot: Snapshot, pending: list[Pod]) -> None:
@@ -18,6 +20,18 @@ def warn_of_nodes(snapshot: Snapshot, pending: list[Pod]) -> None:
             snapshot.findings.warn(entry, 'no pod fits, as status.allocatable has no pods; add `pods: "110"`')
         if by_host and HOSTNAME not in node.metadata.labels:
             snapshot.findings.warn(entry, f"no label {HOSTNAME}, which a pod has as its topologyKey; add it")
+
+
+def warn_of_limits(snapshot: Snapshot, namespaces: set[str]) -> None:
+    """In `namespaces` the plan makes pods, which the API server might refuse for these."""
+    outcome = "so the new pods of its namespace are decided as if it allowed them"
+    for quota in snapshot.entries(ResourceQuota):
+        if quota.item.namespace in namespaces:
+            snapshot.findings.name(quota, f"passed over, {outcome}")
+    for entry in snapshot.entries(LimitRange):
+        kinds = sorted({limit.type for limit in entry.item.spec.limits} & {"Pod", "PersistentVolumeClaim"})
+        if kinds and entry.item.namespace in namespaces:
+            snapshot.findings.name(entry, f"its limits for a {' or '.join(kinds)} are passed over, {outcome}")
 
 
 def warn_of_scores(snapshot: Snapshot, now: datetime, said: list[str]) -> None:

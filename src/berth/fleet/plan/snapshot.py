@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from berth.errors import InputError
 from berth.fleet.plan.findings import Findings
 from berth.fleet.plan.names import NameGenerator
+from berth.fleet.plan.providers import is_of_gke_or_eks
 from berth.fleet.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet
 from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeClass
 from berth.objects.admission.validation import check_object
@@ -77,6 +78,8 @@ class Snapshot:
         self.findings = findings or Findings()
         self._models = {model.resource.kind.lower(): model for model in models}
         self.size = 0
+        self.tolerates_devices = False
+        """Whether its API server lets a new pod tolerate the taints that are named after its devices."""
         self._namespace = namespace
         self._entries: defaultdict[Resource, dict[str, Entry[Any]]] = defaultdict(dict)
         self._names = NameGenerator()
@@ -91,6 +94,8 @@ class Snapshot:
         except InputError as error:
             self.findings.errors.append(manifest.error(error) if isinstance(error, FieldError) else error)
             return
+        if isinstance(item, NodeWithConditions) and not self.tolerates_devices:
+            self.tolerates_devices = is_of_gke_or_eks(manifest.body)
         stored = _is_stored(item, manifest.body.get("status"))
         if stored and isinstance(item, Pod) and not item.awaits_node:
             item = _settled(item)
