@@ -149,6 +149,8 @@ async def test_refuses_before_it_writes(hub_client, hub_namespace, client, names
     name = (membership := new_membership()).name
     with pytest.raises(BerthError, match="has no namespace misspelt; create it"):
         await join(hub_client, client, membership, jobs=JobAccess(("misspelt",)))
+    with pytest.raises(BerthError, match="could read the cluster's credentials"):
+        await join(hub_client, client, membership, jobs=JobAccess((membership.namespace,)))
     await hub_client.create(Secret.resource, {"metadata": {"name": f"multikueue-{name}"}}, hub_namespace)
     with pytest.raises(BerthError, match="that `berth join` did not make"):
         await join(hub_client, client, membership, jobs=JobAccess((namespace,), hub_namespace))

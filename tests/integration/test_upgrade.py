@@ -103,6 +103,8 @@ def lost_from(before, after):
         if isinstance(old, dict) and isinstance(new, dict):
             for key in old.keys() - {"status", "managedFields", "resourceVersion"}:
                 yield from differences(old[key], new.get(key), (*path, key))
+        elif path[-1] == "demand.csv":  # The sizer updates its last row, and adds more.
+            yield from [] if new.startswith(old.rsplit("\n", 2)[0]) else [path]
         elif old != new:
             yield path
 

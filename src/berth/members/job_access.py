@@ -112,6 +112,10 @@ class Doorway:
             if access.server:
                 raise InputError("--cluster-server is for sending Jobs; add --job-namespace, or remove it")
             return
+        if own := sorted({self._account.namespace, "kube-system"}.intersection(access.namespaces)):
+            raise InputError(
+                f"--job-namespace: a Job in {own[0]} could read the cluster's credentials; choose another"
+            )
         await installer.require_served(self._hub, [MULTIKUEUE_CLUSTERS], "berth install --standalone")
         await has_namespace(self._hub, access.kueue_namespace)
         if missing := [each for each in access.namespaces if not await has_namespace(local, each)]:

@@ -1,5 +1,7 @@
 """Pods, as far as they bear on where one runs."""
 
+from collections.abc import Iterator
+
 from msgspec import field
 
 from berth.objects.meta import NO_LABELS, Condition, Int32, Labels, Model, Object, Resource, Time
@@ -167,3 +169,10 @@ class Pod(Object):
     @property
     def awaits_node(self) -> bool:
         return not (self.spec.node_name or self.finished or self.metadata.deletion_timestamp)
+
+
+def affinity_terms(spec: PodSpec) -> Iterator[PodAffinityTerm]:
+    for terms in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity):
+        yield from terms.required
+        for weighted in terms.preferred:
+            yield weighted.pod_affinity_term

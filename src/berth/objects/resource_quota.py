@@ -7,9 +7,8 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from berth.objects.admission.pods import affinity_terms
 from berth.objects.meta import Model, Object, ObjectMeta, Resource
-from berth.objects.pod import Container, Pod, PodSpec, Resources
+from berth.objects.pod import Container, Pod, PodSpec, Resources, affinity_terms
 from berth.objects.quantity import NO_RESOURCES, ResourceList
 from berth.objects.requests import pod_requests
 from berth.objects.selectors import Requirement

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from berth.dispatch.api import Workload
 from berth.dispatch.core.named import needed_by
-from berth.objects.admission.pods import Admission, affinity_terms
+from berth.objects.admission.pods import Admission
 from berth.objects.codec import FieldError, convert
 from berth.objects.gpu import GPU_SHARE
 from berth.objects.meta import NO_LABELS, Labels, Model, ObjectMeta
-from berth.objects.pod import Pod, PodSpec, Toleration
+from berth.objects.pod import Pod, PodSpec, Toleration, affinity_terms
 from berth.objects.requests import pod_requests
 
 _JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")

@@ -3,11 +3,10 @@
 from datetime import datetime
 
 from berth.fleet.plan.snapshot import Snapshot
-from berth.objects.admission.pods import affinity_terms
 from berth.objects.admission.policies import LimitRange
 from berth.objects.fleet import AddOnPlacementScore
 from berth.objects.node import HOSTNAME, Node
-from berth.objects.pod import Pod
+from berth.objects.pod import Pod, affinity_terms
 from berth.objects.resource_quota import ResourceQuota
 
 

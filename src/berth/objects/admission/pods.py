@@ -9,7 +9,16 @@ from berth.objects.admission.policies import LimitRange, PriorityClass, RuntimeC
 from berth.objects.admission.validation import check_pod, containers_of, spelled
 from berth.objects.codec import FieldError
 from berth.objects.meta import Labels, ObjectMeta
-from berth.objects.pod import Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources, Toleration
+from berth.objects.pod import (
+    Container,
+    Pod,
+    PodAffinity,
+    PodAffinityTerm,
+    PodSpec,
+    Resources,
+    Toleration,
+    affinity_terms,
+)
 from berth.objects.quantity import ResourceList
 from berth.objects.requests import is_extended, pod_requests
 from berth.objects.selectors import Requirement
@@ -125,13 +134,6 @@ def with_label_keys(spec: PodSpec, labels: Labels) -> PodSpec:
         return spec
     together, apart = narrow_all(spec.affinity.pod_affinity), narrow_all(spec.affinity.pod_anti_affinity)
     return replace(spec, affinity=replace(spec.affinity, pod_affinity=together, pod_anti_affinity=apart))
-
-
-def affinity_terms(spec: PodSpec) -> Iterator[PodAffinityTerm]:
-    for terms in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity):
-        yield from terms.required
-        for weighted in terms.preferred:
-            yield weighted.pod_affinity_term
 
 
 def _with_resources(spec: PodSpec, defaults: Resources) -> PodSpec:
