@@ -11,7 +11,7 @@ test: lint
 
 # `make test` runs a sample of these.
 test-placement-cases: .venv/installed
-	BERTH_ALL_CASES=1 $(BIN)/pytest tests/integration/test_placement_conformance.py
+	BERTH_ALL_CASES=1 $(BIN)/pytest tests/integration/place/test_conformance.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -42,7 +42,7 @@ differential-preemption: .venv/installed
 
 # 5,000 pods fill a cluster while the coordinator, the workers and the broker fail. `make test` runs 400.
 chaos: .venv/installed
-	$(BIN)/python -m tests.integration.chaos
+	$(BIN)/python -m tests.integration.schedule.chaos
 
 # `make test` runs a fixed sample. This takes fresh seeds, and TIMES as many examples.
 fuzz: .venv/installed

@@ -19,21 +19,22 @@ from aiohttp.test_utils import TestServer
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
-from berth.fleet.install import DEFINITIONS
+from berth.api import scoring as api
+from berth.api.codec import encode
+from berth.api.config import ConfigMap
+from berth.api.managed_clusters import AddOnPlacementScore
+from berth.api.manifest_work import AGENT_NAMESPACE
+from berth.api.meta import Namespace
+from berth.api.pod import Pod
+from berth.app.install import DEFINITIONS
+from berth.http.client import HttpClient
 from berth.kube import installer
 from berth.kube.client import Client
-from berth.kube.informer import Informer
 from berth.kube.kubeconfig import load_connection
-from berth.net.calls import Caller
-from berth.objects.codec import encode
-from berth.objects.fleet import AddOnPlacementScore
-from berth.objects.meta import Namespace
-from berth.objects.pod import Pod
-from berth.objects.work import AGENT_NAMESPACE, ConfigMap
 from berth.prometheus.client import Prometheus
+from berth.runtime.informer import Informer
 from berth.sandbox.nodes import node_manifest
 from berth.sandbox.sandbox import Sandbox
-from berth.score import api
 
 SCORERS, NODES, PODS, CHANGES = 20, 50 * SCALE, 1000 * SCALE, 10
 SERIES, POINTS = 100 * SCALE, 61
@@ -128,7 +129,7 @@ def _level(published: AddOnPlacementScore) -> int | None:
 async def main() -> bool:
     exporter, app = Exporter(), web.Application(client_max_size=SCALE << 20)
     app.add_routes([web.get("/metrics", exporter.metrics), web.post("/scoring", exporter.score)])
-    async with TestServer(app, host="127.0.0.1") as server, Sandbox() as sandbox, Caller() as caller:
+    async with TestServer(app, host="127.0.0.1") as server, Sandbox() as sandbox, HttpClient() as caller:
         cluster = await sandbox.add_cluster("both", controller_manager=False, kubelets=False)
         url = (await cluster.start_prometheus(targets=[f"127.0.0.1:{server.port}"])).url
         async with Client(load_connection(cluster.kubeconfig)) as client, asyncio.TaskGroup() as group:

@@ -16,22 +16,22 @@ import yaml
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
-from berth.dispatch.api import QUEUE_LABEL, Workload
-from berth.dispatch.core.choice import Candidate, Route, choose
-from berth.dispatch.core.demand import Demand
-from berth.dispatch.core.jobs import Job, workload_for
-from berth.dispatch.live.site import Site
-from berth.fleet.install import install
-from berth.kube import process
+from berth.api.codec import convert
+from berth.api.kueue import QUEUE_LABEL, Workload
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.app.install import install
+from berth.dispatch.clusters.choice import Candidate, Route, choose
+from berth.dispatch.controller.remote import RemoteClient
+from berth.dispatch.jobs.batch_job import Job, workload_for
+from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.kube.client import Client
-from berth.kube.informer import Informer
 from berth.kube.kubeconfig import load_connection
 from berth.kube.transport import expect_many_connections
-from berth.members.job_access import JobAccess
-from berth.members.join import Membership, join
-from berth.objects.codec import convert
-from berth.objects.node import Node
-from berth.objects.pod import Pod
+from berth.registration.job_access import JobAccess
+from berth.registration.join import Membership, join
+from berth.runtime import process
+from berth.runtime.informer import Informer
 from berth.sandbox.kubelet.statuses import RUN_SECONDS
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.sandbox.sandbox import Sandbox, together
@@ -177,7 +177,7 @@ async def fit(clusters: int, nodes: int, pods: int) -> bool:
             await for_each(range(pods // clusters), add_pod)
 
         sites = {
-            f"c{index}": Site(connection, ["default"], lambda: None, lambda _: None)
+            f"c{index}": RemoteClient(connection, ["default"], lambda: None, lambda _: None)
             for index in range(clusters)
         }
         async with asyncio.TaskGroup() as group:
@@ -193,7 +193,7 @@ async def fit(clusters: int, nodes: int, pods: int) -> bool:
             for index in range(50):  # No two are alike, so no answer is remembered.
                 submitted = convert(job(f"job-{index}", 8, f"{1000 + index}m"), Job)
                 started = time.perf_counter()
-                demand = Demand.of(convert(workload_for(submitted, {}, {}), Workload))
+                demand = WorkloadInfo.of(convert(workload_for(submitted, {}, {}), Workload))
                 assert choose(demand, route, lambda each: sites[each].room, {}).cluster == name
                 times.append(time.perf_counter() - started)
             memory = psutil.Process().memory_info().rss / 2**20

@@ -15,16 +15,17 @@ from aiohttp.test_utils import TestServer
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
-from berth.fleet.install import DEFINITIONS
-from berth.kube import installer, process
+from berth.api import scoring as api
+from berth.api.managed_clusters import AddOnPlacementScore, ManagedCluster
+from berth.api.manifest_work import ManifestWork
+from berth.api.meta import Namespace, Resource
+from berth.app.install import DEFINITIONS
+from berth.kube import installer
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.kube.paths import path_of
-from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
-from berth.objects.meta import Namespace, Resource
-from berth.objects.work import ManifestWork
+from berth.runtime import process
 from berth.sandbox.sandbox import Sandbox
-from berth.score import api
 from berth.score.hub.health import INTERVAL_SECONDS
 
 TARGET_SECONDS = 10

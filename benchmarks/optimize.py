@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from benchmarks.scale import SCALE
-from berth.objects.codec import convert
+from berth.api.codec import convert
 from berth.optimize.plan import optimize
 from tests.optimize.builders import MODELS, NOW, policy, scene, workload
 

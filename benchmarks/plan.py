@@ -17,7 +17,7 @@ from benchmarks.scale import SCALE
 from benchmarks.scheduler import trace
 from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.workloads import Manifest
-from berth.objects import yaml
+from berth.manifests import yaml
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "gpu-fleet"
 RUNS = 5 if SCALE == 1 else 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from berth.forecast.history import History
 from berth.forecast.model import fit, pinball
-from berth.forecast.table import Reading, read_table
+from berth.forecast.table import TableOptions, read_table
 
 HORIZON, QUANTILE, WINDOW, ORIGINS = 12, 0.9, 4032, 40
 
@@ -24,7 +24,7 @@ class Accuracy(NamedTuple):
 
 def read_folder(folder: Path) -> dict[str, History]:
     files = sorted(folder.glob("*.csv"))
-    return {file.stem: read_table(file.read_bytes(), Reading()).histories()["value"] for file in files}
+    return {file.stem: read_table(file.read_bytes(), TableOptions()).histories()["value"] for file in files}
 
 
 def measure(history: History) -> Accuracy:

@@ -5,11 +5,11 @@ import time
 from datetime import UTC, datetime
 
 from benchmarks.placement import fleets
-from berth.objects.codec import convert
-from berth.objects.fleet import AddOnPlacementScore
-from berth.place.api import Placement
-from berth.place.decide import decide
-from berth.place.fleet import Fleet
+from berth.api.codec import convert
+from berth.api.managed_clusters import AddOnPlacementScore
+from berth.api.placement import Placement
+from berth.place.core.cache import ClusterCache
+from berth.place.core.decide import decide
 
 TARGET_MILLISECONDS = 0.5
 ROUNDS = 20
@@ -18,7 +18,7 @@ ROUNDS = 20
 def measure(clusters: int) -> float:
     """With Steady and Balance on, as by default. The first round builds the columns, and is left out."""
     items = [*fleets.sets(), *(item for index in range(clusters) for item in fleets.cluster(index))]
-    fleet = Fleet(convert(document, model) for model, document in items)
+    fleet = ClusterCache(convert(document, model) for model, document in items)
     placements = [
         convert(fleets.placement(index, "Additive")[1], Placement) for index in range(fleets.PLACEMENTS)
     ]

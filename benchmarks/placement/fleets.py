@@ -3,14 +3,14 @@
 import random
 from typing import Any
 
-from berth.objects.fleet import (
+from berth.api.managed_clusters import (
     AddOnPlacementScore,
     ManagedCluster,
     ManagedClusterSet,
     ManagedClusterSetBinding,
 )
-from berth.objects.meta import Object
-from berth.place.api import Placement
+from berth.api.meta import Object
+from berth.api.placement import Placement
 
 NAMESPACE = "default"
 SCORE = "usage"

@@ -11,14 +11,14 @@ import psutil
 from benchmarks.placement import fleets
 from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
-from berth.fleet.install import install
-from berth.kube import process
+from berth.api.managed_clusters import AddOnPlacementScore
+from berth.api.meta import Namespace
+from berth.api.placement import PlacementDecision
+from berth.app.install import install
 from berth.kube.client import Client
-from berth.kube.informer import Informer
 from berth.kube.kubeconfig import load_connection
-from berth.objects.fleet import AddOnPlacementScore
-from berth.objects.meta import Namespace
-from berth.place.api import PlacementDecision
+from berth.runtime import process
+from berth.runtime.informer import Informer
 from berth.sandbox.sandbox import Sandbox
 
 CLUSTERS = 1000 * SCALE

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from benchmarks.scheduler.workloads import Manifest
-from berth.objects.quantity import parse_quantity
+from berth.api.quantity import parse_quantity
 
 
 def violations(nodes: list[Manifest], pods: list[Manifest]) -> Iterator[str]:

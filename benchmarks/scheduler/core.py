@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler import workloads
-from berth.objects.codec import convert
-from berth.objects.node import Node
-from berth.objects.owners import Service
-from berth.objects.pod import Pod
+from berth.api.apps import Service
+from berth.api.codec import convert
+from berth.api.node import Node
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE

@@ -16,12 +16,12 @@ from benchmarks.scheduler import workloads
 from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.loading import load
 from benchmarks.scheduler.workloads import Manifest
-from berth.kube import process
+from berth.api.node import HOSTNAME, ZONE
+from berth.api.pod import Pod
 from berth.kube.client import Client
-from berth.kube.informer import Reflector
 from berth.kube.kubeconfig import load_connection
-from berth.objects.node import HOSTNAME, ZONE
-from berth.objects.pod import Pod
+from berth.runtime import process
+from berth.runtime.informer import Reflector
 from berth.sandbox.processes import Process, serves
 from berth.sandbox.sandbox import Sandbox, together
 

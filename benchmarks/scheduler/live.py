@@ -18,17 +18,17 @@ from benchmarks.scheduler import workloads
 from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.loading import for_each, load
 from benchmarks.scheduler.workloads import Manifest
-from berth.kube import process
+from berth.api.pod import Pod
 from berth.kube.client import Client
-from berth.kube.events import EVENTS
 from berth.kube.kubeconfig import load_connection
 from berth.kube.paths import path_of
-from berth.objects import yaml
-from berth.objects.pod import Pod
+from berth.manifests import yaml
+from berth.runtime import process
+from berth.runtime.events import EVENTS
 from berth.sandbox.cluster import Cluster
 from berth.sandbox.programs import program
 from berth.sandbox.sandbox import Sandbox
-from berth.schedule.live.binder import BINDS_IN_FLIGHT
+from berth.schedule.controller.binder import BINDS_IN_FLIGHT
 
 BERTH, KUBE, KUBE_ALL_NODES = "berth", "kube-scheduler", "kube-scheduler-all-nodes"
 LIMIT, UNWATCHED_LIMIT = "bind-limit", "bind-limit-unwatched"

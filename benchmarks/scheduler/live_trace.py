@@ -11,11 +11,11 @@ from benchmarks.scheduler import trace
 from benchmarks.scheduler.audit import violations
 from benchmarks.scheduler.live import BERTH, command
 from benchmarks.scheduler.loading import load
-from berth.kube import process
+from berth.api.pod import Pod
 from berth.kube.client import Client
-from berth.kube.informer import Reflector
 from berth.kube.kubeconfig import load_connection
-from berth.objects.pod import Pod
+from berth.runtime import process
+from berth.runtime.informer import Reflector
 from berth.sandbox.sandbox import Sandbox
 
 DEADLINE_SECONDS = 600

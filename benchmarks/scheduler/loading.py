@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from benchmarks.scheduler.workloads import Manifest
+from berth.api.node import Node
+from berth.api.pod import Pod
 from berth.kube.client import Client
-from berth.objects.node import Node
-from berth.objects.pod import Pod
 
 T = TypeVar("T")
 

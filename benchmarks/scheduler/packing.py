@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.scheduler import trace
-from berth.objects.codec import convert
-from berth.objects.gpu import GPU, GPU_SHARE
-from berth.objects.node import Node
-from berth.objects.pod import Pod
+from berth.api.codec import convert
+from berth.api.gpu import GPU, GPU_SHARE
+from berth.api.node import Node
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.framework import Profile
+from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.turn import take_turn
 from berth.schedule.plugins.catalogue import PROFILES
 from berth.schedule.plugins.node_resources_fit import FitArgs, NodeResourcesFit
 
@@ -91,7 +91,7 @@ def pack(
         for index, size in enumerate(order)
     ]
     started, scheduler = time.process_time(), Scheduler(cluster, profile, seed)
-    decisions = [take_turn(scheduler, pod)[0].decision for pod in pods]
+    decisions = [schedule_one(scheduler, pod)[0].decision for pod in pods]
     rate = len(pods) / (time.process_time() - started)
     pairs = zip(order, decisions, strict=True)
     return [Placed(size, each.node, each.device) for size, each in pairs if each.node], rate

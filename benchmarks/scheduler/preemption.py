@@ -4,13 +4,13 @@ import time
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler import workloads
-from berth.objects.codec import convert
-from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
-from berth.objects.node import Node
-from berth.objects.pod import Pod
+from berth.api.codec import convert
+from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
+from berth.api.node import Node
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Cluster
+from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.turn import take_turn
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
 NODES, PODS_PER_NODE, GANG = 5_000 * SCALE, 30, 256
@@ -52,7 +52,7 @@ def main() -> None:
             scheduler.cluster.put(each)
         turns = pods[:1] if scheduler.cluster.gangs.of(pods[0]) else pods
         started = time.process_time()
-        outcomes = [outcome for each in turns for outcome in take_turn(scheduler, each)]
+        outcomes = [outcome for each in turns for outcome in schedule_one(scheduler, each)]
         elapsed = time.process_time() - started
         nominated = sum(bool(each.decision.preemption and each.decision.preemption.node) for each in outcomes)
         if nominated != len(pods) * preempts:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler.workloads import GPU, Manifest
-from berth.objects.node import HOSTNAME
+from berth.api.node import HOSTNAME
 
 NODE_FILE = "openb_node_list_all_node.csv"
 POD_FILE = "openb_pod_list_default.csv"

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from berth.objects.node import HOSTNAME, ZONE
+from berth.api.node import HOSTNAME, ZONE
 
 Manifest: TypeAlias = dict[str, Any]
 

@@ -7,7 +7,7 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from berth.objects.selectors import Requirement
+from berth.api.selectors import Requirement
 
 Mask: TypeAlias = NDArray[np.bool_]
 T = TypeVar("T", bound=Hashable)

@@ -2,19 +2,19 @@
 
 from datetime import UTC, datetime
 
-from berth.dispatch.api import MULTIKUEUE, AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload
-from berth.dispatch.core.admit import Applicant, Grant, Round
-from berth.dispatch.core.choice import Candidate, Route
-from berth.dispatch.core.demand import Demand
-from berth.dispatch.core.jobs import Job, workload_for
-from berth.dispatch.core.queues import Activity, Queues
-from berth.dispatch.core.quota import Ledger
-from berth.dispatch.core.room import Room
-from berth.objects.codec import convert
-from berth.objects.gpu import GPU
-from berth.objects.meta import Namespace, ObjectMeta
-from berth.objects.node import Node
-from berth.objects.pod import Pod
+from berth.api.codec import convert
+from berth.api.gpu import GPU
+from berth.api.kueue import MULTIKUEUE, AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload
+from berth.api.meta import Namespace, ObjectMeta
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.dispatch.clusters.choice import Candidate, Route
+from berth.dispatch.clusters.fit import FitChecker
+from berth.dispatch.jobs.batch_job import Job, workload_for
+from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.queue.cycle import Cycle, Nomination, PendingWorkload
+from berth.dispatch.queue.queues import ActiveCondition, Queues
+from berth.dispatch.queue.quota import QuotaUsage
 from berth.sandbox.nodes import node_manifest
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -55,7 +55,7 @@ def workload(*arguments, priority=0, **options):
 
 
 def demand(**options):
-    return Demand.of(workload(**options))
+    return WorkloadInfo.of(workload(**options))
 
 
 def node(name, gpus, **options):
@@ -70,7 +70,7 @@ def pod_of(owner, name, on="", gpus=1):
 
 def room(*gpus, namespaces=None, berth_schedules=True, **options):
     """With one node for each number of GPUs."""
-    made = Room(namespaces, berth_schedules=lambda: berth_schedules)
+    made = FitChecker(namespaces, berth_schedules=lambda: berth_schedules)
     made.put(Namespace(ObjectMeta("default")))
     for index, count in enumerate(gpus):
         made.put(node(f"n{index}", count, **options))
@@ -107,17 +107,21 @@ def queues_of(specs, flavors=None):
         {f"default/{name}": make(LocalQueue, name, {"clusterQueue": name}) for name in specs},
         {name: make(ResourceFlavor, name, spec) for name, spec in (flavors or {"any": {}}).items()},
         {"send": make(AdmissionCheck, "send", {"controllerName": MULTIKUEUE})},
-        {"send": Activity(True, "Active", "")},
+        {"send": ActiveCondition(True, "Active", "")},
     )
 
 
 def verdicts(queues, workloads, rooms=None, ledger=None):
     """By the name of the Job."""
     rooms = rooms or {"only": room(1000)}
-    turn = Round(queues, ledger or Ledger(), lambda _: {}, lambda _: route(*rooms, overflow=True), rooms.get)
-    found = turn.verdicts(Applicant(each, Demand.of(each)) for each in workloads)
+    turn = Cycle(
+        queues, ledger or QuotaUsage(), lambda _: {}, lambda _: route(*rooms, overflow=True), rooms.get
+    )
+    found = turn.verdicts(PendingWorkload(each, WorkloadInfo.of(each)) for each in workloads)
     return {each.job_key.partition("/")[2]: verdict for each, verdict in found}
 
 
 def granted(*arguments, **options):
-    return {name for name, verdict in verdicts(*arguments, **options).items() if isinstance(verdict, Grant)}
+    return {
+        name for name, verdict in verdicts(*arguments, **options).items() if isinstance(verdict, Nomination)
+    }

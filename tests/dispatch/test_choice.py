@@ -1,9 +1,9 @@
 import pytest
 
-from berth.dispatch.core.choice import Unknown, choose
+from berth.dispatch.clusters.choice import Unavailable, choose
 from tests.dispatch.builders import demand, room, route
 
-AWAY, LOADING = Unknown("it is unreachable"), Unknown("being read", loading=True)
+AWAY, LOADING = Unavailable("it is unreachable"), Unavailable("being read", loading=True)
 
 
 def chosen(clusters, shunned=(), needs=None, **options):
@@ -50,6 +50,8 @@ def test_a_waiting_job_has_a_reason_for_each_cluster_and_hears_of_the_annotation
 
 def test_the_summary_stays_short_in_a_large_fleet():
     names = [f"cluster-{index}" for index in range(1000)]
-    choice = choose(demand(), route(*names, overflow=True), lambda name: Unknown(f"{name} {'x' * 999}"), {})
+    choice = choose(
+        demand(), route(*names, overflow=True), lambda name: Unavailable(f"{name} {'x' * 999}"), {}
+    )
     assert len(choice.summary()) < 10_000
     assert choice.summary().endswith("And 980 more reasons.")

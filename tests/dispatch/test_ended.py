@@ -1,8 +1,8 @@
-from berth.dispatch.core import ended
-from berth.dispatch.core.ended import EndedJobs
-from berth.dispatch.core.jobs import JobStatus
-from berth.objects.meta import ObjectMeta
-from berth.objects.work import ConfigMap
+from berth.api.config import ConfigMap
+from berth.api.meta import ObjectMeta
+from berth.dispatch.clusters import ended
+from berth.dispatch.clusters.ended import EndedJobs
+from berth.dispatch.jobs.batch_job import JobStatus
 
 
 def status(outcome, **counts):

@@ -4,15 +4,15 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from berth.dispatch.api import CheckState, WorkloadPriorityClass, WorkloadStatus
-from berth.dispatch.core.copies import EARLIER_FAILURES_ANNOTATION, Copy, copy_of
-from berth.dispatch.core.jobs import mirrored, why_not_queued, workload_for
-from berth.dispatch.core.queues import Flavor
+from berth.api.gpu import GPU
+from berth.api.kueue import AdmissionCheckState, WorkloadPriorityClass, WorkloadStatus
+from berth.api.meta import Labels, ObjectMeta
+from berth.api.pod import Toleration
+from berth.api.pod_policies import PriorityClass
+from berth.dispatch.jobs.batch_job import mirrored, why_not_queued, workload_for
+from berth.dispatch.lifecycle.copies import EARLIER_FAILURES_ANNOTATION, Copy, copy_of
+from berth.dispatch.queue.queues import Flavor
 from berth.errors import InputError
-from berth.objects.admission.policies import PriorityClass
-from berth.objects.gpu import GPU
-from berth.objects.meta import Labels, ObjectMeta
-from berth.objects.pod import Toleration
 from tests.dispatch.builders import NOW, job, pod_spec, workload
 
 CLASS_LABEL = "kueue.x-k8s.io/priority-class"
@@ -86,7 +86,9 @@ def test_the_copy_has_nothing_that_belongs_to_the_hub():
 
 def test_flavors_and_checks_steer_the_copy_and_leave_the_original_alone():
     original = job(nodeSelector={"zone": "a"})
-    check = CheckState("other", "Ready", pod_set_updates=({"name": "main", "nodeSelector": {"pool": "x"}},))
+    check = AdmissionCheckState(
+        "other", "Ready", pod_set_updates=({"name": "main", "nodeSelector": {"pool": "x"}},)
+    )
     flavor = Flavor(Labels({"model": "h100"}), (), (Toleration("spot"),))
     spec = copied(original, [flavor], WorkloadStatus(admission_checks=(check,)))["spec"]["template"]["spec"]
     assert spec["nodeSelector"] == {"zone": "a", "model": "h100", "pool": "x"}

@@ -1,10 +1,10 @@
 import pytest
 
-from berth.dispatch.core.choice import narrowed_to_quotas
-from berth.objects.codec import convert
-from berth.objects.gang import GANG_LABEL
-from berth.objects.gpu import GPU
-from berth.objects.resource_quota import ResourceQuota
+from berth.api.codec import convert
+from berth.api.gang import GANG_LABEL
+from berth.api.gpu import GPU
+from berth.api.resource_quota import ResourceQuota
+from berth.dispatch.clusters.choice import narrowed_to_quotas
 from tests.dispatch.builders import demand, pod_spec, room, route
 
 GPUS = f"requests.{GPU}"

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from berth.dispatch.webhook.endpoint import endpoint_of
 from berth.dispatch.webhook.reviews import application
 from berth.errors import InputError
-from berth.net.certificates import Authority
+from berth.http.certificates import Authority
 
 
 @pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b'{"apiVersion": "v1", "kind": "X", "request": {}}'])

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from berth.objects.codec import convert
-from berth.score.api import MetricScoreSpec
-from berth.score.metric import measure_ahead
-from berth.score.results import ScoringError
+from berth.api.codec import convert
+from berth.api.scoring import MetricScoreSpec
+from berth.score.core.metric import measure_ahead
+from berth.score.core.results import ScoringError
 from berth.scorers.api import Series
 from berth.scorers.builtin import BUILT_IN
 from berth.scorers.settings import Settings

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from berth.errors import InputError
-from berth.forecast.table import Reading, read_table
-from berth.size.history import read_samples
+from berth.forecast.table import TableOptions, read_table
+from berth.size.core.history import read_samples
 from tests.forecast.test_server import predictor, upload
 
 START = 1_767_225_600
@@ -45,7 +45,7 @@ BY_NODE = table("timestamp,node,cpu,memory", "{},a,1000,10", "{},b,9000,90")
 )
 def test_several_series_are_refused(text, message):
     with pytest.raises(InputError, match=message):
-        read_table(text.encode(), Reading())
+        read_table(text.encode(), TableOptions())
 
 
 @pytest.mark.parametrize(
@@ -61,12 +61,12 @@ def test_several_series_are_refused(text, message):
     ids=["exported twice", "a repeat", "renamed", "a column each", "weekdays", "remarks"],
 )
 def test_one_series_is_read_whatever_text_is_beside_it(text):
-    for history in read_table(text.encode(), Reading()).histories().values():
+    for history in read_table(text.encode(), TableOptions()).histories().values():
         assert set(history.values) == {7}
 
 
 def test_a_step_asks_for_the_means_of_one_series_but_never_of_named_ones():
-    means = Reading(averages=True)
+    means = TableOptions(averages=True)
     text = table("time,value", "{},1", "{},2")
     assert set(read_table(text.encode(), means).histories()["value"].values) == {1.5}
     with pytest.raises(InputError, match="column 'node'"):

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from berth.errors import InputError
-from berth.forecast.table import Reading, read_table
+from berth.forecast.table import TableOptions, read_table
 
 NOON = 1_710_417_600  # 2024-03-14T12:00:00Z
 BERLIN = ZoneInfo("Europe/Berlin")
 
 
 def read(text, **reading):
-    return read_table(text if isinstance(text, bytes) else text.encode(), Reading(**reading))
+    return read_table(text if isinstance(text, bytes) else text.encode(), TableOptions(**reading))
 
 
 def column(cells, **reading):

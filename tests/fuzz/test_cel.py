@@ -2,11 +2,11 @@
 
 import json
 
+from berth.api.codec import convert
+from berth.api.managed_clusters import ManagedCluster
 from berth.errors import InputError
-from berth.objects.codec import convert
-from berth.objects.fleet import ManagedCluster
-from berth.place.cel import addresses, formats, lists, ordered, text, urls
-from berth.place.cel.program import MAX_MESSAGE, compile_selector
+from berth.place.core.cel import addresses, formats, lists, ordered, text, urls
+from berth.place.core.cel.program import MAX_MESSAGE, compile_selector
 from tests.fuzz.mutations import fuzz, mistyped
 
 CLUSTER = convert({"metadata": {"name": "a", "labels": {"env": "prod"}}}, ManagedCluster)

@@ -8,25 +8,25 @@ from pathlib import Path
 
 import pytest
 
+from berth.api.codec import convert
+from berth.api.optimize import OptimizeRequest
+from berth.api.scoring import DynamicScorer, MetricScore
 from berth.cli import plan_report
 from berth.errors import InputError
-from berth.fleet.plan.draft import Draft, Question
-from berth.fleet.plan.jobs import QUEUE_KINDS
-from berth.fleet.plan.snapshot import MODELS, Snapshot
-from berth.fleet.plan.what_if import WhatIf, compare
 from berth.kube.kubeconfig import connection_from_secret, load_connection
 from berth.kube.kubeconfig_file import File
-from berth.objects.codec import convert
-from berth.objects.manifests import manifests_in
-from berth.objects.yaml import load_documents
+from berth.manifests.reader import manifests_in
+from berth.manifests.yaml import load_documents
 from berth.optimize import inputs
-from berth.optimize.api import Request
 from berth.optimize.plan import optimize
+from berth.plan.inputs import PlanInput, PlanOptions
+from berth.plan.jobs import QUEUE_KINDS
+from berth.plan.snapshot import MODELS, Snapshot
+from berth.plan.what_if import WhatIf, compare
 from berth.sandbox.credentials import Authority
 from berth.schedule.config.api import API_VERSION, KIND, Configuration
 from berth.schedule.config.settings import load_settings
-from berth.score.agent.trial import read_definitions
-from berth.score.api import DynamicScorer, MetricScore
+from berth.score.agent.dry_run import read_definitions
 from berth.scorers.builtin import BUILT_IN
 from berth.scorers.settings import Settings
 from tests.fuzz.mutations import altered, fuzz, mistyped, one_of
@@ -35,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-QUESTION = Question(NOW, load_settings(), explain=True)
+QUESTION = PlanOptions(NOW, load_settings(), explain=True)
 KINDS = {
     model.resource.kind: model for model in (*QUEUE_KINDS, *inputs.KINDS, *MODELS, DynamicScorer, MetricScore)
 }
@@ -66,7 +66,7 @@ def save(tmp_path_factory):
 
 
 def planned(question, **documents):
-    draft = Draft(question)
+    draft = PlanInput(question)
     for cluster, bodies in documents.items():
         for manifest in manifests(bodies):
             draft.add("" if cluster == "hub" else cluster, manifest)
@@ -135,7 +135,7 @@ def test_optimize(documents, template):
     preference = {"addOnPlacementScore": "throughput", "scoreDimensionFormat": template}
     for written in documents[0], documents[0] | {"preference": preference}:
         with suppress(InputError):
-            request = convert(written, Request)
+            request = convert(written, OptimizeRequest)
             plan = optimize(request, objects, NOW, 5)
             assert len(plan.placed) + len(plan.unplaced) == len(request.target_workloads)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fleet.builders import EXAMPLE, claim_spec, make, pod, workload
+from tests.plan.builders import EXAMPLE, claim_spec, make, pod, workload
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 

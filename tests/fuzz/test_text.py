@@ -7,23 +7,23 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from berth.api.codec import convert, encode
+from berth.api.quantity import ResourceList, spell
+from berth.api.selectors import NODE_OPERATORS, Requirement
 from berth.cli.times import parse_time
 from berth.errors import InputError
 from berth.forecast.model import fit
-from berth.forecast.stamps import rfc3339
-from berth.forecast.table import Reading, read_table
-from berth.objects.codec import convert, encode
-from berth.objects.durations import parse_seconds
-from berth.objects.quantity import ResourceList, spell
-from berth.objects.selectors import NODE_OPERATORS, Requirement
-from berth.objects.yaml import dump, load_documents
+from berth.forecast.table import TableOptions, read_table
+from berth.forecast.timestamps import rfc3339
+from berth.manifests.yaml import dump, load_documents
 from berth.schedule.distributed import messages
 from berth.schedule.distributed.address import find_address
-from berth.score import resolve, results
-from berth.score.promql import split_queries
+from berth.score.core import resolve, results
+from berth.score.core.promql import split_queries
 from berth.scorers import wire
 from berth.scorers.builtin import BUILT_IN
 from berth.scorers.settings import Settings
+from berth.text import parse_seconds
 from tests.fuzz.mutations import altered, damaged, fuzz, mistyped, one_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -86,7 +86,11 @@ def test_yaml_and_json(data):
         '[{"timestamp": "1/13/2026", "value": 1}, {"timestamp": "1/14/2026", "value": null, "x": 2.5}]',
         encodings=SAVED_AS,
     ),
-    one_of(Reading(), Reading(date_order="ymd", decimal="comma"), Reading(zone=ZoneInfo("Pacific/Auckland"))),
+    one_of(
+        TableOptions(),
+        TableOptions(date_order="ymd", decimal="comma"),
+        TableOptions(zone=ZoneInfo("Pacific/Auckland")),
+    ),
 )
 def test_tables(data, reading):
     with suppress(InputError):

@@ -14,14 +14,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from berth.kube.access import Permission, missing
+from berth.api.config import ConfigMap, Secret
+from berth.api.meta import Namespace, Resource
 from berth.kube.client import Client, Conflict
 from berth.kube.kubeconfig import load_connection
-from berth.members.accounts import SERVICE_ACCOUNTS, Account
-from berth.members.credential import kubeconfig_for
-from berth.objects.meta import Namespace, Resource
-from berth.objects.work import ConfigMap, Secret
-from berth.objects.yaml import load_documents
+from berth.manifests.yaml import load_documents
+from berth.registration.accounts import SERVICE_ACCOUNTS, Account
+from berth.registration.credential import kubeconfig_for
+from berth.runtime.permissions import Permission, missing
 from berth.sandbox.programs import program
 from tests.waiting import eventually
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from berth.fleet.install import DEFINITIONS
+from berth.api.meta import Namespace
+from berth.app.install import DEFINITIONS
 from berth.kube import installer
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
-from berth.objects.meta import Namespace
 from berth.sandbox.sandbox import Sandbox
 
 session_fixture = pytest_asyncio.fixture(scope="session", loop_scope="session")

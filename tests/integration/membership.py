@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager, closing, suppress
 
 from yarl import URL
 
+from berth.api.manifest_work import ManifestWork
+from berth.api.registration import JoinedCluster
 from berth.kube.client import Client, Forbidden
 from berth.kube.kubeconfig import load_connection
-from berth.members.api import Member
-from berth.members.credential import stored_connection
-from berth.members.join import Membership, join
-from berth.members.liveness import AVAILABLE
-from berth.objects.work import ManifestWork
+from berth.registration.core.liveness import AVAILABLE
+from berth.registration.credential import stored_connection
+from berth.registration.join import Membership, join
 from tests.integration.conftest import unique_name
-from tests.integration.scheduling import SchedulerProcess
+from tests.integration.schedule.cluster import SchedulerProcess
 from tests.waiting import eventually
 
 BERTH = (sys.executable, "-m", "berth")
@@ -108,7 +108,7 @@ async def joined(hub_client, client, lease_seconds=None):
 
 
 async def set_lease(hub_client, name, seconds):
-    await hub_client.patch(Member.resource, name, {"spec": {"leaseDurationSeconds": seconds}})
+    await hub_client.patch(JoinedCluster.resource, name, {"spec": {"leaseDurationSeconds": seconds}})
 
 
 @asynccontextmanager
@@ -118,7 +118,7 @@ async def as_member(client, membership):
     async def in_force():
         with suppress(Forbidden):
             await hub.list(ManifestWork, membership.name)
-            return await hub.get(Member, membership.name)
+            return await hub.get(JoinedCluster, membership.name)
 
     async with Client(await stored_connection(client, membership.namespace, membership.addon)) as hub:
         await eventually(in_force)
@@ -129,7 +129,7 @@ async def reaches(hub_client, name, status, *taint_keys):
     """The cluster, once it has this Available status and these taints."""
 
     async def check():
-        member = await hub_client.get(Member, name)
+        member = await hub_client.get(JoinedCluster, name)
         assert getattr(member.condition(AVAILABLE), "status", None) == status
         assert tuple(taint.key for taint in member.spec.taints) == taint_keys
         return member

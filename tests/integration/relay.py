@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from yarl import URL
 
-from berth.objects import yaml
+from berth.manifests import yaml
 
 
 class Relay:

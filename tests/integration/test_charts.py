@@ -9,29 +9,30 @@ from functools import partial
 import pytest
 import pytest_asyncio
 
+from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
+from berth.api.meta import Namespace, Resource
+from berth.api.pod import Pod
+from berth.api.scoring import CONFIG_NAME, RESOURCE_USAGE_NAME, WORK_NAME
+from berth.app.install import install
 from berth.cli import app
-from berth.dispatch.live.controller import _shared_permissions
+from berth.dispatch.controller.runnable import _shared_permissions
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
-from berth.fleet.install import install
-from berth.kube import access, logs, process
 from berth.kube.client import ApiError
 from berth.kube.crds import CRDS
 from berth.kube.paths import path_of
-from berth.members import credential
-from berth.members.join import Membership, join
-from berth.objects.meta import Namespace, Resource
-from berth.objects.pod import Pod
-from berth.objects.work import AGENT_NAMESPACE, ManifestWork
+from berth.registration import credential
+from berth.registration.join import Membership, join
+from berth.runtime import logs, process
+from berth.runtime import permissions as access
 from berth.sandbox.nodes import node_manifest
 from berth.schedule.config.api import API_VERSION, KIND
 from berth.schedule.plugins.catalogue import PROFILES
-from berth.score.api import CONFIG_NAME, RESOURCE_USAGE_NAME, WORK_NAME
 from tests.integration import charts
-from tests.integration.agents import Agent
 from tests.integration.charts import CHARTS, HelmError, container_of, helm, of_kind, only, render
 from tests.integration.membership import BerthProcess, berth, connect
-from tests.integration.scoring_hub import documents_in
+from tests.integration.score.agents import Agent
+from tests.integration.score.hub import documents_in
 from tests.score.stand_ins import REFUSING, config_data, metric_entry
 from tests.shared import SHARED
 from tests.waiting import eventually

@@ -13,7 +13,7 @@ import yaml
 from aiohttp import web
 from prometheus_client import REGISTRY
 
-from berth.net.serving import listening
+from berth.http.server import listening
 from tests.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "monitoring"
@@ -24,9 +24,7 @@ LABELS = '{reason="ClusterLost",condition="Ready"}'
 
 def test_only_a_scheduler_has_a_schedulers_metrics():
     """Or the alert for a scheduler without a leader would fire on every hub, sizer and worker."""
-    others = (
-        "berth.fleet.hub, berth.size.live.service, berth.cli.distributed, berth.schedule.distributed.worker"
-    )
+    others = "berth.app.hub, berth.size.controller.service, berth.cli.distributed, berth.schedule.distributed.worker"
     code = f"import {others}, prometheus_client as p; print(p.generate_latest())"
     exposed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "berth_hub_leading" in exposed

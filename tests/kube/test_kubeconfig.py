@@ -8,7 +8,7 @@ import pytest
 from berth.errors import InputError
 from berth.kube import kubeconfig
 from berth.kube.kubeconfig import connection_from_secret, load_connection
-from berth.objects.yaml import dump
+from berth.manifests.yaml import dump
 from berth.sandbox.credentials import Authority
 
 AUTHORITY = Authority()

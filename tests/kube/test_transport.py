@@ -9,13 +9,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from berth.api.meta import Namespace
+from berth.api.pod import Pod
 from berth.errors import InputError
 from berth.kube.client import ApiError, Client, Unreachable
 from berth.kube.connection import Connection
 from berth.kube.errors import TooLarge
-from berth.kube.informer import Informer
-from berth.objects.meta import Namespace
-from berth.objects.pod import Pod
+from berth.runtime.informer import Informer
 from tests.waiting import eventually
 
 EMPTY_LIST = {"metadata": {"resourceVersion": "1"}, "items": []}

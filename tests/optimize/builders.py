@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from berth.objects.codec import convert
-from berth.optimize.api import Request
+from berth.api.codec import convert
+from berth.api.optimize import OptimizeRequest
 from berth.optimize.inputs import KINDS
 from berth.optimize.plan import optimize
 
@@ -41,7 +41,7 @@ def scene(policies, workloads, scores, template="${app};${device}"):
         "targetWorkloads": [{"name": each["name"]} for each in workloads],
         "preference": {"addOnPlacementScore": "speed", "scoreDimensionFormat": template},
     }
-    return convert(request, Request), objects
+    return convert(request, OptimizeRequest), objects
 
 
 def planned(request, objects, seconds=60, **options):

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from msgspec import to_builtins
 
+from berth.api.codec import FieldError, convert
+from berth.api.optimize import OptimizeRequest
 from berth.errors import InputError
-from berth.objects.codec import FieldError, convert
-from berth.optimize.api import Request
 from tests.optimize.builders import manifest, planned, policy, scene, workload
 from tests.shared import SHARED
 
@@ -169,4 +169,4 @@ def test_recorded_cases(case):
 def test_a_wrong_namespace_is_blamed_on_the_request():
     request, _ = scene(TWINS, [workload("w")], {})
     with pytest.raises(FieldError, match="namespace cannot be 'My Team'"):
-        convert(to_builtins(request) | {"namespace": "My Team"}, Request)
+        convert(to_builtins(request) | {"namespace": "My Team"}, OptimizeRequest)

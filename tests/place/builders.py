@@ -2,16 +2,16 @@
 
 from datetime import UTC, datetime, timedelta
 
-from berth.objects.codec import convert
-from berth.objects.fleet import (
+from berth.api.codec import convert
+from berth.api.managed_clusters import (
     AddOnPlacementScore,
     ManagedCluster,
     ManagedClusterSet,
     ManagedClusterSetBinding,
 )
-from berth.place.api import PLACEMENT_LABEL, Placement, PlacementDecision
-from berth.place.decide import decide
-from berth.place.fleet import Fleet
+from berth.api.placement import PLACEMENT_LABEL, Placement, PlacementDecision
+from berth.place.core.cache import ClusterCache
+from berth.place.core.decide import decide
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
@@ -103,4 +103,4 @@ EVERYWHERE = [cluster_set("global", selectorType="LabelSelector", labelSelector=
 
 def run(objects, now=NOW, **spec):
     """Decide `apps/web`, with every cluster as a candidate."""
-    return decide(placement(**spec), Fleet([*EVERYWHERE, *objects]), now)
+    return decide(placement(**spec), ClusterCache([*EVERYWHERE, *objects]), now)

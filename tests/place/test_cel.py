@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from berth.objects.codec import convert
-from berth.objects.fleet import ManagedCluster
+from berth.api.codec import convert
+from berth.api.managed_clusters import ManagedCluster
 from tests.place.builders import predicate, run, score
 
 CLUSTER = {

@@ -2,10 +2,10 @@ from datetime import datetime
 
 import pytest
 
-from berth.objects.codec import convert
-from berth.place.api import Placement
-from berth.place.decide import decide
-from berth.place.fleet import KINDS, Fleet
+from berth.api.codec import convert
+from berth.api.placement import Placement
+from berth.place.core.cache import KINDS, ClusterCache
+from berth.place.core.decide import decide
 from tests.shared import recorded_cases
 
 MODELS = {model.resource.kind: model for model in (*KINDS, Placement)}
@@ -17,7 +17,7 @@ def test_gives_the_recorded_answer(case):
     objects = [convert(document, MODELS[document["kind"]]) for document in case["objects"]]
     [placement] = [item for item in objects if isinstance(item, Placement)]
 
-    decision = decide(placement, Fleet(objects), datetime.fromisoformat(case["now"]))
+    decision = decide(placement, ClusterCache(objects), datetime.fromisoformat(case["now"]))
 
     answer = {"clusters": list(decision.clusters), "satisfied": decision.satisfied, "reason": decision.reason}
     if "groups" in case["expect"]:

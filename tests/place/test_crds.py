@@ -2,8 +2,8 @@ import msgspec.inspect as types
 import pytest
 import yaml
 
-from berth.place.api import Placement
-from berth.place.fleet import KINDS
+from berth.api.placement import Placement
+from berth.place.core.cache import KINDS
 from tests.shared import SHARED
 
 OUTSIDE_SPEC_AND_STATUS = {"apiVersion", "kind", "metadata"}

@@ -3,11 +3,11 @@ import json
 import msgspec
 import pytest
 
-from berth.objects.codec import FieldError, encode
-from berth.objects.meta import ObjectMeta
-from berth.place.api import GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PLACEMENT_LABEL
-from berth.place.decide import decide
-from berth.place.fleet import Fleet
+from berth.api.codec import FieldError, encode
+from berth.api.meta import ObjectMeta
+from berth.api.placement import GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PLACEMENT_LABEL
+from berth.place.core.cache import ClusterCache
+from berth.place.core.decide import decide
 from tests.place.builders import (
     EVERYWHERE,
     NOW,
@@ -92,7 +92,7 @@ def test_placement_decisions():
 
 def test_a_condition_keeps_its_time_until_it_flips():
     before = msgspec.structs.replace(placement(), status=run([]).status(NOW))
-    conditions = decide(before, Fleet([*EVERYWHERE, *FIVE]), at(60)).status(at(60)).conditions
+    conditions = decide(before, ClusterCache([*EVERYWHERE, *FIVE]), at(60)).status(at(60)).conditions
     assert [(c.type, c.status, c.reason, c.last_transition_time) for c in conditions] == [
         ("PlacementMisconfigured", "False", "Succeedconfigured", NOW),
         ("PlacementSatisfied", "True", "AllDecisionsScheduled", at(60)),
@@ -171,4 +171,4 @@ def test_a_negative_steady_gets_a_warning():
 
 def test_a_name_that_no_label_can_hold_is_a_misconfiguration():
     long = msgspec.structs.replace(placement(), metadata=ObjectMeta("p" * 64, namespace="apps"))
-    assert "metadata.name: is too long" in decide(long, Fleet(), NOW).misconfiguration
+    assert "metadata.name: is too long" in decide(long, ClusterCache(), NOW).misconfiguration

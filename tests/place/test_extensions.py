@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from berth.place.api import SELECTED_AT_ANNOTATION
-from berth.place.pages import shows_selection, steps
+from berth.api.placement import SELECTED_AT_ANNOTATION
+from berth.place.core.decision_writes import shows_selection, steps
 from tests.place.builders import (
     NOW,
     add_on,

@@ -1,8 +1,8 @@
 import pytest
 
-from berth.objects.fleet import CLUSTER_SET_LABEL
-from berth.place.decide import decide
-from berth.place.fleet import Fleet
+from berth.api.managed_clusters import CLUSTER_SET_LABEL
+from berth.place.core.cache import ClusterCache
+from berth.place.core.decide import decide
 from tests.place.builders import (
     NOW,
     at,
@@ -35,7 +35,7 @@ SETS = [
 
 
 def with_bindings(bound, **spec):
-    fleet = Fleet([*CLUSTERS, *SETS, binding("all", "elsewhere"), *map(binding, bound.split())])
+    fleet = ClusterCache([*CLUSTERS, *SETS, binding("all", "elsewhere"), *map(binding, bound.split())])
     return decide(placement(**spec), fleet, NOW)
 
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.place.decide import decide
-from berth.place.fleet import Fleet
+from berth.place.core.cache import ClusterCache
+from berth.place.core.decide import decide
 from tests.place import builders as b
 
 names = st.sampled_from(["a", "b", "c", "c-10", "c-2"])
@@ -57,14 +57,14 @@ def whole(decision):
 
 @given(fleets, st.lists(st.lists(st.tuples(st.booleans(), objects), max_size=3), max_size=6))
 def test_changes_give_what_a_rebuild_gives_and_leave_earlier_decisions_alone(start, batches):
-    fleet = Fleet(start)
+    fleet = ClusterCache(start)
     present = {(type(item), item.key): item for item in start}
     kept, expected = [], []
     for batch in [[], *batches]:
         for remove, item in batch:
             present[type(item), item.key] = None if remove else item
             (fleet.remove if remove else fleet.apply)(item)
-        rebuilt = Fleet(filter(None, reversed(present.values())))
+        rebuilt = ClusterCache(filter(None, reversed(present.values())))
         kept += [decide(placement, fleet, b.NOW) for placement in USES_EVERYTHING]
         expected += [whole(decide(placement, rebuilt, b.NOW)) for placement in USES_EVERYTHING]
     assert [whole(decision) for decision in kept] == expected
@@ -72,7 +72,7 @@ def test_changes_give_what_a_rebuild_gives_and_leave_earlier_decisions_alone(sta
 
 @given(fleets, placements)
 def test_the_best_totals_win_and_each_is_on_one_page(items, placement):
-    decision = decide(placement, Fleet(items), b.NOW)
+    decision = decide(placement, ClusterCache(items), b.NOW)
     outcomes = decision.explain()
     ranking = sorted(
         (-sum(part.weight * part.score for part in outcome.scores), outcome.cluster)
@@ -87,7 +87,7 @@ def test_the_best_totals_win_and_each_is_on_one_page(items, placement):
 
 @given(fleets, placements)
 def test_time_changes_nothing_before_it_is_time_to_look_again(items, placement):
-    fleet = Fleet(items)
+    fleet = ClusterCache(items)
     decision = decide(placement, fleet, b.NOW)
     just_before = decision.look_again_at - b.NOW.resolution if decision.look_again_at else b.at(10**6)
     later = decide(placement, fleet, just_before)

@@ -1,7 +1,7 @@
 import pytest
 
-from berth.place.amounts import approximate_float
-from berth.place.explain import Contribution
+from berth.place.core.amounts import approximate_float
+from berth.place.core.explain import Contribution
 from tests.place.builders import (
     add_on,
     at,

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from berth.errors import InputError
-from berth.net.calls import Caller, CallError, Token
+from berth.http.client import CallError, HttpClient, Token
 from berth.prometheus.client import Prometheus, Series
 from tests.score.stand_ins import answering, flooding, serving
 
@@ -17,7 +17,7 @@ TOKEN = Token("s3cret")
 
 @pytest.fixture
 async def caller():
-    async with Caller() as caller:
+    async with HttpClient() as caller:
         yield caller
 
 
@@ -61,7 +61,7 @@ async def test_a_slow_reply_meets_the_deadline():
         await done.wait()
         return response
 
-    async with serving(x=stalling) as server, Caller(seconds=0.2) as caller:
+    async with serving(x=stalling) as server, HttpClient(seconds=0.2) as caller:
         assert (await failure(caller, f"{server.url}/x")).endswith("no answer within 0.2 s")
         done.set()
 
@@ -97,10 +97,10 @@ async def test_proxy_variables_are_honoured(caller, monkeypatch):
 
 def test_a_wrong_ca_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"ca\.pem: No such file"):
-        Caller(tmp_path / "ca.pem")
+        HttpClient(tmp_path / "ca.pem")
     (tmp_path / "ca.pem").write_text("hello")
     with pytest.raises(InputError, match=r"ca\.pem: expected certificates in PEM form"):
-        Caller(tmp_path / "ca.pem")
+        HttpClient(tmp_path / "ca.pem")
 
 
 async def test_every_spelling_of_a_value_is_read(caller):

@@ -3,15 +3,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from berth.objects.codec import convert
-from berth.objects.gpu import GPU
+from berth.api.codec import convert
+from berth.api.gpu import GPU
 from berth.sandbox.kubelet.admission import Occupancy
-from berth.sandbox.kubelet.kinds import BoundPod, Host
+from berth.sandbox.kubelet.kinds import BoundPod, KubeletNode
 from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS, planned_outcome, registered
 from berth.sandbox.nodes import node_manifest
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-NODE = convert(node_manifest("n1", cpu=2, memory="1Gi", gpus=1, pods=3, labels={"disk": "ssd"}), Host)
+NODE = convert(node_manifest("n1", cpu=2, memory="1Gi", gpus=1, pods=3, labels={"disk": "ssd"}), KubeletNode)
 
 
 def pod(requests=None, port=None, annotations=None, **spec):
@@ -79,7 +79,7 @@ def test_a_pod_counts_once_and_gives_everything_back():
     ],
 )
 def test_only_a_no_execute_taint_rejects(effect, tolerations, reason):
-    node = convert(node_manifest("n1", taints=[{"key": "k", "effect": effect}]), Host)
+    node = convert(node_manifest("n1", taints=[{"key": "k", "effect": effect}]), KubeletNode)
     rejection = Occupancy().rejection(pod(tolerations=tolerations), node)
     assert (rejection and rejection.reason) == reason
 
@@ -108,7 +108,7 @@ def test_registration_adds_only_what_is_missing():
         "allocatable": {"cpu": "3"},
         "conditions": [{"type": "Ready", "status": "False"}],
     }
-    assert registered(convert({"metadata": {}, "status": status}, Host), NOW) == {
+    assert registered(convert({"metadata": {}, "status": status}, KubeletNode), NOW) == {
         "capacity": {"cpu": "4", "memory": "1000", "pods": "110"},
         "allocatable": {"cpu": "3", "memory": "1000", "pods": "110"},
     }

@@ -1,8 +1,8 @@
 import pytest
 
-from berth.objects.codec import convert
-from berth.objects.node import Node
-from berth.objects.pod import Pod
+from berth.api.codec import convert
+from berth.api.node import Node
+from berth.api.pod import Pod
 from berth.sandbox.monitoring.meter import Meter
 from berth.sandbox.nodes import node_manifest
 

@@ -1,10 +1,10 @@
 """Manifests that say only what matters to a test. An API server accepts them too."""
 
-from berth.objects.budget import PodDisruptionBudget
-from berth.objects.codec import convert
-from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, PodGroup
-from berth.objects.node import HOSTNAME, ZONE
-from berth.objects.storage import BIND_COMPLETED
+from berth.api.codec import convert
+from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, PodGroup
+from berth.api.node import HOSTNAME, ZONE
+from berth.api.storage import BIND_COMPLETED
 from berth.schedule.core.cluster import KINDS, Cluster
 from berth.schedule.core.nodes import NodeWithConditions
 from berth.schedule.core.scheduler import Scheduler

@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 
-from berth.objects.node import HOSTNAME, ZONE
-from berth.objects.quantity import ResourceList
-from berth.objects.requests import in_units, pod_requests
+from berth.api.node import HOSTNAME, ZONE
+from berth.api.quantity import ResourceList
+from berth.api.requests import in_units, pod_requests
 from tests.schedule.builders import PREFERRED, REQUIRED, read, taint
 
 MIB = 2**20

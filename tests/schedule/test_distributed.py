@@ -13,9 +13,9 @@ from berth.errors import InputError
 from berth.schedule.core.decision import Ranked
 from berth.schedule.distributed import messages, retries
 from berth.schedule.distributed.address import find_address
-from berth.schedule.distributed.messages import Batch, Candidate, GarbageError, Proposals, Request, Retry
+from berth.schedule.distributed.messages import Batch, GarbageError, Proposals, ProposedNode, Request, Retry
 from berth.schedule.distributed.proposer import ASSUME_SECONDS, Proposer
-from berth.schedule.distributed.queues import Queues, for_short_jobs
+from berth.schedule.distributed.queues import BrokerQueues, for_short_jobs
 from berth.schedule.distributed.window import Window
 from berth.schedule.plugins.catalogue import PROFILES
 from tests.schedule.builders import apart, claim, node, pod, read, scheduler_of, storage_class, term, volume
@@ -41,14 +41,14 @@ def test_a_proposal_is_checked_against_every_filter_and_reserves_its_node():
     proposal = ranked("unknown", "deleted", "full", "rival", "cordoned", "free")
     assert scheduler.accept(read(pod("a", "1", affinity=apart(term("web")))), proposal).node == "free"
     assert scheduler.accept(read(pod("b", "1")), ranked("free")) is None
-    assert "default/b" not in scheduler.cluster.residents
+    assert "default/b" not in scheduler.cluster.placed_pods
 
 
 def test_a_proposal_neither_takes_a_nominees_room_nor_moves_the_nominee():
-    nominee = pod("nominee", "1", status={"nominatedNodeName": "a"})
-    scheduler = scheduler_of(node("a", "1"), node("b", "2"), nominee)
+    nominated_pod = pod("nominee", "1", status={"nominatedNodeName": "a"})
+    scheduler = scheduler_of(node("a", "1"), node("b", "2"), nominated_pod)
     assert scheduler.accept(read(pod("other", "1")), ranked("a", "b")).node == "b"
-    assert scheduler.accept(read(nominee), ranked("b")) is None
+    assert scheduler.accept(read(nominated_pod), ranked("b")) is None
 
 
 def test_a_proposal_opens_no_gate_and_finds_no_missing_claim():
@@ -74,9 +74,9 @@ def test_a_worker_counts_its_own_proposals_until_they_lapse():
     ):
         proposer.on_update(read(manifest))
     assert proposer.propose("default/foreign", 0) == []
-    assert proposer.propose("default/x", 0) == proposer.propose("default/x", 0) == [Candidate("a")]
+    assert proposer.propose("default/x", 0) == proposer.propose("default/x", 0) == [ProposedNode("a")]
     assert proposer.propose("default/y", 1) == []
-    assert proposer.propose("default/y", ASSUME_SECONDS) == [Candidate("a")]
+    assert proposer.propose("default/y", ASSUME_SECONDS) == [ProposedNode("a")]
     proposer.on_update(read(pod("y", "1", on="a")))
     assert proposer.propose("default/x", 3 * ASSUME_SECONDS) == []
 
@@ -85,7 +85,7 @@ def test_an_answered_pod_waits_for_a_higher_one_until_that_is_answered_or_late()
     window = Window()
     for key, priority in (("high", 9), ("low", 0), ("peer", 0)):
         window.add(key, (-priority, 0), deadline=2 + len(window))
-    window.answer("peer", [Candidate("a")])
+    window.answer("peer", [ProposedNode("a")])
     assert (window.pop(1), window.due()) == (None, 2)
     assert [(slot.key, slot.source) for slot in (window.pop(2), window.pop(2))] == [
         ("high", "late"),
@@ -138,7 +138,7 @@ def test_only_so_many_pods_go_through_the_retry_queue():
     [
         (Batch(1, "Batch", ["a/b"]), '{"version":1,"kind":"Batch","pods":["a/b"]}'),
         (
-            Proposals(1, "Proposals", {"a/b": [Candidate("n", {"Fit": 7})], "a/c": []}),
+            Proposals(1, "Proposals", {"a/b": [ProposedNode("n", {"Fit": 7})], "a/c": []}),
             '{"version":1,"kind":"Proposals","pods":{"a/b":[{"node":"n","scores":{"Fit":7}}],"a/c":[]}}',
         ),
         (
@@ -193,7 +193,7 @@ def test_garbage(body):
 )
 def test_a_label_chooses_among_the_work_queues(label, queue):
     labelled = read(pod(labels={"epsilon.queue": label} if label else {}))
-    assert Queues("berth", "work", "retry", ["gpu"]).of(labelled) == queue
+    assert BrokerQueues("berth", "work", "retry", ["gpu"]).of(labelled) == queue
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_a_label_chooses_among_the_work_queues(label, queue):
 )
 def test_wrong_queue_names(default, retry, problem):
     with pytest.raises(InputError, match=problem):
-        Queues("berth", default, retry)
+        BrokerQueues("berth", default, retry)
 
 
 def test_short_jobs_get_the_short_job_profile():
@@ -239,5 +239,5 @@ def test_a_wrong_address_is_refused_without_its_password(url, ca_file, variables
 
 
 def test_the_one_process_scheduler_does_not_import_the_amqp_client():
-    code = "import sys, berth.cli.scheduler, berth.schedule.live.service; sys.exit('aio_pika' in sys.modules)"
+    code = "import sys, berth.cli.scheduler, berth.schedule.controller.service; sys.exit('aio_pika' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

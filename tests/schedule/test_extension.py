@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from berth.objects.node import Node
+from berth.api.node import Node
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.scheduler import Scheduler

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.objects.node import ZONE
+from berth.api.node import ZONE
 from tests.schedule.builders import (
     DELETING,
     apart,

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from berth.objects.gang import OLD_GANG_LABEL, OLD_GANG_SIZE_LABEL, PodGroup
-from berth.objects.pod import Pod
+from berth.api.gang import OLD_GANG_LABEL, OLD_GANG_SIZE_LABEL, PodGroup
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.gangs import FailedPod, SucceededPod
-from berth.schedule.core.quorum import Census, Quorum, quorum
-from berth.schedule.core.trial import place_all
-from berth.schedule.core.turn import take_turn
+from berth.schedule.core.quorum import MemberCounts, Quorum, quorum
+from berth.schedule.core.schedule_one import schedule_one
+from berth.schedule.core.transaction import place_all
 from tests.schedule.builders import (
     DELETING,
     claim,
@@ -40,7 +40,7 @@ def gang(name, size, cpu="1", *, on=(), **spec):
 
 
 def turn(scheduler, manifest):
-    return {each.pod.name: each.decision for each in take_turn(scheduler, read(manifest))}
+    return {each.pod.name: each.decision for each in schedule_one(scheduler, read(manifest))}
 
 
 def placed(decisions):
@@ -57,10 +57,14 @@ def test_a_trial_that_fails_or_is_undone_leaves_nothing():
     pods = [read(pod("first", "1", claims=["x"])), read(pod("second", "1")), read(pod("third", "1"))]
     cluster, storage = scheduler.cluster, scheduler.cluster.storage
     failed = place_all(scheduler, pods)
-    assert (failed.fits, list(failed.refused), cluster.residents) == (False, ["default/third"], {})
+    assert (failed.fits, list(failed.refused), cluster.placed_pods) == (False, ["default/third"], {})
     with place_all(scheduler, pods, at_least=2) as trial:
-        assert (trial.fits, len(cluster.residents), storage.is_taken(storage.volumes["x"])) == (True, 2, True)
-    assert (cluster.residents, storage.is_taken(storage.volumes["x"])) == ({}, False)
+        assert (trial.fits, len(cluster.placed_pods), storage.is_taken(storage.volumes["x"])) == (
+            True,
+            2,
+            True,
+        )
+    assert (cluster.placed_pods, storage.is_taken(storage.volumes["x"])) == ({}, False)
 
 
 def test_a_pod_may_need_the_company_of_a_later_one():
@@ -69,31 +73,31 @@ def test_a_pod_may_need_the_company_of_a_later_one():
 
 
 @pytest.mark.parametrize(
-    ("census", "expected"),
+    ("member_counts", "expected"),
     [
-        (Census(4, waiting=1), Quorum(4)),
-        (Census(4, waiting=2, wanted=2, waited=3600), Quorum(4)),
-        (Census(0, waiting=1, running=4), Quorum(0)),
-        (Census(3, waiting=2, done=1), Quorum(0)),
-        (Census(2, waiting=2, running=2, failed=2, wanted=4), Quorum(1)),
-        (Census(3, waiting=2, running=1), Quorum(2)),
-        (Census(3, waiting=2, running=1, wanted=4), Quorum(3)),
-        (Census(4, waiting=1, failed=4, wanted=4, waited=3600), Quorum(4)),
-        (Census(4, waiting=1, failed=4, wanted=2), Quorum(2)),
-        (Census(4, waiting=2, failed=4), Quorum(4, expires=True)),
-        (Census(4, waiting=4, failed=4), Quorum(4)),
-        (Census(4, waiting=2, failed=4, waited=30), Quorum(2)),
+        (MemberCounts(4, waiting=1), Quorum(4)),
+        (MemberCounts(4, waiting=2, wanted=2, waited=3600), Quorum(4)),
+        (MemberCounts(0, waiting=1, running=4), Quorum(0)),
+        (MemberCounts(3, waiting=2, done=1), Quorum(0)),
+        (MemberCounts(2, waiting=2, running=2, failed=2, wanted=4), Quorum(1)),
+        (MemberCounts(3, waiting=2, running=1), Quorum(2)),
+        (MemberCounts(3, waiting=2, running=1, wanted=4), Quorum(3)),
+        (MemberCounts(4, waiting=1, failed=4, wanted=4, waited=3600), Quorum(4)),
+        (MemberCounts(4, waiting=1, failed=4, wanted=2), Quorum(2)),
+        (MemberCounts(4, waiting=2, failed=4), Quorum(4, expires=True)),
+        (MemberCounts(4, waiting=4, failed=4), Quorum(4)),
+        (MemberCounts(4, waiting=2, failed=4, waited=30), Quorum(2)),
     ],
 )
-def test_how_many_must_be_placed_at_once(census, expected):
-    assert quorum(census) == expected
+def test_how_many_must_be_placed_at_once(member_counts, expected):
+    assert quorum(member_counts) == expected
 
 
 def test_all_or_none():
     members = gang("g", 3)
     scheduler = scheduler_of(node("a", "2"), *members)
     decisions = turn(scheduler, members[0])
-    assert (len(decisions), placed(decisions), scheduler.cluster.residents) == (3, set(), {})
+    assert (len(decisions), placed(decisions), scheduler.cluster.placed_pods) == (3, set(), {})
     assert decisions["g-2"].message == (
         "gang default/g needs 3 pods at once, and found room for 2: "
         "0/1 nodes are available: 1 Insufficient cpu."
@@ -169,7 +173,7 @@ def test_it_preempts_only_if_that_makes_it_whole_and_then_once():
     members = gang("g", 2, "2", priority=10)
     cluster = [node("a", "2"), node("b", "2"), pod("low", "2", on="a"), *members]
     blocked = scheduler_of(*cluster, pod("high", "2", on="b", priority=99))
-    assert (victims(turn(blocked, members[0])), blocked.cluster.nominees) == (set(), {})
+    assert (victims(turn(blocked, members[0])), blocked.cluster.nominated_pods) == (set(), {})
 
     scheduler = scheduler_of(*cluster)
     assert victims(turn(scheduler, members[0])) == {"low"}
@@ -243,21 +247,21 @@ def test_gangs_that_each_fit_alone_all_get_to_run_whole(seed):
         if unborn:
             cluster.put(read(unborn.pop()))
         for waiting in [each for known in cluster.gangs.by_key.values() for each in known.pending]:
-            if waiting.key not in cluster.residents:
-                take_turn(scheduler, waiting)
+            if waiting.key not in cluster.placed_pods:
+                schedule_one(scheduler, waiting)
         for name, members in list(gangs.items()):
             keys = {read(each).key for each in members}
-            running = keys & cluster.residents.keys()
+            running = keys & cluster.placed_pods.keys()
             assert running in (set(), keys)
-            assert keys & cluster.doomed in (set(), keys)
-            if running and (keys <= cluster.doomed or not unborn or dice.random() < 0.2):
-                if keys <= cluster.doomed:
+            assert keys & cluster.evicting in (set(), keys)
+            if running and (keys <= cluster.evicting or not unborn or dice.random() < 0.2):
+                if keys <= cluster.evicting:
                     unborn += members
                 else:
                     del gangs[name]
                 for key in keys:
                     cluster.delete(Pod, key)
-    assert (gangs, cluster.gangs.by_key, cluster.nominees, cluster.doomed) == ({}, {}, {}, set())
+    assert (gangs, cluster.gangs.by_key, cluster.nominated_pods, cluster.evicting) == ({}, {}, {}, set())
 
 
 def of_job(uid, index, size=3, **spec):

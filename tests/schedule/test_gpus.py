@@ -9,14 +9,14 @@ import pytest
 
 from benchmarks.scheduler import packing
 from benchmarks.scheduler.packing import Placed, Size
-from berth.objects.gpu import DEVICE_ANNOTATION, GPU, GPU_SHARE
-from berth.objects.pod import Pod
+from berth.api.gpu import DEVICE_ANNOTATION, GPU, GPU_SHARE
+from berth.api.pod import Pod
 from berth.schedule.config.api import API_VERSION, KIND
 from berth.schedule.config.settings import load_settings
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.decision import Ranked
+from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.turn import take_turn
 from berth.schedule.plugins import gpu_fragmentation
 from berth.schedule.plugins.catalogue import PROFILES
 from tests.schedule.builders import (
@@ -55,7 +55,7 @@ NO_SHARE, NO_GPU = f"1 Insufficient {GPU_SHARE}", f"1 Insufficient {GPU}"
 
 
 @pytest.mark.parametrize(
-    ("gpus", "residents", "new", "expected"),
+    ("gpus", "placed_pods", "new", "expected"),
     [
         (2, HALVES, task(share=400), {"n"}),
         (2, HALVES, task(share=401), NO_SHARE),
@@ -75,9 +75,9 @@ NO_SHARE, NO_GPU = f"1 Insufficient {GPU_SHARE}", f"1 Insufficient {GPU}"
         (1, [task("a", 100, status={"nominatedNodeName": "n"})], task(share=900), {"n"}),
     ],
 )
-def test_what_fits(gpus, residents, new, expected):
-    assert outcome([host("n", gpus), *residents], new) == expected
-    assert outcome([*reversed(residents), host("n", gpus)], new) == expected
+def test_what_fits(gpus, placed_pods, new, expected):
+    assert outcome([host("n", gpus), *placed_pods], new) == expected
+    assert outcome([*reversed(placed_pods), host("n", gpus)], new) == expected
 
 
 def test_a_share_takes_the_fullest_device_that_has_room_and_frees_it_when_it_leaves():
@@ -118,13 +118,13 @@ def test_shares_are_checked_wherever_resources_are(tmp_path):
     ],
 )
 def test_preemption_clears_one_device(new, victims):
-    residents = [
+    placed_pods = [
         task("a", 400, device=0, on="n", priority=2),
         task("b", 400, device=0, on="n", priority=1),
         task("c", 100, device=1, on="n", priority=0),
         task("d", 800, device=1, on="n", priority=10),
     ]
-    scheduler = packer(host("n", 2), *residents)
+    scheduler = packer(host("n", 2), *placed_pods)
     before = scheduler.cluster.gpus.rooms.tolist()
     preemption = scheduler.decide(read(new), preempt=True).preemption
     assert {each.key.removeprefix("default/") for each in preemption.victims} == victims
@@ -141,7 +141,7 @@ def test_a_share_preempts_a_whole_gpu():
 def test_a_gang_gets_all_its_shares_or_none(size, devices):
     members = [member("g", index, size=size, containers=asking(450)) for index in range(size)]
     scheduler = packer(host("n", 2), *members)
-    assert [decision.device for _, decision in take_turn(scheduler, read(members[0]))] == devices
+    assert [decision.device for _, decision in schedule_one(scheduler, read(members[0]))] == devices
     assert scheduler.cluster.gpus.opened.sum() == (2 if size == 4 else 0)
 
 

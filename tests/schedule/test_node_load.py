@@ -6,10 +6,10 @@ from datetime import datetime
 
 import pytest
 
+from berth.api.codec import convert
+from berth.api.node_scores import NodeScores
+from berth.api.pod import Pod
 from berth.errors import InputError
-from berth.objects.codec import convert
-from berth.objects.node_scores import NodeScores
-from berth.objects.pod import Pod
 from berth.schedule.config.api import API_VERSION, KIND
 from berth.schedule.config.settings import load_settings
 from berth.schedule.core.cluster import Cluster

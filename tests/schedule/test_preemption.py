@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from berth.objects.node import ZONE
-from berth.objects.pod import Pod
+from berth.api.node import ZONE
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.preemption import NEVER, STILL_LEAVING
 from tests.schedule.builders import (
@@ -46,7 +46,7 @@ def new(cpu="2", **fields):
     return pod("new", cpu, **{"priority": 100, **fields})
 
 
-def nominee(name, cpu, priority, on, **fields):
+def nominated_pod(name, cpu, priority, on, **fields):
     return pod(name, cpu, priority=priority, status={"nominatedNodeName": on}, **fields)
 
 
@@ -112,7 +112,7 @@ CASES = {
         {"a1"},
     ),
     "room for a nominee too": (
-        [A, old("a1", "1", 1), old("a2", "1", 2), nominee("n", "1", 100, "a")],
+        [A, old("a1", "1", 1), old("a2", "1", 2), nominated_pod("n", "1", 100, "a")],
         new("1"),
         {"a1", "a2"},
     ),
@@ -166,7 +166,7 @@ def test_nothing_is_preempted_unless_that_is_asked_for_and_allowed():
 
 
 def test_it_waits_for_its_victims_but_not_for_other_terminating_pods():
-    incoming, leaving = nominee("new", "2", 100, "a"), pod("a1", "2", on="a", metadata=DELETING)
+    incoming, leaving = nominated_pod("new", "2", 100, "a"), pod("a1", "2", on="a", metadata=DELETING)
     assert preemption([A, leaving | {"status": PREEMPTED}], incoming) == ("a", (), STILL_LEAVING)
     assert preemption([A, leaving], incoming).victims
     cordoned = node("a", "2", unschedulable=True)
@@ -175,7 +175,7 @@ def test_it_waits_for_its_victims_but_not_for_other_terminating_pods():
 
 @pytest.mark.parametrize(("priority", "fits"), [(49, False), (50, False), (51, True)])
 @pytest.mark.parametrize(
-    "rival", [nominee("n", "2", 50, "a"), nominee("n", "0", 50, "a", affinity=apart(term("x")))]
+    "rival", [nominated_pod("n", "2", 50, "a"), nominated_pod("n", "0", 50, "a", affinity=apart(term("x")))]
 )
 def test_a_nominee_holds_its_room_against_all_but_higher_priorities(rival, priority, fits):
     scheduler, incoming = scheduler_of(A, rival), read(new("1", priority=priority, app="x"))
@@ -188,7 +188,7 @@ def test_a_nominee_holds_its_room_against_all_but_higher_priorities(rival, prior
 
 def test_a_nominee_is_no_partner_yet():
     assert (
-        scheduler_of(A, nominee("n", "1", 200, "a", app="x"))
+        scheduler_of(A, nominated_pod("n", "1", 200, "a", app="x"))
         .decide(read(new("1", affinity=near(term("x")))))
         .node
         is None
@@ -196,14 +196,14 @@ def test_a_nominee_is_no_partner_yet():
 
 
 def test_the_nominated_node_comes_before_a_better_one():
-    incoming = nominee("new", "2", 100, "a")
+    incoming = nominated_pod("new", "2", 100, "a")
     assert scheduler_of(A, node("big", "64"), incoming).decide(read(incoming)).node == "a"
 
 
 def test_a_preemptor_chooses_once_and_displaces_lower_nominees():
-    scheduler = scheduler_of(A, old("a1", "2", 1), nominee("n", "2", 50, "a"))
+    scheduler = scheduler_of(A, old("a1", "2", 1), nominated_pod("n", "2", 50, "a"))
     assert scheduler.schedule(read(new()), preempt=True).preemption.victims
-    assert list(scheduler.cluster.nominees) == ["default/new"]
+    assert list(scheduler.cluster.nominated_pods) == ["default/new"]
     assert scheduler.schedule(read(new()), preempt=True).preemption == ("a", (), STILL_LEAVING)
 
 
@@ -220,11 +220,14 @@ def test_victims_are_lower_and_enough_and_the_search_changes_nothing(seed):
     for _ in range(5):
         incoming = dice.pending("new", volumes=0.1)
         incoming["spec"]["priority"] = 3
-        before = scheduler.decide(read(incoming), explain=True).explanation.rejected, dict(cluster.residents)
+        before = (
+            scheduler.decide(read(incoming), explain=True).explanation.rejected,
+            dict(cluster.placed_pods),
+        )
         found = scheduler.decide(read(incoming), preempt=True).preemption
         assert (
             scheduler.decide(read(incoming), explain=True).explanation.rejected,
-            cluster.residents,
+            cluster.placed_pods,
         ) == before
         if found and found.victims:
             assert all(each.priority < 3 and each.node == found.node for each in found.victims)

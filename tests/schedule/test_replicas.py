@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.objects.meta import Labels, ObjectMeta
-from berth.objects.owners import SelectsByLabels, Service
-from berth.objects.pod import Pod, PodSpec
-from berth.objects.selectors import equal_to
+from berth.api.apps import SelectsByLabels, Service
+from berth.api.meta import Labels, ObjectMeta
+from berth.api.pod import Pod, PodSpec
+from berth.api.selectors import equal_to
 from berth.schedule.core.replicas import Replicas
 
 NAMESPACES = st.sampled_from(["shop", "bank"])

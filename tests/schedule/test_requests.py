@@ -1,6 +1,6 @@
 import pytest
 
-from berth.objects.requests import pod_requests
+from berth.api.requests import pod_requests
 from tests.schedule.builders import container, pod, read
 
 MIB = 2**20

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.objects.node import HOSTNAME, ZONE
+from berth.api.node import HOSTNAME, ZONE
 from tests.schedule.builders import (
     PREFERRED,
     container,

@@ -5,8 +5,8 @@ Apart from `UNLIKE_UPSTREAM`, the tables hold the answers of kube-scheduler 1.34
 
 import pytest
 
-from berth.objects.node import REGION, ZONE
-from berth.objects.storage import SELECTED_NODE
+from berth.api.node import REGION, ZONE
+from berth.api.storage import SELECTED_NODE
 from tests.schedule.builders import (
     DELETING,
     DRIVER,

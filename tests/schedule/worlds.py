@@ -2,8 +2,8 @@
 
 import random
 
-from berth.objects.node import HOSTNAME, ZONE
-from berth.objects.storage import SELECTED_NODE
+from berth.api.node import HOSTNAME, ZONE
+from berth.api.storage import SELECTED_NODE
 from tests.schedule import builders as build
 from tests.schedule.builders import DRIVER, PREFERRED, REQUIRED, rule, where
 

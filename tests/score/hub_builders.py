@@ -2,8 +2,8 @@
 
 import json
 
-from berth.objects.codec import convert
-from berth.score import api
+from berth.api import scoring as api
+from berth.api.codec import convert
 
 MODELS = {
     model.resource.kind: model for model in (api.DynamicScorer, api.DynamicScoringConfig, api.MetricScore)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from berth.objects.codec import encode
+from berth.api.codec import encode
 
 _held = socket.socket()
 _held.bind(("127.0.0.1", 0))

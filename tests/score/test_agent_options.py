@@ -1,11 +1,11 @@
 import pytest
 
+from berth.api import scoring as api
+from berth.api.codec import convert
+from berth.app import agent
 from berth.errors import InputError
-from berth.fleet import agent
-from berth.objects.codec import convert
-from berth.score import api
-from berth.score.agent.rounds import Settings
-from berth.score.options import AGGREGATION_ANNOTATION, TOKEN_HOSTS_ANNOTATION, options_of
+from berth.score.agent.rounds import ScoringSettings
+from berth.score.core.options import AGGREGATION_ANNOTATION, TOKEN_HOSTS_ANNOTATION, options_of
 from tests.score.stand_ins import summary
 
 AUTH = {"auth": {"tokenSecretRef": {"name": "api", "key": "token"}}}
@@ -46,12 +46,12 @@ def test_annotations_are_checked():
 
 
 def test_resource_scores_can_be_switched_off():
-    parts = agent.parts(agent.Options()).keys()
-    assert parts - agent.parts(agent.Options(resource_scores=False)).keys() == {"resource-scores"}
+    parts = agent.parts(agent.AgentSettings()).keys()
+    assert parts - agent.parts(agent.AgentSettings(resource_scores=False)).keys() == {"resource-scores"}
 
 
 def test_the_token_file_is_checked_at_the_start_and_read_again(tmp_path):
-    settings = Settings(PROMETHEUS, tmp_path / "token")
+    settings = ScoringSettings(PROMETHEUS, tmp_path / "token")
     with pytest.raises(InputError, match="token"):
         settings.check()
     for token in "first", "second":

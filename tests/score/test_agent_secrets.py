@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from berth.objects.meta import ObjectMeta
+from berth.api.meta import ObjectMeta
 from berth.score.agent.secrets import TypedSecret, token_in
 
 URL, HOSTS = "https://scorer/scoring", "berth.dev/token-hosts"

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.objects.codec import encode
-from berth.objects.fleet import ObservedCondition
-from berth.score import api
-from berth.score.entries import read_entries
-from berth.score.hub.catalogue import Catalogue
-from berth.score.hub.findings import Finding, Report, conditions_with, scored
-from berth.score.options import AGGREGATION_ANNOTATION
-from berth.score.resolve import read_config
+from berth.api import scoring
+from berth.api.codec import encode
+from berth.api.managed_clusters import ObservedCondition
+from berth.score.core.catalogue import Catalogue
+from berth.score.core.entries import read_entries
+from berth.score.core.findings import Finding, Report, conditions_with, scored
+from berth.score.core.options import AGGREGATION_ANNOTATION
+from berth.score.core.resolve import read_config
 from tests.score.hub_builders import config, config_reply, metric, model_of, names_in, scorer
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -34,7 +34,7 @@ def by_age(*documents):
 
 def catalogue(*documents):
     objects = [model_of(document) for document in documents]
-    configs = [each for each in objects if isinstance(each, api.DynamicScoringConfig)]
+    configs = [each for each in objects if isinstance(each, scoring.DynamicScoringConfig)]
     return Catalogue(configs, [each for each in objects if each not in configs])
 
 

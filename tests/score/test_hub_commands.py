@@ -2,10 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from berth.api.managed_clusters import ScoreItem
 from berth.cli.score_report import details, overview
 from berth.errors import InputError
-from berth.objects.fleet import Score
-from berth.score.hub.board import Row
+from berth.score.hub.listing import ScoreRow
 from berth.score.hub.setting import parse_score
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -14,7 +14,7 @@ NOW = datetime(2026, 1, 1, tzinfo=UTC)
 def row(cluster, resource, item, value, *, expires=None, problem=None):
     expiry = expires and NOW + timedelta(seconds=expires)
     expired = bool(expires and expires < 0)
-    return Row(cluster, resource, item, value, NOW - timedelta(seconds=12), expiry, expired, problem)
+    return ScoreRow(cluster, resource, item, value, NOW - timedelta(seconds=12), expiry, expired, problem)
 
 
 ROWS = [
@@ -48,9 +48,9 @@ def test_the_details_give_expiry_and_problems():
 @pytest.mark.parametrize(
     ("name", "value", "parsed"),
     [
-        ("price", "-100", ("price", Score("price", -100))),
-        ("gpu/app;a/b", "+07", ("gpu", Score("app;a/b", 7))),
-        ("price", "\N{MINUS SIGN}5", ("price", Score("price", -5))),
+        ("price", "-100", ("price", ScoreItem("price", -100))),
+        ("gpu/app;a/b", "+07", ("gpu", ScoreItem("app;a/b", 7))),
+        ("price", "\N{MINUS SIGN}5", ("price", ScoreItem("price", -5))),
     ],
 )
 def test_a_score_is_read_as_typed(name, value, parsed):

@@ -1,9 +1,9 @@
 from datetime import UTC, datetime, timedelta
 
-from berth.objects.codec import convert, decode, encode
-from berth.objects.fleet import ScoreStatus
-from berth.score.publication import Outcome, Published, next_status, remainder
-from berth.score.results import Trouble
+from berth.api.codec import convert, decode, encode
+from berth.api.managed_clusters import ScoreStatus
+from berth.score.core.publication import LatestScore, Published, next_status, remainder
+from berth.score.core.results import ScoreProblem
 
 LIFETIME = timedelta(seconds=150)
 
@@ -22,7 +22,7 @@ def stored(status, by_hand=(), expiry_by_hand=False):
 
 
 def after(current, seconds, items, trouble=None):
-    return next_status(current, Outcome(items, at(seconds), LIFETIME, trouble), at(seconds))
+    return next_status(current, LatestScore(items, at(seconds), LIFETIME, trouble), at(seconds))
 
 
 def values(status):
@@ -40,11 +40,11 @@ def test_unchanged_scores_are_written_only_to_renew_them():
 
 
 def test_a_failure_sets_the_condition_and_lets_the_scores_expire():
-    failed = after(stored(FIRST), 30, None, Trouble("ScorerFailed", "down"))
+    failed = after(stored(FIRST), 30, None, ScoreProblem("ScorerFailed", "down"))
     assert (failed.scores, failed.valid_until) == (FIRST.scores, at(150))
     [condition] = failed.conditions
     assert (condition.status, condition.message, condition.last_transition_time) == ("False", "down", at(30))
-    assert after(stored(failed), 900, None, Trouble("ScorerFailed", "down")) == failed
+    assert after(stored(failed), 900, None, ScoreProblem("ScorerFailed", "down")) == failed
 
 
 def test_values_set_by_hand_stay():

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from berth.errors import InputError
-from berth.score.resolve import check_address, read_config, summarise
+from berth.score.core.resolve import check_address, read_config, summarise
 from tests.score.hub_builders import config_reply, model_of, scorer
 
 OWN = {

@@ -6,13 +6,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from berth.api.codec import convert
+from berth.api.scoring import MetricEntry, object_name, report_name
 from berth.errors import InputError
-from berth.objects.codec import convert
-from berth.score import metric
-from berth.score.api import MetricEntry, object_name, report_name
-from berth.score.entries import read_entries
-from berth.score.promql import split_queries
-from berth.score.results import MAX_RESULTS, Result, ScoringError, check_storable, read_results, scores_of
+from berth.score.core import metric
+from berth.score.core.entries import read_entries
+from berth.score.core.promql import split_queries
+from berth.score.core.results import (
+    MAX_RESULTS,
+    ScoredSeries,
+    ScoringError,
+    check_storable,
+    read_results,
+    scores_of,
+)
 from tests.score.stand_ins import config_data, metric_entry, results, summary
 
 
@@ -58,7 +65,7 @@ def test_limits():
 
 @pytest.mark.parametrize(("aggregation", "value"), [("Last", 20), ("Min", 10), ("Max", 150), ("Mean", 60)])
 def test_results_with_one_name_are_merged_before_they_are_clamped(aggregation, value):
-    found = [Result({"app": "a"}, score) for score in (10, 150, 20, math.nan)]
+    found = [ScoredSeries({"app": "a"}, score) for score in (10, 150, 20, math.nan)]
     scores = scores_of(found, "${app}", "c1", "load", aggregation)
     assert (scores.items, list(scores.gauges.values())) == ({"a": min(value, 100)}, [value])
 
@@ -135,7 +142,7 @@ def test_an_unreadable_list_is_not_an_empty_one(data):
 @pytest.mark.parametrize(("aggregation", "value"), [("Last", 20), ("Min", 10)])
 def test_results_with_a_node_label_give_each_node_a_score(aggregation, value):
     given = ("a", 10), ("a", 30), ("b", -500), ("c", math.nan), ("", 1)
-    found = [Result({"node": node}, score) for node, score in given]
+    found = [ScoredSeries({"node": node}, score) for node, score in given]
     assert scores_of(found, "${scoreName}", "c1", "load", aggregation).nodes == {"a": value, "b": -100}
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from berth.cli.score_try import try_score
 from berth.errors import BerthError, InputError
-from berth.objects.durations import parse_seconds
+from berth.text import parse_seconds
 from tests.score.stand_ins import REFUSING, answering, results, serving
 
 METRIC = "apiVersion: berth.dev/v1alpha1\nkind: MetricScore\nmetadata: {name: m}\nspec: {query: up, %s}"
@@ -133,7 +133,7 @@ def test_one_failure_does_not_hide_the_other_scores(attempt, server, capsys):
 
 
 def test_the_agent_loads_neither_numpy_nor_cel():
-    code = "import sys, berth.cli.agent, berth.fleet.agent; print(*sys.modules)"
+    code = "import sys, berth.cli.agent, berth.app.agent; print(*sys.modules)"
     modules = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from berth.objects.codec import convert
-from berth.objects.pod import Pod
+from berth.api.codec import convert
+from berth.api.pod import Pod
 from berth.sandbox.nodes import GPU, node_manifest
-from berth.score.usage import Usage, UsageNode, score_of
+from berth.score.core.usage import ResourceUsageScores, UsageNode, score_of
 
 
 def node(name="n", ready="True", cordoned=False, **size):
@@ -25,7 +25,7 @@ def pod(name, on, cpu, gpus=0, phase="Running", meta=(), **spec):
 
 
 def scores(nodes, pods=()):
-    usage = Usage()
+    usage = ResourceUsageScores()
     for each in pods:
         usage.set_pod(each)
     for each in nodes:
@@ -96,7 +96,7 @@ def test_what_pods_take(pods, in_cluster, on_node):
 
 @given(st.lists(st.tuples(st.sampled_from("pqr"), st.sampled_from(["", "a", "b", None]), st.integers(1, 9))))
 def test_the_sums_follow_any_history(changes):
-    usage, nodes, pods = Usage(), [node("a", cpu=20), node("b", cpu=10)], {}
+    usage, nodes, pods = ResourceUsageScores(), [node("a", cpu=20), node("b", cpu=10)], {}
     for each in [*nodes, node("gone")]:
         usage.set_node(each)
     usage.remove_node("gone")

@@ -5,9 +5,9 @@ import threading
 import pytest
 from structlog.testing import capture_logs
 
+from berth.api.codec import convert
+from berth.api.scorer_protocol import ScorerConfig, ScoringReply
 from berth.errors import BerthError, InputError
-from berth.objects.codec import convert
-from berth.objects.scoring_api import ScorerConfig, ScoringReply
 from berth.scorers import Score, Scorer, per_series, server, wire
 from tests.scorers.serving import built_in, client_of, series
 from tests.waiting import eventually

@@ -3,18 +3,18 @@
 import itertools
 from datetime import UTC, datetime
 
-from berth.objects.budget import PodDisruptionBudget
-from berth.objects.codec import convert
-from berth.objects.gpu import GPU
-from berth.objects.quantity import ResourceList
+from berth.api.codec import convert
+from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.gpu import GPU
+from berth.api.machines import OPENSHIFT, Inventory, Machine, Scalable
+from berth.api.quantity import ResourceList
+from berth.api.sizing import SizingPolicy
 from berth.sandbox.machines.manifests import group_manifest
 from berth.sandbox.nodes import node_manifest
-from berth.size.api import SizingPolicy
-from berth.size.core.decide import Question, decide
-from berth.size.core.plan import Foresight
-from berth.size.core.snapshot import DaemonSet, Host, Snapshot, Tenant
-from berth.size.machines import OPENSHIFT, Inventory, Machine, Scalable
-from berth.size.rule import Outlook
+from berth.size.core.decide import PolicyInput, decide
+from berth.size.core.plan import Forecasts
+from berth.size.core.rule import ForecastPeak
+from berth.size.core.snapshot import ClusterSnapshot, DaemonSet, NodeView, PodView
 
 NOW = 1_800_000_000
 
@@ -24,7 +24,7 @@ def ago(seconds):
 
 
 def predicting(**peaks):
-    return Foresight({name: Outlook(peak, "Forecast") for name, peak in peaks.items()})
+    return Forecasts({name: ForecastPeak(peak, "Forecast") for name, peak in peaks.items()})
 
 
 def policy(*groups, name="policy", status=None, **spec):
@@ -100,14 +100,14 @@ class World:
     def snapshot(self):
         groups = [convert(each, Scalable) for each in self.groups.values()]
         machines = [convert(each, Machine) for each in self.machines.values()]
-        nodes, pods = convert(list(self.nodes.values()), list[Host]), convert(self.pods, list[Tenant])
+        nodes, pods = convert(list(self.nodes.values()), list[NodeView]), convert(self.pods, list[PodView])
         usage = {name: ResourceList.from_json(each) for name, each in self.usage.items()}
-        return Snapshot(
+        return ClusterSnapshot(
             [*nodes, *pods, *self.others], [Inventory(OPENSHIFT, "v1beta1", groups, machines, [])], usage
         )
 
-    def decision(self, asked=None, foresight=None, holds=None, now=NOW, clock=0):
-        question = Question(asked or policy(*self.groups), foresight or Foresight(), holds or {})
+    def decision(self, asked=None, forecasts=None, holds=None, now=NOW, clock=0):
+        question = PolicyInput(asked or policy(*self.groups), forecasts or Forecasts(), holds or {})
         return decide(self.snapshot(), [question], now, clock)[0]
 
     def sizes(self, *arguments, **more):

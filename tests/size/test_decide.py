@@ -4,20 +4,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from berth.objects.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
-from berth.objects.gpu import GPU
+from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
+from berth.api.gpu import GPU
+from berth.api.machines import OPENSHIFT, OWN_MARK
 from berth.sandbox.nodes import node_manifest
-from berth.size.core.decide import Question, decide
+from berth.size.core.decide import PolicyInput, decide
 from berth.size.core.eviction import SAFE_TO_EVICT, SCALE_DOWN_DISABLED
-from berth.size.core.groups import Objection
+from berth.size.core.groups import GroupProblem
 from berth.size.core.marks import stale_marks
-from berth.size.core.plan import Foresight
+from berth.size.core.plan import Forecasts
 from berth.size.core.templates import CAPACITY
-from berth.size.machines import OPENSHIFT, OWN_MARK
 from tests.size.builders import NOW, World, ago, condition, policy, predicting
 
 PUBLISHED = predicting(cpu=39702, memory=158808)
-BLIND = Foresight(doubt=Objection("PredictorFailed", "it is down"))
+BLIND = Forecasts(doubt=GroupProblem("PredictorFailed", "it is down"))
 MARKS = {OPENSHIFT.delete_mark: "true", OWN_MARK: "policy"}
 
 
@@ -162,7 +162,7 @@ def test_a_pod_gets_one_node_however_far_that_has_booted():
 
 def test_two_policies_add_one_node_for_one_pod_and_keep_one_for_moving_pods():
     def sizes(world):
-        questions = [Question(policy(name, name=name)) for name in "ab"]
+        questions = [PolicyInput(policy(name, name=name)) for name in "ab"]
         return [each.status.desired for each in decide(world.snapshot(), questions, NOW, 0)]
 
     assert sizes(World().group("a").group("b").pod()) == [1, 0]
@@ -256,8 +256,8 @@ def test_a_machine_that_another_has_marked_goes_first_or_none_goes():
 
 
 def test_marks_are_taken_back_unless_a_scale_in_needs_them():
-    def stale(foresight):
-        decisions = [world.decision(None, foresight)]
+    def stale(forecasts):
+        decisions = [world.decision(None, forecasts)]
         return [each.name for _, machines in stale_marks(world.snapshot(), decisions) for each in machines]
 
     world = World().group("w", ready=3)
@@ -279,7 +279,7 @@ def test_pods_on_a_leaving_node_need_room():
 
 def test_groups_that_are_not_its_own_are_left_alone():
     def verdict(*policies):
-        status = decide(world.snapshot(), [Question(each) for each in policies], NOW, 0)[0].status
+        status = decide(world.snapshot(), [PolicyInput(each) for each in policies], NOW, 0)[0].status
         return status.desired, condition(status, "Ready")[1]
 
     world = World().group("w", ready=3)
@@ -346,8 +346,8 @@ def test_bounds_holds_and_the_demand_hold_in_any_run(rounds, least, most, hold):
         asked = policy(
             {"name": "w", "minReplicas": least, "maxReplicas": most}, holdSeconds=hold, status=status
         )
-        foresight = BLIND if forecast is None else predicting(cpu=forecast)
-        decision = world.decision(asked, foresight, {} if restart else holds, NOW + clock + leap, clock)
+        forecasts = BLIND if forecast is None else predicting(cpu=forecast)
+        decision = world.decision(asked, forecasts, {} if restart else holds, NOW + clock + leap, clock)
         before, holds, status = replicas, decision.holds, decision.status
         replicas = status.desired
         assert max(least, min(math.ceil(sum(pods) / 4), most)) <= replicas <= most
@@ -376,7 +376,7 @@ def test_no_group_shrinks_onto_nodes_that_are_about_to_go(change):
     def second_policy(mode):
         first = policy("a", name="first", mode=mode)
         second = policy("b", {"name": "c", "minReplicas": 1}, name="second")
-        return decide(world.snapshot(), [Question(first), Question(second)], NOW, 0)[1].status.groups[0]
+        return decide(world.snapshot(), [PolicyInput(first), PolicyInput(second)], NOW, 0)[1].status.groups[0]
 
     assert (second_policy("Act").desired, second_policy("Act").decided_by) == (1, "Settling")
     assert "default/a" in second_policy("Act").message

@@ -10,12 +10,12 @@ from aiohttp import web
 
 from berth.errors import InputError
 from berth.forecast.server import serving
-from berth.net.calls import Caller
-from berth.net.serving import listening
-from berth.size.history import KEPT_STEPS, Observations, read_samples
-from berth.size.live import predictor
-from berth.size.live.feed import Feed
-from berth.size.live.sources import Sources
+from berth.http.client import HttpClient
+from berth.http.server import listening
+from berth.size.controller import predictor
+from berth.size.controller.forecasts import Forecaster
+from berth.size.controller.sources import Sources
+from berth.size.core.history import KEPT_STEPS, Observations, read_samples
 from tests.size.builders import policy
 
 
@@ -26,11 +26,11 @@ def sine(end=0):
 
 
 async def foresee(folder=None, observed=None, **spec):
-    async with Caller() as caller:
-        feed = Feed(policy("w", **spec).spec, Sources(folder=folder), caller)
-        assert feed.foresight.doubt.reason == "Pending"
+    async with HttpClient() as caller:
+        feed = Forecaster(policy("w", **spec).spec, Sources(folder=folder), caller)
+        assert feed.forecasts.doubt.reason == "Pending"
         await feed.renew(observed or {})
-        return feed.foresight
+        return feed.forecasts
 
 
 @asynccontextmanager

@@ -3,14 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from berth.objects.batch import Job
-from berth.objects.codec import convert, decode, encode
+from berth.api.batch import Job
+from berth.api.codec import convert, decode, encode
+from berth.api.machines import OPENSHIFT
+from berth.api.sizing import PolicyStatus
 from berth.sandbox.nodes import node_manifest
 from berth.schedule.core.gangs import FailedPod, SucceededPod
-from berth.size.api import PolicyStatus
 from berth.size.core import marks
 from berth.size.core.taints import SCALE_IN
-from berth.size.machines import OPENSHIFT
 from tests.size.builders import NOW, World, ago, condition, policy, predicting
 from tests.size.test_decide import MARKS, gang
 
@@ -27,10 +27,10 @@ class Run:
         for group in world.groups.values():
             group["metadata"]["generation"] = 1
 
-    def round(self, after=10, foresight=None):
+    def round(self, after=10, forecasts=None):
         self.second += after
         asked = policy(*self.world.groups, status=self.status, **self.spec)
-        decision = self.world.decision(asked, foresight, now=NOW + self.second)
+        decision = self.world.decision(asked, forecasts, now=NOW + self.second)
         self.status = decode(encode(decision.status), PolicyStatus)
         for resize in decision.resizes:
             name = resize.group.spec.name

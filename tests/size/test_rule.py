@@ -5,18 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from berth.api.sizing import RuleSettings
 from berth.forecast.history import DAY, History
-from berth.size import rule
-from berth.size.replay import Group, past_outlooks, replay
-from berth.size.rule import Bounds, Outlook, Settings, Wish, need, nodes_for, outlook_of, refitted
+from berth.size.core import rule
+from berth.size.core.replay import ReplayedGroup, past_outlooks, replay
+from berth.size.core.rule import Bounds, ForecastPeak, Recommendation, need, nodes_for, outlook_of, refitted
 
-PLAIN = Settings(headroom=0, hold_seconds=0)
+PLAIN = RuleSettings(headroom=0, hold_seconds=0)
 WAVE = History(0, 300, 100 + 50 * np.sin(2 * np.pi * np.arange(241) / 12))
 """At 100 and rising. The next values are 125, 143.3 and 150."""
 
 
 def peak(value):
-    return Outlook(value, "Forecast")
+    return ForecastPeak(value, "Forecast")
 
 
 def seen(history, now, settings=PLAIN):
@@ -34,7 +35,7 @@ def seen(history, now, settings=PLAIN):
     ],
 )
 def test_the_arithmetic(forecast, bounds, provide, decided_by):
-    result = need(Settings(headroom=0.5), bounds, 10, peak(forecast), (), 0)
+    result = need(RuleSettings(headroom=0.5), bounds, 10, peak(forecast), (), 0)
     assert (result.provide, result.decided_by) == (provide, decided_by)
 
 
@@ -46,15 +47,15 @@ def test_nodes_are_rounded_up_by_the_resource_that_needs_most():
 
 @pytest.mark.parametrize("current", [None, math.nan, math.inf, -1])
 def test_unknown_demand_decides_nothing_and_restarts_the_hold(current):
-    unknown = need(Settings(), Bounds(), current, peak(1), (Wish(0, 50),), 5000)
+    unknown = need(RuleSettings(), Bounds(), current, peak(1), (Recommendation(0, 50),), 5000)
     assert unknown.provide is None
-    assert need(Settings(), Bounds(), 1, peak(1), unknown.wishes, 5001).provide == 50
+    assert need(RuleSettings(), Bounds(), 1, peak(1), unknown.wishes, 5001).provide == 50
 
 
 def test_a_clock_that_is_set_back_neither_ends_a_hold_nor_prolongs_it():
-    held = need(Settings(), Bounds(), 1, rule.DISABLED, (Wish(9000, 50),), 1000)
+    held = need(RuleSettings(), Bounds(), 1, rule.DISABLED, (Recommendation(9000, 50),), 1000)
     assert (held.provide, held.decided_by) == (50, "Hold")
-    assert need(Settings(), Bounds(), 1, rule.DISABLED, held.wishes, 1600).decided_by == "Demand"
+    assert need(RuleSettings(), Bounds(), 1, rule.DISABLED, held.wishes, 1600).decided_by == "Demand"
 
 
 @given(
@@ -63,7 +64,7 @@ def test_a_clock_that_is_set_back_neither_ends_a_hold_nor_prolongs_it():
     st.tuples(st.floats(0, 200), st.floats(0, 200)).map(sorted),
 )
 def test_bounds_and_hold_times_hold(rounds, hold, limits):
-    settings, bounds, wishes, now, wanted = Settings(hold_seconds=hold), Bounds(*limits), (), 0, []
+    settings, bounds, wishes, now, wanted = RuleSettings(hold_seconds=hold), Bounds(*limits), (), 0, []
     for pause, current, forecast in rounds:
         now += pause
         result = need(settings, bounds, current, peak(forecast), wishes, now)
@@ -76,7 +77,7 @@ def test_bounds_and_hold_times_hold(rounds, hold, limits):
 def test_a_long_decline_keeps_few_wishes_and_never_lets_go_early():
     wishes = ()
     for now in range(1000):
-        result = need(Settings(headroom=0), Bounds(), 1000 - now, rule.DISABLED, wishes, now)
+        result = need(RuleSettings(headroom=0), Bounds(), 1000 - now, rule.DISABLED, wishes, now)
         wishes, exact = result.wishes, 1000 - max(now - 599, 0)
         assert exact <= result.provide <= exact + 40
     assert len(wishes) <= 64
@@ -84,7 +85,9 @@ def test_a_long_decline_keeps_few_wishes_and_never_lets_go_early():
 
 @pytest.mark.parametrize(("boot", "late", "expected"), [(0, 0, 125), (600, 0, 143.3), (600, 10, 150)])
 def test_the_outlook_is_the_peak_until_a_new_node_is_ready(boot, late, expected):
-    assert seen(WAVE, WAVE.end + late, Settings(boot_seconds=boot)).peak == pytest.approx(expected, abs=0.1)
+    assert seen(WAVE, WAVE.end + late, RuleSettings(boot_seconds=boot)).peak == pytest.approx(
+        expected, abs=0.1
+    )
 
 
 @pytest.mark.parametrize(
@@ -134,8 +137,8 @@ def test_a_replay_pays_at_once_and_serves_after_the_boot_time():
         "cpu": History(0, 1800, np.array([4, 4, 4, 12, 12, 12, np.nan, 4.0])),
         "gpu": History(0, 1800, np.array([0, 0, 0, 0, 0, 0, 0, 2.0])),
     }
-    settings = Settings(boot_seconds=3600, hold_seconds=0, headroom=0, forecast=False)
-    result = replay(settings, Group({"cpu": 4, "gpu": 1}), histories, 0)
+    settings = RuleSettings(boot_seconds=3600, hold_seconds=0, headroom=0, forecast=False)
+    result = replay(settings, ReplayedGroup({"cpu": 4, "gpu": 1}), histories, 0)
     assert list(result.policy.nodes) == [1, 1, 1, 3, 3, 3, 3, 2]
     assert list(result.policy.ready) == [1, 1, 1, 1, 1, 3, 3, 3]
     assert (result.policy.node_hours, result.policy.short_seconds, result.policy.most_short) == (8.5, 3600, 2)

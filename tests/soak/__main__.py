@@ -10,7 +10,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from berth.kube import process
+from berth.runtime import process
 from berth.sandbox.sandbox import Sandbox, together
 from tests.soak import journal, vitals
 from tests.soak.audit import AUDITED, BELOW_DEMAND, DUPLICATED, LOST, OVERCOMMITTED, Audit

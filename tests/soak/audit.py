@@ -7,7 +7,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from berth.objects.quantity import parse_quantity
+from berth.api.quantity import parse_quantity
 
 HUB = "hub"
 LOST, DUPLICATED = "no pod or Job lost", "no pod or Job duplicated"

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from berth.dispatch.api import UNREACHABLE, Workload
-from berth.dispatch.live.inquiry import client_for
+from berth.api.kueue import UNREACHABLE, Workload
+from berth.api.manifest_work import AGENT_NAMESPACE
+from berth.api.registration import ADDON_NAME
+from berth.dispatch.queries import client_for
 from berth.kube.client import Client, Unauthorized
 from berth.kube.credentials import Stored
-from berth.members.accounts import SERVICE_ACCOUNTS
-from berth.members.api import ADDON_NAME
-from berth.members.credential import ACCOUNT, stored_connection
-from berth.objects.work import AGENT_NAMESPACE
-from berth.sandbox.demo import scene
+from berth.registration.accounts import SERVICE_ACCOUNTS
+from berth.registration.credential import ACCOUNT, stored_connection
+from berth.sandbox.demo import manifests
 from berth.sandbox.sandbox import together
 from tests.soak.audit import HUB, Outage
 from tests.soak.fleet import MEMBERS
@@ -106,7 +106,7 @@ class Faults:
         """As docs/fleet.md says: delete both ServiceAccounts, and join again."""
         hub, local = self._fleet.clients[HUB], self._fleet.clients[name]
         agents = await stored_connection(local, AGENT_NAMESPACE, ADDON_NAME)
-        hubs = (await client_for(hub, name, scene.KUEUE_NAMESPACE)).connection
+        hubs = (await client_for(hub, name, manifests.KUEUE_NAMESPACE)).connection
         old = [(at, (await way.credentials.fetch()).token) for at, way in ((HUB, agents), (name, hubs))]
         with self._outage(name):
             await hub.delete(SERVICE_ACCOUNTS, ACCOUNT, name)

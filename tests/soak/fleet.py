@@ -7,14 +7,14 @@ from datetime import datetime
 
 import aiohttp
 
-from berth.dispatch.api import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION
+from berth.api.kueue import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION
+from berth.api.managed_clusters import ManagedCluster
 from berth.kube.client import ApiError
-from berth.objects.fleet import ManagedCluster
-from berth.sandbox.demo import scene
-from berth.sandbox.demo.stage import Stage
+from berth.sandbox.demo import manifests
+from berth.sandbox.demo.runner import Runner
 from berth.sandbox.sandbox import together
-from tests.integration.brokers import metric
 from tests.integration.membership import connect
+from tests.integration.schedule.brokers import metric
 from tests.soak import load
 from tests.soak.audit import HUB
 from tests.soak.journal import JSON_STORAGE
@@ -27,7 +27,7 @@ WORKERS = 2
 WATCHED = ("addonplacementscores", "managedclusters", "multikueueclusters", "workloads")
 """To tell when a fault has passed. The auditor's rules read none of these."""
 PATIENCE_SECONDS = 180
-_KUEUE_NAMESPACE = f"--kueue-namespace={scene.KUEUE_NAMESPACE}"
+_KUEUE_NAMESPACE = f"--kueue-namespace={manifests.KUEUE_NAMESPACE}"
 _SCORE_SECONDS = 25
 """How long a score is valid: five of its intervals."""
 
@@ -36,7 +36,7 @@ class Fleet:
     def __init__(self, sandbox, audit):
         self.sandbox, self.audit, self.clusters = sandbox, audit, sandbox.clusters
         self.clients, self.services, self.networks = {}, {}, {name: Network() for name in MEMBERS}
-        self._stage = Stage(sandbox)
+        self._stage = Runner(sandbox)
 
     async def build(self, stack):
         """All but berth's own processes."""
@@ -63,12 +63,14 @@ class Fleet:
 
     async def open_queue(self):
         """Kueue's kinds can be written once the hub's webhook answers."""
-        binding, placement = scene.placement()
+        binding, placement = manifests.placement()
         placement["metadata"]["annotations"] = {OVERFLOW_ANNOTATION: "true"}
 
         async def applied():
             with suppress(ApiError):
-                await self.clusters[HUB].apply(scene.metric_score(), binding, placement, *scene.queue())
+                await self.clusters[HUB].apply(
+                    manifests.metric_score(), binding, placement, *manifests.queue()
+                )
                 return True
 
         await eventually(applied, seconds=PATIENCE_SECONDS, interval=1)
@@ -95,7 +97,7 @@ class Fleet:
 
         def reporting():
             for name in members:
-                score = self._on_hub("addonplacementscores", f"{name}/{scene.SCORE}")
+                score = self._on_hub("addonplacementscores", f"{name}/{manifests.SCORE}")
                 valid_until = score.get("status", {}).get("validUntil")
                 assert valid_until, f"{name} has no score"
                 assert datetime.fromisoformat(valid_until).timestamp() > since + _SCORE_SECONDS, (

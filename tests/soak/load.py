@@ -7,18 +7,18 @@ import random
 import time
 from contextlib import suppress
 
-from berth.dispatch.core.jobs import Job
+from berth.api.gpu import GPU
+from berth.api.machines import CLUSTER_API
+from berth.api.meta import Resource
+from berth.api.pod import Pod
+from berth.api.sizing import SizingPolicy
+from berth.dispatch.jobs.batch_job import Job
 from berth.kube.client import ApiError, Conflict
-from berth.objects.gpu import GPU
-from berth.objects.meta import Resource
-from berth.objects.pod import Pod
-from berth.sandbox.demo import scene
+from berth.sandbox.demo import manifests
 from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
 from berth.sandbox.machines.manifests import group_manifest
 from berth.sandbox.nodes import node_manifest
-from berth.size.api import SizingPolicy
-from berth.size.machines import CLUSTER_API
-from tests.integration.dispatching import manifest
+from tests.integration.dispatch.fleet import manifest
 from tests.soak.audit import EXPECTED, HUB, POOL
 from tests.soak.vitals import CONDUCT
 from tests.waiting import eventually
@@ -75,7 +75,7 @@ class Load:
             await asyncio.sleep(dice.expovariate(1 / JOB_EVERY_SECONDS))
             await self._room(HUB, "jobs", MOST_JOBS)
             fails = dice.random() < 0.05
-            job = scene.job(f"job-{number}", 1 if fails else dice.randint(1, 3))
+            job = manifests.job(f"job-{number}", 1 if fails else dice.randint(1, 3))
             job["metadata"]["annotations"] = {EXPECTED: "Failed" if fails else "Complete"}
             job["spec"]["backoffLimit"] = 0  # So a pod that is lost fails its Job.
             job["spec"]["template"] = {

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import psutil
 
-from berth.members.accounts import CLUSTER_ROLE_BINDINGS, SERVICE_ACCOUNTS
-from berth.objects import yaml
-from berth.objects.work import Secret
+from berth.api.config import Secret
+from berth.manifests import yaml
+from berth.registration.accounts import CLUSTER_ROLE_BINDINGS, SERVICE_ACCOUNTS
 from berth.sandbox import credentials
 from berth.sandbox.files import log_tail, write_private
 from tests.integration.membership import BERTH

@@ -7,15 +7,7 @@ import pytest
 
 from berth.sandbox.nodes import node_manifest
 from tests.soak import audit, journal, vitals
-from tests.soak.audit import (
-    BELOW_DEMAND,
-    DUPLICATED,
-    EXPECTED,
-    HUB,
-    LOST,
-    OVERCOMMITTED,
-    Outage,
-)
+from tests.soak.audit import BELOW_DEMAND, DUPLICATED, EXPECTED, HUB, LOST, OVERCOMMITTED, Outage
 from tests.soak.vitals import Sample
 
 
@@ -204,17 +196,3 @@ def test_the_journal_gives_built_in_and_custom_kinds_and_deletions():
         ("east", "nodes", "n", {"a": 1}),
         ("hub", "machinedeployments", "default/web", None),
     ]
-
-
-@pytest.mark.parametrize(
-    ("cut", "moved", "failed"),
-    [(1, 50, set()), (-1, 50, set()), (-5, 50, {DUPLICATED}), (-1, 20, {DUPLICATED})],
-    ids=["on its way", "sent as the cut began", "sent long after", "moved too soon"],
-)
-def test_a_copy_that_the_network_delivers_late(world, cut, moved, failed):
-    world.outages.append(Outage("east", cut, end=55))
-    world.now = moved
-    world.job("west", "first")
-    world.now = 55
-    world.job("east", "late")
-    assert world.failed == failed

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from berth.errors import InputError
-from berth.net.certificates import Authority
+from berth.http.certificates import Authority
 from berth.web.tls import GivenCertificate, names_for
 
 

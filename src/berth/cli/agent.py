@@ -51,20 +51,20 @@ def agent(
     log_level: LogLevel = "info",
 ) -> None:
     """Report a cluster's heartbeat, size, claims and scores to its hub, until stopped."""
-    from berth.fleet import agent as service
-    from berth.kube.access import require
+    from berth.app import agent as service
     from berth.kube.client import Client
-    from berth.kube.health import serve_health
     from berth.kube.kubeconfig import load_connection
-    from berth.kube.parts import AgentContext
-    from berth.members import policies
-    from berth.members.credential import secret_name, stored_connection
-    from berth.score.agent.rounds import Settings
+    from berth.registration import policies
+    from berth.registration.credential import secret_name, stored_connection
+    from berth.runtime.health import serve_health
+    from berth.runtime.permissions import require
+    from berth.runtime.runnables import AgentContext
+    from berth.score.agent.rounds import ScoringSettings
 
-    watching = policies.Settings(policy_namespace, policy_claim, policy_stable_seconds)
-    options = service.Options(
+    watching = policies.PolicyWatcherSettings(policy_namespace, policy_claim, policy_stable_seconds)
+    options = service.AgentSettings(
         policy_watcher=watching if policy_watcher else None,
-        scoring=Settings(prometheus, prometheus_token_file, ca_file),
+        scoring=ScoringSettings(prometheus, prometheus_token_file, ca_file),
         resource_scores=resource_scores,
     )
     options.scoring.check()

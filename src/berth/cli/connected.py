@@ -19,9 +19,9 @@ def run_connected(
     log_level: LogLevel = "info",
 ) -> T | None:
     """Gives what `work` returns, or None if a signal stopped it."""
-    from berth.kube import logs, process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
+    from berth.runtime import logs, process
 
     async def main() -> T:
         async with Client(load_connection(kubeconfig, context)) as client:

@@ -10,7 +10,7 @@ from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLeve
 from berth.cli.scheduler import ProfileName, SchedulerConfig, run_scheduling
 
 if TYPE_CHECKING:
-    from berth.schedule.config.settings import Settings
+    from berth.schedule.config.settings import SchedulerSettings
 
 EPSILONS_NAME = "custom"
 WORK_QUEUE = "epsilon.distributed"
@@ -53,10 +53,10 @@ def coordinator(
     from berth.schedule.distributed.address import find_address
     from berth.schedule.distributed.broker import Broker
     from berth.schedule.distributed.coordinator import CoordinatorService
-    from berth.schedule.distributed.queues import Queues
+    from berth.schedule.distributed.queues import BrokerQueues
 
     settings = _settings(config, profile, scheduler_name)
-    queues = Queues(scheduler_name, default_queue, retry_queue, queue)
+    queues = BrokerQueues(scheduler_name, default_queue, retry_queue, queue)
     broker = Broker(find_address(amqp_url, amqp_ca_file, os.environ), queues)
     run_scheduling(
         lambda client: CoordinatorService(client, scheduler_name, lease_namespace, settings, broker),
@@ -89,11 +89,13 @@ def worker(
     """Propose nodes to a coordinator, until stopped. It only reads the cluster."""
     from berth.schedule.distributed.address import find_address
     from berth.schedule.distributed.broker import Broker
-    from berth.schedule.distributed.queues import Queues
+    from berth.schedule.distributed.queues import BrokerQueues
     from berth.schedule.distributed.worker import Worker
 
     settings = _settings(config, profile, scheduler_name)
-    broker = Broker(find_address(amqp_url, amqp_ca_file, os.environ), Queues(scheduler_name, receive_queue))
+    broker = Broker(
+        find_address(amqp_url, amqp_ca_file, os.environ), BrokerQueues(scheduler_name, receive_queue)
+    )
     run_scheduling(
         lambda client: Worker(client, settings, broker),
         settings,
@@ -106,7 +108,7 @@ def worker(
     )
 
 
-def _settings(config: Path | None, profile: str, name: str) -> "Settings":
+def _settings(config: Path | None, profile: str, name: str) -> "SchedulerSettings":
     from berth.schedule.config.settings import load_settings
 
     settings = load_settings(config, profile, name)

@@ -18,11 +18,11 @@ def doctor(
     context: Context = None,
 ) -> None:
     """Look for the usual mistakes on a hub and its clusters, and give each fix. Exits 1 if there is one."""
-    from berth.fleet.doctor.live import examine
-    from berth.fleet.doctor.rules import Mistake
-    from berth.kube import process
+    from berth.doctor.live import examine
+    from berth.doctor.rules import Mistake
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
+    from berth.runtime import process
 
     progress = Progress()
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
-from berth.fleet.explain.story import Kind, Story
+from berth.explain.explanation import Explanation, Kind
 
 
 def explain(
@@ -29,12 +29,12 @@ def explain(
     kind
         A job or placement is on the hub; a pod or nodegroup is in its own cluster.
     """
-    from berth.fleet.explain import live
-    from berth.kube import process
+    from berth.explain import live
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
+    from berth.runtime import process
 
-    async def main() -> Story:
+    async def main() -> Explanation:
         async with Client(load_connection(kubeconfig, context)) as client:
             return await live.explain(client, kind, name, namespace, kueue_namespace)
 
@@ -44,7 +44,7 @@ def explain(
         print(*_as_text(story), sep="\n")
 
 
-def _as_text(story: Story) -> Iterator[str]:
+def _as_text(story: Explanation) -> Iterator[str]:
     yield escaped(f"{story.kind.capitalize()} {story.namespace}/{story.name}: {story.verdict}")
     for heading, sections in (("As recorded", story.recorded), ("If decided now", story.now)):
         if sections:

@@ -47,7 +47,7 @@ def forecast(
 
     from berth.forecast.backtest import rolling_backtest
     from berth.forecast.model import check_horizon, check_quantile, fit
-    from berth.forecast.stamps import rfc3339
+    from berth.forecast.timestamps import rfc3339
 
     check_horizon(horizon)
     check_quantile(quantile)
@@ -103,7 +103,7 @@ def serve(*, port: int = 5001, host: str = "127.0.0.1", quantile: float | None =
 
     from berth.forecast.model import check_quantile
     from berth.forecast.server import serve_forever
-    from berth.kube import process
+    from berth.runtime import process
 
     if quantile is not None:
         check_quantile(quantile)

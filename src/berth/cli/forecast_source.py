@@ -16,7 +16,7 @@ from berth.cli.options import CaFile, PrometheusTokenFile
 from berth.cli.terminal import escaped
 from berth.cli.times import parse_time
 from berth.errors import BerthError, InputError
-from berth.objects.durations import parse_seconds
+from berth.text import parse_seconds
 
 if TYPE_CHECKING:
     from berth.forecast.chart import Chart
@@ -64,8 +64,8 @@ class Source:
     def _read(self, file: str, step: int | None) -> dict[str, "History"]:
         from zoneinfo import ZoneInfo
 
-        from berth.forecast.table import MAX_BYTES, Reading, read_table
-        from berth.objects.files import name_of, naming, read_file
+        from berth.forecast.table import MAX_BYTES, TableOptions, read_table
+        from berth.manifests.files import name_of, naming, read_file
 
         try:
             zone = ZoneInfo(self.timezone) if self.timezone else None
@@ -75,7 +75,9 @@ class Source:
             ) from None
         with naming(name_of(file)):
             data = read_file(file, MAX_BYTES, "export a shorter range or a longer step")
-            reading = Reading(self.column, self.date_order, self.decimal, zone, averages=step is not None)
+            reading = TableOptions(
+                self.column, self.date_order, self.decimal, zone, averages=step is not None
+            )
             table = read_table(data, reading)
             histories = table.histories(step)
         if table.repeats:
@@ -85,18 +87,18 @@ class Source:
 
     def _queried(self, query: str, url: str, step: int) -> "History":
         from berth.forecast.query import query_history
-        from berth.kube import process
-        from berth.net.calls import Caller
+        from berth.http.client import HttpClient
         from berth.prometheus.client import Prometheus
-        from berth.score.agent.rounds import Settings
+        from berth.runtime import process
+        from berth.score.agent.rounds import ScoringSettings
 
-        settings = Settings(url, self.prometheus_token_file, self.ca_file)
+        settings = ScoringSettings(url, self.prometheus_token_file, self.ca_file)
         settings.check()
         end = time.time() // 1 if self.until is None else parse_time("--until", self.until).timestamp()
         start = max(end - parse_seconds("--since", self.since), 0)
 
         async def main() -> "History":
-            async with Caller(self.ca_file) as caller:
+            async with HttpClient(self.ca_file) as caller:
                 prometheus = Prometheus(caller, url, settings.prometheus_token())
                 return await query_history(prometheus, query, start, end, step)
 

@@ -54,19 +54,19 @@ def hub(
     log_level: LogLevel = "info",
 ) -> None:
     """Run the fleet's controllers against a hub, until stopped."""
-    from berth.dispatch.core.failover import parse_timeout
-    from berth.dispatch.settings import Timeouts
+    from berth.app.hub import Hub, HubSettings, choose, controllers_for
+    from berth.dispatch.lifecycle.failover import parse_timeout
+    from berth.dispatch.timeouts import Timeouts
     from berth.dispatch.webhook.endpoint import endpoint_of
-    from berth.fleet.hub import Hub, Settings, choose, controllers_for
-    from berth.kube.health import serve_health
     from berth.kube.transport import expect_many_connections
-    from berth.objects.durations import parse_seconds
+    from berth.runtime.health import serve_health
+    from berth.text import parse_seconds
 
     if not standalone and (webhook_port or webhook_url or webhook_service):
         raise InputError(
             "only a standalone hub has webhooks; add --standalone, or remove the --webhook flags"
         )
-    settings = Settings(
+    settings = HubSettings(
         disabled=tuple(",".join(disable).replace(",", " ").split()),
         lease_namespace=lease_namespace,
         kueue_namespace=kueue_namespace,

@@ -30,10 +30,10 @@ def install(
     ] = False,
 ) -> None:
     """Install or upgrade berth's CRDs and admission policy on a hub. Another product's are left alone."""
-    from berth.fleet import install as installing
+    from berth.app import install as installing
     from berth.kube import installer
-    from berth.kube.access import require
-    from berth.objects.yaml import dump
+    from berth.manifests.yaml import dump
+    from berth.runtime.permissions import require
 
     if sizer and standalone:
         raise InputError("--sizer is for a sized cluster and --standalone for a hub; run each by itself")
@@ -41,7 +41,7 @@ def install(
         sys.stdout.write("---\n".join(map(dump, installing.manifests(standalone=standalone, sizer=sizer))))
         return
 
-    async def main(client: "Client") -> list[installer.Outcome]:
+    async def main(client: "Client") -> list[installer.InstallResult]:
         await require(client, installing.permissions(standalone=standalone, sizer=sizer))
         return await installing.install(client, standalone=standalone, sizer=sizer, downgrade=downgrade)
 

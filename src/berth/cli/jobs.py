@@ -11,7 +11,7 @@ from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
 from berth.errors import BerthError, InputError
-from berth.objects.durations import span
+from berth.text import span
 
 Namespace = Annotated[str, Parameter(alias="-n", help="Default: that of the context.")]
 _MAX_FOLLOWED = 64
@@ -26,20 +26,20 @@ def jobs(
     context: Context = None,
 ) -> None:
     """Show the hub's queued Jobs: the queue, the cluster, the state and the reason."""
-    from berth.dispatch.core.states import Standing
-    from berth.dispatch.live.inquiry import standings, unknown_jobs
-    from berth.kube import process
+    from berth.dispatch.lifecycle.states import JobSummary
+    from berth.dispatch.queries import job_summaries, unknown_jobs
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
+    from berth.runtime import process
 
     connection = load_connection(kubeconfig, context)
     scope = "" if all_namespaces else namespace or connection.namespace
 
-    async def main() -> list[Standing]:
+    async def main() -> list[JobSummary]:
         async with Client(connection) as client:
             for warning in await unknown_jobs(client):
                 print(escaped(f"warning: {warning}"), file=sys.stderr)
-            return await standings(client, scope)
+            return await job_summaries(client, scope)
 
     if (found := process.run(main())) is None:
         return
@@ -89,18 +89,18 @@ def logs(
     cluster_context
         Read with this context of your kubeconfig, and not with the hub's credential.
     """
-    from berth.dispatch.live import inquiry
-    from berth.kube import process
+    from berth.api.pod import Pod
+    from berth.dispatch import queries
     from berth.kube.client import ApiError, Client
     from berth.kube.kubeconfig import load_connection
-    from berth.objects.pod import Pod
+    from berth.runtime import process
 
-    request = inquiry.LogRequest(pod, container, tail, follow)
+    request = queries.LogRequest(pod, container, tail, follow)
     failures: list[str] = []
 
     async def show(client: Client, source: Pod, prefix: str) -> None:
         try:
-            async for line in inquiry.log_lines(client, source, request):
+            async for line in queries.log_lines(client, source, request):
                 _print_line(prefix, line)
         except BerthError as error:
             failures.append(f"pod {source.name}: {error}" if isinstance(error, ApiError) else str(error))
@@ -108,16 +108,16 @@ def logs(
     async def main() -> None:
         async with Client(load_connection(kubeconfig, context)) as hub:
             name = job_name(job)
-            found, cluster = await inquiry.locate(hub, name, namespace or hub.connection.namespace)
+            found, cluster = await queries.locate(hub, name, namespace or hub.connection.namespace)
             if cluster_context:
                 remote = Client(load_connection(kubeconfig, cluster_context))
             else:
                 try:
-                    remote = await inquiry.client_for(hub, cluster, kueue_namespace)
-                except inquiry.NoCredentialError as error:
+                    remote = await queries.client_for(hub, cluster, kueue_namespace)
+                except queries.NoCredentialError as error:
                     raise BerthError(f"{error}; or use --cluster-context") from None
         async with remote:
-            pods = await inquiry.pods_of(remote, found, cluster)
+            pods = await queries.pods_of(remote, found, cluster)
             if not (chosen := [each for each in pods if each.spec.node_name and pod in ("", each.name)]):
                 raise BerthError(
                     f"no pod {escaped(pod) + ' ' if pod else ''}of Job {found.key} has started on {cluster}"

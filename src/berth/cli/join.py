@@ -51,11 +51,11 @@ def join(
     addon_name: AddonName = "dynamic-scoring-framework",
 ) -> None:
     """Register the cluster of --kubeconfig and --context with a hub that has no OCM."""
-    from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
-    from berth.members import join as joining
-    from berth.members.job_access import JobAccess
+    from berth.registration import join as joining
+    from berth.registration.job_access import JobAccess
+    from berth.runtime import process
 
     membership = joining.Membership(name, addon_namespace, addon_name)
     labels = _labels(label)
@@ -96,11 +96,11 @@ def leave(
     addon_name: AddonName = "dynamic-scoring-framework",
 ) -> None:
     """Revoke the credentials between a cluster and its hub, and remove what `berth join` made for it."""
-    from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
-    from berth.members import leave as leaving
-    from berth.members.join import Membership
+    from berth.registration import leave as leaving
+    from berth.registration.join import Membership
+    from berth.runtime import process
 
     membership = Membership(name, addon_namespace, addon_name)
     to_hub = _hub_connection(kubeconfig, hub_kubeconfig, hub_context)
@@ -144,7 +144,7 @@ def _labels(flags: tuple[str, ...]) -> dict[str, str]:
 def _refuse_to_overwrite(path: Path) -> None:
     """The likeliest slip is to name one's own kubeconfig."""
     from berth.kube.kubeconfig_file import read_text
-    from berth.members.credential import HEADER
+    from berth.registration.credential import HEADER
 
     if os.path.lexists(path) and not (
         path.is_file() and (read_text(path).encode() or HEADER).startswith(HEADER)

@@ -13,12 +13,12 @@ from berth.cli.options import Context, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
 from berth.errors import BerthError, InputError
-from berth.objects.durations import parse_seconds
+from berth.text import parse_seconds
 
 if TYPE_CHECKING:
-    from berth.objects.meta import Object
-    from berth.optimize.api import Request
-    from berth.optimize.plan import Plan
+    from berth.api.meta import Object
+    from berth.api.optimize import OptimizeRequest
+    from berth.optimize.plan import OptimizedPlan
 
 Switch = Annotated[bool, Parameter(negative=())]
 
@@ -58,10 +58,10 @@ def optimize(
     """
     from msgspec.structs import replace
 
-    from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.optimize import hub, plan
+    from berth.runtime import process
 
     if reset == bool(request) or (reset and (apply or filename)):
         raise InputError("give either a request file or --reset alone")
@@ -78,7 +78,7 @@ def optimize(
     errors: list[InputError] = []
     progress = Progress()
 
-    def decide(objects: "list[Object]") -> "Plan":
+    def decide(objects: "list[Object]") -> "OptimizedPlan":
         progress.show("Searching for up to {} s", seconds)
         made = plan.optimize(asked, objects, datetime.now(UTC), seconds, place_most=maximize == "placed")
         progress.clear()
@@ -104,20 +104,20 @@ def optimize(
         raise InputError("\nerror: ".join(escaped(str(each)) for each in errors))
 
 
-def _read_request(file: str) -> "Request":
-    from berth.objects.codec import convert
-    from berth.objects.files import name_of, naming, read_file
-    from berth.objects.yaml import load_document
-    from berth.optimize.api import MAX_REQUEST_BYTES, Request
+def _read_request(file: str) -> "OptimizeRequest":
+    from berth.api.codec import convert
+    from berth.api.optimize import MAX_REQUEST_BYTES, OptimizeRequest
+    from berth.manifests.files import name_of, naming, read_file
+    from berth.manifests.yaml import load_document
 
     with naming(name_of(file)):
-        return convert(load_document(read_file(file, MAX_REQUEST_BYTES)), Request)
+        return convert(load_document(read_file(file, MAX_REQUEST_BYTES)), OptimizeRequest)
 
 
 def _read_objects(paths: tuple[str, ...], namespace: str, errors: list[InputError]) -> "Iterator[Object]":
-    from berth.fleet.plan.snapshot import Snapshot
-    from berth.objects.manifests import read_manifests
+    from berth.manifests.reader import read_manifests
     from berth.optimize.inputs import KINDS
+    from berth.plan.snapshot import Snapshot
 
     snapshot = Snapshot(namespace, KINDS)
     for manifest in read_manifests(paths, errors.append):
@@ -129,7 +129,7 @@ def _read_objects(paths: tuple[str, ...], namespace: str, errors: list[InputErro
         yield from snapshot.objects(model)
 
 
-def _show(plan: "Plan", output: Output) -> None:
+def _show(plan: "OptimizedPlan", output: Output) -> None:
     for warning in (*plan.warnings, *plan.obstacles):
         print(f"warning: {escaped(warning)}", file=sys.stderr)
     if output:
@@ -157,12 +157,12 @@ def _show(plan: "Plan", output: Output) -> None:
 
 
 def _reset(namespace: str, output: Output, kubeconfig: Path | None, context: str | None) -> None:
-    from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.optimize import hub
+    from berth.runtime import process
 
-    async def main() -> hub.Reset:
+    async def main() -> hub.ResetResult:
         async with Client(load_connection(kubeconfig, context)) as client:
             return await hub.reset(client, namespace or client.connection.namespace)
 

@@ -10,7 +10,7 @@ Output = Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o", help="A
 def print_as(output: Literal["json", "yaml"], value: object) -> None:
     import msgspec
 
-    from berth.objects import yaml
+    from berth.manifests import yaml
 
     if output == "json":
         print(msgspec.json.format(msgspec.json.encode(value)).decode())

@@ -8,7 +8,7 @@ from berth.cli.connected import run_connected
 from berth.cli.jobs import Namespace, job_name
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.terminal import escaped
-from berth.objects.durations import parse_seconds
+from berth.text import parse_seconds
 
 if TYPE_CHECKING:
     from berth.kube.client import Client
@@ -26,8 +26,8 @@ def pause(
     context: Context = None,
 ) -> None:
     """Stop a Job and free its quota. Its pods get their grace period, and it waits for `berth resume`."""
-    from berth.dispatch.core.jobs import command
-    from berth.dispatch.live import commands
+    from berth.dispatch import commands
+    from berth.dispatch.jobs.batch_job import command
 
     name, seconds = job_name(job), parse_seconds("--timeout", timeout)
 
@@ -46,7 +46,7 @@ def resume(
     job: Job, /, *, namespace: Namespace = "", kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
     """Queue a paused Job again. It keeps its place in line, and may start on any cluster."""
-    from berth.dispatch.live import commands
+    from berth.dispatch import commands
 
     async def main(hub: "Client") -> None:
         was = await commands.set_active(
@@ -65,7 +65,7 @@ def failover(
     context: Context = None,
 ) -> None:
     """Declare a cluster gone, so that its Jobs start elsewhere. If it is not, they run twice."""
-    from berth.dispatch.live import commands
+    from berth.dispatch import commands
 
     async def main(hub: "Client") -> None:
         count = 0

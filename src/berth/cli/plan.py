@@ -19,8 +19,8 @@ from berth.cli.times import parse_time
 from berth.errors import InputError
 
 if TYPE_CHECKING:
-    from berth.fleet.plan.answers import Plan, PodAnswer
-    from berth.objects.manifests import Manifest
+    from berth.manifests.reader import Manifest
+    from berth.plan.results import Plan, PodResult
 
 Texts = Annotated[tuple[str, ...], Parameter(negative=())]
 
@@ -86,14 +86,14 @@ def _run(
         What if there were more nodes like one that exists? Write NODE=COUNT.
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml, print_differences
-    from berth.fleet.plan.draft import Draft, Question
-    from berth.fleet.plan.what_if import WhatIf, compare
-    from berth.objects.manifests import read_manifests
+    from berth.manifests.reader import read_manifests
+    from berth.plan.inputs import PlanInput, PlanOptions
+    from berth.plan.what_if import WhatIf, compare
     from berth.schedule.config.settings import load_settings
 
     if cluster and filename is None:
         raise InputError("--cluster goes with -f, which has the hub's queues, Placements and Jobs")
-    question = Question(
+    question = PlanOptions(
         now=datetime.now(UTC) if now is None else parse_time("--now", now),
         settings=(settings := load_settings(config, profile)),
         namespace=namespace or "default",
@@ -101,7 +101,7 @@ def _run(
         explain=explain,
         kueue_namespace=kueue_namespace if cluster else None,
     )
-    draft, what_if = Draft(question), WhatIf(score, lose, drain, add_nodes)
+    draft, what_if = PlanInput(question), WhatIf(score, lose, drain, add_nodes)
     findings, kept, counter = draft.snapshot.findings, {"": list["Manifest"]()}, itertools.count(1)
     sources = [("", _paths(each)) for each in filename or ()]
     sources += [dump for each in cluster for dump in _dumps(each, findings.errors.append, recursive)]
@@ -151,7 +151,7 @@ def _dumps(
     argument: str, on_error: Callable[[InputError], None], recursive: bool
 ) -> list[tuple[str, list[str]]]:
     """In a folder, each file is named after its cluster."""
-    from berth.objects.manifests import files_in
+    from berth.manifests.reader import files_in
 
     if os.path.isdir(argument):  # noqa: PTH112 (Path raises)
         return [(Path(file).stem, [file]) for file in files_in(argument, on_error, recursive=recursive)]
@@ -173,10 +173,10 @@ def _read_live(
 ) -> None:
     import asyncio
 
-    from berth.fleet.plan.live import read_cluster, read_node_scores
-    from berth.kube import logs
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
+    from berth.plan.listing import read_cluster, read_node_scores
+    from berth.runtime import logs
 
     try:
         connection = load_connection(kubeconfig, context)
@@ -192,7 +192,7 @@ def _read_live(
     asyncio.run(read())
 
 
-def _counted(decided: "Plan", progress: Progress) -> Iterator["PodAnswer"]:
+def _counted(decided: "Plan", progress: Progress) -> Iterator["PodResult"]:
     for count, answer in enumerate(decided.pods(), start=1):
         progress.show("Decided {:,} of {:,} pods", count, decided.pod_count)
         yield answer

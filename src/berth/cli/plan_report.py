@@ -8,17 +8,17 @@ import msgspec
 
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
-from berth.fleet.plan.answers import PlacementAnswer, PodAnswer
-from berth.objects import yaml
-from berth.phrases import some_of
-from berth.place.explain import Outcome
+from berth.manifests import yaml
+from berth.place.core.explain import ClusterResult
+from berth.plan.results import PlacementResult, PodResult
 from berth.schedule.core.decision import Explanation, Preemption
+from berth.text import some_of
 
 if TYPE_CHECKING:
-    from berth.fleet.plan.jobs import JobAnswer
-    from berth.fleet.plan.what_if import Difference
+    from berth.plan.jobs import JobResult
+    from berth.plan.what_if import Difference
 
-Jobs: TypeAlias = "list[JobAnswer] | None"
+Jobs: TypeAlias = "list[JobResult] | None"
 """None if no cluster was given to dispatch to."""
 
 RANKS_SHOWN = 10
@@ -28,7 +28,7 @@ _NONE = "<none>"
 _REST = "-o json lists them all"
 
 
-def as_json(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs = None) -> Iterator[str]:
+def as_json(pods: Iterable[PodResult], placements: list[PlacementResult], jobs: Jobs = None) -> Iterator[str]:
     for opening, (key, answers) in zip("{,,", _lists(pods, placements, jobs).items(), strict=False):
         yield f'{opening}\n  "{key}": ['
         separator = ""
@@ -40,7 +40,7 @@ def as_json(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: 
     yield "\n}\n"
 
 
-def as_yaml(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs = None) -> Iterator[str]:
+def as_yaml(pods: Iterable[PodResult], placements: list[PlacementResult], jobs: Jobs = None) -> Iterator[str]:
     for key, answers in _lists(pods, placements, jobs).items():
         pieces = (yaml.dump([answer.to_json()]) for answer in answers)
         first = next(pieces, None)
@@ -48,7 +48,7 @@ def as_yaml(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: 
         yield from pieces
 
 
-def as_text(pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs = None) -> Iterator[str]:
+def as_text(pods: Iterable[PodResult], placements: list[PlacementResult], jobs: Jobs = None) -> Iterator[str]:
     """Nothing comes until every pod is decided."""
     sections = [*_placement_sections(placements), *_job_sections(jobs), *_pod_sections(pods)]
     if sections:
@@ -66,8 +66,8 @@ def print_differences(differences: "list[Difference]", output: Output) -> None:
 
 
 def _lists(
-    pods: Iterable[PodAnswer], placements: list[PlacementAnswer], jobs: Jobs
-) -> "dict[str, Iterable[PodAnswer | PlacementAnswer | JobAnswer]]":
+    pods: Iterable[PodResult], placements: list[PlacementResult], jobs: Jobs
+) -> "dict[str, Iterable[PodResult | PlacementResult | JobResult]]":
     return {"pods": pods, "placements": placements, **({} if jobs is None else {"jobs": jobs})}
 
 
@@ -77,7 +77,7 @@ def _job_sections(jobs: Jobs) -> Iterator[str]:
         yield "\n".join(table([("NAMESPACE", "JOB", "QUEUE", "CLUSTER", "REASON"), *rows]))
 
 
-def _placement_sections(answers: list[PlacementAnswer]) -> Iterator[str]:
+def _placement_sections(answers: list[PlacementResult]) -> Iterator[str]:
     rows = [("NAMESPACE", "PLACEMENT", "SATISFIED", "REASON", "CLUSTERS")]
     for namespace, name, decision, _ in answers:
         satisfied = "yes" if decision.satisfied else "no"
@@ -89,7 +89,7 @@ def _placement_sections(answers: list[PlacementAnswer]) -> Iterator[str]:
             yield "\n".join(_why_clusters(answer))
 
 
-def _why_clusters(answer: PlacementAnswer) -> Iterator[str]:
+def _why_clusters(answer: PlacementResult) -> Iterator[str]:
     decision, outcomes = answer.decision, answer.decision.explain()
     yield escaped(
         f"Placement {answer.namespace}/{answer.name}: {decision.misconfiguration or decision.message}"
@@ -114,13 +114,13 @@ def _why_clusters(answer: PlacementAnswer) -> Iterator[str]:
         yield f"    and {len(decision.groups) - RANKS_SHOWN:,} more groups; {_REST}"
 
 
-def _cluster_row(outcome: Outcome) -> tuple[str | int, ...]:
+def _cluster_row(outcome: ClusterResult) -> tuple[str | int, ...]:
     weighted = (each.weight * each.score for each in outcome.scores)
     notes = "; ".join([*outcome.reasons, *(each.note for each in outcome.scores if each.note)])
     return "" if outcome.lost_at else "*", outcome.cluster, outcome.total or 0, *weighted, notes
 
 
-def _pod_sections(answers: Iterable[PodAnswer]) -> Iterator[str]:
+def _pod_sections(answers: Iterable[PodResult]) -> Iterator[str]:
     rows, unplaced, explanations = [("NAMESPACE", "POD", "NODE")], dict[str, list[str]](), []
     preemptions = []
     for namespace, name, decision in answers:

@@ -11,11 +11,10 @@ from berth.cli.output import Output, print_as
 from berth.cli.replay_report import as_text, summary_of
 from berth.cli.terminal import Progress, escaped
 from berth.errors import InputError
-from berth.objects.durations import parse_seconds
+from berth.text import parse_seconds
 
 if TYPE_CHECKING:
-    from berth.size.api import PolicySpec
-    from berth.size.rule import Settings
+    from berth.api.sizing import PolicySpec, RuleSettings
 
 _DEFAULT_NODES = 50
 _WARM_UP_SHARE = 0.3
@@ -71,7 +70,7 @@ def replay(
     import numpy as np
 
     from berth.forecast.chart import Chart
-    from berth.size import replay as sizing
+    from berth.size.core import replay as sizing
 
     check_chart(chart)
     spec, shape = None if policy is None else _policy(policy), _shape(node)
@@ -109,7 +108,10 @@ def replay(
         else:
             values = history.values[first:][~np.isnan(history.values[first:])].clip(0)
             sizes[name] = float(values.sum()) / max(len(values), 1) / _DEFAULT_NODES or 1
-    group, progress = sizing.Group(sizes, min_nodes, math.inf if max_nodes is None else max_nodes), Progress()
+    group, progress = (
+        sizing.ReplayedGroup(sizes, min_nodes, math.inf if max_nodes is None else max_nodes),
+        Progress(),
+    )
     try:
         result = sizing.replay(
             settings, group, histories, first, partial(progress.show, "Replayed {:,} of {:,}")
@@ -135,8 +137,8 @@ def _seconds(flag: str, text: str) -> int:
 
 
 def _policy(file: str) -> "PolicySpec":
-    from berth.objects.manifests import read_manifests
-    from berth.size.api import SizingPolicy
+    from berth.api.sizing import SizingPolicy
+    from berth.manifests.reader import read_manifests
 
     def refuse(error: InputError) -> None:
         raise error
@@ -153,14 +155,14 @@ def _policy(file: str) -> "PolicySpec":
 
 
 def _settings(
-    base: "Settings | None",
+    base: "RuleSettings | None",
     boot: str | None,
     hold: str | None,
     quantile: float | None,
     headroom: float | None,
-) -> "Settings":
-    from berth.objects.codec import FieldError, convert
-    from berth.size.rule import Settings
+) -> "RuleSettings":
+    from berth.api.codec import FieldError, convert
+    from berth.api.sizing import RuleSettings
 
     given = {
         "bootSeconds": None if boot is None else _seconds("--boot", boot),
@@ -170,7 +172,7 @@ def _settings(
     }
     chosen = {field: value for field, value in given.items() if value is not None}
     try:
-        return convert(_spelled_out(base or Settings()) | chosen, Settings)
+        return convert(_spelled_out(base or RuleSettings()) | chosen, RuleSettings)
     except FieldError as error:
         raise InputError("--" + str(error).replace("Seconds", ", in seconds", 1)) from None
 
@@ -193,9 +195,9 @@ def _shape(flags: tuple[str, ...]) -> dict[str, float]:
     return shape
 
 
-def _spelled_out(settings: "Settings") -> dict[str, Any]:
+def _spelled_out(settings: "RuleSettings") -> dict[str, Any]:
     from msgspec.structs import fields
 
-    from berth.size.rule import Settings
+    from berth.api.sizing import RuleSettings
 
-    return {field.encode_name: getattr(settings, field.name) for field in fields(Settings)}
+    return {field.encode_name: getattr(settings, field.name) for field in fields(RuleSettings)}

@@ -7,7 +7,7 @@ from berth.cli.forecast_source import duration
 from berth.cli.terminal import escaped, table
 
 if TYPE_CHECKING:
-    from berth.size.replay import Replay
+    from berth.size.core.replay import Replay
 
 _REACTIVE_BECAUSE = {
     "ForecastLoses": "forecasting lost in the backtest",
@@ -18,7 +18,7 @@ _REACTIVE_BECAUSE = {
 
 
 def summary_of(result: "Replay", price: float | None) -> dict[str, Any]:
-    from berth.forecast.stamps import rfc3339
+    from berth.forecast.timestamps import rfc3339
 
     runs = {"policy": result.policy, "reactive": result.reactive, "perfect": result.perfect}
     return {

@@ -111,7 +111,7 @@ def rabbitmq(*, tls: bool = False, directory: Directory = None) -> None:
     tls
         Print an amqps address, and its authority's file.
     """
-    from berth.kube import process
+    from berth.runtime import process
     from berth.sandbox.background import Background
     from berth.sandbox.rabbitmq import RabbitMQ, run_beside
 
@@ -132,7 +132,7 @@ def machines(*, context: str = "cluster1", directory: Directory = None) -> None:
     context
         The cluster.
     """
-    from berth.kube import process
+    from berth.runtime import process
     from berth.sandbox.background import Background
     from berth.sandbox.machines.provider import serve
 

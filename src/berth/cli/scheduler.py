@@ -9,10 +9,10 @@ from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLeve
 
 if TYPE_CHECKING:
     from berth.kube.client import Client
-    from berth.schedule.config.settings import Settings
+    from berth.schedule.config.settings import SchedulerSettings
+    from berth.schedule.controller.service import SchedulerService
     from berth.schedule.distributed.broker import Broker
     from berth.schedule.distributed.worker import Worker
-    from berth.schedule.live.service import SchedulerService
 
 SchedulerConfig = Annotated[Path | None, Parameter(help="A KubeSchedulerConfiguration file.")]
 ProfileName = Annotated[
@@ -35,7 +35,7 @@ def scheduler(
 ) -> None:
     """Bind the pending pods whose schedulerName is berth, until stopped."""
     from berth.schedule.config.settings import load_settings
-    from berth.schedule.live.service import SchedulerService
+    from berth.schedule.controller.service import SchedulerService
 
     settings = load_settings(config, profile, scheduler_name)
     run_scheduling(
@@ -51,7 +51,7 @@ def scheduler(
 
 def run_scheduling(
     service_for: Callable[["Client"], "SchedulerService | Worker"],
-    settings: "Settings",
+    settings: "SchedulerSettings",
     broker: "Broker | None" = None,
     *,
     kubeconfig: Path | None,
@@ -63,7 +63,7 @@ def run_scheduling(
     """The life of a scheduler, a coordinator or a worker."""
     import structlog
 
-    from berth.kube.health import serve_health
+    from berth.runtime.health import serve_health
 
     async def main(client: "Client") -> None:
         for warning in settings.warnings:

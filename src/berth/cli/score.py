@@ -40,10 +40,10 @@ def list_scores(
     """
 
     from berth.cli import score_report
-    from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
-    from berth.score.hub.board import Row, read_board
+    from berth.runtime import process
+    from berth.score.hub.listing import ScoreRow, read_board
     from berth.score.hub.setting import require_cluster
 
     now = datetime.now(UTC)
@@ -51,7 +51,7 @@ def list_scores(
     progress = Progress()
     show = partial(progress.show, "Read {:,} values")
 
-    async def main() -> tuple[list[str], list[Row]]:
+    async def main() -> tuple[list[str], list[ScoreRow]]:
         async with Client(load_connection(kubeconfig, context)) as client:
             board = await read_board(
                 client, now, show, cluster=cluster, resource_name=resource_name, selector=selector
@@ -102,9 +102,9 @@ def set_value(
     value
         A whole number from -100 to 100. Higher is better.
     """
-    from berth.kube import process
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
+    from berth.runtime import process
     from berth.score.hub.setting import parse_score, set_score
 
     resource_name, score = parse_score(name, value)

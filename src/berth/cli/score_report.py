@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from berth.cli.terminal import table
-from berth.objects.durations import span
-from berth.score.hub.board import Row
+from berth.score.hub.listing import ScoreRow
+from berth.text import span
 
 _MOST_COLUMNS = 3
 """For one AddOnPlacementScore. One with more items, such as one for each pod, is summed up in one."""
 
 
-def overview(clusters: Sequence[str], rows: Sequence[Row], now: datetime) -> Iterator[str]:
+def overview(clusters: Sequence[str], rows: Sequence[ScoreRow], now: datetime) -> Iterator[str]:
     """A line for each cluster."""
     items: defaultdict[str, set[str]] = defaultdict(set)
-    objects: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
+    objects: defaultdict[tuple[str, str], list[ScoreRow]] = defaultdict(list)
     for row in rows:
         items[row.resource_name].update([row.score_name] if row.score_name else ())
         objects[row.cluster, row.resource_name].append(row)
@@ -31,7 +31,7 @@ def overview(clusters: Sequence[str], rows: Sequence[Row], now: datetime) -> Ite
     return table(lines)
 
 
-def details(clusters: Sequence[str], rows: Sequence[Row], now: datetime) -> Iterator[str]:
+def details(clusters: Sequence[str], rows: Sequence[ScoreRow], now: datetime) -> Iterator[str]:
     """A line for each value, and for each cluster that has none."""
     lines: list[list[str]] = []
     for row in rows:
@@ -48,7 +48,7 @@ def details(clusters: Sequence[str], rows: Sequence[Row], now: datetime) -> Iter
     return table([["CLUSTER", "SCORE", "VALUE", "AGE", "EXPIRES", "PROBLEM"], *lines])
 
 
-def _cell(rows: Sequence[Row], item: str, now: datetime) -> str:
+def _cell(rows: Sequence[ScoreRow], item: str, now: datetime) -> str:
     if not (rows := [row for row in rows if not item or row.score_name in (item, None)]):
         return "-"
     oldest = min(rows, key=lambda row: row.updated or now)
@@ -63,5 +63,5 @@ def _name(resource: str, item: str | None) -> str:
     return f"{resource}/{item}" if item and item != resource else resource
 
 
-def _age(row: Row, now: datetime) -> str:
+def _age(row: ScoreRow, now: datetime) -> str:
     return span(now - row.updated) if row.updated else "?"

@@ -14,10 +14,10 @@ from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
 from berth.cli.times import parse_time
 from berth.errors import BerthError, InputError
-from berth.objects.durations import parse_seconds
+from berth.text import parse_seconds
 
 if TYPE_CHECKING:
-    from berth.score.agent.trial import Round
+    from berth.score.agent.dry_run import Round
 
 MAX_TIMES = 1000
 _DEFAULT_STEPS = 10
@@ -58,12 +58,12 @@ def try_score(
         A file with the token of a scorer that has scoring.auth.
     """
 
-    from berth.kube import process
-    from berth.net.calls import Caller
-    from berth.score.agent.rounds import Settings
-    from berth.score.agent.trial import Trial, check_one_scorer_gets_the_token, read_definitions
+    from berth.http.client import HttpClient
+    from berth.runtime import process
+    from berth.score.agent.dry_run import DryRun, check_one_scorer_gets_the_token, read_definitions
+    from berth.score.agent.rounds import ScoringSettings
 
-    settings = Settings(prometheus or "", prometheus_token_file, ca_file)
+    settings = ScoringSettings(prometheus or "", prometheus_token_file, ca_file)
     settings.check()
     times = _times(since, step, until)
     manifests = read_definitions(filename)
@@ -72,8 +72,8 @@ def try_score(
     progress, rounds, failed = Progress(), [], []
 
     async def main() -> bool:
-        async with Caller(ca_file) as caller:
-            trial = Trial(caller, cluster_name, settings, scorer_token_file)
+        async with HttpClient(ca_file) as caller:
+            trial = DryRun(caller, cluster_name, settings, scorer_token_file)
             for manifest in manifests:
                 async for each in trial.run(manifest, times):
                     rounds.append(each)

@@ -24,8 +24,8 @@ def scorer(
     import os
 
     from berth.errors import InputError
-    from berth.kube import logs, process
-    from berth.net.addresses import http_url
+    from berth.http.addresses import http_url
+    from berth.runtime import logs, process
     from berth.scorers.builtin import BUILT_IN
     from berth.scorers.server import serve_forever
     from berth.scorers.settings import Settings

@@ -57,7 +57,7 @@ def serve(
     """
     from yarl import URL
 
-    from berth.net.addresses import is_loopback
+    from berth.http.addresses import is_loopback
     from berth.web import context as web
     from berth.web import server, tls, tools
     from berth.web.operations import Operations

@@ -31,12 +31,12 @@ def sizer(
     log_level: LogLevel = "info",
 ) -> None:
     """Size the node groups that SizingPolicies name, until stopped."""
-    from berth.kube.health import serve_health
-    from berth.score.agent.rounds import Settings
-    from berth.size.live.service import SizerService
-    from berth.size.live.sources import Sources
+    from berth.runtime.health import serve_health
+    from berth.score.agent.rounds import ScoringSettings
+    from berth.size.controller.service import SizerService
+    from berth.size.controller.sources import Sources
 
-    sources = Sources(Settings(prometheus, prometheus_token_file, ca_file), history_dir)
+    sources = Sources(ScoringSettings(prometheus, prometheus_token_file, ca_file), history_dir)
     sources.check()
 
     async def main(client: "Client") -> None:

@@ -11,7 +11,7 @@ from berth.cli.terminal import Progress, escaped
 from berth.errors import BerthError, InputError
 
 if TYPE_CHECKING:
-    from berth.objects.manifests import Manifest
+    from berth.manifests.reader import Manifest
 
 
 def snapshot(
@@ -29,34 +29,34 @@ def snapshot(
     folder
         A new or empty one.
     """
-    from berth.dispatch.api import MultiKueueCluster
-    from berth.dispatch.live.inquiry import client_for
-    from berth.fleet import gather
-    from berth.fleet.plan.snapshot import KINDS
-    from berth.kube import process
+    from berth.api.kueue import MultiKueueCluster
+    from berth.dispatch.queries import client_for
     from berth.kube.client import Client, NotFound
     from berth.kube.kubeconfig import load_connection
-    from berth.members.kueue_namespace import kueue_namespace_of
+    from berth.plan import collect
+    from berth.plan.snapshot import KINDS
+    from berth.registration.kueue_namespace import kueue_namespace_of
+    from berth.runtime import process
 
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} is not an empty folder; name a new one")
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from None
-    kinds = {model.resource: model for model in (*gather.HUB_KINDS, *KINDS.values())}.values()
+    kinds = {model.resource: model for model in (*collect.HUB_KINDS, *KINDS.values())}.values()
     failures: list[str] = []
 
     async def main() -> str:
         async with Client(load_connection(kubeconfig, context)) as hub:
             namespace = await kueue_namespace_of(hub, kueue_namespace)
-            await _save(gather.of_kinds(hub, kinds), folder / "hub.json")
+            await _save(collect.of_kinds(hub, kinds), folder / "hub.json")
             accesses = []
             with suppress(NotFound):
                 accesses = await hub.list(MultiKueueCluster)
             for access in accesses:
                 try:
                     async with await client_for(hub, access.name, namespace) as remote:
-                        manifests = gather.of_cluster(remote, access, with_names=False)
+                        manifests = collect.of_cluster(remote, access, with_names=False)
                         await _save(manifests, folder / "clusters" / f"{access.name}.json")
                 except BerthError as error:
                     failures.append(f"{access.name} is not saved: {error}")
@@ -74,8 +74,8 @@ def snapshot(
 
 async def _save(manifests: "AsyncIterator[Manifest]", file: Path) -> None:
     """One object a line. The file appears only when it is whole."""
-    from berth.fleet.scrub import scrubbed
-    from berth.objects.codec import encode
+    from berth.api.codec import encode
+    from berth.plan.scrub import scrubbed
 
     partial, progress, count = file.with_suffix(".partial"), Progress(), 0
     try:

@@ -7,8 +7,8 @@ from berth.errors import InputError
 
 
 def parse_time(flag: str, text: str) -> datetime:
-    from berth.objects.codec import convert
-    from berth.objects.meta import Time
+    from berth.api.codec import convert
+    from berth.api.meta import Time
 
     try:
         return convert(escaped(text), Time)

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from berth.dispatch import api
-from berth.dispatch.api import GROUP
-from berth.dispatch.conversion import NEW, OLD
+from berth.api import kueue
+from berth.api.kueue import GROUP
+from berth.api.kueue_conversion import NEW, OLD
+from berth.api.managed_clusters import Conditions
+from berth.api.meta import Int32, Labels, Resource
+from berth.api.schema import Quantity
+from berth.api.selectors import LabelSelector
 from berth.dispatch.unknown_fields import KEEP_UNKNOWN, closed
 from berth.kube.crds import AGE, CRDS, Column, Schema, condition_column, schema_of_part
-from berth.objects.fleet import Conditions
-from berth.objects.meta import Int32, Labels, Resource
-from berth.objects.schema import Quantity
-from berth.objects.selectors import LabelSelector
 
 CONVERSION_PATH = "/berth/convert"
 UNSERVED = {"service": {"namespace": "kube-system", "name": "start-berth-hub-standalone-first"}}
@@ -286,7 +286,7 @@ _ADMITTED = Column("Admitted Workloads", ".status.admittedWorkloads", "integer")
 
 DEFINITIONS = (
     KueueDefinition(
-        api.ClusterQueue.resource,
+        kueue.ClusterQueue.resource,
         _cluster_queue,
         ("cq",),
         (
@@ -297,21 +297,21 @@ DEFINITIONS = (
         ),
     ),
     KueueDefinition(
-        api.LocalQueue.resource,
+        kueue.LocalQueue.resource,
         _local_queue,
         ("queue", "queues", "lq"),
         (Column("ClusterQueue", ".spec.clusterQueue"), _PENDING, _ADMITTED),
     ),
-    KueueDefinition(api.ResourceFlavor.resource, _resource_flavor, ("flavor", "flavors", "rf")),
-    KueueDefinition(api.AdmissionCheck.resource, _admission_check, ("ac",)),
+    KueueDefinition(kueue.ResourceFlavor.resource, _resource_flavor, ("flavor", "flavors", "rf")),
+    KueueDefinition(kueue.AdmissionCheck.resource, _admission_check, ("ac",)),
     KueueDefinition(
-        api.WorkloadPriorityClass.resource,
+        kueue.WorkloadPriorityClass.resource,
         _priority_class,
         ("wpc",),
         (Column("Value", ".value", "integer"),),
     ),
     KueueDefinition(
-        api.Workload.resource,
+        kueue.Workload.resource,
         _workload,
         ("kwl", "kueueworkload", "kueueworkloads"),
         (
@@ -323,9 +323,9 @@ DEFINITIONS = (
             AGE,
         ),
     ),
-    KueueDefinition(api.MultiKueueConfig.resource, _config, ("mkconf",)),
+    KueueDefinition(kueue.MultiKueueConfig.resource, _config, ("mkconf",)),
     KueueDefinition(
-        api.MultiKueueCluster.resource,
+        kueue.MultiKueueCluster.resource,
         _cluster,
         ("mkc",),
         (condition_column("Connected", "Active"), AGE),

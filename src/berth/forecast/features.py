@@ -11,7 +11,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from berth.forecast.history import MAX_VALUE, Floats, Indices, carried_forward
-from berth.forecast.seasons import CYCLES, Means, Profile, mean_profile, median_profile, medians, or_zero
+from berth.forecast.seasons import (
+    CYCLES,
+    Means,
+    SeasonalProfile,
+    mean_profile,
+    median_profile,
+    medians,
+    or_zero,
+)
 
 _LAGS = [1, 2, 3, 5, 8, 11]
 _MEDIANS = 5, 15
@@ -120,8 +128,8 @@ class Features:
         self._height = np.abs(self.last - layout.zero)
         self._strength = np.zeros(len(origins))
 
-        self._profiles: list[Profile] = []
-        self._unrest_profiles: list[Profile] = []
+        self._profiles: list[SeasonalProfile] = []
+        self._unrest_profiles: list[SeasonalProfile] = []
         for season in layout.seasons:
             mean = mean_profile(self.clean, season.period)
             # The median keeps a spike that comes in every cycle, however far out it is.

@@ -11,7 +11,16 @@ from berth.forecast.features import Curve, Features, Layout
 from berth.forecast.history import WEEK, Floats, History, Indices
 from berth.forecast.periods import periods_of, spectral_lines
 from berth.forecast.seasons import seasons_for
-from berth.forecast.trial import LAST_VALUE, LONG_SEASON, REGRESSION, SEASON, WAVES, Band, Trial, bands_of
+from berth.forecast.selection import (
+    LAST_VALUE,
+    LONG_SEASON,
+    REGRESSION,
+    SEASON,
+    WAVES,
+    Band,
+    Selection,
+    bands_of,
+)
 from berth.forecast.waves import Waves
 
 MAX_HORIZON = 10_000
@@ -157,7 +166,7 @@ def _fitted(history: History, horizon: int) -> Model:
     curves = [
         Curve(each.at(np.arange(len(history) + testable, dtype=float)), features) for each in waves[:-1]
     ]
-    first, *later = (Trial(features, leads, cuts, curves) for leads in bands_of(testable))
+    first, *later = (Selection(features, leads, cuts, curves) for leads in bands_of(testable))
     trials = [first, *(each for each in later if each.tests >= _MIN_TESTS and each.methods == first.methods)]
 
     name, backtest = LAST_VALUE, None

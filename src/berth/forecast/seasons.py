@@ -17,7 +17,7 @@ def seasons_for(periods: list[float], rows: int, step: float) -> list[float]:
     return [period for period in offered if 2 <= period <= rows / 1.4][:_MAX_SEASONS]
 
 
-class Profile(NamedTuple):
+class SeasonalProfile(NamedTuple):
     period: float
     usual: Floats
     """For each row, and for a period beyond the last. NaN where no earlier cycle has a value."""
@@ -31,25 +31,25 @@ class Profile(NamedTuple):
         usual: Floats = self.usual[(origins + leads).clip(0)]
         return usual
 
-    def smoothed(self) -> "Profile":
+    def smoothed(self) -> "SeasonalProfile":
         if self.period < 48:
             return self
         radius, rows = max(3, int(self.period) // 200), np.arange(len(self.usual))
         usual = Means(self.usual).between((rows - radius).clip(0), (rows + radius + 1).clip(max=len(rows)))
-        return Profile(self.period, usual, self.reach - radius)
+        return SeasonalProfile(self.period, usual, self.reach - radius)
 
 
-def median_profile(values: Floats, mean: Profile) -> Profile:
+def median_profile(values: Floats, mean: SeasonalProfile) -> SeasonalProfile:
     """The `mean` stands in where the cycles are too few to outvote an outlier."""
     earlier = _earlier(values, mean.period, CYCLES)
     return mean._replace(usual=np.where((~np.isnan(earlier)).sum(axis=0) >= 3, medians(earlier), mean.usual))
 
 
 @np.errstate(invalid="ignore")
-def mean_profile(values: Floats, period: float, cycles: int = 2 * CYCLES) -> Profile:
+def mean_profile(values: Floats, period: float, cycles: int = 2 * CYCLES) -> SeasonalProfile:
     earlier = _earlier(values, period, cycles)
     known = ~np.isnan(earlier)
-    return Profile(period, earlier.sum(axis=0, where=known) / known.sum(axis=0), round(period))
+    return SeasonalProfile(period, earlier.sum(axis=0, where=known) / known.sum(axis=0), round(period))
 
 
 def _earlier(values: Floats, period: float, cycles: int) -> Floats:

@@ -13,13 +13,13 @@ import structlog
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
+from berth.api.codec import encode
 from berth.errors import InputError
-from berth.forecast import stamps
+from berth.forecast import timestamps
 from berth.forecast.history import WEEK, Floats, History, carried_forward
 from berth.forecast.model import MAX_HORIZON, Model, fit
-from berth.forecast.table import Reading, read_table
-from berth.net.serving import listening
-from berth.objects.codec import encode
+from berth.forecast.table import TableOptions, read_table
+from berth.http.server import listening
 
 MAX_BODY_BYTES = 64 << 20
 MAX_UPLOADS = 4
@@ -95,7 +95,11 @@ class _Predictor:
             forecasts = {
                 name: fit(history, 1).forecast(history) for name, history in _histories(data).items()
             }
-            time = stamps.rfc3339(next(iter(forecasts.values())).times[0]).removesuffix("Z").replace("T", " ")
+            time = (
+                timestamps.rfc3339(next(iter(forecasts.values())).times[0])
+                .removesuffix("Z")
+                .replace("T", " ")
+            )
             return {"timestamp": time} | {name: float(each.value[0]) for name, each in forecasts.items()}
 
         async with self._uploaded(request) as data:
@@ -132,7 +136,9 @@ async def _file(request: web.Request) -> bytes:
 
 
 def _histories(data: bytes) -> dict[str, History]:
-    found = {name.casefold(): history for name, history in read_table(data, Reading()).histories().items()}
+    found = {
+        name.casefold(): history for name, history in read_table(data, TableOptions()).histories().items()
+    }
     if not (names := [name for group in _TYPES.values() if found.keys() >= set(group) for name in group]):
         raise InputError("the table needs numbers in the columns cpu and memory, or in requests")
     return {name: found[name] for name in names}

@@ -15,10 +15,10 @@ import msgspec
 import numpy as np
 
 from berth.errors import InputError
-from berth.forecast import labels, stamps
+from berth.forecast import labels, timestamps
 from berth.forecast.cells import CellError, Decimal, is_gap, is_number, numbers, shared_decimal
 from berth.forecast.history import MAX_STEPS, Floats, History
-from berth.objects.files import text_of
+from berth.manifests.files import text_of
 
 MAX_BYTES = 256 << 20
 MAX_ROWS = 5_000_000
@@ -41,12 +41,12 @@ _Row = tuple[int, list[str]]
 """The number of its line, and its cells."""
 
 
-class Reading(NamedTuple):
+class TableOptions(NamedTuple):
     """What a table cannot always say for itself."""
 
     columns: Sequence[str] = ()
     """Without any: the one named `value`, or else all that hold numbers."""
-    date_order: stamps.DateOrder | None = None
+    date_order: timestamps.DateOrder | None = None
     decimal: Decimal | None = None
     zone: tzinfo | None = None
     averages: bool = False
@@ -76,7 +76,7 @@ class Table:
         return {name: frame.refilled(self.times, values) for name, values in self.columns.items()}
 
 
-def read_table(data: bytes, reading: Reading) -> Table:
+def read_table(data: bytes, reading: TableOptions) -> Table:
     """Raises InputError."""
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES >> 20} MiB; export a shorter range or a longer step")
@@ -92,7 +92,7 @@ def read_table(data: bytes, reading: Reading) -> Table:
         stamp_cells = [f"{day} {clock}" for day, clock in zip(stamp_cells, columns.pop(apart), strict=True)]
         del names[apart]
     try:
-        times = stamps.seconds(stamp_cells, reading.date_order, reading.zone, reading.decimal)
+        times = timestamps.seconds(stamp_cells, reading.date_order, reading.zone, reading.decimal)
         values = {}
         decimal = reading.decimal or shared_decimal(columns)
         by_name = dict(zip(names, columns, strict=True))
@@ -105,7 +105,7 @@ def read_table(data: bytes, reading: Reading) -> Table:
     return table
 
 
-def _require_one_series(table: Table, cells: dict[str, list[str]], reading: Reading) -> None:
+def _require_one_series(table: Table, cells: dict[str, list[str]], reading: TableOptions) -> None:
     """Judged by the fullest column: rows that share a time but fill different columns are never averaged."""
     filled = {name: np.isfinite(values) for name, values in table.columns.items()}
     fullest = max(filled, key=lambda name: int(filled[name].sum()))
@@ -183,7 +183,7 @@ def _time_column(cells: list[str]) -> int | None:
     cells = cells[:MAX_COLUMNS]
     if len(cells) < 2:
         return None
-    dates = (at for at, cell in enumerate(cells) if stamps.is_date(cell))
+    dates = (at for at, cell in enumerate(cells) if timestamps.is_date(cell))
     counts = [at for at, cell in enumerate(cells) if re.fullmatch(r"\d[\d.,]*([eE]\+?\d+)?", cell)]
     return next(chain(dates, (at for at in counts if len(cells[at]) > 8), counts), None)
 
@@ -194,10 +194,10 @@ def _is_time_name(cell: str) -> bool:
 
 def _clock_column(stamp: str, at: int, names: list[str], columns: list[list[str]]) -> int | None:
     """Where the time of day is, if it is apart from the date. The date's column was taken out at `at`."""
-    clocks = [index for index, cells in enumerate(columns) if stamps.CLOCK.fullmatch(cells[0])]
+    clocks = [index for index, cells in enumerate(columns) if timestamps.CLOCK.fullmatch(cells[0])]
     if at in clocks:
         return at
-    if not stamps.is_date(stamp) or stamps.CLOCK.search(stamp):
+    if not timestamps.is_date(stamp) or timestamps.CLOCK.search(stamp):
         return None
     return next((index for index in clocks if index == at - 1 or _is_time_name(names[index])), None)
 
@@ -211,7 +211,7 @@ def _first_data(head: list[_Row]) -> tuple[int, int]:
     for row, (_, cells) in enumerate(head[: starts[-1]]):
         named = [at for at, cell in enumerate(cells[:MAX_COLUMNS]) if _is_time_name(cell)]
         if named and len(cells) > 1 and found[row] is None and (below := found[row + 1]) is not None:
-            is_dated = stamps.is_date(head[row + 1][1][below])
+            is_dated = timestamps.is_date(head[row + 1][1][below])
             return row + 1, below if is_dated or below in named else named[0]
     steady = (row for row in starts if found[row + 1 : row + 2] == [found[row]])
     first = next(steady, starts[0])
@@ -244,7 +244,7 @@ def _columns(rows: Iterable[_Row], names: list[str], at: int) -> tuple[list[int]
                 fix = "put quotes around cells that hold the separator"
                 raise InputError(f"line {line} has {len(cells)} cells, and the header has {width}; {fix}")
             cells = (cells + [""] * width)[:width]
-        if not cells[at][:1].isdigit() and not stamps.is_date(cells[at]) and not is_number(cells[at]):
+        if not cells[at][:1].isdigit() and not timestamps.is_date(cells[at]) and not is_number(cells[at]):
             if cells[at] == names[at]:  # Joined exports repeat the header.
                 if not all(map(str.startswith, names, cells)):
                     raise InputError(f"line {line}: this header differs from the first; use the same columns")

@@ -1,1 +1,1 @@
-"""Talking to an API server, and what every long-running controller needs."""
+"""The client of an API server."""

@@ -1,7 +1,7 @@
 """The verbs of the Kubernetes API, for one cluster.
 
 Reads return models, or plain dicts. Writes return the reply as it came, since most callers have no use
-for it: `berth.objects.codec.decode(reply, Model)` reads it. Every failure is an ApiError.
+for it: `berth.api.codec.decode(reply, Model)` reads it. Every failure is an ApiError.
 """
 
 import asyncio
@@ -16,8 +16,10 @@ from typing import Any, Literal, Self, TypeVar
 import msgspec
 import structlog
 
+from berth.api.codec import FieldError, convert, decode, encode
+from berth.api.meta import Model, Object, Resource, object_key
+from berth.backoff import backoff
 from berth.errors import InputError
-from berth.kube.backoff import backoff
 from berth.kube.connection import Connection
 from berth.kube.errors import (
     ApiError,
@@ -31,8 +33,6 @@ from berth.kube.errors import (
 )
 from berth.kube.paths import api_root, path_of, selectors
 from berth.kube.transport import JSON, SIZE_LIMIT, TIMEOUT_SECONDS, Query, Transport
-from berth.objects.codec import FieldError, convert, decode, encode
-from berth.objects.meta import Model, Object, Resource, object_key
 
 __all__ = ["ApiError", "Client", "Conflict", "Forbidden", "NotFound", "Unauthorized", "Unreachable"]
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import msgspec.inspect as types
 
-from berth.objects.fleet import ObservedCondition
-from berth.objects.meta import Labels, Object, Resource
-from berth.objects.quantity import ResourceList
-from berth.objects.schema import QUANTITY_SCHEMA
-from berth.objects.selectors import LabelSelector, Requirement
+from berth.api.managed_clusters import ObservedCondition
+from berth.api.meta import Labels, Object, Resource
+from berth.api.quantity import ResourceList
+from berth.api.schema import QUANTITY_SCHEMA
+from berth.api.selectors import LabelSelector, Requirement
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 

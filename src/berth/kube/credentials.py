@@ -13,12 +13,12 @@ from typing import Any, Protocol
 
 import msgspec
 
+from berth.api.codec import decode, encode
+from berth.api.meta import Model, Time
 from berth.errors import InputError
+from berth.http.errors import printable
 from berth.kube.errors import Unauthorized
-from berth.net.causes import printable
-from berth.objects.codec import decode, encode
-from berth.objects.files import naming, read_file, text_of
-from berth.objects.meta import Model, Time
+from berth.manifests.files import naming, read_file, text_of
 
 FILE_LIMIT = 16 << 20
 REREAD_SECONDS = 60.0

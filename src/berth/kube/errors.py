@@ -18,8 +18,8 @@ import aiohttp
 import msgspec
 
 from berth.errors import BerthError
-from berth.kube.post_lane import NotHttpError
-from berth.net.causes import describe, printable
+from berth.http.errors import describe, printable
+from berth.kube.bind_client import NotHttpError
 
 _MESSAGE_LIMIT = 2000
 _DENIAL = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"( in the namespace)?')

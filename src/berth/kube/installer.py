@@ -7,14 +7,14 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, Literal, NamedTuple, Protocol
 
+from berth.api.meta import Resource
 from berth.kube.client import Client, Document, Identified, NotFound
 from berth.kube.crds import CRDS
-from berth.objects.meta import Resource
 
 VERSION_ANNOTATION = "berth.dev/version"
 
 
-class Definition(Protocol):
+class Installable(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -25,7 +25,7 @@ class Definition(Protocol):
     def manifest(self) -> Document: ...
 
 
-class Outcome(NamedTuple):
+class InstallResult(NamedTuple):
     name: str
     action: Literal["created", "updated", "unchanged", "foreign", "newer", "incompatible"]
     note: str = ""
@@ -35,15 +35,15 @@ class Outcome(NamedTuple):
         return self.action in ("newer", "incompatible")
 
 
-def stamped(definition: Definition) -> Document:
+def stamped(definition: Installable) -> Document:
     manifest = definition.manifest()
     manifest["metadata"]["annotations"] = {VERSION_ANNOTATION: version("berth-scheduler")}
     return manifest
 
 
 async def install(
-    client: Client, definitions: Iterable[Definition], *, downgrade: bool = False
-) -> list[Outcome]:
+    client: Client, definitions: Iterable[Installable], *, downgrade: bool = False
+) -> list[InstallResult]:
     """Returns once each kind that berth installed is served."""
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(_install(client, definition, downgrade)) for definition in definitions]
@@ -65,7 +65,7 @@ async def require_served(
         raise NotFound(f"{client.connection.server} has no CRD for {', '.join(missing)}. {fix}", 404)
 
 
-async def _install(client: Client, definition: Definition, downgrade: bool) -> Outcome:
+async def _install(client: Client, definition: Installable, downgrade: bool) -> InstallResult:
     manifest, before = stamped(definition), ""
     with suppress(NotFound):
         existing = await client.get_dict(CRDS, definition.name)
@@ -76,20 +76,24 @@ async def _install(client: Client, definition: Definition, downgrade: bool) -> O
         # The version keeps this from overwriting what another product has written since.
         before = manifest["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"]
     after = client.read(await client.apply_manifest(manifest), Identified).metadata.resource_version
-    return Outcome(definition.name, "unchanged" if after == before else "updated" if before else "created")
+    return InstallResult(
+        definition.name, "unchanged" if after == before else "updated" if before else "created"
+    )
 
 
-def _reason_to_leave(existing: Document, definition: Definition, downgrade: bool) -> Outcome | None:
+def _reason_to_leave(existing: Document, definition: Installable, downgrade: bool) -> InstallResult | None:
     installed = existing["metadata"].get("annotations", {}).get(VERSION_ANNOTATION)
     if installed is None or _rewritten_by_another(existing["metadata"].get("managedFields", [])):
         served = [each["name"] for each in existing["spec"]["versions"] if each["served"]]
         if definition.version in served:
-            return Outcome(definition.name, "foreign", "left alone: another product installed or changed it")
+            return InstallResult(
+                definition.name, "foreign", "left alone: another product installed or changed it"
+            )
         note = f"left alone: it is another product's, and lacks {definition.version}; upgrade that product"
-        return Outcome(definition.name, "incompatible", note)
+        return InstallResult(definition.name, "incompatible", note)
     if not downgrade and _release(installed) > _release(version("berth-scheduler")):
         note = f"left alone: berth {installed} installed it; use that version, or `berth install --downgrade`"
-        return Outcome(definition.name, "newer", note)
+        return InstallResult(definition.name, "newer", note)
     return None
 
 

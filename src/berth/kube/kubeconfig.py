@@ -10,9 +10,9 @@ from berth.errors import InputError
 from berth.kube.connection import Connection
 from berth.kube.credentials import FILE_LIMIT, Stored
 from berth.kube.kubeconfig_file import (
-    Cluster,
-    Context,
-    Entry,
+    ClusterEntry,
+    ContextEntry,
+    ResolvedContext,
     User,
     cluster_info,
     cluster_settings,
@@ -21,7 +21,7 @@ from berth.kube.kubeconfig_file import (
     parse,
     read_text,
 )
-from berth.objects.files import naming, read_file
+from berth.manifests.files import naming, read_file
 
 __all__ = ["Connection", "connection_from_secret", "load_connection"]
 
@@ -62,9 +62,9 @@ def load_connection(path: Path | None = None, context: str | None = None) -> Con
     usual = os.path.expanduser("~/.kube/config")  # noqa: PTH111 (Path raises for a user who has no home)
     candidates = [path] if path else listed or [Path(usual)]
     clusters, users, contexts = (
-        _Named[Cluster]("cluster"),
+        _Named[ClusterEntry]("cluster"),
         _Named[User]("user"),
-        _Named[Context]("context"),
+        _Named[ContextEntry]("context"),
     )
     for candidate in candidates:
         if path or os.path.exists(candidate):  # noqa: PTH110 (Path.exists raises in a closed folder)
@@ -133,14 +133,14 @@ def connection_from_secret(data: bytes, source: str) -> Connection:
     return connection
 
 
-def _entry(entries: Iterable[Entry], name: str, problem: str) -> Entry:
+def _entry(entries: Iterable[ResolvedContext], name: str, problem: str) -> ResolvedContext:
     for entry in entries:
         if entry.name == name:
             return entry
     raise InputError(f"{problem} of this kubeconfig; make one with `kubectl config view --minify --flatten`")
 
 
-def _refuse_unsafe(cluster: Cluster, user: User) -> None:
+def _refuse_unsafe(cluster: ClusterEntry, user: User) -> None:
     embed = "use token, or client-certificate-data and client-key-data"
     trust = "use certificate-authority-data"
     for name, is_set, fix in (
@@ -171,6 +171,6 @@ def _in_cluster() -> Connection:
         credentials = Stored(token=SERVICE_ACCOUNT / "token")
         credentials.read()
         server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-        settings = cluster_settings(Cluster(server, certificate_authority="ca.crt"), SERVICE_ACCOUNT)
+        settings = cluster_settings(ClusterEntry(server, certificate_authority="ca.crt"), SERVICE_ACCOUNT)
         namespace = os.environ.get("POD_NAMESPACE") or read_text(SERVICE_ACCOUNT / "namespace")
     return replace(settings, namespace=namespace.strip() or "default", credentials=credentials)

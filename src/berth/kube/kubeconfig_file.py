@@ -9,14 +9,14 @@ from urllib.parse import quote
 import msgspec
 from yarl import URL
 
+from berth.api.codec import convert
+from berth.api.meta import Model
 from berth.errors import InputError
+from berth.http.addresses import is_loopback, proxy_from_environment, url_of
 from berth.kube.connection import Connection
 from berth.kube.credentials import EXEC_API_VERSIONS, FILE_LIMIT, Credential, ExecPlugin, Stored
-from berth.net.addresses import is_loopback, proxy_from_environment, url_of
-from berth.objects.codec import convert
-from berth.objects.files import naming, read_file, text_of
-from berth.objects.meta import Model
-from berth.objects.yaml import load_documents
+from berth.manifests.files import naming, read_file, text_of
+from berth.manifests.yaml import load_documents
 
 
 class _Section(Model, rename="kebab"): ...
@@ -27,7 +27,7 @@ class _Extension(_Section):
     extension: Any = None
 
 
-class Cluster(_Section):
+class ClusterEntry(_Section):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -70,25 +70,25 @@ class User(_Section):
     auth_provider: dict[str, Any] | None = None
 
 
-class Context(_Section):
+class ContextEntry(_Section):
     cluster: str = ""
     user: str = ""
     namespace: str = ""
 
 
-class Entry(_Section):
+class ResolvedContext(_Section):
     name: str = ""
-    cluster: Cluster = Cluster()
+    cluster: ClusterEntry = ClusterEntry()
     user: User = msgspec.field(default_factory=User)
-    context: Context = Context()
+    context: ContextEntry = ContextEntry()
 
 
 class File(_Section):
     kind: str = "Config"
     current_context: str = ""
-    clusters: tuple[Entry, ...] = ()
-    users: tuple[Entry, ...] = ()
-    contexts: tuple[Entry, ...] = ()
+    clusters: tuple[ResolvedContext, ...] = ()
+    users: tuple[ResolvedContext, ...] = ()
+    contexts: tuple[ResolvedContext, ...] = ()
 
 
 def parse(data: bytes) -> File:
@@ -101,7 +101,7 @@ def parse(data: bytes) -> File:
     return file
 
 
-def cluster_settings(cluster: Cluster, folder: Path) -> Connection:
+def cluster_settings(cluster: ClusterEntry, folder: Path) -> Connection:
     server = _url("server", cluster.server if "://" in cluster.server else f"https://{cluster.server}")
     if server.user or server.password:
         raise InputError("server: a user name or password in the address is not supported; use a token")
@@ -184,7 +184,7 @@ def _exec_plugin(plugin: _Exec, folder: Path, info: dict[str, Any]) -> ExecPlugi
     )
 
 
-def cluster_info(cluster: Cluster, settings: Connection) -> dict[str, Any]:
+def cluster_info(cluster: ClusterEntry, settings: Connection) -> dict[str, Any]:
     """What an exec plugin may ask to be told."""
     extensions = {entry.name: entry.extension for entry in cluster.extensions}
     info = {

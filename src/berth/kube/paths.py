@@ -3,9 +3,9 @@
 from functools import lru_cache
 from urllib.parse import quote
 
+from berth.api.meta import Resource
 from berth.errors import InputError
 from berth.kube.transport import Query
-from berth.objects.meta import Resource
 
 
 def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:

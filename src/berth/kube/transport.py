@@ -18,13 +18,13 @@ import structlog
 from multidict import CIMultiDict
 from yarl import URL
 
+from berth.backoff import backoff
 from berth.errors import InputError
 from berth.kube import errors
-from berth.kube.backoff import backoff
+from berth.kube.bind_client import BindClient, Reply, ReplyTooLargeError
 from berth.kube.connection import Connection
 from berth.kube.credentials import Credential
 from berth.kube.errors import TooLarge, Unauthorized
-from berth.kube.post_lane import PostLane, Reply, ReplyTooLargeError
 
 TIMEOUT_SECONDS = 30.0
 SIZE_LIMIT = 64 << 20
@@ -50,7 +50,7 @@ class _Login:
     credential: Credential
     headers: CIMultiDict[str]
     tls: ssl.SSLContext
-    lane: PostLane
+    lane: BindClient
 
 
 class Transport:
@@ -268,5 +268,5 @@ class Transport:
             headers["Authorization"] = f"Bearer {credential.token}"
         if old:
             old.lane.close()
-        lane = PostLane(self._server, headers, tls, self._connection.tls_server_name, self._size_limit)
+        lane = BindClient(self._server, headers, tls, self._connection.tls_server_name, self._size_limit)
         return _Login(credential, headers, tls, lane)

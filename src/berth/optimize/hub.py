@@ -4,26 +4,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from berth.api.managed_clusters import AddOnPlacementScore
+from berth.api.meta import Object
+from berth.api.optimize import GENERATED_LABEL, OptimizeRequest, PlacementBinding
+from berth.api.placement import Placement
 from berth.errors import BerthError
 from berth.kube.client import ApiError, Client, NotFound
 from berth.kube.paths import named
-from berth.objects.fleet import AddOnPlacementScore
-from berth.objects.meta import Object
-from berth.optimize.api import GENERATED_LABEL, PlacementBinding, Request
 from berth.optimize.inputs import KINDS
-from berth.optimize.plan import Plan, title
-from berth.place.api import Placement
+from berth.optimize.plan import OptimizedPlan, title
 
 _MADE: tuple[type[Object], ...] = (PlacementBinding, Placement)
 
 
 @dataclass
-class Reset:
+class ResetResult:
     deleted: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
 
 
-async def read(client: Client, request: Request) -> list[Object]:
+async def read(client: Client, request: OptimizeRequest) -> list[Object]:
     objects: list[Object] = []
     for model in KINDS:
         if model is AddOnPlacementScore:
@@ -36,7 +36,7 @@ async def read(client: Client, request: Request) -> list[Object]:
 
 
 async def apply(
-    client: Client, plan: Plan, namespace: str, progress: Callable[[int], object] = lambda _: None
+    client: Client, plan: OptimizedPlan, namespace: str, progress: Callable[[int], object] = lambda _: None
 ) -> None:
     """A rerun finishes one that was cut short. With obstacles it raises BerthError, and writes nothing."""
     if plan.obstacles:
@@ -51,8 +51,8 @@ async def apply(
         progress(count)
 
 
-async def reset(client: Client, namespace: str) -> Reset:
-    outcome = Reset()
+async def reset(client: Client, namespace: str) -> ResetResult:
+    outcome = ResetResult()
     for model in _MADE:
         with suppress(NotFound):  # A hub may lack the kind.
             for item in await client.list(model, namespace, f"{GENERATED_LABEL}=true"):

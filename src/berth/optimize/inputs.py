@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import re2  # type: ignore[import-untyped]
 
+from berth.api.managed_clusters import AddOnPlacementScore
+from berth.api.meta import Object, object_key
+from berth.api.optimize import ManifestWorkReplicaSet, OptimizeRequest, PlacementBinding, Policy
+from berth.api.placement import Placement
+from berth.api.quantity import parse_quantity
 from berth.errors import InputError
-from berth.objects.fleet import AddOnPlacementScore
-from berth.objects.meta import Object, object_key
-from berth.objects.quantity import parse_quantity
-from berth.optimize.api import ManifestWorkReplicaSet, PlacementBinding, Policy, Request
 from berth.optimize.program import Floats
-from berth.place.api import Placement
 
 KINDS: tuple[type[Object], ...] = (
     Policy,
@@ -30,7 +30,7 @@ _MAX_AMOUNT = 10**15
 _MAX_PATTERN_BYTES = 64 << 20
 
 
-class Profile(NamedTuple):
+class DeviceProfile(NamedTuple):
     cluster: str
     policy: str
     kind: str
@@ -38,7 +38,7 @@ class Profile(NamedTuple):
     device: str
 
 
-class Need(NamedTuple):
+class WorkloadRequest(NamedTuple):
     workload: str
     app: str
     kind: str
@@ -48,8 +48,8 @@ class Need(NamedTuple):
 
 @dataclass
 class Inputs:
-    profiles: list[Profile] = field(default_factory=list)
-    needs: list[Need] = field(default_factory=list)
+    profiles: list[DeviceProfile] = field(default_factory=list)
+    needs: list[WorkloadRequest] = field(default_factory=list)
     unusable: dict[str, str] = field(default_factory=dict)
     """Workloads that cannot be considered, each with the reason."""
     warnings: list[str] = field(default_factory=list)
@@ -61,7 +61,7 @@ class Inputs:
     """By need and profile. Minus infinity where there is none."""
 
 
-def read_inputs(request: Request, objects: Iterable[Object], now: datetime) -> Inputs:
+def read_inputs(request: OptimizeRequest, objects: Iterable[Object], now: datetime) -> Inputs:
     known = {(type(each), each.key): each for each in objects}
     inputs, owners = Inputs(), dict[str, str]()
     for cluster in request.clusters:
@@ -71,7 +71,9 @@ def read_inputs(request: Request, objects: Iterable[Object], now: datetime) -> I
                 kind, amount, device = (
                     _label(policy, f"resource-supply-{each}") for each in ("kind", "amount", "device")
                 )
-                inputs.profiles.append(Profile(cluster.name, name, kind, _amount(policy, amount), device))
+                inputs.profiles.append(
+                    DeviceProfile(cluster.name, name, kind, _amount(policy, amount), device)
+                )
             except InputError as error:
                 inputs.warnings.append(str(error))
                 inputs.incomplete.add(cluster.name)
@@ -111,14 +113,14 @@ def _find(
     return found
 
 
-def _need(workload: Object) -> Need:
+def _need(workload: Object) -> WorkloadRequest:
     assert isinstance(workload, ManifestWorkReplicaSet)
     kind, amount = (_label(workload, f"resource-request-{each}") for each in ("kind", "amount"))
     if not (placement := next((each.name for each in workload.spec.placement_refs), "")):
         raise InputError(
             f"{workload.resource.kind} {workload.key}: spec.placementRefs is empty; name a Placement"
         )
-    return Need(workload.name, _label(workload, "app"), kind, _amount(workload, amount), placement)
+    return WorkloadRequest(workload.name, _label(workload, "app"), kind, _amount(workload, amount), placement)
 
 
 def _label(item: Object, name: str) -> str:
@@ -139,8 +141,8 @@ def _amount(item: Object, text: str) -> float:
 
 def _scores(
     template: str,
-    needs: Sequence[Need],
-    profiles: Sequence[Profile],
+    needs: Sequence[WorkloadRequest],
+    profiles: Sequence[DeviceProfile],
     by_cluster: Mapping[str, AddOnPlacementScore],
 ) -> Floats:
     """Several items for one app and device, as when the format also has a node, give their mean."""

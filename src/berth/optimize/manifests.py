@@ -3,9 +3,9 @@
 import hashlib
 from typing import Any, TypeAlias
 
-from berth.objects.meta import Object, Resource
-from berth.optimize.api import GENERATED_LABEL, POLICY_GROUP, PlacementBinding
-from berth.place.api import Placement
+from berth.api.meta import Object, Resource
+from berth.api.optimize import GENERATED_LABEL, POLICY_GROUP, PlacementBinding
+from berth.api.placement import Placement
 
 Manifest: TypeAlias = dict[str, Any]
 

@@ -7,15 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from berth.objects.meta import Object
-from berth.objects.quantity import spell
+from berth.api.meta import Object
+from berth.api.optimize import OptimizeRequest, PlacementBinding
+from berth.api.placement import Placement
+from berth.api.quantity import spell
 from berth.optimize import manifests
-from berth.optimize.api import PlacementBinding, Request
-from berth.optimize.inputs import Inputs, Need, read_inputs
+from berth.optimize.inputs import Inputs, WorkloadRequest, read_inputs
 from berth.optimize.manifests import Manifest, cluster_of, is_for_workload, is_generated
 from berth.optimize.program import NOWHERE, Ints, Problem
 from berth.optimize.solve import solve
-from berth.place.api import Placement
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Unplaced:
 
 
 @dataclass(frozen=True)
-class Plan:
+class OptimizedPlan:
     status: Literal["Optimal", "Feasible"]
     score: float
     bound: float
@@ -54,8 +54,13 @@ class Plan:
 
 
 def optimize(
-    request: Request, objects: Sequence[Object], now: datetime, seconds: float, *, place_most: bool = True
-) -> Plan:
+    request: OptimizeRequest,
+    objects: Sequence[Object],
+    now: datetime,
+    seconds: float,
+    *,
+    place_most: bool = True,
+) -> OptimizedPlan:
     """Of equally good plans it keeps the one in force. Raises InputError for a senseless request."""
     inputs = read_inputs(request, objects, now)
     here = [
@@ -81,7 +86,7 @@ def optimize(
         each for chosen in profiles.items() for each in manifests.for_profile(request.namespace, *chosen)
     ]
     wanted = {f"{each['kind']}/{each['metadata']['name']}" for each in made}
-    return Plan(
+    return OptimizedPlan(
         status="Optimal" if solution.optimal else "Feasible",
         score=solution.score,
         bound=solution.bound,
@@ -131,7 +136,7 @@ def _in_force(inputs: Inputs, here: Sequence[Object]) -> Ints:
     )
 
 
-def _why_not(need: Need, row: int, inputs: Inputs, problem: Problem) -> str:
+def _why_not(need: WorkloadRequest, row: int, inputs: Inputs, problem: Problem) -> str:
     amounts = [each.amount for each in inputs.profiles if each.kind == need.kind]
     if not amounts:
         return f"no policy supplies {need.kind}"
@@ -143,7 +148,7 @@ def _why_not(need: Need, row: int, inputs: Inputs, problem: Problem) -> str:
     return f"the {need.kind} that it could use went to other workloads"
 
 
-def _covered(request: Request, inputs: Inputs, here: Sequence[Object]) -> Iterator[Object]:
+def _covered(request: OptimizeRequest, inputs: Inputs, here: Sequence[Object]) -> Iterator[Object]:
     """What earlier plans made for the clusters and workloads of this request."""
     clusters, placements = {each.name for each in request.clusters}, {each.placement for each in inputs.needs}
     generated = list(filter(is_generated, here))
@@ -160,7 +165,9 @@ def _covered(request: Request, inputs: Inputs, here: Sequence[Object]) -> Iterat
             yield item
 
 
-def _obstacles(request: Request, inputs: Inputs, here: Sequence[Object], wanted: set[str]) -> Iterator[str]:
+def _obstacles(
+    request: OptimizeRequest, inputs: Inputs, here: Sequence[Object], wanted: set[str]
+) -> Iterator[str]:
     """A plan that was made without some of its input must not take workloads away."""
     clusters = {each.name for each in request.clusters}
     is_scored = {

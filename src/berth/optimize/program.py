@@ -41,7 +41,7 @@ class Relaxation(NamedTuple):
     """A plan for the workloads that it does not split."""
 
 
-class Program:
+class IntegerProgram:
     """A placed workload is worth its score and `bonus`. A plan gives each a profile, or NOWHERE."""
 
     def __init__(self, problem: Problem) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.optimize.program import NOWHERE, Floats, Ints, Problem, Program, Relaxation, best_pairs
+from berth.optimize.program import NOWHERE, Floats, IntegerProgram, Ints, Problem, Relaxation, best_pairs
 from berth.optimize.quick import (
     affinity,
     amounts_used,
@@ -66,7 +66,7 @@ def solve(
 class _Search:
     def __init__(self, problem: Problem, deadline: float, start: Ints | None, place_most: bool) -> None:
         self._problem, self._deadline = problem, deadline
-        self._program, self._chance = Program(problem), np.random.default_rng(0)
+        self._program, self._chance = IntegerProgram(problem), np.random.default_rng(0)
         best = problem.score.max(1)
         self._lowest = np.where(np.isfinite(problem.score), problem.score, np.inf).min(1).clip(max=0).sum()
         self._score_bound, self._total_bound = float(best.clip(min=0).sum()), math.inf
@@ -168,7 +168,7 @@ class _Search:
             return plan
         cluster = np.unique(problem.cluster[profiles], return_inverse=True)[1]
         part = Problem(cluster, room[profiles], problem.demand[workloads], score)
-        program = Program(part)
+        program = IntegerProgram(part)
         if np.count_nonzero(np.isfinite(score)) <= EXHAUSTIVE_PAIRS // 2:
             program.add(*np.nonzero(np.isfinite(score)))
         # By size, or the large would crowd out those that fill gaps.

@@ -1,1 +1,1 @@
-"""Choosing clusters for a Placement: `decide(placement, Fleet(objects), now)`. Start at `decide`."""
+"""Choosing clusters for a Placement."""

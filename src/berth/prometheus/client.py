@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from berth.net.calls import NO_TOKEN, Caller, CallError, Token, quoted, shown
-from berth.objects.scoring_api import QUERY_RANGE_PATH
+from berth.api.scorer_protocol import QUERY_RANGE_PATH
+from berth.http.client import NO_TOKEN, CallError, HttpClient, Token, quoted, shown
 
 QUERY_PATH = "/api/v1/query"
 SIZE_LIMIT = 64 << 20
@@ -51,7 +51,7 @@ class _Reply(msgspec.Struct, rename="camel"):
 class Prometheus:
     """Times are Unix seconds."""
 
-    caller: Caller
+    caller: HttpClient
     url: str
     """What comes before `/api/v1`."""
     token: Token = NO_TOKEN

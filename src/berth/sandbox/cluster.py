@@ -11,7 +11,7 @@ from typing import Any
 
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
-from berth.objects import yaml
+from berth.manifests import yaml
 from berth.sandbox import credentials
 from berth.sandbox.etcd import ENDPOINT, Etcd
 from berth.sandbox.files import kubectl_environment, write_private

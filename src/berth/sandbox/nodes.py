@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from berth.objects.gpu import GPU
-from berth.objects.node import HOSTNAME
+from berth.api.gpu import GPU
+from berth.api.node import HOSTNAME
 
 
 def node_manifest(

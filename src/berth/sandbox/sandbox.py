@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from berth.errors import InputError
-from berth.objects import yaml
+from berth.manifests import yaml
 from berth.sandbox import credentials
 from berth.sandbox.cluster import Cluster
 from berth.sandbox.etcd import Etcd

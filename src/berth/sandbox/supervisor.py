@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
+from berth.api.node import REGION, ZONE
 from berth.errors import BerthError
-from berth.objects.node import REGION, ZONE
 from berth.sandbox.background import DETACH, READY, Background, ClusterStatus, Status
 from berth.sandbox.files import write_private
 from berth.sandbox.nodes import node_manifest

@@ -1,8 +1,8 @@
 """All that a user's plugin imports. These names are kept from release to release."""
 
+from berth.api.pod import Pod
+from berth.api.selectors import Requirement
 from berth.columns import Mask
-from berth.objects.pod import Pod
-from berth.objects.selectors import Requirement
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import (

@@ -8,7 +8,7 @@ import numpy as np
 import structlog
 
 from berth.errors import InputError
-from berth.net.addresses import http_url
+from berth.http.addresses import http_url
 from berth.scorers import tables
 from berth.scorers.api import Score, Scorer, Series, per_series
 from berth.scorers.headroom import headroom_score

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from berth.api.managed_clusters import MAX_SCORE
 from berth.forecast.peak import coming_peak
-from berth.objects.fleet import MAX_SCORE
 from berth.scorers.api import Score, Series
 
 

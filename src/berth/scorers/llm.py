@@ -8,7 +8,7 @@ import msgspec
 from yarl import URL
 
 from berth.errors import BerthError
-from berth.net.calls import Caller, CallError, Token
+from berth.http.client import CallError, HttpClient, Token
 from berth.scorers.api import Score, Series
 from berth.scorers.prompt import forecast_in, prompt_for
 
@@ -53,19 +53,19 @@ class LanguageModel:
         scores = [Score(series.labels, None, note=late) for series in batch]
         waiting = enumerate(batch)
 
-        async def work(caller: Caller) -> None:
+        async def work(caller: HttpClient) -> None:
             for index, series in waiting:
                 async with self._calls:
                     scores[index] = await self._score_one(caller, endpoint, series)
 
-        async with Caller(seconds=CALL_SECONDS, ca_setting="SSL_CERT_FILE", alias="the model") as caller:
+        async with HttpClient(seconds=CALL_SECONDS, ca_setting="SSL_CERT_FILE", alias="the model") as caller:
             with suppress(TimeoutError):
                 async with asyncio.timeout(ROUND_SECONDS), asyncio.TaskGroup() as workers:
                     for _ in range(CONCURRENT_CALLS):
                         workers.create_task(work(caller))
         return scores
 
-    async def _score_one(self, caller: Caller, endpoint: URL, series: Series) -> Score:
+    async def _score_one(self, caller: HttpClient, endpoint: URL, series: Series) -> Score:
         if not len(series.values):
             return Score(series.labels, None, note="no points")
         question = self._question(endpoint, prompt_for(series, self._context))

@@ -12,10 +12,10 @@ from typing import TypeVar
 import structlog
 from aiohttp import web
 
+from berth.api.codec import encode
 from berth.errors import BerthError, InputError
-from berth.kube import process
-from berth.net.serving import listening
-from berth.objects.codec import encode
+from berth.http.server import listening
+from berth.runtime import process
 from berth.scorers import wire
 from berth.scorers.api import Scorer
 from berth.scorers.tables import Table

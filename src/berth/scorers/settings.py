@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from berth.errors import InputError
-from berth.objects.files import naming, read_file, text_of
-from berth.objects.yaml import load_document
+from berth.manifests.files import naming, read_file, text_of
+from berth.manifests.yaml import load_document
 
 MAX_TABLE_BYTES = 16 << 20
 MAX_TEXT_BYTES = 16 << 10

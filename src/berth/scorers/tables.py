@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import msgspec
 
-from berth.objects.codec import FieldError, convert
-from berth.objects.meta import Labels
+from berth.api.codec import FieldError, convert
+from berth.api.meta import Labels
 from berth.scorers.api import Score, Series
 
 

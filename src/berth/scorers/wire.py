@@ -9,9 +9,9 @@ from itertools import islice
 import msgspec
 import numpy as np
 
+from berth.api import scorer_protocol as api
+from berth.api.codec import encode
 from berth.errors import InputError
-from berth.objects import scoring_api as api
-from berth.objects.codec import encode
 from berth.scorers.api import Score, Scorer, Series
 
 MAX_SERIES = 50_000

@@ -1,5 +1,5 @@
+from berth.api.sizing import SizingPolicy
 from berth.kube.crds import AGE, Column, Definition, condition_column
-from berth.size.api import SizingPolicy
 
 DEFINITIONS = (
     Definition(

@@ -7,11 +7,11 @@ from typing import Protocol
 
 from cachetools import TTLCache
 
+from berth.api.meta import Resource
 from berth.errors import BerthError
-from berth.kube.access import Permission, require
 from berth.kube.client import Client, Forbidden, Unauthorized
 from berth.kube.credentials import Stored
-from berth.objects.meta import Resource
+from berth.runtime.permissions import Permission, require
 
 _REMEMBER_SECONDS = 10
 _MAX_TOKEN_LENGTH = 16_384

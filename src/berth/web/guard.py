@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from yarl import URL
 
 from berth.errors import BerthError
-from berth.net.addresses import is_loopback
+from berth.http.addresses import is_loopback
 from berth.web.context import Context, RefusedError
 
 MAX_BODY_BYTES = 16 << 20

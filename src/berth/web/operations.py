@@ -10,34 +10,34 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from berth.dispatch.api import MultiKueueCluster, Workload
-from berth.dispatch.core.jobs import Job
-from berth.dispatch.live.inquiry import standings
+from berth.api.codec import convert
+from berth.api.kueue import MultiKueueCluster, Workload
+from berth.api.managed_clusters import AddOnPlacementScore, ManagedCluster
+from berth.api.meta import Object
+from berth.api.optimize import OptimizeRequest, PlacementBinding
+from berth.api.placement import Placement
+from berth.api.scoring import GROUP, DynamicScorer, MetricScore, object_name
+from berth.api.sizing import SizingPolicy
+from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.queries import job_summaries
 from berth.errors import InputError
-from berth.fleet import gather
-from berth.fleet.explain import live as explaining
-from berth.fleet.explain.story import Kind, Story
-from berth.fleet.plan.answers import Plan
-from berth.fleet.plan.live import read_cluster
-from berth.fleet.plan.passed_over import PassedOver
-from berth.fleet.plan.snapshot import MODELS, Snapshot
+from berth.explain import live as explaining
+from berth.explain.explanation import Explanation, Kind
 from berth.forecast.model import check_horizon, check_quantile, fit
-from berth.forecast.table import Reading, read_table
-from berth.kube.access import Permission
+from berth.forecast.table import TableOptions, read_table
 from berth.kube.client import NotFound
-from berth.objects import yaml
-from berth.objects.codec import convert
-from berth.objects.fleet import AddOnPlacementScore, ManagedCluster
-from berth.objects.manifests import manifests_in
-from berth.objects.meta import Object
+from berth.manifests import yaml
+from berth.manifests.reader import manifests_in
 from berth.optimize import hub as optimizing
 from berth.optimize import inputs
-from berth.optimize.api import PlacementBinding, Request
 from berth.optimize.plan import optimize
-from berth.place.api import Placement
-from berth.score.api import GROUP, DynamicScorer, MetricScore, object_name
-from berth.score.hub.board import read_board
-from berth.size.api import SizingPolicy
+from berth.plan import collect
+from berth.plan.listing import read_cluster
+from berth.plan.passed_over import PassedOver
+from berth.plan.results import Plan
+from berth.plan.snapshot import MODELS, Snapshot
+from berth.runtime.permissions import Permission
+from berth.score.hub.listing import read_board
 from berth.web import shapes
 from berth.web.context import Caller, Context, RefusedError
 
@@ -45,8 +45,8 @@ OPTIMIZE_SECONDS = 8
 _HEAVY_AT_ONCE = 2
 _SCORES = (AddOnPlacementScore, DynamicScorer, MetricScore)
 FOR_EXPLAINING: dict[Kind, tuple[type[Object], ...]] = {
-    "job": (*gather.HUB_KINDS, *_SCORES),
-    "placement": (*gather.PLACEMENT_KINDS, *_SCORES),
+    "job": (*collect.HUB_KINDS, *_SCORES),
+    "placement": (*collect.PLACEMENT_KINDS, *_SCORES),
     "pod": (*MODELS, SizingPolicy),
     "nodegroup": (SizingPolicy,),
 }
@@ -81,7 +81,7 @@ class Operations:
     async def optimize(
         self, caller: Caller, asked: shapes.OptimizeRequest, *, dry_run: bool
     ) -> shapes.Optimized:
-        request = convert(asdict(asked), Request)
+        request = convert(asdict(asked), OptimizeRequest)
         request = replace(request, namespace=request.namespace or "default")
         applies = self._context.may_write and not dry_run
         within = (model for model in inputs.KINDS if model is not AddOnPlacementScore)
@@ -100,7 +100,7 @@ class Operations:
             plan.status, plan.score, "---\n".join(map(yaml.dump, plan.objects)), applies, plan
         )
 
-    async def reset(self, caller: Caller, namespace: str) -> optimizing.Reset:
+    async def reset(self, caller: Caller, namespace: str) -> optimizing.ResetResult:
         if not self._context.may_write:
             raise RefusedError(403, "this server is read-only; start it with --allow-writes")
         await self._context.check(caller, _changing(namespace := namespace or "default", "list", "delete"))
@@ -120,9 +120,9 @@ class Operations:
         await self._context.check(
             caller, [*_listing([Job, Workload], namespace), *_listing([MultiKueueCluster])]
         )
-        return _items([each._asdict() for each in await standings(self._client, namespace)])
+        return _items([each._asdict() for each in await job_summaries(self._client, namespace)])
 
-    async def explain(self, caller: Caller, kind: Kind, namespace: str, name: str) -> Story:
+    async def explain(self, caller: Caller, kind: Kind, namespace: str, name: str) -> Explanation:
         await self._context.check(caller, _listing(FOR_EXPLAINING[kind]))
         async with self._heavy:
             return await explaining.explain(
@@ -160,7 +160,7 @@ class Operations:
         def predict() -> shapes.Forecasts:
             series = {}
             for name, history in (
-                read_table(asked.table.encode(errors="replace"), Reading()).histories().items()
+                read_table(asked.table.encode(errors="replace"), TableOptions()).histories().items()
             ):
                 columns = (
                     each.tolist() for each in fit(history, asked.horizon).forecast(history, asked.quantile)

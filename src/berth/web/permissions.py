@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 import structlog
 
-from berth.dispatch.api import MultiKueueCluster
-from berth.dispatch.core.jobs import Job
-from berth.kube import access
-from berth.kube.access import Permission
+from berth.api.config import Secret
+from berth.api.kueue import MultiKueueCluster
+from berth.api.optimize import PlacementBinding
+from berth.api.placement import Placement
+from berth.api.pod import Pod
+from berth.dispatch.jobs.batch_job import Job
 from berth.kube.client import ApiError
-from berth.objects.pod import Pod
-from berth.objects.work import Secret
 from berth.optimize import inputs
-from berth.optimize.api import PlacementBinding
-from berth.place.api import Placement
+from berth.runtime import permissions as access
+from berth.runtime.permissions import Permission
 from berth.web.context import Context
 from berth.web.dashboard.watches import JOB_KINDS, PLACEMENT_KINDS
 from berth.web.operations import FOR_EXPLAINING

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request
 
-from berth.fleet.explain.story import Kind, Story
-from berth.optimize.hub import Reset
+from berth.explain.explanation import Explanation, Kind
+from berth.optimize.hub import ResetResult
 from berth.web import shapes
 from berth.web.operations import Operations
 
@@ -24,7 +24,7 @@ def router(operations: Operations) -> APIRouter:
         return await operations.optimize(request, body, dry_run=dry_run)
 
     @routes.post("/reset")
-    async def reset(request: Request, body: shapes.ResetRequest) -> Reset:
+    async def reset(request: Request, body: shapes.ResetRequest) -> ResetResult:
         """Delete what the optimiser made in a namespace."""
         return await operations.reset(request, body.namespace)
 
@@ -39,7 +39,7 @@ def router(operations: Operations) -> APIRouter:
         return await operations.jobs(request, namespace)
 
     @routes.get("/api/v1/explain/{kind}/{namespace}/{name}")
-    async def explain(request: Request, kind: Kind, namespace: str, name: str) -> Story:
+    async def explain(request: Request, kind: Kind, namespace: str, name: str) -> Explanation:
         """Why something is where it is, or waits."""
         return await operations.explain(request, kind, namespace, name)
 

@@ -14,9 +14,9 @@ from fastapi.responses import JSONResponse
 from mcp.server.transport_security import TransportSecuritySettings
 
 from berth.errors import BerthError, InputError
-from berth.fleet.explain.live import NoSuchObjectError
-from berth.kube.parts import keep_running
-from berth.net.causes import describe
+from berth.explain.live import NoSuchObjectError
+from berth.http.errors import describe
+from berth.runtime.runnables import keep_running
 from berth.web import routes, tools
 from berth.web.context import Context
 from berth.web.dashboard import install as install_dashboard

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar
 
-from berth.optimize.plan import Plan
+from berth.optimize.plan import OptimizedPlan
 
 
 class _Exact:
@@ -45,7 +45,7 @@ class Optimized:
     objective_value: float
     output_yaml: str
     applied: bool
-    plan: Plan
+    plan: OptimizedPlan
 
 
 @dataclass

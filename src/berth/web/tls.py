@@ -12,12 +12,12 @@ from typing import TypeAlias
 import psutil
 import structlog
 
+from berth.api.config import Secret
 from berth.errors import InputError
-from berth.kube.access import Permission
+from berth.http.certificates import Authority
+from berth.http.errors import describe
 from berth.kube.client import Client, Conflict, NotFound
-from berth.net.causes import describe
-from berth.net.certificates import Authority
-from berth.objects.work import Secret
+from berth.runtime.permissions import Permission
 
 CHECK_SECONDS = 30.0
 _NAME = "berth-serve"

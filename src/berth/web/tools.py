@@ -10,8 +10,8 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from berth.errors import BerthError
-from berth.fleet.explain.story import Kind, Story
-from berth.optimize.hub import Reset
+from berth.explain.explanation import Explanation, Kind
+from berth.optimize.hub import ResetResult
 from berth.web import shapes
 from berth.web.operations import Operations
 
@@ -45,7 +45,7 @@ def server(operations: Operations) -> MCPServer:
         return await _told(operations.optimize(call, request, dry_run=dry_run))
 
     @tools.tool("reset_reset_post", annotations=_WRITES)
-    async def reset(call: Call, namespace: str = "default") -> Reset:
+    async def reset(call: Call, namespace: str = "default") -> ResetResult:
         """Delete what the optimiser made in a namespace, which takes its workloads down."""
         return await _told(operations.reset(call, namespace))
 
@@ -60,7 +60,7 @@ def server(operations: Operations) -> MCPServer:
         return await _told(operations.jobs(call, namespace))
 
     @tools.tool(annotations=_READS)
-    async def explain(call: Call, kind: Kind, name: str, namespace: str = "") -> Story:
+    async def explain(call: Call, kind: Kind, name: str, namespace: str = "") -> Explanation:
         """Why something is where it is, or waits: as recorded, if decided now, and what would help."""
         return await _told(operations.explain(call, kind, namespace, name))
 

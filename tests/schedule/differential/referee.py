@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from benchmarks.scheduler.loading import for_each
-from berth.fleet.plan.arrival import Arrival
-from berth.fleet.plan.snapshot import Snapshot
+from berth.api.pod import Pod
 from berth.kube.paths import path_of
-from berth.objects.manifests import Manifest
-from berth.objects.pod import Pod
+from berth.manifests.reader import Manifest
+from berth.plan.expansion import Expansion
+from berth.plan.snapshot import Snapshot
 from berth.sandbox.programs import program
 from berth.schedule.config.api import API_VERSION, KIND
 from berth.schedule.config.settings import load_settings
@@ -147,7 +147,7 @@ def _our_answers(stored, config):
     snapshot = Snapshot()
     for each in stored:
         snapshot.add(Manifest("the server", each))
-    arrival, profiles = Arrival(snapshot), load_settings(config).profiles
+    arrival, profiles = Expansion(snapshot), load_settings(config).profiles
     assert not snapshot.findings.errors
     answers = {}
     for pod in arrival.pending:

@@ -5,7 +5,7 @@ Each has its own nodes, namespaces and profile, and one pending pod that selects
 
 from typing import NamedTuple
 
-from berth.objects.node import HOSTNAME, ZONE
+from berth.api.node import HOSTNAME, ZONE
 from tests.schedule import builders as build
 from tests.schedule.builders import PREFERRED, REQUIRED, rule, where
 from tests.schedule.worlds import APPS, GPU, IMAGES, ZONES, Dice

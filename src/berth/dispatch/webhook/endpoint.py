@@ -7,7 +7,7 @@ from typing import Any
 from yarl import URL
 
 from berth.errors import InputError
-from berth.net.addresses import http_url, is_loopback
+from berth.http.addresses import http_url, is_loopback
 
 LOOPBACK = "127.0.0.1"
 USUAL_PORT = 9443

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from berth.dispatch.api import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL
-from berth.dispatch.core.jobs import change_warning, suspend_warning
+from berth.api.kueue import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL
+from berth.api.meta import Model, ObjectMeta
+from berth.api.multikueue import ORIGIN_LABEL
+from berth.dispatch.jobs.batch_job import change_warning, suspend_warning
 from berth.errors import InputError
-from berth.objects.job_access import ORIGIN_LABEL
-from berth.objects.meta import Model, ObjectMeta
 
 PATH = "/berth/jobs"
 CONFIGURATION = "berth-jobs"

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from berth.api.kueue import GROUP
+from berth.api.meta import Resource
 from berth.dispatch import crds
-from berth.dispatch.api import GROUP
 from berth.dispatch.webhook import jobs
 from berth.errors import BerthError
-from berth.kube.access import Permission
 from berth.kube.client import Client, Document, NotFound
 from berth.kube.crds import CRDS
-from berth.objects.meta import Resource
+from berth.runtime.permissions import Permission
 
 MUTATING, VALIDATING = (
     Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s", namespaced=False)

@@ -6,12 +6,12 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from aiohttp import web
 
-from berth.dispatch.conversion import convert
+from berth.api.codec import decode, encode
+from berth.api.kueue_conversion import convert
+from berth.api.meta import Model
 from berth.dispatch.crds import CONVERSION_PATH
 from berth.dispatch.webhook import jobs
 from berth.errors import InputError
-from berth.objects.codec import decode, encode
-from berth.objects.meta import Model
 
 SIZE_LIMIT = 64 << 20
 """The API server sends a whole list to be converted at once."""

@@ -13,21 +13,21 @@ from typing import Any
 import structlog
 from yarl import URL
 
-from berth.dispatch.api import GROUP
-from berth.dispatch.conversion import OLD
+from berth.api.config import Secret
+from berth.api.kueue import GROUP
+from berth.api.kueue_conversion import OLD
+from berth.api.meta import ObjectMeta, Resource
 from berth.dispatch.webhook import registration
 from berth.dispatch.webhook.endpoint import LOOPBACK, Endpoint
 from berth.dispatch.webhook.reviews import application
 from berth.errors import BerthError, InputError
-from berth.kube.access import Permission
+from berth.http.addresses import is_loopback
+from berth.http.certificates import Authority
+from berth.http.server import listening
 from berth.kube.client import ApiError, Client, Conflict, NotFound
-from berth.kube.parts import keep_running
 from berth.kube.paths import path_of
-from berth.net.addresses import is_loopback
-from berth.net.certificates import Authority
-from berth.net.serving import listening
-from berth.objects.meta import ObjectMeta, Resource
-from berth.objects.work import Secret
+from berth.runtime.permissions import Permission
+from berth.runtime.runnables import keep_running
 
 SECRET = "berth-webhook"
 CHECK_SECONDS = 10.0

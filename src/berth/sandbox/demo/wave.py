@@ -5,19 +5,19 @@ import math
 import time
 from typing import NamedTuple
 
+from berth.api.lease import Lease
+from berth.api.machines import CLUSTER_API
+from berth.api.meta import Resource
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.api.sizing import SizingPolicy
 from berth.kube.client import Client, NotFound
 from berth.kube.kubeconfig import load_connection
-from berth.kube.lease import Lease
-from berth.objects.meta import Resource
-from berth.objects.node import Node
-from berth.objects.pod import Pod
 from berth.sandbox.cluster import Cluster
-from berth.sandbox.demo.scene import Manifest
-from berth.sandbox.demo.stage import Stage, expect, say
+from berth.sandbox.demo.manifests import Manifest
+from berth.sandbox.demo.runner import Runner, expect, say
 from berth.sandbox.machines.manifests import group_manifest
-from berth.size.api import SizingPolicy
-from berth.size.live.service import NAME
-from berth.size.machines import CLUSTER_API
+from berth.size.controller.service import NAME
 
 PERIOD, BOOT_SECONDS, MOST_PODS = 48, 3, 4
 _STEP, _CYCLES, _TRIES = 2, 20, 3
@@ -33,7 +33,7 @@ class Rise(NamedTuple):
     """How long enough nodes had been Ready when the pods were asked for."""
 
 
-class Outcome(NamedTuple):
+class WaveResult(NamedTuple):
     rises: list[Rise]
     nodes_afterwards: int
     late: int
@@ -46,7 +46,7 @@ def pods_at(second: float) -> int:
     return round(1 + (MOST_PODS - 1) * share)
 
 
-async def ride(stage: Stage, cluster: Cluster) -> Outcome:
+async def ride(stage: Runner, cluster: Cluster) -> WaveResult:
     """Until a period in which every rise finds its nodes. Raises BerthError if that takes too many."""
     await cluster.start_machines()
     await stage.run(cluster, "install", "--sizer")
@@ -107,10 +107,10 @@ async def ride(stage: Stage, cluster: Cluster) -> Outcome:
             return len(nodes) if all_ran and len(nodes) < MOST_PODS else None
 
         nodes = await stage.until("the pods to run, and the group to shrink", follow, (_TRIES + 1) * PERIOD)
-    return Outcome(rises, nodes, len(late))
+    return WaveResult(rises, nodes, len(late))
 
 
-async def tell(riding: "asyncio.Task[Outcome]") -> None:
+async def tell(riding: "asyncio.Task[WaveResult]") -> None:
     say(f"The demand is a sine wave of {PERIOD} s, and a simulated machine takes {BOOT_SECONDS} s to boot.")
     say(f"`berth sizer` was given {_CYCLES} periods of history, and has run beside the steps above.")
     outcome = await riding

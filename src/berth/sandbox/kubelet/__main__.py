@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from berth.errors import BerthError
-from berth.kube import process
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
+from berth.runtime import process
 from berth.sandbox.kubelet.simulator import Kubelets
 
 

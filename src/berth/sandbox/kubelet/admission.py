@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from berth.objects.gpu import GPU_SHARE
-from berth.objects.pod import ContainerPort, Pod
-from berth.objects.requests import in_units, pod_requests
-from berth.objects.selectors import NodeSelectorTerm, matches
-from berth.sandbox.kubelet.kinds import Host
+from berth.api.gpu import GPU_SHARE
+from berth.api.pod import ContainerPort, Pod
+from berth.api.requests import in_units, pod_requests
+from berth.api.selectors import NodeSelectorTerm, matches
+from berth.sandbox.kubelet.kinds import KubeletNode
 
 _CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
 _EVERY_ADDRESS = ("", "0.0.0.0")
@@ -44,10 +44,10 @@ class Occupancy:
         self._used.subtract(self._amounts.pop(pod.metadata.uid, {}))
         self._ports.pop(pod.metadata.uid, None)
 
-    def rejection(self, pod: Pod, node: Host) -> Rejection | None:
+    def rejection(self, pod: Pod, node: KubeletNode) -> Rejection | None:
         return next(self._objections(pod, node), None)
 
-    def _objections(self, pod: Pod, node: Host) -> Iterator[Rejection]:
+    def _objections(self, pod: Pod, node: KubeletNode) -> Iterator[Rejection]:
         """In the order of a real kubelet, which reports the first."""
         amounts, allocatable = _amounts(pod), in_units(node.allocatable)
         for name in (*_CHECKED_FIRST, *amounts):
@@ -79,7 +79,7 @@ def _amounts(pod: Pod) -> dict[str, int]:
     return dict(pod_requests(pod).amounts, pods=1)
 
 
-def _selects(pod: Pod, node: Host) -> bool:
+def _selects(pod: Pod, node: KubeletNode) -> bool:
     labels = node.metadata.labels
 
     def holds(term: NodeSelectorTerm) -> bool:

@@ -1,9 +1,9 @@
 """Pods and Nodes, with the fields that only a kubelet reads."""
 
-from berth.objects.meta import Condition
-from berth.objects.node import Node, NodeStatus
-from berth.objects.pod import Pod, PodSpec
-from berth.objects.quantity import ResourceList
+from berth.api.meta import Condition
+from berth.api.node import Node, NodeStatus
+from berth.api.pod import Pod, PodSpec
+from berth.api.quantity import ResourceList
 
 _DEFAULT_CAPACITY = ResourceList.from_json({"pods": "110"})
 
@@ -20,12 +20,12 @@ class BoundPod(Pod):
         return self.spec.restart_policy != "Always"
 
 
-class HostStatus(NodeStatus):
+class KubeletNodeStatus(NodeStatus):
     conditions: tuple[Condition, ...] = ()
 
 
-class Host(Node):
-    status: HostStatus = HostStatus()
+class KubeletNode(Node):
+    status: KubeletNodeStatus = KubeletNodeStatus()
 
     @property
     def capacity(self) -> ResourceList:

@@ -8,35 +8,35 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from berth.kube.client import Client, Conflict, NotFound
-from berth.kube.informer import Informer, Reflector
-from berth.kube.workqueue import WorkQueue
+from berth.runtime.informer import Informer, Reflector
+from berth.runtime.workqueue import WorkQueue
 from berth.sandbox.kubelet import statuses
 from berth.sandbox.kubelet.admission import Occupancy, Rejection
-from berth.sandbox.kubelet.kinds import BoundPod, Host
+from berth.sandbox.kubelet.kinds import BoundPod, KubeletNode
 
 _WORKERS = 16
 
 
 @dataclass
-class _Tenant:
+class _RunningPod:
     """A pod on a node. It waits for a verdict until it has started or has a rejection."""
 
     pod: BoundPod
     arrived: int
     started: datetime | None = None
     rejection: Rejection | None = None
-    judged_by: Host | None = None
+    judged_by: KubeletNode | None = None
 
 
 class Kubelets:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._tenants: dict[str, _Tenant] = {}
+        self._tenants: dict[str, _RunningPod] = {}
         self._occupancy = defaultdict[str, Occupancy](Occupancy)
-        self._waiting: dict[str, dict[str, _Tenant]] = {}  # by node, then by pod
+        self._waiting: dict[str, dict[str, _RunningPod]] = {}  # by node, then by pod
         self._due_nodes = WorkQueue("nodes", longest_retry=2)
         self._due_pods = WorkQueue("pods", longest_retry=2)
-        self._nodes = Informer(client, Host, lambda node: self._due_nodes.add(node.name))
+        self._nodes = Informer(client, KubeletNode, lambda node: self._due_nodes.add(node.name))
         self._pods = Reflector(client, BoundPod, self._see, self._forget, field_selector="spec.nodeName!=")
 
     async def run(self, on_ready: Callable[[], object]) -> None:
@@ -51,7 +51,7 @@ class Kubelets:
     def _see(self, pod: BoundPod) -> None:
         node = pod.spec.node_name
         if (tenant := self._tenants.get(pod.key)) is None:
-            tenant = self._tenants[pod.key] = _Tenant(pod, arrived=int(pod.metadata.resource_version))
+            tenant = self._tenants[pod.key] = _RunningPod(pod, arrived=int(pod.metadata.resource_version))
         tenant.pod = pod
         if pod.finished:
             self._vacate(pod)
@@ -66,7 +66,7 @@ class Kubelets:
     def _forget(self, key: str) -> None:
         self._vacate(self._tenants.pop(key).pod)
 
-    def _start(self, tenant: _Tenant) -> None:
+    def _start(self, tenant: _RunningPod) -> None:
         tenant.started = tenant.started or datetime.now(UTC)
         self._occupancy[tenant.pod.spec.node_name].hold(tenant.pod)
 
@@ -87,7 +87,7 @@ class Kubelets:
             self._due_pods.add(tenant.pod.key)
         return True
 
-    def _judge(self, tenant: _Tenant, node: Host) -> None:
+    def _judge(self, tenant: _RunningPod, node: KubeletNode) -> None:
         if tenant.started:
             return
         tenant.judged_by = node
@@ -130,11 +130,11 @@ class Kubelets:
             await self._report(pod, statuses.finished(pod, outcome.exit_code, started, now))
         return None
 
-    async def _reject(self, tenant: _Tenant) -> None:
+    async def _reject(self, tenant: _RunningPod) -> None:
         """The node's watch may lag behind the pod's, and no pod is rejected for that."""
         pod = tenant.pod
         with suppress(NotFound):
-            node = await self._client.get(Host, pod.spec.node_name)
+            node = await self._client.get(KubeletNode, pod.spec.node_name)
             if self._tenants.get(pod.key) is not tenant or tenant.pod.finished:
                 return
             if node != tenant.judged_by:
@@ -144,7 +144,7 @@ class Kubelets:
         else:
             self._due_pods.add(pod.key)
 
-    async def _remove(self, tenant: _Tenant) -> None:
+    async def _remove(self, tenant: _RunningPod) -> None:
         pod = tenant.pod
         if pod.runs_to_completion and not pod.finished:  # a Job waits to hear how its pod ended
             now = datetime.now(UTC)
@@ -155,7 +155,7 @@ class Kubelets:
                 pod.resource, pod.name, pod.namespace, uid=pod.metadata.uid, grace_seconds=0
             )
 
-    async def _report(self, subject: BoundPod | Host, status: statuses.Status) -> None:
+    async def _report(self, subject: BoundPod | KubeletNode, status: statuses.Status) -> None:
         """If the object has changed or gone, the watch is about to say so, and that queues it again."""
         body = {"metadata": {"resourceVersion": subject.metadata.resource_version}, "status": status}
         with suppress(NotFound, Conflict):

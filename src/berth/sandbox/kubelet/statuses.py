@@ -4,9 +4,9 @@ import re
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from berth.objects.pod import Container, Pod
+from berth.api.pod import Container, Pod
 from berth.sandbox.kubelet.admission import Rejection
-from berth.sandbox.kubelet.kinds import Host
+from berth.sandbox.kubelet.kinds import KubeletNode
 from berth.sandbox.nodes import ready_condition
 
 RUN_SECONDS = "berth.dev/run-seconds"
@@ -16,12 +16,12 @@ TERMINATED = 143  # a container's exit code after SIGTERM
 Status = dict[str, Any]
 
 
-class Outcome(NamedTuple):
+class PlannedExit(NamedTuple):
     seconds: float
     exit_code: int
 
 
-def planned_outcome(pod: Pod) -> Outcome | Rejection:
+def planned_outcome(pod: Pod) -> PlannedExit | Rejection:
     """How a pod that runs to completion is to end."""
     seconds = pod.metadata.annotations.get(RUN_SECONDS, "2").strip()
     exit_code = pod.metadata.annotations.get(EXIT_CODE, "0").strip()
@@ -29,7 +29,7 @@ def planned_outcome(pod: Pod) -> Outcome | Rejection:
         return Rejection("InvalidAnnotation", f'{RUN_SECONDS}: write a number of seconds, like "90" or "0.5"')
     if not re.fullmatch(r"[0-9]{1,3}", exit_code) or int(exit_code) > 255:
         return Rejection("InvalidAnnotation", f'{EXIT_CODE}: write a whole number from "0" to "255"')
-    return Outcome(float(seconds), int(exit_code))
+    return PlannedExit(float(seconds), int(exit_code))
 
 
 def running(pod: Pod, now: datetime) -> Status:
@@ -72,7 +72,7 @@ def rejected(rejection: Rejection) -> Status:
     }
 
 
-def registered(node: Host, now: datetime) -> Status:
+def registered(node: KubeletNode, now: datetime) -> Status:
     """What the node's status lacks. A Ready condition that somebody set to False is left so."""
     status: Status = {}
     if (node.capacity, node.allocatable) != (node.status.capacity, node.status.allocatable):

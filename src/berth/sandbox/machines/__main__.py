@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from berth.errors import BerthError
-from berth.kube import process
+from berth.runtime import process
 from berth.sandbox.machines.provider import serve
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from berth.api.machines import MachineApi
 from berth.kube.crds import CRDS, Column
 from berth.size.core.templates import CAPACITY
-from berth.size.machines import MachineApi
 
 BOOT_SECONDS = "berth.dev/boot-seconds"
 

@@ -10,20 +10,20 @@ from typing import Any
 
 import structlog
 
+from berth.api.machines import APIS, CLUSTER_API, DEPLOYMENT_LABEL, OPENSHIFT, Machine, MachineApi, Scalable
+from berth.api.meta import Namespace
+from berth.api.node import HOSTNAME, Node
+from berth.api.pod import Pod
 from berth.kube.client import ApiError, Client, Conflict, NotFound
-from berth.kube.informer import Reflector
 from berth.kube.kubeconfig import load_connection
-from berth.kube.workqueue import WorkQueue
-from berth.objects.meta import Namespace
-from berth.objects.node import HOSTNAME, Node
-from berth.objects.pod import Pod
+from berth.runtime.informer import Reflector
+from berth.runtime.workqueue import WorkQueue
 from berth.sandbox.machines.manifests import BOOT_SECONDS, crd
 from berth.sandbox.nodes import node_manifest
-from berth.size.core.groups import Found, find
-from berth.size.core.snapshot import Tenant
+from berth.size.controller.informers import inventory_of
+from berth.size.core.groups import FoundGroup, find
+from berth.size.core.snapshot import PodView
 from berth.size.core.templates import declared
-from berth.size.live.view import inventory_of
-from berth.size.machines import APIS, CLUSTER_API, DEPLOYMENT_LABEL, OPENSHIFT, Machine, MachineApi, Scalable
 
 DEFAULT_BOOT_SECONDS = 10
 _DRAINING = "berth.dev/drain"
@@ -108,7 +108,7 @@ class Provider:
                 waits.append(2)
         return min(waits, default=None)
 
-    async def _scale(self, found: Found) -> None:
+    async def _scale(self, found: FoundGroup) -> None:
         api, group = found.inventory.api, found.object
         resource = api.resource("Machine")
         for _ in range(-found.surplus):
@@ -127,7 +127,7 @@ class Provider:
             api.resource(api.kind), group.name, {"status": status}, group.namespace, subresource="status"
         )
 
-    async def _boot(self, found: Found, machine: Machine) -> None:
+    async def _boot(self, found: FoundGroup, machine: Machine) -> None:
         node = node_manifest(machine.name)
         if template := declared(found.object):
             node["metadata"]["labels"] = template.labels | {HOSTNAME: machine.name}
@@ -144,7 +144,7 @@ class Provider:
         name = machine.status.node_ref.name or machine.name
         with suppress(NotFound):
             await self._client.patch(Node.resource, name, {"spec": {"unschedulable": True}})
-            pods = await self._client.list(Tenant, field_selector=f"spec.nodeName={name}")
+            pods = await self._client.list(PodView, field_selector=f"spec.nodeName={name}")
             tenants = [pod for pod in pods if not (pod.is_daemon or pod.finished)]
             for pod in tenants:
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}

@@ -14,13 +14,13 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import Metric, generate_latest
 
+from berth.api.node import Node
+from berth.api.pod import Pod
 from berth.errors import BerthError
-from berth.kube import process
 from berth.kube.client import Client
-from berth.kube.informer import Informer
 from berth.kube.kubeconfig import load_connection
-from berth.objects.node import Node
-from berth.objects.pod import Pod
+from berth.runtime import process
+from berth.runtime.informer import Informer
 from berth.sandbox.monitoring.meter import Meter, history
 
 HISTORY_SECONDS = 2 * 3600

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from prometheus_client import Metric
 
-from berth.objects.gpu import GPU
-from berth.objects.meta import Object
-from berth.objects.node import Node
-from berth.objects.pod import Pod
-from berth.objects.requests import pod_requests
+from berth.api.gpu import GPU
+from berth.api.meta import Object
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.api.requests import pod_requests
 
 LOAD = "berth.dev/load"
 """From 0 to 1. The share that a pod uses of its requests, or that the system uses of a node."""

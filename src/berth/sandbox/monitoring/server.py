@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from berth.objects import yaml
+from berth.manifests import yaml
 from berth.sandbox import credentials
 from berth.sandbox.files import write_private
 from berth.sandbox.processes import Command, Process, ProcessGroup, serves

@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec.inspect as types
 from msgspec import Meta, field
 
-from berth.objects.codec import FieldError, convert
-from berth.objects.meta import Model
+from berth.api.codec import FieldError, convert
+from berth.api.meta import Model
 
 API_VERSION, KIND = "kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"
 MAX_WEIGHT = 100_000

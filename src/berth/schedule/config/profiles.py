@@ -2,8 +2,8 @@
 
 from typing import Any, cast
 
+from berth.api.codec import FieldError
 from berth.errors import InputError
-from berth.objects.codec import FieldError
 from berth.schedule.config.api import PluginSet, ProfileSpec, read_strictly, suggestion
 from berth.schedule.config.installed import installed_names, load_plugin
 from berth.schedule.core.framework import (

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from berth.api.codec import FieldError
 from berth.errors import InputError
-from berth.objects.codec import FieldError
-from berth.objects.files import naming, read_file
-from berth.objects.yaml import load_document
+from berth.manifests.files import naming, read_file
+from berth.manifests.yaml import load_document
 from berth.schedule.config.api import API_VERSION, KIND, Configuration, ProfileSpec, read_strictly, suggestion
 from berth.schedule.config.profiles import build_profile
 from berth.schedule.core.framework import Profile
@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Settings:
+class SchedulerSettings:
     profiles: dict[str, Profile]
     """By schedulerName. There is at least one."""
     first_backoff: float = FIRST_BACKOFF
@@ -36,12 +36,14 @@ class Settings:
         )
 
 
-def load_settings(config: Path | None = None, profile: str = "default", name: str = "berth") -> Settings:
+def load_settings(
+    config: Path | None = None, profile: str = "default", name: str = "berth"
+) -> SchedulerSettings:
     """Each profile in the file starts from the built-in `profile`. `name` is that of one that has none."""
     if profile not in PROFILES:
         raise InputError(f"--profile: there is no {profile!r}; {suggestion(profile, list(PROFILES))}")
     if config is None:
-        return Settings({name: PROFILES[profile]})
+        return SchedulerSettings({name: PROFILES[profile]})
     with naming(config):
         return _settings(read_strictly(_document(config), Configuration), config, PROFILES[profile], name)
 
@@ -58,7 +60,7 @@ def _document(file: Path) -> dict[str, Any]:
     return document
 
 
-def _settings(written: Configuration, file: Path, base: Profile, name: str) -> Settings:
+def _settings(written: Configuration, file: Path, base: Profile, name: str) -> SchedulerSettings:
     if written.extenders:
         raise FieldError("extenders", "not supported; remove them, or write a plugin")
     if written.pod_max_backoff_seconds < written.pod_initial_backoff_seconds:
@@ -74,7 +76,7 @@ def _settings(written: Configuration, file: Path, base: Profile, name: str) -> S
         _check_scores_all(f"{at}.percentageOfNodesToScore", spec.percentage_of_nodes_to_score)
         profiles[spec.scheduler_name or name] = build_profile(spec, base, at)
     idle = ", ".join(_without_effect(written))
-    return Settings(
+    return SchedulerSettings(
         profiles,
         written.pod_initial_backoff_seconds,
         written.pod_max_backoff_seconds,

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from berth.objects.budget import PodDisruptionBudget
-from berth.objects.selectors import Selector, matches
+from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.selectors import Selector, matches
 from berth.schedule.core.counts import QueryIndex
-from berth.schedule.core.footprint import Cohort, PodQuery
+from berth.schedule.core.footprint import LabelClass, PodQuery
 
 
 class Budgets:
@@ -28,14 +28,14 @@ class Budgets:
         if self._budgets.pop(key, None):
             self._index.remove(key)
 
-    def beyond(self, evicted: Iterable[tuple[str, Cohort]], spent: Counter[str]) -> set[str]:
+    def beyond(self, evicted: Iterable[tuple[str, LabelClass]], spent: Counter[str]) -> set[str]:
         """The pods for which a budget has run out, if they go in this order. They are added to `spent`."""
         beyond = set()
-        for pod, cohort in evicted:
-            for key in self._index.candidates(cohort) if cohort.labels else ():
+        for pod, label_class in evicted:
+            for key in self._index.candidates(label_class) if label_class.labels else ():
                 selector, budget = self._budgets[key]
                 counted = pod.partition("/")[2] in budget.status.disrupted_pods
-                if not counted and matches(selector, cohort.labels):
+                if not counted and matches(selector, label_class.labels):
                     spent[key] += 1
                     if spent[key] > budget.status.disruptions_allowed:
                         beyond.add(pod)

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from berth.objects.batch import Job
-from berth.objects.budget import PodDisruptionBudget
-from berth.objects.codec import FieldError
-from berth.objects.gang import PodGroup, gang_key
-from berth.objects.meta import Labels, Namespace, Object
-from berth.objects.node import Node
-from berth.objects.node_scores import NodeSample, NodeScores
-from berth.objects.owners import ReplicaSet, ReplicationController, Service, StatefulSet
-from berth.objects.pod import Pod
+from berth.api.apps import ReplicaSet, ReplicationController, Service, StatefulSet
+from berth.api.batch import Job
+from berth.api.codec import FieldError
+from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.gang import PodGroup, gang_key
+from berth.api.meta import Labels, Namespace, Object
+from berth.api.node import Node
+from berth.api.node_scores import NodeSample, NodeScores
+from berth.api.pod import Pod
 from berth.schedule.core.budgets import Budgets
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
 from berth.schedule.core.decision import Preemption
-from berth.schedule.core.footprint import Cohort, Footprint, HostPort, InlineDisk, PodQuery, Term
+from berth.schedule.core.footprint import Footprint, HostPort, InlineDisk, LabelClass, PodQuery, Term
 from berth.schedule.core.gangs import FailedPod, Gangs, SucceededPod
 from berth.schedule.core.gpus import SharedGpus
 from berth.schedule.core.nodes import Nodes, NodeWithConditions
@@ -29,7 +29,7 @@ from berth.schedule.core.quorum import Quorum, quorum
 from berth.schedule.core.replicas import Replicas
 from berth.schedule.core.storage import Storage
 
-__all__ = ["KINDS", "PREEMPTED", "WATCHED_KINDS", "Change", "Cluster", "Nominee", "Resident"]
+__all__ = ["KINDS", "PREEMPTED", "WATCHED_KINDS", "Change", "Cluster", "NominatedPod", "PlacedPod"]
 
 PREEMPTED = "PreemptionByScheduler"
 _OWNERS = (Service, ReplicationController, ReplicaSet, StatefulSet)
@@ -42,7 +42,7 @@ WATCHED_KINDS: tuple[type[Object], ...] = tuple(
 """The same, with what only some profiles read."""
 
 
-class Resident(Struct, gc=False):
+class PlacedPod(Struct, gc=False):
     row: int
     footprint: Footprint
     uid: str = ""
@@ -50,7 +50,7 @@ class Resident(Struct, gc=False):
     started: float = math.inf
 
 
-class Nominee(NamedTuple):
+class NominatedPod(NamedTuple):
     """A pod for which room is being made. Only pods of higher priority may take that room."""
 
     node: str
@@ -75,17 +75,17 @@ class Cluster:
         """Claims by key, and inline disks."""
         self.volumes_on: dict[int, dict[str | InlineDisk, int]] = {}
         """The same by row."""
-        self.residents: dict[str, Resident] = {}
+        self.placed_pods: dict[str, PlacedPod] = {}
         self.priorities: dict[int, int] = {}
         """How many residents have each."""
-        self.nominees: dict[str, Nominee] = {}
-        self.doomed: set[str] = set()
+        self.nominated_pods: dict[str, NominatedPod] = {}
+        self.evicting: set[str] = set()
         """Victims of preemption that have not left yet."""
         self.budgets = Budgets()
-        self.gangs = Gangs(self.doomed)
-        self._by_row: dict[int, dict[str, Resident]] | None = None
+        self.gangs = Gangs(self.evicting)
+        self._by_row: dict[int, dict[str, PlacedPod]] | None = None
         """Kept only once preemption has asked."""
-        self._last_selecting: tuple[Cohort | None, list[Term]] = None, []
+        self._last_selecting: tuple[LabelClass | None, list[Term]] = None, []
         self._term_index = QueryIndex[Term]()
         self._namespaces: dict[str, Labels] = {}
         for item in objects:
@@ -131,10 +131,12 @@ class Cluster:
             started = status.start_time.timestamp() if status.start_time else math.inf
             change = self.place(key, footprint or Footprint.of(pod), node, meta.uid, started)
             if meta.deletion_timestamp and _was_preempted(pod):
-                self.doomed.add(key)
+                self.evicting.add(key)
         else:
             change = self.remove(key)
-            if (self.nominees or status.nominated_node_name) and not (keep_nomination and pod.awaits_node):
+            if (self.nominated_pods or status.nominated_node_name) and not (
+                keep_nomination and pod.awaits_node
+            ):
                 change |= self.nominate(pod, status.nominated_node_name if pod.awaits_node else "")
         gang = gang_key(meta.namespace, meta.labels)
         if (gang or self.gangs.by_key) and (self.gangs.put_pod(gang, pod) or (gang and node and change)):
@@ -171,105 +173,110 @@ class Cluster:
         self, key: str, footprint: Footprint, node: str, uid: str = "", started: float = math.inf
     ) -> Change:
         """Count a pod on a node, instead of wherever it was counted or nominated before."""
-        before, row = self.residents.get(key), self.nodes.row(node)
+        before, row = self.placed_pods.get(key), self.nodes.row(node)
         if footprint.share and footprint.device is None:
             footprint = footprint._replace(device=self.gpus.device_for(row, footprint.share))
         if before is not None and (before.row, before.footprint) == (row, footprint):
             before.uid, before.started = uid, started
             return Change.NOTHING
-        resident = self.residents[key] = Resident(row, footprint, uid, started)
-        self._count(resident, 1)
+        placed_pod = self.placed_pods[key] = PlacedPod(row, footprint, uid, started)
+        self._count(placed_pod, 1)
         if before is not None:
             self._leave(key, before)
         if self._by_row is not None:
-            self._by_row.setdefault(row, {})[key] = resident
-        if (cohort := footprint.cohort).gang and not cohort.terminating:
-            self.gangs.count(cohort.gang, key, 1)
-        nominee = self.nominees.pop(key, None) if self.nominees else None
-        if before is None and (nominee is None or nominee.node == node):
+            self._by_row.setdefault(row, {})[key] = placed_pod
+        if (label_class := footprint.label_class).gang and not label_class.terminating:
+            self.gangs.count(label_class.gang, key, 1)
+        nominated_pod = self.nominated_pods.pop(key, None) if self.nominated_pods else None
+        if before is None and (nominated_pod is None or nominated_pod.node == node):
             return Change.POD_ARRIVED
         return Change.POD_ARRIVED | Change.POD_LEFT
 
     def remove(self, key: str) -> Change:
         """Take a pod off its node."""
-        if key not in self.residents:
+        if key not in self.placed_pods:
             return Change.NOTHING
-        self._leave(key, self.residents.pop(key))
+        self._leave(key, self.placed_pods.pop(key))
         return Change.POD_LEFT
 
-    def restore(self, key: str, resident: Resident, node: str) -> None:
+    def restore(self, key: str, placed_pod: PlacedPod, node: str) -> None:
         """Undo a `remove`."""
-        self.place(key, resident.footprint, node, resident.uid, resident.started)
+        self.place(key, placed_pod.footprint, node, placed_pod.uid, placed_pod.started)
 
     def nominate(self, pod: Pod, node: str) -> Change:
         """With no node, the pod's nomination ends."""
-        before = self.nominees.pop(pod.key, None)
+        before = self.nominated_pods.pop(pod.key, None)
         if node:
-            nominee = self.nominees[pod.key] = Nominee(node, Footprint.of(pod))
-            if nominee.footprint.share:
+            nominated_pod = self.nominated_pods[pod.key] = NominatedPod(node, Footprint.of(pod))
+            if nominated_pod.footprint.share:
                 self.gpus.begin()
         return Change.POD_LEFT if before and before.node != node else Change.NOTHING
 
     def enact(self, pod: Pod, preemption: Preemption) -> None:
         """Nominate the pod and doom its victims. Lower pods that waited for that node must look again."""
         self.nominate(pod, preemption.node)
-        self.doomed.update(victim.key for victim in preemption.victims)
+        self.evicting.update(victim.key for victim in preemption.victims)
         if preemption.node and not preemption.remark:
-            for key, (node, footprint) in list(self.nominees.items()):
-                same_gang = footprint.cohort.gang and self.gangs.by_key.get(
-                    footprint.cohort.gang
+            for key, (node, footprint) in list(self.nominated_pods.items()):
+                same_gang = footprint.label_class.gang and self.gangs.by_key.get(
+                    footprint.label_class.gang
                 ) is self.gangs.of(pod)
                 if (
                     node == preemption.node
                     and footprint.priority < (pod.spec.priority or 0)
                     and not same_gang
                 ):
-                    del self.nominees[key]
+                    del self.nominated_pods[key]
 
     def quorum(self, pod: Pod) -> Quorum:
         """For a pending pod that the cluster has been given: how many of its gang must be placed at once."""
         gang = self.gangs.of(pod)
-        return quorum(self.gangs.census(gang, pod, self.now())) if gang else Quorum(0)
+        return quorum(self.gangs.member_counts(gang, pod, self.now())) if gang else Quorum(0)
 
-    def pods_on(self, row: int) -> Mapping[str, Resident]:
+    def pods_on(self, row: int) -> Mapping[str, PlacedPod]:
         if self._by_row is None:
             self._by_row = {}
-            for key, resident in self.residents.items():
-                self._by_row.setdefault(resident.row, {})[key] = resident
+            for key, placed_pod in self.placed_pods.items():
+                self._by_row.setdefault(placed_pod.row, {})[key] = placed_pod
         return self._by_row.get(row, {})
 
-    def selects(self, query: PodQuery, cohort: Cohort) -> bool:
+    def selects(self, query: PodQuery, label_class: LabelClass) -> bool:
         needed = query.namespace_selector is not None
-        return query.selects(cohort, self._namespace_labels(cohort.namespace) if needed else {})
+        return query.selects(label_class, self._namespace_labels(label_class.namespace) if needed else {})
 
-    def terms_selecting(self, cohort: Cohort) -> list[Term]:
+    def terms_selecting(self, label_class: LabelClass) -> list[Term]:
         """The affinity terms of placed pods that select such a pod."""
-        if self._last_selecting[0] is not cohort:  # Filtering and scoring both ask, as does the next replica.
-            candidates = self._term_index.candidates(cohort)
-            self._last_selecting = cohort, [term for term in candidates if self.selects(term.query, cohort)]
+        if (
+            self._last_selecting[0] is not label_class
+        ):  # Filtering and scoring both ask, as does the next replica.
+            candidates = self._term_index.candidates(label_class)
+            self._last_selecting = (
+                label_class,
+                [term for term in candidates if self.selects(term.query, label_class)],
+            )
         return self._last_selecting[1]
 
     def _forget(self, key: str) -> Change:
         change = self.remove(key)
-        self.doomed.discard(key)
+        self.evicting.discard(key)
         if self.gangs.forget_pod(key):
             change |= Change.GANG
-        return change | Change.POD_LEFT if self.nominees.pop(key, None) else change
+        return change | Change.POD_LEFT if self.nominated_pods.pop(key, None) else change
 
-    def _leave(self, key: str, resident: Resident) -> None:
+    def _leave(self, key: str, placed_pod: PlacedPod) -> None:
         if self._by_row is not None:
-            del self._by_row[resident.row][key]
-        if (cohort := resident.footprint.cohort).gang and not cohort.terminating:
-            self.gangs.count(cohort.gang, key, -1)
-        self._count(resident, -1)
+            del self._by_row[placed_pod.row][key]
+        if (label_class := placed_pod.footprint.label_class).gang and not label_class.terminating:
+            self.gangs.count(label_class.gang, key, -1)
+        self._count(placed_pod, -1)
 
-    def _count(self, resident: Resident, pods: int) -> None:
-        row, footprint = resident.row, resident.footprint
+    def _count(self, placed_pod: PlacedPod, pods: int) -> None:
+        row, footprint = placed_pod.row, placed_pod.footprint
         self.nodes.charge(row, footprint.requests, pods)
         if footprint.device is not None:
             self.gpus.charge(row, footprint.device, footprint.share, pods)
         bump(self.priorities, footprint.priority, pods)
-        self.pods.add(footprint.cohort, row, pods)
+        self.pods.add(footprint.label_class, row, pods)
         for term in footprint.terms:
             if self.terms.add(term, row, pods):
                 self._last_selecting = None, []

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.columns import Categorical, Mask
-from berth.schedule.core.footprint import Cohort, PodQuery
+from berth.schedule.core.footprint import LabelClass, PodQuery
 from berth.schedule.core.nodes import Nodes
 
 Counts: TypeAlias = NDArray[np.int32]
@@ -120,12 +120,12 @@ class QueryIndex(Generic[K]):
             if not self._filed[namespace]:
                 del self._filed[namespace]
 
-    def candidates(self, cohort: Cohort) -> list[K]:
+    def candidates(self, label_class: LabelClass) -> list[K]:
         """Each at most once, since a query's places exclude one another."""
         found: list[K] = []
-        for namespace in (cohort.namespace, None):
+        for namespace in (label_class.namespace, None):
             if by_label := self._filed.get(namespace):
-                for label in (*cohort.labels.items(), None):
+                for label in (*label_class.labels.items(), None):
                     found += by_label.get(label, ())
         return found
 
@@ -133,11 +133,11 @@ class QueryIndex(Generic[K]):
 class PodCounts:
     """How many pods on each node a set of queries all select."""
 
-    def __init__(self, nodes: Nodes, selects: Callable[[PodQuery, Cohort], bool]) -> None:
+    def __init__(self, nodes: Nodes, selects: Callable[[PodQuery, LabelClass], bool]) -> None:
         self._selects = selects
-        self._cohorts = Holders[Cohort](nodes)
-        self._by_namespace: dict[str, set[Cohort]] = {}
-        self._by_label: dict[str, dict[str, set[Cohort]]] = {}
+        self._cohorts = Holders[LabelClass](nodes)
+        self._by_namespace: dict[str, set[LabelClass]] = {}
+        self._by_label: dict[str, dict[str, set[LabelClass]]] = {}
         """Only for the label keys that queries have used."""
         self.forget_columns()
         nodes.when_widened.append(self.forget_columns)
@@ -146,18 +146,20 @@ class PodCounts:
         self._columns: dict[tuple[PodQuery, ...], Counts] = {}
         self._queries = QueryIndex[tuple[PodQuery, ...]]()
 
-    def add(self, cohort: Cohort, row: int, pods: int) -> None:
-        if self._cohorts.add(cohort, row, pods):
+    def add(self, label_class: LabelClass, row: int, pods: int) -> None:
+        if self._cohorts.add(label_class, row, pods):
             entries = [
-                (self._by_label[key], value) for key, value in cohort.labels.items() if key in self._by_label
+                (self._by_label[key], value)
+                for key, value in label_class.labels.items()
+                if key in self._by_label
             ]
-            for index, value in (*entries, (self._by_namespace, cohort.namespace)):
+            for index, value in (*entries, (self._by_namespace, label_class.namespace)):
                 if pods > 0:
-                    index.setdefault(value, set()).add(cohort)
+                    index.setdefault(value, set()).add(label_class)
                 else:
-                    discard(index, value, cohort)
-        for queries in self._queries.candidates(cohort):
-            if self._all_select(queries, cohort):
+                    discard(index, value, label_class)
+        for queries in self._queries.candidates(label_class):
+            if self._all_select(queries, label_class):
                 self._columns[queries][row] += pods
 
     def column(self, *queries: PodQuery) -> Counts:
@@ -168,16 +170,18 @@ class PodCounts:
                 del self._columns[oldest]
                 self._queries.remove(oldest)
             selected = (
-                cohort for cohort in self._candidates(queries[0]) if self._all_select(queries, cohort)
+                label_class
+                for label_class in self._candidates(queries[0])
+                if self._all_select(queries, label_class)
             )
             column = self._columns[queries] = self._cohorts.total(selected)
             self._queries.add(queries, queries[0])
         return column
 
-    def _all_select(self, queries: tuple[PodQuery, ...], cohort: Cohort) -> bool:
-        return all(self._selects(query, cohort) for query in queries)
+    def _all_select(self, queries: tuple[PodQuery, ...], label_class: LabelClass) -> bool:
+        return all(self._selects(query, label_class) for query in queries)
 
-    def _candidates(self, query: PodQuery) -> Iterator[Cohort]:
+    def _candidates(self, query: PodQuery) -> Iterator[LabelClass]:
         """The fewest cohorts that are sure to include all that the query selects."""
         namespaces = query.namespaces if query.namespace_selector is None else self._by_namespace
         choices = [_look_up(self._by_namespace, namespaces)]
@@ -185,19 +189,19 @@ class PodCounts:
             if needed.operator in ("In", "Exists"):
                 index = self._label_index(needed.key)
                 choices.append(_look_up(index, needed.values or index))
-        for cohorts in min(choices, key=lambda sets: sum(map(len, sets))):
-            yield from cohorts
+        for label_classes in min(choices, key=lambda sets: sum(map(len, sets))):
+            yield from label_classes
 
-    def _label_index(self, key: str) -> dict[str, set[Cohort]]:
+    def _label_index(self, key: str) -> dict[str, set[LabelClass]]:
         if key not in self._by_label:
             if len(self._by_label) >= MAX_COLUMNS:
                 del self._by_label[next(iter(self._by_label))]
             index = self._by_label[key] = {}
-            for cohort in self._cohorts.rows:
-                if key in cohort.labels:
-                    index.setdefault(cohort.labels[key], set()).add(cohort)
+            for label_class in self._cohorts.rows:
+                if key in label_class.labels:
+                    index.setdefault(label_class.labels[key], set()).add(label_class)
         return self._by_label[key]
 
 
-def _look_up(index: Mapping[str, set[Cohort]], values: Iterable[str]) -> list[set[Cohort]]:
+def _look_up(index: Mapping[str, set[LabelClass]], values: Iterable[str]) -> list[set[LabelClass]]:
     return [index[value] for value in set(values) if value in index]

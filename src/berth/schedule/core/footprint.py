@@ -4,20 +4,20 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
-from berth.objects.gang import gang_key
-from berth.objects.gpu import DEVICE_ANNOTATION, GPU_SHARE
-from berth.objects.meta import Labels
-from berth.objects.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
-from berth.objects.requests import Requests, pod_requests
-from berth.objects.selectors import Selector, matches
-from berth.objects.storage import Volume
+from berth.api.gang import gang_key
+from berth.api.gpu import DEVICE_ANNOTATION, GPU_SHARE
+from berth.api.meta import Labels
+from berth.api.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
+from berth.api.requests import Requests, pod_requests
+from berth.api.selectors import Selector, matches
+from berth.api.storage import Volume
 
 ANY_ADDRESS = "0.0.0.0"
 UNRECORDED = -1
 """The device of a bound pod that names none. It could be any, so it counts as one that is full."""
 
 
-class Cohort(NamedTuple):
+class LabelClass(NamedTuple):
     """Pods that no selector can tell apart."""
 
     namespace: str
@@ -34,14 +34,14 @@ class PodQuery(NamedTuple):
     namespace_selector: Selector | None = None
     include_terminating: bool = True
 
-    def selects(self, cohort: Cohort, namespace_labels: Mapping[str, str]) -> bool:
-        in_namespace = cohort.namespace in self.namespaces or (
+    def selects(self, label_class: LabelClass, namespace_labels: Mapping[str, str]) -> bool:
+        in_namespace = label_class.namespace in self.namespaces or (
             self.namespace_selector is not None and matches(self.namespace_selector, namespace_labels)
         )
         return (
             in_namespace
-            and (self.include_terminating or not cohort.terminating)
-            and matches(self.selector, cohort.labels)
+            and (self.include_terminating or not label_class.terminating)
+            and matches(self.selector, label_class.labels)
         )
 
 
@@ -74,7 +74,7 @@ class InlineDisk(NamedTuple):
 
 class Footprint(NamedTuple):
     requests: Requests
-    cohort: Cohort
+    label_class: LabelClass
     terms: tuple[Term, ...]
     ports: tuple[HostPort, ...]
     claims: tuple[str, ...]
@@ -123,8 +123,8 @@ def claim_name(pod: Pod, volume: Volume) -> str | None:
 
 
 @lru_cache(maxsize=4096)  # replicas share one
-def _cohort(namespace: str, labels: Labels, terminating: bool) -> Cohort:
-    return Cohort(namespace, labels, terminating, gang_key(namespace, labels))
+def _cohort(namespace: str, labels: Labels, terminating: bool) -> LabelClass:
+    return LabelClass(namespace, labels, terminating, gang_key(namespace, labels))
 
 
 @lru_cache(maxsize=4096)

@@ -18,9 +18,9 @@ import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from berth.api.meta import Model
+from berth.api.pod import Pod
 from berth.columns import Mask
-from berth.objects.meta import Model
-from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.storage import ClaimBinding

@@ -6,13 +6,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.objects.batch import Job
-from berth.objects.gang import GANG_SIZE_ANNOTATION, PodGroup, declared_size, gang_key
-from berth.objects.meta import Object, OwnerReference, object_key
-from berth.objects.pod import Pod
+from berth.api.batch import Job
+from berth.api.gang import GANG_SIZE_ANNOTATION, PodGroup, declared_size, gang_key
+from berth.api.meta import Object, OwnerReference, object_key
+from berth.api.pod import Pod
 from berth.schedule.core.counts import discard
 from berth.schedule.core.queue import urgency
-from berth.schedule.core.quorum import Census
+from berth.schedule.core.quorum import MemberCounts
 
 _SIZE = re.compile(r"[0-9]{1,9}")
 
@@ -64,9 +64,9 @@ class Gang:
 
 
 class Gangs:
-    def __init__(self, doomed: set[str]) -> None:
+    def __init__(self, evicting: set[str]) -> None:
         self.by_key: dict[str, Gang] = {}
-        self._doomed = doomed
+        self._doomed = evicting
         self._groups: dict[str, int] = {}
         self._member_in: dict[str, Gang] = {}
         self._ended_in: dict[str, Gang] = {}
@@ -115,7 +115,7 @@ class Gangs:
             if each.spec.scheduler_name == pod.spec.scheduler_name and run in (None, each.metadata.controller)
         ]
 
-    def census(self, gang: Gang, pod: Pod, now: float) -> Census:
+    def member_counts(self, gang: Gang, pod: Pod, now: float) -> MemberCounts:
         """Of the run that this pending pod belongs to. What another scheduler has bound is no start."""
         run, size = self._run_of(gang, pod), self.size(gang) or 0
         words = {
@@ -138,7 +138,7 @@ class Gangs:
             keys = {job.key for job in jobs}.union(() if run else self._jobs_of.get(gang.key, ()))
             wanted = sum(self._jobs[key].wanted for key in keys)
         created = pod.metadata.creation_timestamp
-        return Census(
+        return MemberCounts(
             lacking,
             waiting=len(self.peers(gang, pod)) if running or failed else len(gang.unbound),
             running=running,

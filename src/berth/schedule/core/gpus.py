@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from berth.objects.gpu import GPU, WHOLE
+from berth.api.gpu import GPU, WHOLE
 from berth.schedule.core.counts import bump
 from berth.schedule.core.footprint import UNRECORDED
 from berth.schedule.core.nodes import Amounts, Nodes, Rows

@@ -14,13 +14,13 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.api.meta import NO_LABELS, Labels, Model
+from berth.api.node import Node, NodeStatus, Taint
+from berth.api.pod import Toleration, tolerated
+from berth.api.quantity import NO_RESOURCES, ResourceList
+from berth.api.requests import Requests, in_units
+from berth.api.selectors import NodeSelector, NodeSelectorTerm, equal_to
 from berth.columns import Categorical, LabelTable, Mask
-from berth.objects.meta import NO_LABELS, Labels, Model
-from berth.objects.node import Node, NodeStatus, Taint
-from berth.objects.pod import Toleration, tolerated
-from berth.objects.quantity import NO_RESOURCES, ResourceList
-from berth.objects.requests import Requests, in_units
-from berth.objects.selectors import NodeSelector, NodeSelectorTerm, equal_to
 
 Amounts: TypeAlias = NDArray[np.int64]
 Rows: TypeAlias = NDArray[np.intp] | slice

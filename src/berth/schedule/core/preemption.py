@@ -8,16 +8,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from berth.api.gang import is_implied
+from berth.api.pod import Pod
 from berth.columns import Mask
-from berth.objects.gang import is_implied
-from berth.objects.pod import Pod
-from berth.schedule.core.cluster import Cluster, Resident
+from berth.schedule.core.cluster import Cluster, PlacedPod
 from berth.schedule.core.decision import Preemption, Victim, unavailable
-from berth.schedule.core.footprint import Cohort, Footprint
+from berth.schedule.core.footprint import Footprint, LabelClass
 from berth.schedule.core.framework import Blame, Need, PreemptionArgs, Verdict
+from berth.schedule.core.node_dry_run import FilteredPod, NodeDryRun
 from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
 from berth.schedule.core.preparation import Prepared
-from berth.schedule.core.what_if import Applicant, WhatIf
 
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 NO_VICTIMS = "No preemption victims found for incoming pod"
@@ -27,10 +27,10 @@ STILL_LEAVING = "not eligible due to a terminating pod on the nominated node."
 FEWEST_CANDIDATES = 5
 """For each member of a gang. Its members share one pod's number of candidates."""
 
-_Pods: TypeAlias = list[tuple[str, Resident]]
+_Pods: TypeAlias = list[tuple[str, PlacedPod]]
 
 
-class Campaign(NamedTuple):
+class GangPreemption(NamedTuple):
     """Preemptions that are decided together."""
 
     pods: int
@@ -50,7 +50,7 @@ class _Candidate(NamedTuple):
         harmed = (
             sorted(self.victims + self.left_running, key=_importance) if self.left_running else self.victims
         )
-        priorities = [resident.footprint.priority for _, resident in harmed]
+        priorities = [placed_pod.footprint.priority for _, placed_pod in harmed]
         # Shifted above zero, so that one more victim never looks better.
         total = sum(priorities) + 2**31 * len(priorities)
         started = min(each.started for _, each in harmed if each.footprint.priority == priorities[0])
@@ -72,7 +72,7 @@ class _Evictable:
         for column in self._taken.values():
             column[changed] = 0
         for row in changed.tolist():
-            footprints = (resident.footprint for resident in self._cluster.pods_on(row).values())
+            footprints = (placed_pod.footprint for placed_pod in self._cluster.pods_on(row).values())
             shapes = Counter(each.requests.amounts for each in footprints if each.priority <= self._priority)
             for amounts, pods in shapes.items():
                 for resource, amount in (("pods", 1), *amounts):
@@ -96,30 +96,32 @@ class Preemptor:
         prepared: Prepared,
         verdicts: list[Verdict],
         blame: list[Blame],
-        campaign: Campaign | None = None,
+        gang_preemption: GangPreemption | None = None,
     ) -> Preemption:
         """For a pod that fits nowhere. The cluster is left as it was."""
         cluster, priority = self._cluster, prepared.footprint.priority
-        nominee = cluster.nominees.get(pod.key) if cluster.nominees else None
+        nominated_pod = cluster.nominated_pods.get(pod.key) if cluster.nominated_pods else None
         if pod.spec.preemption_policy == "Never":
-            return Preemption(nominee.node if nominee else "", remark=NEVER)
+            return Preemption(nominated_pod.node if nominated_pod else "", remark=NEVER)
         hopeful, crowded = self._hopeful(prepared, blame)
         if hopeful is None:
             return _no_way(cluster.nodes.count, 0)
-        if nominee and self._awaits_victims(nominee.node, priority, hopeful):
-            return Preemption(nominee.node, remark=STILL_LEAVING)
+        if nominated_pod and self._awaits_victims(nominated_pod.node, priority, hopeful):
+            return Preemption(nominated_pod.node, remark=STILL_LEAVING)
         if not cluster.priorities or min(cluster.priorities) >= priority:
             return _no_way(cluster.nodes.count, int(np.count_nonzero(hopeful)))
 
-        applicant = Applicant(cluster, pod.key, prepared, verdicts)
-        campaign = campaign or Campaign(1, Counter())
+        applicant = FilteredPod(cluster, pod.key, prepared, verdicts)
+        gang_preemption = gang_preemption or GangPreemption(1, Counter())
         reasons = Counter({NOT_HELPFUL: cluster.nodes.count - int(np.count_nonzero(hopeful))})
         rows = self._worth_trying(applicant, hopeful, crowded, reasons)
-        candidates = self._candidates(applicant, rows, self._wanted(hopeful, campaign), campaign, reasons)
+        candidates = self._candidates(
+            applicant, rows, self._wanted(hopeful, gang_preemption), gang_preemption, reasons
+        )
         if not candidates:
             return Preemption(remark=unavailable(cluster.nodes.count, *reasons.items()))
         best = min(candidates, key=_Candidate.harm)
-        cluster.budgets.beyond(_cohorts(best.victims), campaign.spent)
+        cluster.budgets.beyond(_cohorts(best.victims), gang_preemption.spent)
         victims = (victim(cluster, key, key in best.beyond_budget) for key, _ in best.victims)
         return Preemption(cluster.nodes.names[best.row], tuple(victims))
 
@@ -150,10 +152,10 @@ class Preemptor:
         if (row := cluster.nodes.row_of.get(node)) is None or not hopeful[row]:
             return False
         pods = cluster.pods_on(row).items()
-        return any(key in cluster.doomed and each.footprint.priority < priority for key, each in pods)
+        return any(key in cluster.evicting and each.footprint.priority < priority for key, each in pods)
 
     def _worth_trying(
-        self, applicant: Applicant, hopeful: Mask, crowded: Mask | None, reasons: Counter[str]
+        self, applicant: FilteredPod, hopeful: Mask, crowded: Mask | None, reasons: Counter[str]
     ) -> list[int]:
         """Rules out, for all nodes at once, those with no victims and those with too little to gain."""
         nodes, priority = self._cluster.nodes, applicant.prepared.footprint.priority
@@ -170,18 +172,23 @@ class Preemptor:
         start = int(self._luck.random() * len(rows))
         return rows[start:] + rows[:start]
 
-    def _wanted(self, hopeful: Mask, campaign: Campaign) -> int:
+    def _wanted(self, hopeful: Mask, gang_preemption: GangPreemption) -> int:
         share = int(np.count_nonzero(hopeful)) * self._args.min_candidate_nodes_percentage // 100
         wanted = max(share, self._args.min_candidate_nodes_absolute)
-        return max(wanted // campaign.pods, min(wanted, FEWEST_CANDIDATES))
+        return max(wanted // gang_preemption.pods, min(wanted, FEWEST_CANDIDATES))
 
     def _candidates(
-        self, applicant: Applicant, rows: list[int], wanted: int, campaign: Campaign, reasons: Counter[str]
+        self,
+        applicant: FilteredPod,
+        rows: list[int],
+        wanted: int,
+        gang_preemption: GangPreemption,
+        reasons: Counter[str],
     ) -> list[_Candidate]:
         """It stops at `wanted`, once one of them keeps within the budgets."""
         candidates, within_budgets = [], False
         for row in rows:
-            if candidate := self._candidate(applicant, row, campaign, reasons):
+            if candidate := self._candidate(applicant, row, gang_preemption, reasons):
                 candidates.append(candidate)
                 within_budgets = within_budgets or not candidate.beyond_budget
                 if within_budgets and len(candidates) >= wanted:
@@ -189,15 +196,15 @@ class Preemptor:
         return candidates
 
     def _candidate(
-        self, applicant: Applicant, row: int, campaign: Campaign, reasons: Counter[str]
+        self, applicant: FilteredPod, row: int, gang_preemption: GangPreemption, reasons: Counter[str]
     ) -> _Candidate | None:
         """Take off all lower pods, then spare what can be: first those that a budget protects."""
         own = applicant.prepared.footprint
         lower = sorted(_below(own, self._cluster.pods_on(row).items()), key=_importance)
-        beyond = self._beyond_budget(lower, campaign)
-        with WhatIf(applicant, row) as node:
-            for key, resident in lower:
-                node.take_off(key, resident)
+        beyond = self._beyond_budget(lower, gang_preemption)
+        with NodeDryRun(applicant, row) as node:
+            for key, placed_pod in lower:
+                node.take_off(key, placed_pod)
             if objection := node.objection():
                 reasons.update(objection.reasons)
                 return None
@@ -207,47 +214,47 @@ class Preemptor:
             return None
         beyond &= {key for key, _ in victims}
         stranded = _below(own, self._stranded_by(victims))
-        left_running = [each for each in stranded if is_implied(each[1].footprint.cohort.gang)]
-        if mates := [each for each in stranded if not is_implied(each[1].footprint.cohort.gang)]:
+        left_running = [each for each in stranded if is_implied(each[1].footprint.label_class.gang)]
+        if mates := [each for each in stranded if not is_implied(each[1].footprint.label_class.gang)]:
             victims += mates
-            beyond |= self._beyond_budget(victims, campaign)
+            beyond |= self._beyond_budget(victims, gang_preemption)
         return _Candidate(row, sorted(victims, key=_importance), beyond, left_running)
 
-    def _beyond_budget(self, pods: _Pods, campaign: Campaign) -> set[str]:
+    def _beyond_budget(self, pods: _Pods, gang_preemption: GangPreemption) -> set[str]:
         budgets = self._cluster.budgets
-        return budgets.beyond(_cohorts(pods), campaign.spent.copy()) if budgets else set()
+        return budgets.beyond(_cohorts(pods), gang_preemption.spent.copy()) if budgets else set()
 
     def _stranded_by(self, victims: _Pods) -> _Pods:
         """The other members of each gang that the victims would leave below its size."""
         gangs, keys = self._cluster.gangs, {key for key, _ in victims}
         stranded: set[str] = set()
-        for name in {resident.footprint.cohort.gang for _, resident in victims}:
+        for name in {placed_pod.footprint.label_class.gang for _, placed_pod in victims}:
             if (gang := gangs.by_key.get(name)) and not gangs.is_finishing(gang):
                 running = gangs.running(gang)
                 if (lost := len(running & keys)) and gangs.shortfall(gang) + lost > 0:
                     stranded |= running - keys
-        return [(key, self._cluster.residents[key]) for key in sorted(stranded)]
+        return [(key, self._cluster.placed_pods[key]) for key in sorted(stranded)]
 
 
 def victim(cluster: Cluster, key: str, beyond_budget: bool = False) -> Victim:
-    resident = cluster.residents[key]
-    return Victim(key, cluster.nodes.names[resident.row], resident.footprint.priority, beyond_budget)
+    placed_pod = cluster.placed_pods[key]
+    return Victim(key, cluster.nodes.names[placed_pod.row], placed_pod.footprint.priority, beyond_budget)
 
 
-def _below(own: Footprint, pods: Iterable[tuple[str, Resident]]) -> _Pods:
-    priority, gang = own.priority, own.cohort.gang
+def _below(own: Footprint, pods: Iterable[tuple[str, PlacedPod]]) -> _Pods:
+    priority, gang = own.priority, own.label_class.gang
     lower = [each for each in pods if each[1].footprint.priority < priority]
-    return [each for each in lower if each[1].footprint.cohort.gang != gang] if gang else lower
+    return [each for each in lower if each[1].footprint.label_class.gang != gang] if gang else lower
 
 
-def _importance(pod: tuple[str, Resident]) -> tuple[int, bool, float, str]:
+def _importance(pod: tuple[str, PlacedPod]) -> tuple[int, bool, float, str]:
     """Sorts higher priorities first, then members of gangs, then those that have run longer."""
-    key, resident = pod
-    return -resident.footprint.priority, not resident.footprint.cohort.gang, resident.started, key
+    key, placed_pod = pod
+    return -placed_pod.footprint.priority, not placed_pod.footprint.label_class.gang, placed_pod.started, key
 
 
-def _cohorts(pods: _Pods) -> Iterable[tuple[str, Cohort]]:
-    return ((key, resident.footprint.cohort) for key, resident in pods)
+def _cohorts(pods: _Pods) -> Iterable[tuple[str, LabelClass]]:
+    return ((key, placed_pod.footprint.label_class) for key, placed_pod in pods)
 
 
 @lru_cache(maxsize=256)

@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from berth.objects.meta import Labels, ObjectMeta, OwnerReference
-from berth.objects.pod import Pod, PodSpec
+from berth.api.meta import Labels, ObjectMeta, OwnerReference
+from berth.api.pod import Pod, PodSpec
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import FilterPlugin, Need, Profile, RoomFilter, ScorePlugin, Unschedulable

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from berth.objects.foreign_groups import why_not_alone
-from berth.objects.pod import Pod
+from berth.api.foreign_groups import why_not_alone
+from berth.api.pod import Pod
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import discard
 

@@ -6,7 +6,7 @@ PATIENCE_SECONDS = 30
 """How long the replacements of a whole gang wait for further ones, where no Job says how many will come."""
 
 
-class Census(NamedTuple):
+class MemberCounts(NamedTuple):
     """One run of a gang, as the cluster's objects show it."""
 
     lacking: int
@@ -29,17 +29,21 @@ class Quorum(NamedTuple):
     """Whether time alone will lower it."""
 
 
-def quorum(census: Census) -> Quorum:
-    lacking = census.lacking
-    if lacking <= 0 or census.done:
+def quorum(member_counts: MemberCounts) -> Quorum:
+    lacking = member_counts.lacking
+    if lacking <= 0 or member_counts.done:
         return Quorum(0)
-    if not (census.running or census.failed):
+    if not (member_counts.running or member_counts.failed):
         return Quorum(lacking)  # It has not started.
-    if census.running and census.failed:
+    if member_counts.running and member_counts.failed:
         return Quorum(1)  # A retry.
     # It starts again as a whole, or its start was cut short. Only pods that will come are waited for.
-    if census.wanted is not None:
-        return Quorum(min(lacking, max(census.wanted - census.running, 1)))
-    if not census.running and census.waiting < lacking and census.waited < PATIENCE_SECONDS:
+    if member_counts.wanted is not None:
+        return Quorum(min(lacking, max(member_counts.wanted - member_counts.running, 1)))
+    if (
+        not member_counts.running
+        and member_counts.waiting < lacking
+        and member_counts.waited < PATIENCE_SECONDS
+    ):
         return Quorum(lacking, expires=True)
-    return Quorum(min(lacking, max(census.waiting, 1)))
+    return Quorum(min(lacking, max(member_counts.waiting, 1)))

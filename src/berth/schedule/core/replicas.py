@@ -1,11 +1,11 @@
 """Which pods are replicas of one another, by the Services and controllers that select them."""
 
-from berth.objects.meta import NO_LABELS, Labels, Resource
-from berth.objects.owners import ReplicaSet, ReplicationController, Service, StatefulSet
-from berth.objects.pod import Pod
-from berth.objects.selectors import Selector, equal_to
+from berth.api.apps import ReplicaSet, ReplicationController, Service, StatefulSet
+from berth.api.meta import NO_LABELS, Labels, Resource
+from berth.api.pod import Pod
+from berth.api.selectors import Selector, equal_to
 from berth.schedule.core.counts import QueryIndex
-from berth.schedule.core.footprint import Cohort, PodQuery
+from berth.schedule.core.footprint import LabelClass, PodQuery
 
 
 class Replicas:
@@ -51,7 +51,7 @@ class Replicas:
         return True
 
     def _selected_by_services(self, namespace: str, labels: Labels) -> Selector:
-        candidates = self._service_index.candidates(Cohort(namespace, labels, terminating=False))
+        candidates = self._service_index.candidates(LabelClass(namespace, labels, terminating=False))
         selectors = [self._services[key] for key in candidates]
         return equal_to(
             {key: labels[key] for each in selectors if each.items() <= labels.items() for key in each}

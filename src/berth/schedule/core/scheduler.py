@@ -10,15 +10,15 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from berth.api.pod import Pod
 from berth.columns import Mask
-from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption, Ranked, Rejected, unavailable
 from berth.schedule.core.framework import Blame, FilterPlugin, Profile, Scores, Verdict
-from berth.schedule.core.preemption import Campaign, Preemptor
+from berth.schedule.core.node_dry_run import FilteredPod
+from berth.schedule.core.preemption import GangPreemption, Preemptor
 from berth.schedule.core.preparation import Prepared, Preparer
 from berth.schedule.core.storage import ClaimBinding
-from berth.schedule.core.what_if import Applicant
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
 NO_NODES = "no nodes available to schedule pods"
@@ -36,7 +36,7 @@ class Scheduler:
         self._random = random.Random(seed)
         self._preemptor = Preemptor(cluster, profile.preemption, self._random) if profile.preemption else None
 
-    def decide(self, pod: Pod, *, explain: bool = False, preempt: bool | Campaign = False) -> Decision:
+    def decide(self, pod: Pod, *, explain: bool = False, preempt: bool | GangPreemption = False) -> Decision:
         """Where the pod would go or, with `preempt`, whom it would evict. The cluster stays as it is."""
         return self._decide(pod, self._prepare(pod), explain, preempt)
 
@@ -46,7 +46,7 @@ class Scheduler:
         decision = self._decide(pod, prepared, explain, preempt)
         if decision.chosen:
             self._reserve(pod, prepared, decision.chosen.node, decision.claims)
-        elif decision.preemption and (decision.preemption.node or cluster.nominees):
+        elif decision.preemption and (decision.preemption.node or cluster.nominated_pods):
             cluster.enact(pod, decision.preemption)
         return decision
 
@@ -56,11 +56,16 @@ class Scheduler:
         None if none does, or if room is being made for the pod on a node of its own.
         """
         cluster, nodes, prepared = self.cluster, self.cluster.nodes, self._prepare(pod)
-        if pod.spec.scheduling_gates or prepared.refusal or not nodes.count or pod.key in cluster.nominees:
+        if (
+            pod.spec.scheduling_gates
+            or prepared.refusal
+            or not nodes.count
+            or pod.key in cluster.nominated_pods
+        ):
             return None
         verdicts = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
-        if cluster.nominees:
-            verdicts = Applicant(cluster, pod.key, prepared, verdicts).verdicts_with_rivals()
+        if cluster.nominated_pods:
+            verdicts = FilteredPod(cluster, pod.key, prepared, verdicts).verdicts_with_rivals()
         feasible = _feasible(nodes.present, verdicts)
         holding = [
             each for each in proposed if each.node in nodes.row_of and feasible[nodes.row_of[each.node]]
@@ -79,8 +84,8 @@ class Scheduler:
     def unschedule(self, key: str, decision: Decision) -> None:
         """Undo a `schedule` that found a node."""
         cluster = self.cluster
-        if resident := cluster.residents.get(key):
-            cluster.nodes.times_chosen[resident.row] -= 1
+        if placed_pod := cluster.placed_pods.get(key):
+            cluster.nodes.times_chosen[placed_pod.row] -= 1
             cluster.remove(key)
         for binding in decision.claims:
             cluster.storage.release(binding)
@@ -93,7 +98,9 @@ class Scheduler:
         for binding in claims:
             cluster.storage.hold(binding)
 
-    def _decide(self, pod: Pod, prepared: Prepared, explain: bool, preempt: bool | Campaign) -> Decision:
+    def _decide(
+        self, pod: Pod, prepared: Prepared, explain: bool, preempt: bool | GangPreemption
+    ) -> Decision:
         cluster, nodes = self.cluster, self.cluster.nodes
         if pod.spec.scheduling_gates:
             return self._refuse(GATED, Change.NOTHING, explain)
@@ -107,15 +114,15 @@ class Scheduler:
             return replace(refusal, preemption=self._preemption(pod, prepared, [], [], preempt))
 
         verdicts = plain = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
-        if cluster.nominees:
-            verdicts = Applicant(cluster, pod.key, prepared, plain).verdicts_with_rivals()
+        if cluster.nominated_pods:
+            verdicts = FilteredPod(cluster, pod.key, prepared, plain).verdicts_with_rivals()
         feasible = _feasible(nodes.present, verdicts)
         count = int(np.count_nonzero(feasible))
         if not count:
             blame = self._blame(verdicts)
             return self._diagnose(blame, self._preemption(pod, prepared, plain, blame, preempt), explain)
-        if cluster.nominees and (nominee := cluster.nominees.get(pod.key)):
-            awaited = feasible & nodes.named(nominee.node)
+        if cluster.nominated_pods and (nominated_pod := cluster.nominated_pods.get(pod.key)):
+            awaited = feasible & nodes.named(nominated_pod.node)
             if awaited.any():  # The room that was made for it comes before any better node.
                 feasible, count = awaited, 1
 
@@ -148,7 +155,7 @@ class Scheduler:
         prepared: Prepared,
         verdicts: list[Verdict],
         blame: list[Blame],
-        preempt: bool | Campaign,
+        preempt: bool | GangPreemption,
     ) -> Preemption | None:
         if not (preempt and self._preemptor):
             return None

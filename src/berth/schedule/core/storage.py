@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from berth.objects.meta import Object
-from berth.objects.storage import (
+from berth.api.meta import Object
+from berth.api.storage import (
     SELECTED_NODE,
     CSIDriver,
     CSINode,

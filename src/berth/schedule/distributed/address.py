@@ -8,9 +8,9 @@ from pathlib import Path
 from yarl import URL
 
 from berth.errors import InputError
-from berth.net.addresses import url_of
-from berth.net.authorities import add_authorities
-from berth.objects.files import naming
+from berth.http.addresses import url_of
+from berth.http.authorities import add_authorities
+from berth.manifests.files import naming
 
 _PORTS = {"amqp": 5672, "amqps": 5671}
 _URL_FIX = "write amqp[s]://USER:PASSWORD@HOST[:PORT][/VHOST], and percent-encode any / ? # @ in a password"

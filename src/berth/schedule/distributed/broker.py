@@ -17,13 +17,13 @@ import structlog
 from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq import exceptions
 
+from berth.backoff import backoff
 from berth.errors import BerthError
-from berth.kube.backoff import backoff
-from berth.net.causes import describe, printable
+from berth.http.errors import describe, printable
 from berth.schedule.distributed import metrics
 from berth.schedule.distributed.address import Address
 from berth.schedule.distributed.messages import GarbageError
-from berth.schedule.distributed.queues import Queues
+from berth.schedule.distributed.queues import BrokerQueues
 
 CALL_SECONDS = 10
 CLOSE_SECONDS = 1
@@ -45,7 +45,7 @@ log = structlog.get_logger()
 
 
 class Session:
-    def __init__(self, connection: AbstractConnection, queues: Queues) -> None:
+    def __init__(self, connection: AbstractConnection, queues: BrokerQueues) -> None:
         self._connection = connection
         self._queues = queues
         self._ended = asyncio.Event()
@@ -111,7 +111,7 @@ class Session:
 
 
 class Broker:
-    def __init__(self, address: Address, queues: Queues) -> None:
+    def __init__(self, address: Address, queues: BrokerQueues) -> None:
         self.queues = queues
         self.connected = False
         self._address = address

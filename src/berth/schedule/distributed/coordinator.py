@@ -5,23 +5,23 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from berth.api.foreign_groups import why_not_alone
+from berth.api.pod import Pod
 from berth.kube.client import Client
-from berth.kube.events import EventRecorder
-from berth.kube.lease import Leadership
-from berth.objects.foreign_groups import why_not_alone
-from berth.objects.pod import Pod
-from berth.schedule.config.settings import Settings
+from berth.runtime.events import EventRecorder
+from berth.runtime.leader_election import Leadership
+from berth.schedule.config.settings import SchedulerSettings
+from berth.schedule.controller.committer import Committer
+from berth.schedule.controller.service import SchedulerService
 from berth.schedule.core.decision import Ranked
+from berth.schedule.core.schedule_one import PodDecision, schedule_one
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.turn import Outcome, take_turn
 from berth.schedule.distributed import metrics
 from berth.schedule.distributed.broker import Broker
 from berth.schedule.distributed.messages import Proposals
-from berth.schedule.distributed.post import ANSWER_SECONDS, BATCH_PODS, Post
+from berth.schedule.distributed.publisher import ANSWER_SECONDS, BATCH_PODS, Publisher
 from berth.schedule.distributed.queues import SHORT_JOBS, for_short_jobs
 from berth.schedule.distributed.window import Slot, Window
-from berth.schedule.live.committer import Committer
-from berth.schedule.live.service import SchedulerService
 
 SMALLEST_WINDOW, LARGEST_WINDOW = 256, 2048
 """A wider one keeps more workers busy, and makes their view older."""
@@ -36,7 +36,7 @@ class Coordinator(Committer):
     def __init__(
         self,
         client: Client,
-        settings: Settings,
+        settings: SchedulerSettings,
         leadership: Leadership,
         events: EventRecorder,
         broker: Broker,
@@ -51,7 +51,9 @@ class Coordinator(Committer):
         self._slot: Slot
         """That of the pod whose turn it is."""
         self._failed: set[str] = set()
-        self._post = Post(broker, self._window.awaits, self._receive, self._try_again, self._stop_waiting)
+        self._post = Publisher(
+            broker, self._window.awaits, self._receive, self._try_again, self._stop_waiting
+        )
         self._backlog.on_report = self._on_failure
 
     def backlog(self, queue: str) -> int:
@@ -89,18 +91,18 @@ class Coordinator(Committer):
         # The queue's due time may have passed, with no room in the window. Only an answer makes room.
         return self._window.due() if self._window else self.queue.due()
 
-    def _turn(self, pod: Pod) -> list[Outcome]:
+    def _turn(self, pod: Pod) -> list[PodDecision]:
         short = self._queues.of(pod) == SHORT_JOBS
         scheduler = (self._short_job_schedulers if short else self._schedulers)[pod.spec.scheduler_name]
         if self._slot.candidates and not self._is_grouped(pod):
             proposed = [Ranked(each.node, each.scores) for each in self._slot.candidates]
             if decision := scheduler.accept(pod, proposed):
                 _ACCEPTED.inc()
-                return [Outcome(pod, decision)]
+                return [PodDecision(pod, decision)]
             _REJECTED.inc()
         else:
             _WITHOUT_CANDIDATES[self._slot.source].inc()
-        outcomes = take_turn(scheduler, pod)
+        outcomes = schedule_one(scheduler, pod)
         for member, _ in outcomes:
             self._window.discard(member.key)
         return outcomes
@@ -144,7 +146,7 @@ class Coordinator(Committer):
 
 class CoordinatorService(SchedulerService):
     def __init__(
-        self, client: Client, name: str, lease_namespace: str, settings: Settings, broker: Broker
+        self, client: Client, name: str, lease_namespace: str, settings: SchedulerSettings, broker: Broker
     ) -> None:
         super().__init__(client, name, lease_namespace, settings)
         self._broker = broker

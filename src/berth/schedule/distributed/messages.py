@@ -54,7 +54,7 @@ class Batch(Struct):
     pods: Annotated[list[Key], Meta(max_length=MAX_PODS)]
 
 
-class Candidate(Struct, gc=False):
+class ProposedNode(Struct, gc=False):
     node: Annotated[str, Meta(max_length=253)]
     scores: _Scores = {}
 
@@ -62,7 +62,7 @@ class Candidate(Struct, gc=False):
 class Proposals(Struct):
     version: Literal[1]
     kind: Literal["Proposals"]
-    pods: Annotated[dict[Key, Annotated[list[Candidate], Meta(max_length=8)]], Meta(max_length=MAX_PODS)]
+    pods: Annotated[dict[Key, Annotated[list[ProposedNode], Meta(max_length=8)]], Meta(max_length=MAX_PODS)]
     """Best first. A pod with none is left to the coordinator."""
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from berth.objects.meta import Object
-from berth.objects.pod import Pod
+from berth.api.meta import Object
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.distributed.messages import Candidate
+from berth.schedule.distributed.messages import ProposedNode
 
 ASSUME_SECONDS = 10.0
 
@@ -23,7 +23,7 @@ class Proposer:
         """Until when, oldest first."""
 
     def knows(self, key: str) -> bool:
-        return key in self.pending or key in self._cluster.residents
+        return key in self.pending or key in self._cluster.placed_pods
 
     def on_update(self, item: Object) -> None:
         self._cluster.put(item)
@@ -37,12 +37,12 @@ class Proposer:
         if kind is Pod:
             self._forget(key)
 
-    def propose(self, key: str, now: float) -> list[Candidate]:
+    def propose(self, key: str, now: float) -> list[ProposedNode]:
         cluster, assumed = self._cluster, self._assumed
         while assumed and assumed[oldest := next(iter(assumed))] <= now:
             self._withdraw(oldest)
         pod = self.pending.get(key)
-        if pod is None or cluster.gangs.of(pod) or key in cluster.nominees:
+        if pod is None or cluster.gangs.of(pod) or key in cluster.nominated_pods:
             return []
         self._withdraw(key)
         decision = self._schedulers[pod.spec.scheduler_name].schedule(pod)
@@ -51,7 +51,9 @@ class Proposer:
         if decision.chosen:
             assumed[key] = now + ASSUME_SECONDS
         return [
-            Candidate(each.node, dict(each.scores)) for each in (decision.chosen, decision.runner_up) if each
+            ProposedNode(each.node, dict(each.scores))
+            for each in (decision.chosen, decision.runner_up)
+            if each
         ]
 
     def _withdraw(self, key: str) -> None:

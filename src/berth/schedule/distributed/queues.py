@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from berth.api.pod import Pod
 from berth.errors import InputError
-from berth.objects.pod import Pod
 from berth.schedule.core.framework import Profile
 from berth.schedule.plugins.epsilon import NodeStatus
 
@@ -15,7 +15,7 @@ MAX_FURTHER = 32
 _NAME = re.compile(r"(?!amq\.)[\w.:-]{1,127}", re.ASCII)
 
 
-class Queues:
+class BrokerQueues:
     """A label chooses among the `work` queues, and can never add one."""
 
     def __init__(

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from berth.schedule.core.counts import bump
-from berth.schedule.distributed.messages import Candidate
+from berth.schedule.distributed.messages import ProposedNode
 
 
 @dataclass(slots=True, order=True)
@@ -21,7 +21,7 @@ class Slot:
     serial: int
     key: str
     deadline: float
-    candidates: Sequence[Candidate] = ()
+    candidates: Sequence[ProposedNode] = ()
     source: str = "unasked"
     """`unasked`, `late` or `answered`."""
     when_done: list[Callable[[], object]] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Window:
             self._awaited[key] = slot
             bump(self._awaited_ranks, urgency[0], 1)
 
-    def answer(self, key: str, candidates: Sequence[Candidate]) -> Slot | None:
+    def answer(self, key: str, candidates: Sequence[ProposedNode]) -> Slot | None:
         """Gives the pod's slot, unless it has none or was answered before."""
         slot = self._slots.get(key)
         if slot is None or slot.source == "answered":

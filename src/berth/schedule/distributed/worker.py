@@ -6,20 +6,20 @@ from functools import partial
 
 import structlog
 
-from berth.kube.access import Permission, require
+from berth.api.meta import Object
+from berth.api.pod import UNFINISHED, Pod
 from berth.kube.client import Client
-from berth.kube.informer import Reflector
-from berth.objects.meta import Object
-from berth.objects.pod import UNFINISHED, Pod
-from berth.schedule.config.settings import Settings
+from berth.runtime.informer import Reflector
+from berth.runtime.permissions import Permission, require
+from berth.schedule.config.settings import SchedulerSettings
+from berth.schedule.controller import node_scores
 from berth.schedule.core.cluster import WATCHED_KINDS
 from berth.schedule.distributed import metrics
 from berth.schedule.distributed.broker import Broker, Session
-from berth.schedule.distributed.messages import Batch, Candidate, Proposals, read_work
-from berth.schedule.distributed.post import ANSWER_SECONDS
+from berth.schedule.distributed.messages import Batch, Proposals, ProposedNode, read_work
 from berth.schedule.distributed.proposer import Proposer
+from berth.schedule.distributed.publisher import ANSWER_SECONDS
 from berth.schedule.distributed.queues import SHORT_JOBS, for_short_jobs
-from berth.schedule.live import node_scores
 
 PREFETCH = 2
 WATCH_LAG_SECONDS = 0.25
@@ -32,7 +32,7 @@ log = structlog.get_logger()
 class Worker:
     """It answers the broker's default queue."""
 
-    def __init__(self, client: Client, settings: Settings, broker: Broker) -> None:
+    def __init__(self, client: Client, settings: SchedulerSettings, broker: Broker) -> None:
         self._client = client
         self._settings = settings
         self._broker = broker
@@ -114,7 +114,7 @@ class Worker:
         while not all(map(self._proposer.knows, keys)) and time.monotonic() < until:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
-    def _propose(self, key: str, deadline: float) -> list[Candidate]:
+    def _propose(self, key: str, deadline: float) -> list[ProposedNode]:
         now = time.monotonic()
         try:
             return self._proposer.propose(key, now) if now < deadline else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from berth.objects.pod import Pod
+from berth.api.pod import Pod
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import Arguments, FilterPlugin, Rejection, Unschedulable
 

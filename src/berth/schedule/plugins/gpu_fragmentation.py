@@ -13,9 +13,9 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.api.gpu import GPU, GPU_SHARE, WHOLE
+from berth.api.pod import Pod
 from berth.columns import Mask
-from berth.objects.gpu import GPU, GPU_SHARE, WHOLE
-from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import MAX_SCORE, ScorePlugin, Scores
@@ -154,10 +154,10 @@ class GpuFragmentation(ScorePlugin[Shape]):
         return np.maximum(scores, 0, out=scores)
 
     def _recount(self) -> None:
-        residents = self.cluster.residents.values()
-        self._recount_at = self.nodes.clock + min(len(residents) // 2 + 1, LONGEST_RECOUNT)
+        placed_pods = self.cluster.placed_pods.values()
+        self._recount_at = self.nodes.clock + min(len(placed_pods) // 2 + 1, LONGEST_RECOUNT)
         seen = Counter(self._asked.keys())
-        for amounts, pods in Counter([each.footprint.requests.amounts for each in residents]).items():
+        for amounts, pods in Counter([each.footprint.requests.amounts for each in placed_pods]).items():
             if (shape := Shape.of(amounts)).gpu:
                 seen[shape] += pods
         commonest = dict(sorted(seen.items(), key=lambda each: (-each[1], each[0]))[:MAX_SHAPES])

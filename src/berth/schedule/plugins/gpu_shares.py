@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from berth.objects.gpu import GPU, GPU_SHARE, WHOLE
-from berth.objects.pod import Pod
+from berth.api.gpu import GPU, GPU_SHARE, WHOLE
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import FilterPlugin, Rejection, Unschedulable

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from berth.api.pod import Pod
 from berth.columns import Mask
-from berth.objects.pod import Pod
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import MAX_SCORE, ScorePlugin, Scores

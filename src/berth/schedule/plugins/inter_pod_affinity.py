@@ -7,12 +7,12 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from berth.api.pod import Pod
+from berth.api.selectors import Requirement
 from berth.columns import Mask
-from berth.objects.pod import Pod
-from berth.objects.selectors import Requirement
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.counts import Counts, by_domain
-from berth.schedule.core.footprint import Cohort, Footprint, Term
+from berth.schedule.core.footprint import Footprint, LabelClass, Term
 from berth.schedule.core.framework import MAX_SCORE, Arguments, FilterPlugin, Rejection, ScorePlugin, Scores
 
 
@@ -24,7 +24,7 @@ class AffinityArgs(Arguments):
 
 
 class _Terms(NamedTuple):
-    cohort: Cohort
+    label_class: LabelClass
     affinity: list[Term]
     anti_affinity: list[Term]
     preferences: list[Term]
@@ -38,7 +38,7 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
         by_kind: dict[str, list[Term]] = {"affinity": [], "anti-affinity": [], "preference": []}
         for term in footprint.terms:
             by_kind[term.kind].append(term)
-        return _Terms(footprint.cohort, *by_kind.values())
+        return _Terms(footprint.label_class, *by_kind.values())
 
     def filter(self, own: _Terms) -> Iterator[Rejection]:
         if own.affinity:
@@ -46,7 +46,7 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
         for term in own.anti_affinity:
             near = self._near(self.cluster.pods.column(term.query), term)
             yield Rejection("node(s) didn't match pod anti-affinity rules", near, evicting_helps=True)
-        for term in self.cluster.terms_selecting(own.cohort):
+        for term in self.cluster.terms_selecting(own.label_class):
             if term.kind == "anti-affinity":
                 near = self._near(self.cluster.terms.column(term), term)
                 yield Rejection(
@@ -57,8 +57,10 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
         if not (own.affinity or own.anti_affinity or other.terms):
             return False
         selects = self.cluster.selects
-        return any(selects(term.query, other.cohort) for term in own.affinity + own.anti_affinity) or any(
-            term.kind == "anti-affinity" and selects(term.query, own.cohort) for term in other.terms
+        return any(
+            selects(term.query, other.label_class) for term in own.affinity + own.anti_affinity
+        ) or any(
+            term.kind == "anti-affinity" and selects(term.query, own.label_class) for term in other.terms
         )
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> _Terms | None:
@@ -80,7 +82,7 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
         """The weights of the matching terms, summed over each node's domains. None if no term matches."""
         cluster, required_weight = self.cluster, self.args.hard_pod_affinity_weight
         matches = [(term, cluster.pods.column(term.query)) for term in own.preferences]
-        for term in cluster.terms_selecting(own.cohort):
+        for term in cluster.terms_selecting(own.label_class):
             if term.kind == "preference" or (term.kind == "affinity" and required_weight):
                 matches.append((term, cluster.terms.column(term)))
         total = None
@@ -99,10 +101,10 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
 
     def _near_partners(self, own: _Terms) -> Mask:
         """A partner is a pod that all the terms select."""
-        terms, cohort = own.affinity, own.cohort
+        terms, label_class = own.affinity, own.label_class
         partners = self.cluster.pods.column(*(term.query for term in terms))
         near = np.array([self._near(partners, term) for term in terms])
-        if not near.any() and all(self.cluster.selects(term.query, cohort) for term in terms):
+        if not near.any() and all(self.cluster.selects(term.query, label_class) for term in terms):
             # The first of a group that wants its own company must be able to start somewhere.
             return self.nodes.labels.select(Requirement(term.topology_key, "Exists") for term in terms)
         everywhere: Mask = np.logical_and.reduce(near)

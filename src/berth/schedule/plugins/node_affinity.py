@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from berth.api import pod as pods
+from berth.api.codec import FieldError
+from berth.api.meta import NO_LABELS
+from berth.api.pod import Pod, PreferredNodeTerm
+from berth.api.selectors import NodeSelector
 from berth.columns import Mask
-from berth.objects import pod as pods
-from berth.objects.admission.validation import check_node_affinity
-from berth.objects.codec import FieldError
-from berth.objects.meta import NO_LABELS
-from berth.objects.pod import Pod, PreferredNodeTerm
-from berth.objects.selectors import NodeSelector
+from berth.manifests.validation import check_node_affinity
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.counts import Counts
 from berth.schedule.core.footprint import Footprint

@@ -8,14 +8,14 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from berth.api.gpu import GPU, GPU_SHARE, WHOLE
+from berth.api.manifest_work import AGENT_NAMESPACE
+from berth.api.meta import object_key
+from berth.api.node_scores import NODE_SCORES_PREFIX, NodeSample
+from berth.api.pod import Pod
+from berth.api.requests import Requests
+from berth.api.schema import DNS_LABEL, DNS_NAME, check_shape
 from berth.columns import Mask
-from berth.objects.gpu import GPU, GPU_SHARE, WHOLE
-from berth.objects.meta import object_key
-from berth.objects.node_scores import NODE_SCORES_PREFIX, NodeSample
-from berth.objects.pod import Pod
-from berth.objects.requests import Requests
-from berth.objects.schema import DNS_LABEL, DNS_NAME, check_shape
-from berth.objects.work import AGENT_NAMESPACE
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import MAX_SCORE, Arguments, ScorePlugin, Scores

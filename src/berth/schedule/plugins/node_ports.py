@@ -2,13 +2,9 @@
 
 from collections.abc import Iterator
 
-from berth.objects.pod import Pod
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change
-from berth.schedule.core.footprint import (
-    ANY_ADDRESS,
-    Footprint,
-    HostPort,
-)
+from berth.schedule.core.footprint import ANY_ADDRESS, Footprint, HostPort
 from berth.schedule.core.framework import FilterPlugin, Rejection
 
 

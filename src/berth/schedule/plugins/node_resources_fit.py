@@ -9,10 +9,10 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from berth.api.gpu import GPU_SHARE
+from berth.api.pod import Pod
+from berth.api.schema import check_choice
 from berth.columns import Mask
-from berth.objects.gpu import GPU_SHARE
-from berth.objects.pod import Pod
-from berth.objects.schema import check_choice
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import (

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
+from berth.api.node import Taint
+from berth.api.pod import Pod, Toleration, tolerated
 from berth.columns import Mask
-from berth.objects.node import Taint
-from berth.objects.pod import Pod, Toleration, tolerated
 from berth.schedule.core.cluster import Cluster
-from berth.schedule.core.footprint import (
-    Footprint,
-)
+from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import FilterPlugin, Rejection
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")

@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.objects.pod import Pod
-from berth.objects.storage import (
-    CSINode,
-    VolumeAttachment,
-)
+from berth.api.pod import Pod
+from berth.api.storage import CSINode, VolumeAttachment
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.counts import Counts
 from berth.schedule.core.footprint import Footprint, InlineDisk

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.api.meta import NO_LABELS, Labels
+from berth.api.node import HOSTNAME, ZONE
+from berth.api.pod import Pod, PodSpec, SpreadConstraint, Toleration
+from berth.api.schema import check_choice
+from berth.api.selectors import NodeSelector, Requirement, Selector, equal_to, matches
 from berth.columns import Categorical, Mask
-from berth.objects.meta import NO_LABELS, Labels
-from berth.objects.node import HOSTNAME, ZONE
-from berth.objects.pod import Pod, PodSpec, SpreadConstraint, Toleration
-from berth.objects.schema import check_choice
-from berth.objects.selectors import NodeSelector, Requirement, Selector, equal_to, matches
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.counts import by_domain
 from berth.schedule.core.footprint import NO_PODS, Footprint, PodQuery
@@ -94,7 +94,7 @@ class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
             yield Rejection(_SKEWED, too_full.take(scope.domains.codes), evicting_helps=True)
 
     def minds(self, spreads: list[_Spread], other: Footprint) -> bool:
-        return any(self.cluster.selects(spread.query, other.cohort) for spread in spreads)
+        return any(self.cluster.selects(spread.query, other.label_class) for spread in spreads)
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> _Preferences | None:
         declares = bool(pod.spec.topology_spread_constraints)

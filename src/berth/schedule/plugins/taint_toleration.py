@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from berth.api.node import Taint
+from berth.api.pod import Pod, Toleration, tolerated
 from berth.columns import Mask
-from berth.objects.node import Taint
-from berth.objects.pod import Pod, Toleration, tolerated
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.counts import Counts
 from berth.schedule.core.footprint import Footprint

@@ -7,16 +7,13 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from berth.api.meta import NO_LABELS
+from berth.api.pod import Pod
+from berth.api.selectors import NodeSelector
+from berth.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeMatch
 from berth.columns import Mask
-from berth.objects.meta import NO_LABELS
-from berth.objects.pod import Pod
-from berth.objects.selectors import NodeSelector
-from berth.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeMatch
 from berth.schedule.core.cluster import Change, Cluster
-from berth.schedule.core.footprint import (
-    Footprint,
-    claim_name,
-)
+from berth.schedule.core.footprint import Footprint, claim_name
 from berth.schedule.core.framework import Arguments, FilterPlugin, Rejection, Unschedulable
 from berth.schedule.core.storage import ClaimBinding
 

@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from berth.objects.pod import Pod
+from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change
-from berth.schedule.core.footprint import (
-    Footprint,
-    InlineDisk,
-)
+from berth.schedule.core.footprint import Footprint, InlineDisk
 from berth.schedule.core.framework import FilterPlugin, Rejection, Unschedulable
 
 _SHARED_IF_READ_ONLY = ("gce_persistent_disk", "iscsi", "rbd")

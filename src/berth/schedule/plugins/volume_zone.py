@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from berth.objects.node import REGION, ZONE
-from berth.objects.pod import Pod
-from berth.objects.selectors import Requirement
+from berth.api.node import REGION, ZONE
+from berth.api.pod import Pod
+from berth.api.selectors import Requirement
 from berth.schedule.core.cluster import Change
-from berth.schedule.core.footprint import (
-    Footprint,
-)
+from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import FilterPlugin, Rejection
 
 _CURRENT_NAMES = {

@@ -8,16 +8,17 @@ from contextlib import suppress
 
 import structlog
 
+from berth.api.codec import FieldError, convert
+from berth.api.config import ConfigMap
+from berth.api.managed_clusters import ClusterMeta
+from berth.api.manifest_work import DELIVERED_LABEL, ManifestWork
+from berth.api.meta import Namespace, object_key
+from berth.api.scoring import CONFIG_NAME, WORK_NAME
 from berth.errors import InputError
 from berth.kube.client import Conflict, NotFound
-from berth.kube.informer import Informer
-from berth.kube.parts import AgentContext
-from berth.kube.workqueue import WorkQueue
-from berth.objects.codec import FieldError, convert
-from berth.objects.fleet import ClusterMeta
-from berth.objects.meta import Namespace, object_key
-from berth.objects.work import DELIVERED_LABEL, ConfigMap, ManifestWork
-from berth.score.api import CONFIG_NAME, WORK_NAME
+from berth.runtime.informer import Informer
+from berth.runtime.runnables import AgentContext
+from berth.runtime.workqueue import WorkQueue
 
 OCM_FINALIZER = "cluster.open-cluster-management.io/manifest-work-cleanup"
 """OCM's work agent puts it on each ManifestWork before it acts."""

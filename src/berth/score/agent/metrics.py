@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY, Counter
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from berth.score.results import DIMENSIONS, Dimensions
+from berth.score.core.results import DIMENSIONS, Dimensions
 
 _NAME = ["score_name"]
 ROUNDS = Counter("dynamic_scoring_requests", "Rounds of scoring, by how they ended.", [*_NAME, "status"])

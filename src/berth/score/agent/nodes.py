@@ -4,19 +4,13 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 
+from berth.api.codec import encode
+from berth.api.meta import object_key
+from berth.api.node_scores import NODE_SCORES_LABEL, NODE_SCORES_PREFIX, SAMPLE_KEY, NodeSample, NodeScores
+from berth.api.scoring import AGENT_MANAGER
 from berth.kube.client import Client, NotFound
-from berth.kube.informer import Informer
-from berth.kube.workqueue import WorkQueue
-from berth.objects.codec import encode
-from berth.objects.meta import object_key
-from berth.objects.node_scores import (
-    NODE_SCORES_LABEL,
-    NODE_SCORES_PREFIX,
-    SAMPLE_KEY,
-    NodeSample,
-    NodeScores,
-)
-from berth.score.api import AGENT_MANAGER
+from berth.runtime.informer import Informer
+from berth.runtime.workqueue import WorkQueue
 
 
 class NodePublisher:

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 
 import structlog
 
+from berth.api import scoring
+from berth.api.codec import decode
+from berth.api.managed_clusters import ScoreStatus
+from berth.api.meta import object_key
 from berth.kube.client import ApiError, Client, Conflict, NotFound
-from berth.kube.informer import Informer
 from berth.kube.paths import path_of
-from berth.kube.workqueue import WorkQueue
-from berth.objects.codec import decode
-from berth.objects.fleet import ScoreStatus
-from berth.objects.meta import object_key
-from berth.score import api
+from berth.runtime.informer import Informer
+from berth.runtime.workqueue import WorkQueue
 from berth.score.agent import metrics
-from berth.score.publication import Outcome, Published, next_status, remainder
-from berth.score.results import Trouble
+from berth.score.core.publication import LatestScore, Published, next_status, remainder
+from berth.score.core.results import ScoreProblem
 
 _WRITERS = 4
 _AGAIN_SECONDS = 1.0
@@ -46,7 +46,7 @@ class Publisher:
         self._kinds = kinds
         self._targets: Mapping[str, Target] | None = None
         self._reports: dict[str, str] = {}  # the name of a report -> that of its target
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, LatestScore] = {}
         self._queue = WorkQueue("scores", longest_retry=5)
         self._objects = Informer(hub, Published, lambda obj: self._seen(obj.key), self._seen, cluster)
 
@@ -57,11 +57,11 @@ class Publisher:
             name: kept for name, kept in self._outcomes.items() if targets.get(name) == before[name]
         }
         self._targets = targets
-        self._reports = {api.report_name(name): name for name in targets}
+        self._reports = {scoring.report_name(name): name for name in targets}
         for key in self._objects.store:
             self._seen(key)
 
-    def put(self, name: str, outcome: Outcome) -> None:
+    def put(self, name: str, outcome: LatestScore) -> None:
         self._outcomes[name] = outcome
         self._queue.add(name)
 
@@ -91,28 +91,30 @@ class Publisher:
             raise
         return None
 
-    async def _publish(self, name: str, target: Target, outcome: Outcome) -> None:
+    async def _publish(self, name: str, target: Target, outcome: LatestScore) -> None:
         current, trouble = self._stored(name), None
         if not target.publishes:
             await self._withdraw(name)
             trouble = outcome.trouble
         elif not current or self._is_own(current):
             await self._write(name, target, outcome)
-        elif current.metadata.labels.get(api.KIND_LABEL) == api.RESOURCE_USAGE_KIND:
+        elif current.metadata.labels.get(scoring.KIND_LABEL) == scoring.RESOURCE_USAGE_KIND:
             message = f"AddOnPlacementScore {name} holds the agent's resource scores; rename the score"
-            trouble = Trouble("NameTaken", message)
-        elif target.kind != api.RESOURCE_USAGE_KIND:  # That one is meant to give way to the add-on.
+            trouble = ScoreProblem("NameTaken", message)
+        elif target.kind != scoring.RESOURCE_USAGE_KIND:  # That one is meant to give way to the add-on.
             fix = "delete it if that publisher is gone, or rename the score"
-            trouble = Trouble("NameTaken", f"AddOnPlacementScore {name} is another publisher's; {fix}")
+            trouble = ScoreProblem("NameTaken", f"AddOnPlacementScore {name} is another publisher's; {fix}")
         if trouble:
-            await self._write(api.report_name(name), target, replace(outcome, items=None, trouble=trouble))
+            await self._write(
+                scoring.report_name(name), target, replace(outcome, items=None, trouble=trouble)
+            )
         else:
-            await self._withdraw(api.report_name(name))
+            await self._withdraw(scoring.report_name(name))
 
-    async def _write(self, name: str, target: Target, outcome: Outcome) -> None:
+    async def _write(self, name: str, target: Target, outcome: LatestScore) -> None:
         marks = {
-            "labels": {api.KIND_LABEL: target.kind},
-            "annotations": {api.SCORE_ANNOTATION: target.score_name},
+            "labels": {scoring.KIND_LABEL: target.kind},
+            "annotations": {scoring.SCORE_ANNOTATION: target.score_name},
         }
         with metrics.timing(metrics.SEND_SECONDS, target.score_name):
             if not (current := self._stored(name)):
@@ -160,7 +162,7 @@ class Publisher:
         return await self._hub.request(
             "PATCH",
             path_of(Published.resource, self._cluster, current.name, "status" if status else ""),
-            query={"fieldManager": api.AGENT_MANAGER},
+            query={"fieldManager": scoring.AGENT_MANAGER},
             body=body | {"status": dict(status)} if status else body,
             content_type="application/merge-patch+json",
         )
@@ -169,10 +171,10 @@ class Publisher:
         return self._objects.store.get(object_key(self._cluster, name))
 
     def _is_own(self, current: Published) -> bool:
-        return current.metadata.labels.get(api.KIND_LABEL) in self._kinds
+        return current.metadata.labels.get(scoring.KIND_LABEL) in self._kinds
 
 
 def _is_marked(current: Published, target: Target) -> bool:
     meta = current.metadata
-    marks = meta.labels.get(api.KIND_LABEL), meta.annotations.get(api.SCORE_ANNOTATION)
+    marks = meta.labels.get(scoring.KIND_LABEL), meta.annotations.get(scoring.SCORE_ANNOTATION)
     return marks == (target.kind, target.score_name)

@@ -3,24 +3,24 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from berth.kube.informer import Reflector
-from berth.kube.parts import AgentContext
-from berth.objects.pod import UNFINISHED, Pod
+from berth.api.pod import UNFINISHED, Pod
+from berth.api.scoring import RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME
+from berth.runtime.informer import Reflector
+from berth.runtime.runnables import AgentContext
 from berth.score.agent.publisher import Publisher, Target
-from berth.score.api import RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME
-from berth.score.publication import Outcome
-from berth.score.results import Trouble
-from berth.score.usage import Usage, UsageNode
+from berth.score.core.publication import LatestScore
+from berth.score.core.results import ScoreProblem
+from berth.score.core.usage import ResourceUsageScores, UsageNode
 
 INTERVAL_SECONDS = 2.0
 """Between looks at the sums, and so the least time between two writes."""
 LIFETIME = timedelta(minutes=5)
 _BLIND_SECONDS = 10.0
-_BLIND = Trouble("ClusterUnreachable", "the agent cannot watch the nodes and pods of its cluster")
+_BLIND = ScoreProblem("ClusterUnreachable", "the agent cannot watch the nodes and pods of its cluster")
 
 
 async def run(context: AgentContext, interval: float = INTERVAL_SECONDS) -> None:
-    usage = Usage()
+    usage = ResourceUsageScores()
     watches = (
         Reflector(context.local, UsageNode, usage.set_node, usage.remove_node),
         Reflector(context.local, Pod, usage.set_pod, usage.remove_pod, field_selector=UNFINISHED),
@@ -35,7 +35,7 @@ async def run(context: AgentContext, interval: float = INTERVAL_SECONDS) -> None
             await watch.synced.wait()
         while True:
             if any(watch.stale_seconds > _BLIND_SECONDS for watch in watches):
-                publisher.put(RESOURCE_USAGE_NAME, Outcome(None, datetime.now(UTC), LIFETIME, _BLIND))
+                publisher.put(RESOURCE_USAGE_NAME, LatestScore(None, datetime.now(UTC), LIFETIME, _BLIND))
             else:
-                publisher.put(RESOURCE_USAGE_NAME, Outcome(usage.scores(), datetime.now(UTC), LIFETIME))
+                publisher.put(RESOURCE_USAGE_NAME, LatestScore(usage.scores(), datetime.now(UTC), LIFETIME))
             await asyncio.sleep(interval)

@@ -10,20 +10,28 @@ from pathlib import Path
 
 import msgspec
 
+from berth.api import scoring as api
+from berth.api.scorer_protocol import NO_SOURCE, QUERY_RANGE_PATH
+from berth.api.scoring import MetricEntry, SecretRef
 from berth.errors import BerthError, InputError
+from berth.http.addresses import http_url
+from berth.http.client import NO_TOKEN, CallError, HttpClient, Token
 from berth.kube.credentials import Stored
-from berth.net.addresses import http_url
-from berth.net.calls import NO_TOKEN, Caller, CallError, Token
-from berth.objects.scoring_api import NO_SOURCE, QUERY_RANGE_PATH
 from berth.prometheus.client import SIZE_LIMIT, Prometheus
-from berth.score import api, metric
 from berth.score.agent import metrics
-from berth.score.api import MetricEntry, SecretRef
-from berth.score.entries import Entry, ScorerEntry
-from berth.score.options import TOKEN_HOSTS_ANNOTATION
-from berth.score.origins import is_among
-from berth.score.promql import split_queries
-from berth.score.results import MAX_REPLY_BYTES, Scores, ScoringError, Trouble, read_results, scores_of
+from berth.score.core import metric
+from berth.score.core.entries import Entry, ScorerEntry
+from berth.score.core.options import TOKEN_HOSTS_ANNOTATION
+from berth.score.core.origins import is_among
+from berth.score.core.promql import split_queries
+from berth.score.core.results import (
+    MAX_REPLY_BYTES,
+    ScoreProblem,
+    Scores,
+    ScoringError,
+    read_results,
+    scores_of,
+)
 
 MAX_QUERIES = 32
 TOKEN_WITHHELD = "TokenWithheld"
@@ -35,7 +43,7 @@ _BARE_HOST = re.compile(r"https?://[^/]+/?")
 
 
 @dataclass(frozen=True)
-class Settings:
+class ScoringSettings:
     prometheus: str = ""
     """For MetricScores that name none."""
     prometheus_token_file: Path | None = None
@@ -48,7 +56,7 @@ class Settings:
         elif self.prometheus_token_file:
             raise InputError("--prometheus-token-file goes only to --prometheus; give that too")
         self.prometheus_token()
-        Caller(self.ca_file)
+        HttpClient(self.ca_file)
 
     def prometheus_token(self) -> Token:
         """Read each time, as the kubelet rotates such files."""
@@ -59,9 +67,9 @@ class Settings:
 
 @dataclass(frozen=True)
 class Rounds:
-    caller: Caller
+    caller: HttpClient
     cluster: str
-    settings: Settings
+    settings: ScoringSettings
     token_of: Callable[[SecretRef, str, str], Token]
     """Takes the URL to be called, and the host that may have a Secret which names none."""
 
@@ -85,7 +93,7 @@ class Rounds:
         if not withheld:
             return scores
         outcome = f": {scores.trouble.message}" if scores.trouble else ", the scores were still computed"
-        return replace(scores, trouble=Trouble(TOKEN_WITHHELD, f"{withheld}. Without it{outcome}"))
+        return replace(scores, trouble=ScoreProblem(TOKEN_WITHHELD, f"{withheld}. Without it{outcome}"))
 
     async def measure(self, entry: MetricEntry, now: float) -> float:
         """The value that is then put on the scale. Raises ScoringError."""
@@ -113,7 +121,9 @@ class Rounds:
         scores = scores_of(results, template, self.cluster, entry.name, entry.options.aggregation)
         if scores.trouble and not results:
             cause = f" for {len(series)} series" + (f"; it says: {answer.warning}" if answer.warning else "")
-            return replace(scores, trouble=Trouble(scores.trouble.reason, scores.trouble.message + cause))
+            return replace(
+                scores, trouble=ScoreProblem(scores.trouble.reason, scores.trouble.message + cause)
+            )
         return scores
 
     async def _measure(self, entry: MetricEntry, now: float, token: Token) -> tuple[float, dict[str, int]]:

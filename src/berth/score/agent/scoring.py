@@ -10,31 +10,31 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
+from berth.api import scoring as api
+from berth.api.config import ConfigMap
+from berth.api.meta import object_key
+from berth.api.node_scores import NodeSample
 from berth.errors import InputError
-from berth.kube.informer import Informer
-from berth.kube.parts import AgentContext
-from berth.net.calls import Caller, Token
-from berth.objects.meta import object_key
-from berth.objects.node_scores import NodeSample
-from berth.objects.work import ConfigMap
-from berth.score import api
+from berth.http.client import HttpClient, Token
+from berth.runtime.informer import Informer
+from berth.runtime.runnables import AgentContext
 from berth.score.agent import metrics
 from berth.score.agent.nodes import NodePublisher
 from berth.score.agent.publisher import Publisher, Target
-from berth.score.agent.rounds import Rounds, Settings
+from berth.score.agent.rounds import Rounds, ScoringSettings
 from berth.score.agent.secrets import TypedSecret, token_in
-from berth.score.entries import Entry, ScorerEntry, interval_of, read_entries, secrets_of
-from berth.score.publication import VALID_INTERVALS, Outcome
-from berth.score.results import ScoringError, Trouble, check_storable
+from berth.score.core.entries import Entry, ScorerEntry, interval_of, read_entries, secrets_of
+from berth.score.core.publication import VALID_INTERVALS, LatestScore
+from berth.score.core.results import ScoreProblem, ScoringError, check_storable
 
 _SCORER, _METRIC = api.DynamicScorer.resource.kind, api.MetricScore.resource.kind
 
 log = structlog.get_logger()
 
 
-async def run(context: AgentContext, settings: Settings, accounts: Collection[str] = ()) -> None:
+async def run(context: AgentContext, settings: ScoringSettings, accounts: Collection[str] = ()) -> None:
     """`accounts` are the names of berth's own ServiceAccounts, whose tokens no score may send."""
-    async with Caller(settings.ca_file) as caller:
+    async with HttpClient(settings.ca_file) as caller:
         await _Scoring(context, caller, settings, accounts).run()
 
 
@@ -47,7 +47,7 @@ class _Loop:
 
 class _Scoring:
     def __init__(
-        self, context: AgentContext, caller: Caller, settings: Settings, accounts: Collection[str]
+        self, context: AgentContext, caller: HttpClient, settings: ScoringSettings, accounts: Collection[str]
     ) -> None:
         self._context = context
         self._accounts = accounts
@@ -126,7 +126,7 @@ class _Scoring:
             with suppress(TimeoutError):
                 await asyncio.wait_for(hurry.wait(), due - time.monotonic())
 
-    async def _round(self, entry: Entry) -> Outcome:
+    async def _round(self, entry: Entry) -> LatestScore:
         started, now = time.monotonic(), datetime.now(UTC)
         try:
             scores = await self._rounds.score(entry, now.timestamp())
@@ -139,16 +139,16 @@ class _Scoring:
             if _target(entry).publishes:
                 check_storable(scores.items)
         except ScoringError as error:
-            trouble = Trouble(error.reason, str(error))
+            trouble = ScoreProblem(error.reason, str(error))
         except Exception:  # A bug that one scorer brings out must not stop the others.
             log.exception("a round crashed", score=entry.name)
-            trouble = Trouble("AgentFailed", "the round crashed; the agent's log has the traceback")
+            trouble = ScoreProblem("AgentFailed", "the round crashed; the agent's log has the traceback")
         else:
             metrics.ROUNDS.labels(entry.name, "success").inc()
             metrics.CLAMPED.labels(entry.name).inc(scores.clamped)
-            return Outcome(scores.items, datetime.now(UTC), valid_for, scores.trouble, scores.clamped)
+            return LatestScore(scores.items, datetime.now(UTC), valid_for, scores.trouble, scores.clamped)
         metrics.ROUNDS.labels(entry.name, "failure").inc()
-        return Outcome(None, datetime.now(UTC), timedelta(), trouble)
+        return LatestScore(None, datetime.now(UTC), timedelta(), trouble)
 
     def _hurry(self, secret_key: str) -> None:
         for loop in self._loops.values():

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import msgspec
 
+from berth.api.config import Secret
 from berth.errors import InputError
-from berth.net.addresses import is_under, url_of
-from berth.net.calls import Token, shown
-from berth.objects.files import text_of
-from berth.objects.work import Secret
-from berth.score.options import TOKEN_HOSTS_ANNOTATION
+from berth.http.addresses import is_under, url_of
+from berth.http.client import Token, shown
+from berth.manifests.files import text_of
+from berth.score.core.options import TOKEN_HOSTS_ANNOTATION
 
 # OpenShift copies each ServiceAccount's token into a pull Secret of the second type.
 _ACCOUNT_TYPES = ("kubernetes.io/service-account-token", "kubernetes.io/dockercfg")

@@ -10,21 +10,21 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from berth.kube.access import Permission
+from berth.api import scoring
+from berth.api.managed_clusters import AddOnPlacementScore, ClusterMeta, ManagedCluster
+from berth.api.manifest_work import ManifestWork
+from berth.api.scoring import DynamicScorer, DynamicScoringConfig, MetricScore
 from berth.kube.client import Client, Conflict, NotFound
-from berth.kube.events import EventRecorder
-from berth.kube.informer import Reflector
-from berth.kube.parts import Controller
-from berth.kube.workqueue import WorkQueue
-from berth.objects.fleet import AddOnPlacementScore, ClusterMeta, ManagedCluster
-from berth.objects.work import ManifestWork
-from berth.score import api
-from berth.score.api import DynamicScorer, DynamicScoringConfig, MetricScore
+from berth.runtime.events import EventRecorder
+from berth.runtime.informer import Reflector
+from berth.runtime.permissions import Permission
+from berth.runtime.runnables import Controller
+from berth.runtime.workqueue import WorkQueue
+from berth.score.core.catalogue import Catalogue, Source, title
+from berth.score.core.findings import DISTRIBUTED, Finding, by_cause, not_sent, scored
 from berth.score.hub import reports
-from berth.score.hub.catalogue import Catalogue, Source, title
-from berth.score.hub.findings import DISTRIBUTED, Finding, by_cause, not_sent, scored
+from berth.score.hub.manifest_works import ManifestWorks
 from berth.score.hub.status import StatusWriter
-from berth.score.hub.works import Works
 
 _WRITERS = 4
 _GATHER_SECONDS = 0.05
@@ -42,15 +42,15 @@ class Distribution:
 
     def __init__(self, client: Client, events: EventRecorder) -> None:
         self._client = client
-        self._writer = StatusWriter(client, events, "Distribute", (DISTRIBUTED, api.SCORED))
+        self._writer = StatusWriter(client, events, "Distribute", (DISTRIBUTED, scoring.SCORED))
         self._queue = WorkQueue("score-status", longest_retry=30)
         self._objects: dict[str, Source | _Config] = {}
         self._edited: set[str] = set()  # since the catalogue was made
         self._changed = asyncio.Event()
         self._catalogue = Catalogue((), ())
         self._titles: dict[reports.Subject, str] = {}
-        self._works = Works(client, self._hear_of_fleet)
-        self._reports = reports.Reports(client, self._hear_of_score)
+        self._works = ManifestWorks(client, self._hear_of_fleet)
+        self._reports = reports.AgentReports(client, self._hear_of_score)
         self._fleet_has_news = False
 
     async def run(self) -> None:
@@ -143,10 +143,12 @@ class Distribution:
     async def _reconcile_config(self, config: _Config) -> float | None:
         finalizers = config.metadata.finalizers
         if _awaits_cleanup(config) and self._works.settled:
-            return await self._set_finalizers(config, [each for each in finalizers if each != api.FINALIZER])
-        acts = config.name == api.CONFIG_NAME
-        if acts and api.FINALIZER not in finalizers and not config.metadata.deletion_timestamp:
-            return await self._set_finalizers(config, [*finalizers, api.FINALIZER])
+            return await self._set_finalizers(
+                config, [each for each in finalizers if each != scoring.FINALIZER]
+            )
+        acts = config.name == scoring.CONFIG_NAME
+        if acts and scoring.FINALIZER not in finalizers and not config.metadata.deletion_timestamp:
+            return await self._set_finalizers(config, [*finalizers, scoring.FINALIZER])
         failure = self._undelivered(set(self._works.failures)) if acts else None
         if config.metadata.deletion_timestamp and not failure:
             return None
@@ -176,7 +178,7 @@ def _inputs(obj: Source | _Config) -> object:
 
 
 def _awaits_cleanup(config: _Config) -> bool:
-    return bool(config.metadata.deletion_timestamp) and api.FINALIZER in config.metadata.finalizers
+    return bool(config.metadata.deletion_timestamp) and scoring.FINALIZER in config.metadata.finalizers
 
 
 CONTROLLER = Controller(
@@ -191,6 +193,6 @@ CONTROLLER = Controller(
         Permission(ManagedCluster.resource, ("list", "watch")),
         Permission(AddOnPlacementScore.resource, ("list", "watch")),
         Permission(ManifestWork.resource, ("create",)),
-        Permission(ManifestWork.resource, ("list", "watch", "patch", "delete"), name=api.WORK_NAME),
+        Permission(ManifestWork.resource, ("list", "watch", "patch", "delete"), name=scoring.WORK_NAME),
     ),
 )

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import structlog
 
+from berth.api.scoring import DynamicScorer, DynamicScorerSpec, SyncedConfig
 from berth.errors import InputError
-from berth.kube.access import Permission
+from berth.http.client import CallError, HttpClient
 from berth.kube.client import Client
-from berth.kube.events import EventRecorder
-from berth.kube.informer import Informer
-from berth.kube.parts import Controller
-from berth.kube.workqueue import WorkQueue
-from berth.net.calls import Caller, CallError
-from berth.score import resolve
-from berth.score.api import DynamicScorer, DynamicScorerSpec, SyncedConfig
-from berth.score.hub.findings import HEALTHY, Finding
+from berth.runtime.events import EventRecorder
+from berth.runtime.informer import Informer
+from berth.runtime.permissions import Permission
+from berth.runtime.runnables import Controller
+from berth.runtime.workqueue import WorkQueue
+from berth.score.core import resolve
+from berth.score.core.findings import HEALTHY, Finding
 from berth.score.hub.status import StatusWriter
 
 INTERVAL_SECONDS = 30.0
@@ -39,7 +39,7 @@ class Health(NamedTuple):
     config: SyncedConfig | None = None
 
 
-async def check(caller: Caller, spec: DynamicScorerSpec) -> Health:
+async def check(caller: HttpClient, spec: DynamicScorerSpec) -> Health:
     reason = "InvalidSpec"
     try:
         answer = await caller.call(resolve.check_address(spec), limit=resolve.MAX_CONFIG_BYTES)
@@ -71,7 +71,7 @@ class ScorerHealth:
         deadline: float = DEADLINE_SECONDS,
     ) -> None:
         self._interval = interval
-        self._caller = Caller(seconds=deadline, ca_setting="SSL_CERT_FILE")
+        self._caller = HttpClient(seconds=deadline, ca_setting="SSL_CERT_FILE")
         self._writer = StatusWriter(client, events, "CheckHealth", (HEALTHY,))
         self._queue = WorkQueue("scorer-health", longest_retry=interval)
         self._scorers = Informer(client, DynamicScorer, self._follow, self._forget)

@@ -4,16 +4,16 @@ import sys
 from collections.abc import Callable
 from typing import TypeAlias
 
+from berth.api import scoring
+from berth.api.managed_clusters import AddOnPlacementScore
+from berth.api.meta import Condition, Model, Object, Time
+from berth.http.errors import printable
 from berth.kube.client import Client
-from berth.kube.informer import Reflector
-from berth.net.causes import printable
-from berth.objects.fleet import AddOnPlacementScore
-from berth.objects.meta import Condition, Model, Object, Time
-from berth.score import api
-from berth.score.hub.findings import Report
+from berth.runtime.informer import Reflector
+from berth.score.core.findings import Report
 
 _TROUBLE_LENGTH = 500
-_KINDS = api.DynamicScorer.resource.kind, api.MetricScore.resource.kind
+_KINDS = scoring.DynamicScorer.resource.kind, scoring.MetricScore.resource.kind
 
 Subject: TypeAlias = tuple[str, str]
 """A kind, and the name of a score."""
@@ -29,11 +29,11 @@ class _Score(Object):
     status: _Status = _Status()
 
 
-class Reports:
+class AgentReports:
     def __init__(self, client: Client, on_change: Callable[[Subject], object]) -> None:
         self._on_change = on_change
         self._reports: dict[Subject, dict[str, Report]] = {}  # by the object's key
-        selector = f"{api.KIND_LABEL} in ({','.join(_KINDS)})"
+        selector = f"{scoring.KIND_LABEL} in ({','.join(_KINDS)})"
         self._subjects: dict[str, Subject] = {}
         self.reflector = Reflector(client, _Score, self._see, self._lose, label_selector=selector)
 
@@ -44,9 +44,9 @@ class Reports:
 
     def _see(self, score: _Score) -> None:
         meta, key = score.metadata, score.key
-        name = meta.annotations.get(api.SCORE_ANNOTATION, "")
-        subject = sys.intern(meta.labels[api.KIND_LABEL]), sys.intern(name)
-        said = next((each for each in score.status.conditions if each.type == api.SCORED), None)
+        name = meta.annotations.get(scoring.SCORE_ANNOTATION, "")
+        subject = sys.intern(meta.labels[scoring.KIND_LABEL]), sys.intern(name)
+        said = next((each for each in score.status.conditions if each.type == scoring.SCORED), None)
         if not said or self._subjects.get(key, subject) != subject:
             self._lose(key)
         if not said:

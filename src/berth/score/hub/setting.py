@@ -7,32 +7,32 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from berth.api import scoring
+from berth.api.codec import decode
+from berth.api.managed_clusters import MAX_SCORE, AddOnPlacementScore, ManagedCluster, ScoreItem
 from berth.errors import BerthError, InputError
 from berth.kube.client import Client, Conflict, Forbidden, NotFound
 from berth.kube.installer import require_served
-from berth.objects.codec import decode
-from berth.objects.fleet import MAX_SCORE, AddOnPlacementScore, ManagedCluster, Score
-from berth.score import api
 
 _ATTEMPTS = 20
 _RESOURCE = AddOnPlacementScore.resource
 
 
-def parse_score(name: str, value: str) -> tuple[str, Score]:
+def parse_score(name: str, value: str) -> tuple[str, ScoreItem]:
     """`name` is RESOURCE/SCORE, or one word for both. Gives the name of the object, and its item."""
     resource_name, slash, item = name.partition("/")
-    if resource_name != api.object_name(resource_name):
-        fix = f"use lower-case letters, digits and '-', as in {api.object_name(resource_name)!r}"
+    if resource_name != scoring.object_name(resource_name):
+        fix = f"use lower-case letters, digits and '-', as in {scoring.object_name(resource_name)!r}"
         raise InputError(f"{resource_name[:80]!r} cannot name an AddOnPlacementScore; {fix}")
     if slash and not (item and item.isprintable()):
         raise InputError(f"{name[:80]!r} names no score; write RESOURCE/SCORE, as a Placement's addOn does")
     number = value.strip().replace("\N{MINUS SIGN}", "-")
     if not re.fullmatch(r"[-+]?[0-9]{1,9}", number) or abs(int(number)) > MAX_SCORE:
         raise InputError(f"{value[:80]!r} is not a score; write a whole number from -100 to 100")
-    return resource_name, Score(item or resource_name, int(number))
+    return resource_name, ScoreItem(item or resource_name, int(number))
 
 
-async def set_score(client: Client, cluster: str, resource_name: str, score: Score) -> list[str]:
+async def set_score(client: Client, cluster: str, resource_name: str, score: ScoreItem) -> list[str]:
     """Gives warnings about what else bears on the value."""
     await require_served(client, (ManagedCluster.resource, _RESOURCE))
     await require_cluster(client, cluster)
@@ -79,7 +79,7 @@ async def _create(client: Client, header: Mapping[str, object], cluster: str) ->
         raise InputError(f"the hub has no namespace for the cluster {cluster}; {fix}") from None
 
 
-async def _keep_valid(client: Client, stored: AddOnPlacementScore, score: Score) -> list[str]:
+async def _keep_valid(client: Client, stored: AddOnPlacementScore, score: ScoreItem) -> list[str]:
     """All items share one expiry. Lifting it must not make stale values count again."""
     if not (expiry := stored.status.valid_until):
         return []

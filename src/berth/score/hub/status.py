@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
+from berth.api.codec import decode
+from berth.api.scoring import DynamicScorer, DynamicScorerStatus, DynamicScoringConfig, MetricScore
 from berth.kube.client import Client, Conflict, NotFound
-from berth.kube.events import EventRecorder
-from berth.objects.codec import decode
-from berth.score.api import DynamicScorer, DynamicScorerStatus, DynamicScoringConfig, MetricScore
-from berth.score.hub.catalogue import title
-from berth.score.hub.findings import Finding, conditions_with
+from berth.runtime.events import EventRecorder
+from berth.score.core.catalogue import title
+from berth.score.core.findings import Finding, conditions_with
 
 Subject: TypeAlias = DynamicScorer | DynamicScoringConfig | MetricScore
 

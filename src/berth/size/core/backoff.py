@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from berth.size.api import Backoff, PolicySpec
+from berth.api.sizing import Backoff, PolicySpec
 
 _MOST_TIMEOUTS = 8
 

@@ -10,29 +10,29 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from berth.size import rule
-from berth.size.api import RESOURCES, GroupKey, PolicyStatus, SizingPolicy
-from berth.size.core import growth, report, setbacks
-from berth.size.core.groups import Census, Group, Objection
-from berth.size.core.members import Member
-from berth.size.core.plan import SCALE, Draft, Foresight, Plan, Resize
-from berth.size.core.shrinkage import shrink
+from berth.api.sizing import RESOURCES, GroupKey, PolicyStatus, SizingPolicy
+from berth.size.core import failed_scale_ups, rule, scale_up
+from berth.size.core import status as report
+from berth.size.core.groups import GroupProblem, GroupStates, NodeGroup
+from berth.size.core.plan import SCALE, Forecasts, GroupPlan, PolicyPlan, Resize
+from berth.size.core.replicas import Replica
+from berth.size.core.rule import Recommendation
+from berth.size.core.scale_down import shrink
 from berth.size.core.simulation import Simulation
-from berth.size.core.snapshot import Snapshot
-from berth.size.rule import Wish
+from berth.size.core.snapshot import ClusterSnapshot
 
-Holds: TypeAlias = Mapping[GroupKey, tuple[Wish, ...]]
+Holds: TypeAlias = Mapping[GroupKey, tuple[Recommendation, ...]]
 """The replicas that each group wanted within the hold time."""
 
 
-class Question(NamedTuple):
+class PolicyInput(NamedTuple):
     policy: SizingPolicy
-    foresight: Foresight = Foresight()
+    forecasts: Forecasts = Forecasts()
     holds: Holds = MappingProxyType({})
     """From the last decision. For a group that has none, the hold of its stored size starts again."""
 
 
-class Decision(NamedTuple):
+class PolicyDecision(NamedTuple):
     policy: SizingPolicy
     resizes: list[Resize]
     status: PolicyStatus
@@ -41,19 +41,23 @@ class Decision(NamedTuple):
     """The demand that was seen, for the history."""
 
 
-def decide(snapshot: Snapshot, questions: Sequence[Question], now: float, clock: float) -> list[Decision]:
+def decide(
+    snapshot: ClusterSnapshot, questions: Sequence[PolicyInput], now: float, clock: float
+) -> list[PolicyDecision]:
     """`now` is Unix time. `clock` times the holds, and may be any that nobody sets."""
     questions = sorted(questions, key=lambda each: each.policy.name)
-    census = Census(snapshot, [each.policy for each in questions], now)
+    member_counts = GroupStates(snapshot, [each.policy for each in questions], now)
     plans = [
-        Plan(snapshot, policy, [census.group(policy, spec) for spec in policy.spec.groups], foresight)
-        for policy, foresight, _ in questions
+        PolicyPlan(
+            snapshot, policy, [member_counts.group(policy, spec) for spec in policy.spec.groups], forecasts
+        )
+        for policy, forecasts, _ in questions
     ]
     groups = [draft.group for plan in plans for draft in plan.drafts]
     acting = [plan for plan in plans if plan.policy.acts]
     for together in (acting, *([plan] for plan in plans if not plan.policy.acts)):
         if together:
-            passed_over = {key for plan in together for key in setbacks.passed_over(plan.policy, now)}
+            passed_over = {key for plan in together for key in failed_scale_ups.passed_over(plan.policy, now)}
             distinct = list({each.spec.key: each for each in groups}.values())
             simulation = Simulation(snapshot, distinct, passed_over, now)
             heeded = (draft.group for plan in (*together, *acting) for draft in plan.drafts)
@@ -62,28 +66,28 @@ def decide(snapshot: Snapshot, questions: Sequence[Question], now: float, clock:
     return [_concluded(plan, each.holds, now, clock) for plan, each in zip(plans, questions, strict=True)]
 
 
-def _simulate(plans: Sequence[Plan], simulation: Simulation, now: float) -> None:
+def _simulate(plans: Sequence[PolicyPlan], simulation: Simulation, now: float) -> None:
     for plan in plans:
-        setbacks.review_groups(plan, simulation, now)
+        failed_scale_ups.review_groups(plan, simulation, now)
     for plan in plans:
-        growth.cancel_scale_ins(plan)
-        growth.grow_to_minimum(plan, simulation)
+        scale_up.cancel_scale_ins(plan)
+        scale_up.grow_to_minimum(plan, simulation)
     for batch in simulation.batches:
-        growth.place_waiting(simulation, batch)
+        scale_up.place_waiting(simulation, batch)
         for plan in plans:
-            growth.grow_for_pods(plan, simulation, batch)
+            scale_up.grow_for_pods(plan, simulation, batch)
     for plan in plans:
-        growth.note_unplaced(plan, simulation)
-        growth.measure(plan, simulation)
-        growth.grow_for_amounts(plan)
-        setbacks.review_pods(plan, simulation, now)
-        setbacks.note_waiting(plan, simulation, now)
+        scale_up.note_unplaced(plan, simulation)
+        scale_up.measure(plan, simulation)
+        scale_up.grow_for_amounts(plan)
+        failed_scale_ups.review_pods(plan, simulation, now)
+        failed_scale_ups.note_waiting(plan, simulation, now)
     simulation.close_new_nodes()
     for plan in plans:
         shrink(plan, simulation)
 
 
-def _concluded(plan: Plan, earlier: Holds, now: float, clock: float) -> Decision:
+def _concluded(plan: PolicyPlan, earlier: Holds, now: float, clock: float) -> PolicyDecision:
     resizes, holds = [], {}
     for draft in plan.drafts:
         key = draft.group.spec.key
@@ -96,40 +100,45 @@ def _concluded(plan: Plan, earlier: Holds, now: float, clock: float) -> Decision
         name: (max(each.requested, each.used or 0) + each.waiting) / SCALE[name]
         for name, each in plan.demand.items()
     }
-    return Decision(plan.policy, resizes, report.status(plan, resizes, now), holds, observed)
+    return PolicyDecision(plan.policy, resizes, report.status(plan, resizes, now), holds, observed)
 
 
-def _first_wishes(plan: Plan, group: Group, clock: float) -> tuple[Wish, ...]:
+def _first_wishes(plan: PolicyPlan, group: NodeGroup, clock: float) -> tuple[Recommendation, ...]:
     """Someone may have wanted the replicas that a policy finds, so one that acts holds them too."""
     if group.before and group.before.decided_by != "LeftAlone":
-        return (Wish(clock, min(group.before.desired, group.replicas)),)
-    return (Wish(clock, group.replicas),) if plan.policy.acts else ()
+        return (Recommendation(clock, min(group.before.desired, group.replicas)),)
+    return (Recommendation(clock, group.replicas),) if plan.policy.acts else ()
 
 
 def _held(
-    plan: Plan, draft: Draft, wishes: tuple[Wish, ...], clock: float
-) -> tuple[Resize, tuple[Wish, ...]]:
+    plan: PolicyPlan, draft: GroupPlan, wishes: tuple[Recommendation, ...], clock: float
+) -> tuple[Resize, tuple[Recommendation, ...]]:
     group, spec = draft.group, plan.policy.spec
     if group.left_alone:
         return Resize(
-            group, group.replicas, group.replicas, Objection("LeftAlone", group.left_alone.message), []
+            group, group.replicas, group.replicas, GroupProblem("LeftAlone", group.left_alone.message), []
         ), ()
     # A size that is kept only for want of knowledge was not wanted.
     unknown = not draft.added and draft.why is not None and draft.why.reason in ("Unknown", "Settling")
     failed = sum(member.state == "Failed" for member in draft.removable)
     if failed or not draft.may_grow:  # No hold keeps a machine that has failed, or asks for another.
-        wishes = tuple(Wish(each.time, min(each.amount, group.replicas - failed)) for each in wishes)
+        wishes = tuple(
+            Recommendation(each.time, min(each.amount, group.replicas - failed)) for each in wishes
+        )
     bounds = rule.Bounds(0, max(group.spec.max_replicas, draft.wanted))
     need = rule.need(
         replace(spec, headroom=0), bounds, None if unknown else draft.wanted, rule.DISABLED, wishes, clock
     )
     replicas = draft.wanted if need.provide is None else round(need.provide)
-    why = draft.why or Objection("Demand", "no more are needed")
+    why = draft.why or GroupProblem("Demand", "no more are needed")
     if failed and group.setback:
         why = group.setback
     elif replicas > draft.wanted:
-        why = Objection("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
+        why = GroupProblem("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
     if draft.one_at_a_time and replicas < group.replicas - 1:
-        replicas, why = group.replicas - 1, Objection("Settling", "nodes without Machines go one at a time")
-    victims: list[Member] = draft.removable[: max(group.replicas - replicas, 0)]
+        replicas, why = (
+            group.replicas - 1,
+            GroupProblem("Settling", "nodes without Machines go one at a time"),
+        )
+    victims: list[Replica] = draft.removable[: max(group.replicas - replicas, 0)]
     return Resize(group, draft.wanted, replicas, why, victims), need.wishes

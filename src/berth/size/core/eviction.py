@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from berth.objects.budget import PodDisruptionBudget
-from berth.objects.gang import gang_key
-from berth.objects.selectors import matches
-from berth.size.core.snapshot import Host, Snapshot, Tenant
+from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.gang import gang_key
+from berth.api.selectors import matches
+from berth.size.core.snapshot import ClusterSnapshot, NodeView, PodView
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -18,7 +18,7 @@ _GROUP_LABELS = {"kueue.x-k8s.io/pod-group-name", "leaderworkerset.sigs.k8s.io/n
 
 
 class Evictions:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
         self._spent = Counter[str]()
         self._budgets = defaultdict[str, list[PodDisruptionBudget]](list)
@@ -26,7 +26,7 @@ class Evictions:
             if isinstance(each, PodDisruptionBudget):
                 self._budgets[each.namespace].append(each)
 
-    def objection(self, node: Host) -> str:
+    def objection(self, node: NodeView) -> str:
         if _says(node.metadata.annotations, SCALE_DOWN_DISABLED) == "true":
             return "it is annotated scale-down-disabled"
         if why := self.unmovable(node):
@@ -36,7 +36,7 @@ class Evictions:
                 return f"PodDisruptionBudget {budget.key} does not allow it"
         return ""
 
-    def unmovable(self, node: Host) -> str:
+    def unmovable(self, node: NodeView) -> str:
         """A pod that must stay, whatever the budgets allow, and why."""
         for pod in self._snapshot.workload(node.name):
             if why := self._why_it_stays(pod):
@@ -47,7 +47,7 @@ class Evictions:
         for budget, evictions in self._charges(self._snapshot.workload(node)):
             self._spent[budget.key] += evictions
 
-    def _why_it_stays(self, pod: Tenant) -> str:
+    def _why_it_stays(self, pod: PodView) -> str:
         metadata = pod.metadata
         if metadata.deletion_timestamp:
             return ""
@@ -71,14 +71,14 @@ class Evictions:
             return "is a system pod without a disruption budget"
         return ""
 
-    def _charges(self, pods: Iterable[Tenant]) -> list[tuple[PodDisruptionBudget, int]]:
+    def _charges(self, pods: Iterable[PodView]) -> list[tuple[PodDisruptionBudget, int]]:
         charged = [
             budget for pod in pods if not pod.metadata.deletion_timestamp for budget in self._budgets_of(pod)
         ]
         counts = Counter(budget.key for budget in charged)
         return [(budget, counts[key]) for key, budget in {each.key: each for each in charged}.items()]
 
-    def _budgets_of(self, pod: Tenant) -> list[PodDisruptionBudget]:
+    def _budgets_of(self, pod: PodView) -> list[PodDisruptionBudget]:
         """As the eviction API has it, and unlike the scheduler, an empty selector selects every pod."""
         return [
             budget

@@ -5,30 +5,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.objects.meta import object_key
-from berth.objects.node_groups import NodeTemplate
-from berth.objects.selectors import equal_to, matches
-from berth.size.api import (
+from berth.api.machines import APIS, DEPLOYMENT_LABEL, Inventory, Machine, Scalable
+from berth.api.meta import object_key
+from berth.api.node_groups import NodeTemplate
+from berth.api.selectors import equal_to, matches
+from berth.api.sizing import (
     GPU,
     MAX_REPLICAS,
     Backoff,
     GroupKey,
     GroupSpec,
     GroupStatus,
-    Reset,
+    ReplicasReset,
     SizingPolicy,
     Write,
 )
-from berth.size.core import backoff, rivals, templates
+from berth.size.core import backoff, ownership, templates
 from berth.size.core.eviction import Evictions
-from berth.size.core.members import Expectation, Member, State, recall
-from berth.size.core.snapshot import Host, Snapshot, amounts
-from berth.size.machines import APIS, DEPLOYMENT_LABEL, Inventory, Machine, Scalable
+from berth.size.core.replicas import Expectation, Replica, State, recall
+from berth.size.core.snapshot import ClusterSnapshot, NodeView, amounts
 
 _CONTROL_PLANE = {"node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"}
 
 
-class Found(NamedTuple):
+class FoundGroup(NamedTuple):
     """A group as the cluster has it, whether or not a policy names it."""
 
     inventory: Inventory
@@ -45,27 +45,27 @@ class Found(NamedTuple):
         return len(self.staying) - self.object.spec.replicas
 
 
-class Objection(NamedTuple):
+class GroupProblem(NamedTuple):
     reason: str
     message: str
 
 
 @dataclass(eq=False)
-class Group:
+class NodeGroup:
     spec: GroupSpec
     before: GroupStatus | None
-    found: Found | None
-    members: list[Member] = field(default_factory=list)
+    found: FoundGroup | None
+    members: list[Replica] = field(default_factory=list)
     found_by: str = ""
     last_node: NodeTemplate | None = None
-    shape: templates.Shape | None = None
+    shape: templates.NodeShape | None = None
     no_shape: str = "it has no Ready node, and no capacity annotations"
-    left_alone: Objection | None = None
+    left_alone: GroupProblem | None = None
     last_write: Write | None = None
-    reset: Reset | None = None
+    reset: ReplicasReset | None = None
     backoff: Backoff | None = None
     """The last one, which may have ended."""
-    setback: Objection | None = None
+    setback: GroupProblem | None = None
     """How its nodes fail to help."""
     late_pod: str = ""
     """One that must stay, and has reached a node that the provider may take and has not taken yet."""
@@ -107,11 +107,11 @@ class Group:
             min(self.unseen_excess, self.last_write.removed) if self.is_anonymous and self.last_write else 0
         )
 
-    def having(self, state: State) -> list[Member]:
+    def having(self, state: State) -> list[Replica]:
         return [member for member in self.members if member.state == state]
 
 
-def find(inventories: Sequence[Inventory]) -> dict[GroupKey, Found]:
+def find(inventories: Sequence[Inventory]) -> dict[GroupKey, FoundGroup]:
     found = {}
     for inventory in inventories:
         owned = defaultdict(list)
@@ -119,7 +119,7 @@ def find(inventories: Sequence[Inventory]) -> dict[GroupKey, Found]:
             owned[machine.namespace, group].append(machine)
         for each in inventory.groups:
             key = GroupKey(inventory.api.kind, each.namespace, each.name)
-            found[key] = Found(inventory, each, owned[each.namespace, each.name])
+            found[key] = FoundGroup(inventory, each, owned[each.namespace, each.name])
     return found
 
 
@@ -149,8 +149,8 @@ def _owners(inventory: Inventory) -> Iterator[tuple[Machine, str]]:
             yield machine, name
 
 
-class Census:
-    def __init__(self, snapshot: Snapshot, policies: Sequence[SizingPolicy], now: float) -> None:
+class GroupStates:
+    def __init__(self, snapshot: ClusterSnapshot, policies: Sequence[SizingPolicy], now: float) -> None:
         self._snapshot, self._now = snapshot, now
         self._found = find(snapshot.inventories)
         self._evictions = Evictions(snapshot)
@@ -161,7 +161,7 @@ class Census:
             for group in policy.spec.groups
             if group.node_selector
         ]
-        self._by_link: dict[str, Host] = {}
+        self._by_link: dict[str, NodeView] = {}
         for node in snapshot.nodes.values():
             self._by_link |= dict.fromkeys(_links(node), node)
         linked = {
@@ -172,11 +172,11 @@ class Census:
         }
         self._unlinked = [node for node in snapshot.nodes.values() if node.name not in linked]
 
-    def group(self, policy: SizingPolicy, spec: GroupSpec) -> Group:
-        group = Group(spec, policy.status.group(spec.key), self._found.get(spec.key))
+    def group(self, policy: SizingPolicy, spec: GroupSpec) -> NodeGroup:
+        group = NodeGroup(spec, policy.status.group(spec.key), self._found.get(spec.key))
         group.last_node = group.before.last_node if group.before else None
         if not (found := group.found):
-            group.left_alone = Objection("GroupNotFound", "it does not exist")
+            group.left_alone = GroupProblem("GroupNotFound", "it does not exist")
             return group
         try:
             annotated = templates.declared(found.object)
@@ -191,7 +191,7 @@ class Census:
             if group.found_by != "Elimination":
                 group.last_node = template
         kept = None if policy.is_edited else group.before
-        group.last_write, group.reset = rivals.follow(found.object, kept, self._now)
+        group.last_write, group.reset = ownership.follow(found.object, kept, self._now)
         nodes = [each.node for each in group.members if each.node] if group.unchosen else []
         # A node that is not Ready may be one that the provider has taken without a cordon.
         if not group.late_pod and sum(not node.ready for node in nodes) < group.unchosen:
@@ -204,8 +204,8 @@ class Census:
         group.left_alone = self._objection(group, found)
         return group
 
-    def _enlist(self, group: Group, found: Found) -> None:
-        members = [Member.of(each, self._node_of(each), self._now) for each in found.machines]
+    def _enlist(self, group: NodeGroup, found: FoundGroup) -> None:
+        members = [Replica.of(each, self._node_of(each), self._now) for each in found.machines]
         marked = [
             each
             for each in members
@@ -220,16 +220,16 @@ class Census:
             for each in marked:
                 each.state = "Leaving"
         group.found_by, nodes = self._without_machines(group, found)
-        members += [Member.of(None, node, self._now) for node in nodes]
+        members += [Replica.of(None, node, self._now) for node in nodes]
         missing = group.replicas - sum(each.state != "Leaving" for each in members)
         # A Machine that names no node may well be that of a node that names no Machine.
         twice = [each for each in members if not each.node and each.state != "Leaving"]
         twice = twice[: min(max(-missing, 0), len(nodes))]
         group.members = [each for each in members if each not in twice] + [
-            Member.of(None, None, self._now) for _ in range(min(missing, 2 * MAX_REPLICAS))
+            Replica.of(None, None, self._now) for _ in range(min(missing, 2 * MAX_REPLICAS))
         ]
 
-    def _judge(self, group: Group, policy: SizingPolicy, template: NodeTemplate | None) -> None:
+    def _judge(self, group: NodeGroup, policy: SizingPolicy, template: NodeTemplate | None) -> None:
         staying = [each for each in group.members if each.state != "Leaving"]
         if group.before:
             recall(staying, group.before, group.replicas)
@@ -237,7 +237,7 @@ class Census:
         for member in staying:
             member.state, member.lack = expectation.judge(member)
 
-    def _without_machines(self, group: Group, found: Found) -> tuple[str, list[Host]]:
+    def _without_machines(self, group: NodeGroup, found: FoundGroup) -> tuple[str, list[NodeView]]:
         if selector := equal_to(group.spec.node_selector):
             nodes = [node for node in self._unlinked if matches(selector, node.metadata.labels)]
             return "Selector" if nodes else "Machines", nodes
@@ -252,7 +252,7 @@ class Census:
         ]
         return "Elimination" if nodes else "Machines", nodes
 
-    def _node_of(self, machine: Machine) -> Host | None:
+    def _node_of(self, machine: Machine) -> NodeView | None:
         if name := machine.status.node_ref.name:
             node = self._snapshot.nodes.get(name)
             # A node of another cluster may have the same name.
@@ -260,26 +260,28 @@ class Census:
             return node if len(ids) < 2 else None
         return self._by_link.get(machine.spec.provider_id) or self._by_link.get(machine.key)
 
-    def _objection(self, group: Group, found: Found) -> Objection | None:
+    def _objection(self, group: NodeGroup, found: FoundGroup) -> GroupProblem | None:
         metadata = found.object.metadata
-        if rival := rivals.autoscaler(found.object):
-            return Objection("AnotherAutoscaler", f"another autoscaler sizes it; remove {rival} to end that")
-        if owner := rivals.owner(found.object, group.reset):
-            return Objection("AnotherController", owner)
+        if rival := ownership.autoscaler(found.object):
+            return GroupProblem(
+                "AnotherAutoscaler", f"another autoscaler sizes it; remove {rival} to end that"
+            )
+        if owner := ownership.owner(found.object, group.reset):
+            return GroupProblem("AnotherController", owner)
         if self._claims[group.spec.key] > 1:
-            return Objection("ClaimedTwice", "another SizingPolicy names it too; remove it from one")
+            return GroupProblem("ClaimedTwice", "another SizingPolicy names it too; remove it from one")
         if found.object.spec.paused or "cluster.x-k8s.io/paused" in metadata.annotations:
-            return Objection("Paused", "it is paused")
+            return GroupProblem("Paused", "it is paused")
         if metadata.deletion_timestamp:
-            return Objection("Deleting", "it is being deleted")
+            return GroupProblem("Deleting", "it is being deleted")
         if any(each.status.node_ref.name for each in found.staying) and not any(
             member.node for member in group.members
         ):
-            return Objection("NodesNotFound", "the nodes that its Machines name are not in this cluster")
+            return GroupProblem("NodesNotFound", "the nodes that its Machines name are not in this cluster")
         return None
 
 
-def _links(node: Host) -> Iterator[str]:
+def _links(node: NodeView) -> Iterator[str]:
     notes = node.metadata.annotations
     if node.spec.provider_id:
         yield node.spec.provider_id

@@ -5,50 +5,50 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.size.api import CPU, GPU, MEMORY, RESOURCES, SizingPolicy, Unscheduled
-from berth.size.core.groups import Group, Objection
-from berth.size.core.members import Member
-from berth.size.core.snapshot import Amounts, Snapshot, amounts, total
-from berth.size.rule import Outlook
+from berth.api.sizing import CPU, GPU, MEMORY, RESOURCES, SizingPolicy, Unscheduled
+from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.replicas import Replica
+from berth.size.core.rule import ForecastPeak
+from berth.size.core.snapshot import Amounts, ClusterSnapshot, amounts, total
 
 SCALE = {CPU: 1, MEMORY: 2**20, GPU: 1}
 """From the units of a policy and its history to those of `Amounts`."""
 
 
-class Foresight(NamedTuple):
+class Forecasts(NamedTuple):
     """What the history and the forecast say, by resource, in millicores, MiB and GPUs."""
 
-    outlooks: Mapping[str, Outlook] = {}
+    outlooks: Mapping[str, ForecastPeak] = {}
     latest: Mapping[str, float] = {}
     """The demand now, where a query gives it."""
-    doubt: Objection | None = None
+    doubt: GroupProblem | None = None
     """With one, no node is removed."""
 
 
-class Demand(NamedTuple):
+class ResourceDemand(NamedTuple):
     """Of one resource, in the unit of `Amounts`."""
 
     requested: int
     used: int | None
     waiting: int
     current: float
-    outlook: Outlook
+    outlook: ForecastPeak
     wanted: float
     decided_by: str
 
 
 @dataclass(eq=False)
-class Draft:
-    group: Group
+class GroupPlan:
+    group: NodeGroup
     serves: tuple[str, ...]
     cost: float
     may_grow: bool
     added: int = 0
     new_nodes: list[str] = field(default_factory=list)
-    removable: list[Member] = field(default_factory=list)
+    removable: list[Replica] = field(default_factory=list)
     """In the order in which they should go."""
     one_at_a_time: bool = False
-    why: Objection | None = None
+    why: GroupProblem | None = None
     """For the last node that was added, or else for the first that had to stay."""
 
     @property
@@ -62,12 +62,12 @@ class Draft:
 
 
 class Resize(NamedTuple):
-    group: Group
+    group: NodeGroup
     wanted: int
     replicas: int
     """After the hold. It may be what the group has."""
-    why: Objection
-    victims: list[Member]
+    why: GroupProblem
+    victims: list[Replica]
 
     @property
     def shrinks(self) -> bool:
@@ -80,19 +80,23 @@ class Resize(NamedTuple):
         return {each.node.name for each in members if each.node}
 
 
-class Plan:
+class PolicyPlan:
     def __init__(
-        self, snapshot: Snapshot, policy: SizingPolicy, groups: Sequence[Group], foresight: Foresight
+        self,
+        snapshot: ClusterSnapshot,
+        policy: SizingPolicy,
+        groups: Sequence[NodeGroup],
+        forecasts: Forecasts,
     ) -> None:
-        self.snapshot, self.policy, self.foresight = snapshot, policy, foresight
-        self.doubt = Objection("ReadFailed", snapshot.doubt) if snapshot.doubt else foresight.doubt
-        self.demand: dict[str, Demand] = {}
-        self.shortfall: Objection | None = None
+        self.snapshot, self.policy, self.forecasts = snapshot, policy, forecasts
+        self.doubt = GroupProblem("ReadFailed", snapshot.doubt) if snapshot.doubt else forecasts.doubt
+        self.demand: dict[str, ResourceDemand] = {}
+        self.shortfall: GroupProblem | None = None
         self.unscheduled: tuple[Unscheduled, ...] = ()
         only_gpus = all(group.has_gpus for group in groups if group.shape)
         priced = all(group.spec.price is not None for group in groups)
         self.drafts = [
-            Draft(
+            GroupPlan(
                 group,
                 # GPUs are too dear to be bought for their CPUs, and are mostly tainted.
                 (RESOURCES if only_gpus else (GPU,)) if group.has_gpus else (CPU, MEMORY),
@@ -106,7 +110,7 @@ class Plan:
     def resources(self) -> list[str]:
         return [name for name in RESOURCES if any(name in draft.serves for draft in self.drafts)]
 
-    def room(self, draft: Draft, member: Member | None = None) -> Amounts:
+    def room(self, draft: GroupPlan, member: Replica | None = None) -> Amounts:
         """What a member, or else a new node, holds of the resources that its group is there for."""
         if member and member.state == "Ready" and member.node:
             room = amounts(member.node.allocatable) - self.snapshot.overhead(member.node)
@@ -137,11 +141,11 @@ class Plan:
         return {name: amount for name, amount in lack.items() if amount > 1e-9 * capacity[name]}
 
 
-def served(draft: Draft, amounts: Amounts) -> Amounts:
+def served(draft: GroupPlan, amounts: Amounts) -> Amounts:
     return Counter({name: amounts[name] for name in draft.serves if amounts[name]})
 
 
-def _size(group: Group) -> float:
+def _size(group: NodeGroup) -> float:
     """In place of a price: a CPU, 4 GiB and a 32nd of a GPU count the same."""
     size = amounts(group.shape.template.allocatable) if group.shape else Counter()
     return size[CPU] / 1000 + size[MEMORY] / 2**32 + 32 * size[GPU]

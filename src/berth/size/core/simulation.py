@@ -10,24 +10,24 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from berth.api.gang import gang_key
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.api.requests import pod_requests
+from berth.api.sizing import CPU, GPU, MEMORY
 from berth.columns import Mask
-from berth.objects.gang import gang_key
-from berth.objects.node import Node
-from berth.objects.pod import Pod
-from berth.objects.requests import pod_requests
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import ScorePlugin, Scores
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.trial import Trial, place_all
+from berth.schedule.core.transaction import Transaction, place_all
 from berth.schedule.plugins.default import DEFAULT_PROFILE
-from berth.size.api import CPU, GPU, MEMORY
 from berth.size.core.eviction import Evictions
-from berth.size.core.groups import Group
-from berth.size.core.members import Member
-from berth.size.core.quorums import Quorums
-from berth.size.core.snapshot import Host, Snapshot, Tenant, requested
-from berth.size.core.templates import Shape, node_like
+from berth.size.core.gangs import Quorums
+from berth.size.core.groups import NodeGroup
+from berth.size.core.replicas import Replica
+from berth.size.core.snapshot import ClusterSnapshot, NodeView, PodView, requested
+from berth.size.core.templates import NodeShape, node_like
 
 MAX_WAITING = 5000
 """More are left for a later round."""
@@ -47,7 +47,7 @@ _PROFILE = DEFAULT_PROFILE._replace(weights={_FirstFit: 1}, preemption=None)
 
 
 @dataclass(eq=False)
-class Batch:
+class PodBatch:
     """Waiting pods that are alike, or a gang."""
 
     pods: list[Pod] = field(default_factory=list)
@@ -61,25 +61,25 @@ class Batch:
 
 
 class Packing(NamedTuple):
-    trial: Trial
+    trial: Transaction
     nodes: list[str]
     """Those that were added."""
 
 
 class Simulation:
     def __init__(
-        self, snapshot: Snapshot, groups: Sequence[Group], passed_over: Collection[str], now: float
+        self, snapshot: ClusterSnapshot, groups: Sequence[NodeGroup], passed_over: Collection[str], now: float
     ) -> None:
         """No room is sought for the pods that are `passed_over`, nor for those like them."""
         self.evictions = Evictions(snapshot)
         self.arrivals = defaultdict[str, list[Pod]](list)
         """The waiting pods that got each node."""
-        self.stand_ins: dict[Member, str] = {}
+        self.stand_ins: dict[Replica, str] = {}
         """The node that stands for each member that boots."""
-        self.new_nodes: dict[str, Shape] = {}
-        self.unsettled: Group | None = None
+        self.new_nodes: dict[str, NodeShape] = {}
+        self.unsettled: NodeGroup | None = None
         """One that loses a node, and it is not known which. No pod may be counted onto any of them."""
-        self.passed_over: list[Batch] = []
+        self.passed_over: list[PodBatch] = []
         self._snapshot, self._now = snapshot, now
         self._serial = itertools.count()
         self._refuges: set[str] = set()
@@ -110,7 +110,7 @@ class Simulation:
                     for pod in snapshot.workload(member.node.name) if member.node else ():
                         self._scheduler.cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
 
-    def add_node(self, shape: Shape) -> str:
+    def add_node(self, shape: NodeShape) -> str:
         name, cluster = f"new node {next(self._serial)}", self._scheduler.cluster
         self.new_nodes[name] = shape
         cluster.put(node_like(shape.template, name))
@@ -118,9 +118,9 @@ class Simulation:
             cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
         return name
 
-    def pack(self, batch: Batch, shape: Shape | None = None, most: int = 0) -> Packing:
+    def pack(self, batch: PodBatch, shape: NodeShape | None = None, most: int = 0) -> Packing:
         """As many of the pods as fit, on up to `most` new nodes too. `keep` or `undo` must follow."""
-        packing = Packing(Trial(self._scheduler), [])
+        packing = Packing(Transaction(self._scheduler), [])
         for pod in batch.pods:
             decision = packing.trial.schedule(pod)
             if not decision.node and shape and len(packing.nodes) < most:
@@ -133,9 +133,9 @@ class Simulation:
                     break
         return packing
 
-    def fits(self, pod: Pod, shape: Shape) -> bool:
+    def fits(self, pod: Pod, shape: NodeShape) -> bool:
         """On a node that there is, or on a new one of that shape."""
-        packing = self.pack(Batch([pod]), shape, 1)
+        packing = self.pack(PodBatch([pod]), shape, 1)
         self.undo(packing)
         return bool(packing.trial.placed)
 
@@ -144,7 +144,7 @@ class Simulation:
         for name in reversed(packing.nodes):
             self._drop(name)
 
-    def keep(self, batch: Batch, packing: Packing) -> None:
+    def keep(self, batch: PodBatch, packing: Packing) -> None:
         placed = packing.trial.placed
         for pod in batch.pods:
             if (decision := placed.get(pod.key)) and decision.node:
@@ -158,7 +158,7 @@ class Simulation:
         for name in self.new_nodes:
             self._scheduler.cluster.delete(Node, name)
 
-    def drain(self, node: Host, *, for_good: bool = True) -> str:
+    def drain(self, node: NodeView, *, for_good: bool = True) -> str:
         """Why the node must stay. If there is no reason, it goes and its pods move."""
         if self.arrivals.get(node.name) or node.name in self._refuges:
             return "other pods need it"
@@ -170,7 +170,7 @@ class Simulation:
             return ""
         cluster = self._scheduler.cluster
         cluster.delete(Node, node.name)
-        departure = Trial(self._scheduler)
+        departure = Transaction(self._scheduler)
         for pod in self._snapshot.pods[node.name]:
             departure.evict(pod.key)
         moves = place_all(self._scheduler, pods)
@@ -190,7 +190,7 @@ class Simulation:
         snapshot = self._snapshot
         nodes = [node for name, node in snapshot.nodes.items() if name not in self._gone]
         nodes.sort(key=lambda node: (_size(*snapshot.workload(node.name)), node.name), reverse=True)
-        others = (each for each in snapshot.objects if not isinstance(each, Host | Tenant))
+        others = (each for each in snapshot.objects if not isinstance(each, NodeView | PodView))
         pods = (pod for node in nodes for pod in snapshot.pods.get(node.name, ()))
         return Scheduler(Cluster([*nodes, *others, *pods]), _PROFILE)
 
@@ -200,7 +200,7 @@ class Simulation:
         bound = (pod for name in snapshot.nodes.keys() - self._gone for pod in snapshot.pods.get(name, ()))
         return Quorums(snapshot.objects, [*bound, *self._waiting], self._now)
 
-    def _remove(self, node: Host) -> None:
+    def _remove(self, node: NodeView) -> None:
         self._gone.add(node.name)
         if "_scheduler" in vars(self):
             self._scheduler.cluster.delete(Node, node.name)
@@ -217,9 +217,9 @@ class Simulation:
             if not pod.metadata.deletion_timestamp
         ]
 
-    def _batched(self, passed_over: Collection[str]) -> list[Batch]:
+    def _batched(self, passed_over: Collection[str]) -> list[PodBatch]:
         """Largest first. A gang that still lacks members is left out."""
-        by_likeness = defaultdict[Hashable, Batch](Batch)
+        by_likeness = defaultdict[Hashable, PodBatch](PodBatch)
         for pod in self._waiting:
             by_likeness[gang_key(pod.namespace, pod.metadata.labels) or _likeness(pod)].pods.append(pod)
         unbound = {pod.key for pod in self._snapshot.pods.get("", ())}
@@ -254,5 +254,5 @@ def _likeness(pod: Pod) -> Hashable:
         (pod.namespace, spec.scheduler_name, pod_requests(pod)),
         (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
         (footprint.ports, footprint.claims, footprint.disks, spec.resource_claims),
-        footprint.cohort if selects_pods or pod.metadata.controller else None,
+        footprint.label_class if selects_pods or pod.metadata.controller else None,
     )

@@ -9,18 +9,18 @@ from typing import TypeAlias
 from msgspec import field
 from msgspec.structs import replace
 
-from berth.objects.budget import PodDisruptionBudget
-from berth.objects.foreign_groups import why_not_alone
-from berth.objects.meta import Condition, Model, Namespace, Object, Resource, Time
-from berth.objects.node import Node, NodeSpec, NodeStatus
-from berth.objects.pod import Pod, PodSpec
-from berth.objects.quantity import NO_RESOURCES, ResourceList
-from berth.objects.requests import in_units, pod_requests
-from berth.objects.storage import Volume
+from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.foreign_groups import why_not_alone
+from berth.api.machines import Inventory, Labelled
+from berth.api.meta import Condition, Model, Namespace, Object, Resource, Time
+from berth.api.node import Node, NodeSpec, NodeStatus
+from berth.api.pod import Pod, PodSpec
+from berth.api.quantity import NO_RESOURCES, ResourceList
+from berth.api.requests import in_units, pod_requests
+from berth.api.sizing import CPU, GPU, MEMORY
+from berth.api.storage import Volume
 from berth.schedule.core.storage import Storage
-from berth.size.api import CPU, GPU, MEMORY
 from berth.size.core.taints import SCALE_IN
-from berth.size.machines import Inventory, Labelled
 
 Amounts: TypeAlias = Counter[str]
 """Millicores, bytes and GPUs."""
@@ -34,7 +34,7 @@ class _HostStatus(NodeStatus):
     conditions: tuple[Condition, ...] = ()
 
 
-class Host(Node):
+class NodeView(Node):
     spec: _HostSpec = _HostSpec()
     status: _HostStatus = _HostStatus()
 
@@ -75,7 +75,7 @@ class _TenantSpec(PodSpec):
     volumes: tuple[_Volume, ...] = ()
 
 
-class Tenant(Pod):
+class PodView(Pod):
     spec: _TenantSpec = _TenantSpec()
 
     @property
@@ -116,11 +116,18 @@ class NodeMetrics(Object):
     usage: ResourceList = NO_RESOURCES
 
 
-KINDS: tuple[type[Object], ...] = (Host, Tenant, DaemonSet, PodDisruptionBudget, Namespace, *Storage().stores)
+KINDS: tuple[type[Object], ...] = (
+    NodeView,
+    PodView,
+    DaemonSet,
+    PodDisruptionBudget,
+    Namespace,
+    *Storage().stores,
+)
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ClusterSnapshot:
     objects: Sequence[Object]
     """Of the `KINDS`, and the Jobs and ended pods that tell whether a gang has started."""
     inventories: Sequence[Inventory]
@@ -130,18 +137,18 @@ class Snapshot:
     """Why some demand may be missing from it."""
 
     @cached_property
-    def nodes(self) -> dict[str, Host]:
+    def nodes(self) -> dict[str, NodeView]:
         """Without the sizer's own taint, which it lifts if a pod needs the node."""
-        nodes = {each.name: each for each in self.objects if isinstance(each, Host)}
+        nodes = {each.name: each for each in self.objects if isinstance(each, NodeView)}
         for name, node in self.tainted.items():
             others = tuple(taint for taint in node.spec.taints if taint != SCALE_IN)
             nodes[name] = replace(node, spec=replace(node.spec, taints=others))
         return nodes
 
     @cached_property
-    def tainted(self) -> dict[str, Host]:
+    def tainted(self) -> dict[str, NodeView]:
         """The nodes that have the sizer's taint."""
-        nodes = (each for each in self.objects if isinstance(each, Host))
+        nodes = (each for each in self.objects if isinstance(each, NodeView))
         return {node.name: node for node in nodes if SCALE_IN in node.spec.taints}
 
     @cached_property
@@ -149,15 +156,15 @@ class Snapshot:
         return [each for each in self.objects if isinstance(each, DaemonSet)]
 
     @cached_property
-    def pods(self) -> dict[str, list[Tenant]]:
+    def pods(self) -> dict[str, list[PodView]]:
         """By node, without those that have finished. Those that have no node are under ""."""
         pods = defaultdict(list)
         for each in self.objects:
-            if isinstance(each, Tenant) and not each.finished:
+            if isinstance(each, PodView) and not each.finished:
                 pods[each.spec.node_name].append(each)
         return dict(pods)
 
-    def workload(self, node: str) -> list[Tenant]:
+    def workload(self, node: str) -> list[PodView]:
         return [pod for pod in self.pods.get(node, ()) if not pod.is_daemon]
 
     def overhead(self, node: Node) -> Amounts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from berth.objects.node import Node, Taint
+from berth.api.node import Node, Taint
 
 SCALE_IN = Taint("berth.dev/scale-in", effect="NoSchedule")
 """It keeps new pods off a node that is about to be removed."""

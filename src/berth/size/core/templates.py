@@ -6,34 +6,34 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.objects.admission.pods import Admission
-from berth.objects.codec import FieldError
-from berth.objects.meta import Labels, ObjectMeta
-from berth.objects.node import HOSTNAME, Node, NodeSpec, NodeStatus, Taint
-from berth.objects.node_groups import NodeTemplate
-from berth.objects.pod import Pod
-from berth.objects.quantity import ResourceList
+from berth.api.codec import FieldError
+from berth.api.machines import OPENSHIFT, Scalable
+from berth.api.meta import Labels, ObjectMeta
+from berth.api.node import HOSTNAME, Node, NodeSpec, NodeStatus, Taint
+from berth.api.node_groups import NodeTemplate
+from berth.api.pod import Pod
+from berth.api.quantity import ResourceList
+from berth.api.sizing import GPU
+from berth.manifests.defaulting import PodAdmission
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
-from berth.size.api import GPU
-from berth.size.core.snapshot import Amounts, DaemonSet, Host, amounts, requested
+from berth.size.core.snapshot import Amounts, DaemonSet, NodeView, amounts, requested
 from berth.size.core.taints import is_for_startup
-from berth.size.machines import OPENSHIFT, Scalable
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 _USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _LEAST_ALLOCATABLE_SHARE = 0.6
 
 
-class Shape(NamedTuple):
+class NodeShape(NamedTuple):
     template: NodeTemplate
     daemons: list[Pod]
     room: Amounts
     """What the daemons leave."""
 
 
-def observed(nodes: Sequence[Host]) -> NodeTemplate:
+def observed(nodes: Sequence[NodeView]) -> NodeTemplate:
     """The smallest of some Ready nodes, with only the labels that they all have."""
     smallest = min(nodes, key=lambda node: (-amounts(node.allocatable)[GPU], _size(node)))
     labels = {
@@ -98,9 +98,9 @@ def node_like(template: NodeTemplate, name: str) -> Node:
     )
 
 
-def shape_of(template: NodeTemplate, daemon_sets: Iterable[DaemonSet]) -> Shape:
+def shape_of(template: NodeTemplate, daemon_sets: Iterable[DaemonSet]) -> NodeShape:
     scheduler, daemons = Scheduler(Cluster([node_like(template, "new")]), DEFAULT_PROFILE), []
-    admission = Admission([], [], [])
+    admission = PodAdmission([], [], [])
     for each in daemon_sets:
         spec = replace(each.spec.template.spec, priority_class_name="", runtime_class_name="")
         with suppress(FieldError):  # It fills requests in from limits.
@@ -109,10 +109,10 @@ def shape_of(template: NodeTemplate, daemon_sets: Iterable[DaemonSet]) -> Shape:
         pod = Pod(ObjectMeta(each.name, namespace=each.namespace, labels=labels), spec)
         if scheduler.schedule(pod).node:
             daemons.append(pod)
-    return Shape(template, daemons, amounts(template.allocatable) - requested(daemons))
+    return NodeShape(template, daemons, amounts(template.allocatable) - requested(daemons))
 
 
-def _size(node: Host) -> tuple[int, int, str]:
+def _size(node: NodeView) -> tuple[int, int, str]:
     return node.allocatable.get("cpu", 0), node.allocatable.get("memory", 0), node.name
 
 

@@ -9,12 +9,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from berth.dispatch.api import MultiKueueCluster
-from berth.kube.access import Permission
-from berth.objects.meta import Object
-from berth.objects.node import Node
-from berth.objects.pod import Pod
-from berth.size.api import SizingPolicy
+from berth.api.kueue import MultiKueueCluster
+from berth.api.meta import Object
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.api.sizing import SizingPolicy
+from berth.runtime.permissions import Permission
 from berth.web.context import Context
 from berth.web.dashboard import views
 from berth.web.dashboard.remote import Remote

@@ -8,16 +8,16 @@ from contextlib import asynccontextmanager, suppress
 
 from cachetools import LRUCache, TTLCache
 
-from berth.dispatch.api import MultiKueueCluster
-from berth.dispatch.core.choice import elastic_clusters
-from berth.dispatch.live.inquiry import client_for
+from berth.api.gpu import GPU
+from berth.api.kueue import MultiKueueCluster
+from berth.api.node import Node
+from berth.api.pod import UNFINISHED, Pod
+from berth.api.sizing import SizingPolicy
+from berth.dispatch.clusters.choice import elastic_clusters
+from berth.dispatch.queries import client_for
 from berth.errors import BerthError, InputError
 from berth.kube.client import Client, NotFound
-from berth.objects.gpu import GPU
-from berth.objects.node import Node
-from berth.objects.pod import UNFINISHED, Pod
 from berth.schedule.core.cluster import Cluster
-from berth.size.api import SizingPolicy
 from berth.web.context import Context
 from berth.web.dashboard.watches import Watches
 

@@ -4,15 +4,15 @@ from collections import Counter
 from datetime import datetime
 from heapq import nlargest
 
-from berth.dispatch.api import ClusterQueue, MultiKueueCluster, Workload
-from berth.dispatch.core.jobs import Job
-from berth.dispatch.core.states import standing
-from berth.fleet.explain.ranking import scores_of
-from berth.objects.durations import span
-from berth.objects.fleet import ManagedCluster
-from berth.place.api import Placement
-from berth.place.decide import decide
-from berth.score.hub.board import WrittenScore, rows_of
+from berth.api.kueue import ClusterQueue, MultiKueueCluster, Workload
+from berth.api.managed_clusters import ManagedCluster
+from berth.api.placement import Placement
+from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.lifecycle.states import standing
+from berth.explain.ranking import scores_of
+from berth.place.core.decide import decide
+from berth.score.hub.listing import WrittenScore, rows_of
+from berth.text import span
 from berth.web.dashboard.watches import Watches
 
 MAX_SCORES = 5

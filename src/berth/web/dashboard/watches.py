@@ -7,16 +7,16 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from berth.dispatch.api import QUEUE_LABEL, ClusterQueue, MultiKueueCluster, Workload
-from berth.dispatch.core.jobs import Job
+from berth.api.kueue import QUEUE_LABEL, ClusterQueue, MultiKueueCluster, Workload
+from berth.api.managed_clusters import ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding
+from berth.api.meta import Object
+from berth.api.placement import Placement, PlacementDecision
+from berth.dispatch.jobs.batch_job import Job
 from berth.errors import BerthError
 from berth.kube.client import Client, NotFound, ObjectT
-from berth.kube.informer import Reflector
-from berth.objects.fleet import ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding
-from berth.objects.meta import Object
-from berth.place.api import Placement, PlacementDecision
-from berth.place.fleet import Fleet
-from berth.score.hub.board import WrittenScore
+from berth.place.core.cache import ClusterCache
+from berth.runtime.informer import Reflector
+from berth.score.hub.listing import WrittenScore
 
 Kinds = tuple[type[Object], ...]
 
@@ -37,7 +37,7 @@ _RETRY_SECONDS = 5.0
 
 class Watches:
     def __init__(self, client: Client) -> None:
-        self.fleet = Fleet()
+        self.fleet = ClusterCache()
         self.trends: LRUCache[tuple[str, str], deque[int]] = LRUCache(_MAX_TRENDS)
         """The last values, by cluster and score."""
         self._objects: dict[type[Object], dict[str, Any]] = {kind: {} for kind in PLACEMENT_KINDS + JOB_KINDS}

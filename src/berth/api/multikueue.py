@@ -1,0 +1,74 @@
+"""What the hub reads of a cluster that it sends Jobs to. Dispatch watches it, and `berth join` grants it."""
+
+from berth.api import storage
+from berth.api.meta import Model, Namespace, Object, Resource
+from berth.api.node import Node
+from berth.api.node_groups import NodeGroups
+from berth.api.pod import Pod
+from berth.api.pod_policies import LimitRange, PriorityClass, RuntimeClass
+from berth.api.resource_quota import ResourceQuota
+
+MULTIKUEUE_CLUSTERS = Resource(
+    "kueue.x-k8s.io/v1beta2", "MultiKueueCluster", "multikueueclusters", namespaced=False
+)
+NAMESPACES_ANNOTATION = "berth.dev/namespaces"
+"""On a MultiKueueCluster: the namespaces in which its credential may write. Without it, all."""
+
+ORIGIN_LABEL = "kueue.x-k8s.io/multikueue-origin"
+"""On every copy."""
+HUB_ANNOTATION = "berth.dev/hub"
+"""On a copy: which hub made it, so that two hubs never remove each other's."""
+CLUSTER_ANNOTATION = "berth.dev/cluster"
+"""On a copy: the name under which it was sent there. One cluster can have joined under two."""
+COPY_FINALIZER = "berth.dev/outcome"
+
+POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
+FIT_KINDS: tuple[type[Object], ...] = (
+    Namespace,
+    Node,
+    storage.PersistentVolumeClaim,
+    storage.PersistentVolume,
+    storage.StorageClass,
+    storage.CSINode,
+    storage.CSIDriver,
+    storage.CSIStorageCapacity,
+    storage.VolumeAttachment,
+    *POLICY_KINDS,
+    Pod,
+)
+"""They decide whether a Job fits, and are read in every namespace."""
+OPTIONAL_FIT_KINDS: tuple[type[Object], ...] = (ResourceQuota, NodeGroups)
+"""The same, but a cluster still takes Jobs where these cannot be read."""
+
+ENDED_JOBS = "berth-ended-jobs"
+"""The ConfigMap, in each namespace that is open to Jobs, in which the hub records how they ended."""
+
+
+class _Identity(Model):
+    """Not even annotations, into which `kubectl apply` copies a Secret's data."""
+
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Named(Object):
+    metadata: _Identity  # type: ignore[assignment]
+
+
+class _Secret(_Named):
+    resource = Resource("v1", "Secret", "secrets")
+
+
+class _ConfigMap(_Named):
+    resource = Resource("v1", "ConfigMap", "configmaps")
+
+
+class _ServiceAccount(_Named):
+    resource = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+
+NAMED_KINDS: tuple[type[Object], ...] = (_Secret, _ConfigMap, _ServiceAccount)
+"""Only that one exists is read, and only in the namespaces that are open to Jobs."""

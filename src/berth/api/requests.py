@@ -1,0 +1,105 @@
+"""What a pod takes from its node."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from berth.api.pod import Container, ContainerStatus, Pod
+from berth.api.quantity import ResourceList
+
+# Scoring assumes these for a container that names no request, so that such pods still spread out.
+_ASSUMED = {"cpu": 100, "memory": 200 * 2**20 * 1000}
+
+
+class Requests(NamedTuple):
+    """CPU is in millicores, the rest in whole units."""
+
+    amounts: tuple[tuple[str, int], ...]
+    """Each resource that is requested above zero, by name."""
+    non_zero: tuple[int, int]
+    """CPU and memory, with the assumed amounts where none is named."""
+    containers_non_zero: tuple[int, int]
+    """The same without pod-level requests."""
+
+
+def is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def in_units(resources: Mapping[str, int]) -> dict[str, int]:
+    """From thousandths to millicores and whole units, rounded up."""
+    return {name: amount if name == "cpu" else -(-amount // 1000) for name, amount in resources.items()}
+
+
+def pod_requests(pod: Pod) -> Requests:
+    spec, status = pod.spec, pod.status
+    resizes = _resizes(pod) if status.container_statuses or status.init_container_statuses else {}
+
+    def held(container: Container) -> ResourceList:
+        return resizes.get(container.name, container.resources.requests)
+
+    return _total(
+        tuple(map(held, spec.containers)),
+        tuple([(held(container), container.is_sidecar) for container in spec.init_containers]),
+        spec.resources.requests,
+        spec.overhead,
+    )
+
+
+def _resizes(pod: Pod) -> dict[str, ResourceList]:
+    """While a container is resized it holds the most that is asked for, granted or in force."""
+    pending = pod.status.condition("PodResizePending")
+    refused = pending is not None and pending.reason == "Infeasible"
+    statuses: dict[str, ContainerStatus] = {
+        status.name: status
+        for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    }
+    held = {}
+    for container in (*pod.spec.containers, *(init for init in pod.spec.init_containers if init.is_sidecar)):
+        status = statuses.get(container.name)
+        if status is None or status.resources is None:
+            continue
+        known = {status.resources.requests, status.allocated_resources}
+        if not refused:
+            known.add(container.resources.requests)
+        if known != {container.resources.requests}:
+            names = set[str]().union(*known)
+            held[container.name] = ResourceList({n: max(each.get(n, 0) for each in known) for n in names})
+    return held
+
+
+@lru_cache(maxsize=4096)
+def _total(
+    containers: tuple[ResourceList, ...],
+    init_containers: tuple[tuple[ResourceList, bool], ...],
+    pod_level: ResourceList,
+    overhead: ResourceList,
+) -> Requests:
+    def peak(assumed: Mapping[str, int]) -> dict[str, int]:
+        running, highest = Counter[str](), Counter[str]()
+        for requests, is_sidecar in init_containers:
+            during = running.copy()
+            during.update({**assumed, **requests})
+            highest |= during
+            running = during if is_sidecar else running
+        for requests in containers:
+            running.update({**assumed, **requests})
+        return {name: max(running[name], highest[name]) for name in (*running, *highest)}
+
+    def with_overhead(requests: Mapping[str, int]) -> dict[str, int]:
+        return in_units(
+            {name: requests.get(name, 0) + overhead.get(name, 0) for name in (*requests, *overhead)}
+        )
+
+    def cpu_and_memory(requests: Mapping[str, int]) -> tuple[int, int]:
+        amounts = with_overhead(requests)
+        return amounts.get("cpu", 0), amounts.get("memory", 0)
+
+    plain = {**peak({}), **pod_level}
+    assumed = peak(_ASSUMED)
+    return Requests(
+        amounts=tuple(sorted(item for item in with_overhead(plain).items() if item[1])),
+        non_zero=cpu_and_memory({**assumed, **plain} if pod_level else assumed),
+        containers_non_zero=cpu_and_memory(assumed),
+    )

@@ -1,0 +1,1 @@
+"""The hub, the agent and `berth install`: each joins several capabilities."""

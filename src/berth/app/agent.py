@@ -1,0 +1,94 @@
+"""The agent process: every part that works in one cluster, and reports to its hub."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import structlog
+
+from berth.api.config import ConfigMap, Secret
+from berth.api.managed_clusters import ClusterClaim
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.registration import heartbeat, policies
+from berth.registration.core.compliance import PolicyCompliance
+from berth.runtime.permissions import Permission
+from berth.runtime.runnables import AgentContext, AgentRunnable, keep_running
+from berth.score.agent import delivery, resources, scoring
+from berth.score.agent.rounds import ScoringSettings
+
+_FOLLOW = ("list", "watch")
+_OWN_ACCOUNTS = ("berth-agent", "berth-dispatch")
+"""Those that `berth join` makes."""
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSettings:
+    """What the flags of `berth agent` choose."""
+
+    policy_watcher: policies.PolicyWatcherSettings | None = None
+    scoring: ScoringSettings = field(default_factory=ScoringSettings)
+    resource_scores: bool = True
+
+
+def parts(options: AgentSettings) -> dict[str, AgentRunnable]:
+    table = {
+        "membership": AgentRunnable(heartbeat.run, _of_membership),
+        "delivery": AgentRunnable(delivery.run, _of_config_maps),
+        "scoring": AgentRunnable(
+            partial(scoring.run, settings=options.scoring, accounts=_OWN_ACCOUNTS), _of_scoring
+        ),
+    }
+    if options.resource_scores:
+        table["resource-scores"] = AgentRunnable(resources.run, _of_resource_scores)
+    if watcher := options.policy_watcher:
+        table["policy-watcher"] = AgentRunnable(
+            partial(policies.run, settings=watcher), partial(_of_policy_watcher, watcher)
+        )
+    return table
+
+
+def permissions(
+    context: AgentContext, chosen: Mapping[str, AgentRunnable], credential: str
+) -> list[Permission]:
+    """In the local cluster. `credential` is the Secret from which the hub's token is read again, if any."""
+    needed = [permission for part in chosen.values() for permission in part.permissions(context)]
+    if credential:
+        needed.append(Permission(Secret.resource, ("get",), namespace=context.namespace, name=credential))
+    return needed
+
+
+async def run(context: AgentContext, chosen: Mapping[str, AgentRunnable]) -> None:
+    """Runs until cancelled."""
+    log.info("running", cluster=context.cluster, hub=context.hub.connection.server, parts=list(chosen))
+    async with asyncio.TaskGroup() as group:
+        for name, part in chosen.items():
+            group.create_task(keep_running(name, partial(part.run, context)))
+
+
+def _of_membership(_: AgentContext) -> list[Permission]:
+    return [Permission(kind.resource, _FOLLOW) for kind in (Node, ClusterClaim)]
+
+
+def _of_config_maps(context: AgentContext) -> list[Permission]:
+    verbs = (*_FOLLOW, "create", "patch", "delete")
+    return [Permission(ConfigMap.resource, verbs, namespace=context.namespace)]
+
+
+def _of_scoring(context: AgentContext) -> list[Permission]:
+    """Scores by node are ConfigMaps."""
+    return [*_of_config_maps(context), Permission(Secret.resource, _FOLLOW, namespace=context.namespace)]
+
+
+def _of_resource_scores(_: AgentContext) -> list[Permission]:
+    return [Permission(kind.resource, _FOLLOW) for kind in (Node, Pod)]
+
+
+def _of_policy_watcher(settings: policies.PolicyWatcherSettings, context: AgentContext) -> list[Permission]:
+    return [
+        Permission(PolicyCompliance.resource, _FOLLOW, namespace=settings.namespace or context.cluster),
+        Permission(ClusterClaim.resource, ("get", *_FOLLOW, "create", "patch"), name=settings.claim),
+    ]

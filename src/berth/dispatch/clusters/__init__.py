@@ -1,0 +1,1 @@
+"""Which clusters a Workload may go to, and whether it fits there."""

@@ -1,0 +1,65 @@
+"""From an AdmissionCheck to the clusters that it offers, and to its condition Active."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from berth.api.kueue import MULTIKUEUE, PLACEMENT_CONTROLLER, AdmissionCheck, MultiKueueConfig
+from berth.api.meta import object_key
+from berth.api.placement import Placement
+from berth.dispatch.clusters.choice import Candidate, Route, elastic_clusters
+from berth.dispatch.queue.queues import ActiveCondition
+from berth.place.core.cache import ClusterCache
+from berth.place.core.decide import decide
+
+
+class Routes:
+    """A snapshot, which time alone outdates at `valid_until`. Placements are looked for in `namespace`."""
+
+    def __init__(
+        self,
+        checks: Mapping[str, AdmissionCheck],
+        configs: Mapping[str, MultiKueueConfig],
+        placements: Mapping[str, Placement],
+        fleet: ClusterCache,
+        namespace: str,
+        now: datetime,
+    ) -> None:
+        self.valid_until: datetime | None = None
+        self.by_check: dict[str, Route] = {}
+        self.activity: dict[str, ActiveCondition] = {}
+        for name, check in checks.items():
+            target = check.spec.parameters.name
+            if check.spec.controller_name == PLACEMENT_CONTROLLER:
+                key = object_key(namespace, target)
+                if placement := placements.get(key):
+                    self._add(name, self._decided(placement, fleet, now), "NoClustersAvailable")
+                else:
+                    fix = "create it there, or give the hub another --kueue-namespace"
+                    self._add(
+                        name, Route("", problem=f"Placement {key} does not exist; {fix}"), "PlacementNotFound"
+                    )
+        # The configuration that a Placement's check keeps may not be written yet.
+        kept = {checks[name].spec.parameters.name: route for name, route in self.by_check.items()}
+        for name, check in checks.items():
+            target = check.spec.parameters.name
+            if check.spec.controller_name == MULTIKUEUE:
+                self._add(name, kept.get(target) or _listed(target, configs.get(target), fleet), "BadConfig")
+
+    def _decided(self, placement: Placement, fleet: ClusterCache, now: datetime) -> Route:
+        decision = decide(placement, fleet, now)
+        self.valid_until = min(filter(None, (self.valid_until, decision.look_again_at)), default=None)
+        return Route.of(decision, fleet)
+
+    def _add(self, check: str, route: Route, reason_if_empty: str) -> None:
+        self.by_check[check] = route
+        if route.problem:
+            self.activity[check] = ActiveCondition(False, reason_if_empty, route.problem)
+        else:
+            self.activity[check] = ActiveCondition(True, "Active", f"{route.source} has clusters to offer")
+
+
+def _listed(name: str, config: MultiKueueConfig | None, fleet: ClusterCache) -> Route:
+    source, elastic = f"MultiKueueConfig {name}", elastic_clusters(fleet)
+    if not (config and config.spec.clusters):
+        return Route(source, problem=f"{source} does not exist")
+    return Route(source, tuple(Candidate(each, elastic=each in elastic) for each in config.spec.clusters))

@@ -1,0 +1,99 @@
+"""What people ask of the hub: to pause or resume a Job, or to give up a cluster. Each marks Workloads."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from berth.api.kueue import MultiKueueCluster, Workload
+from berth.dispatch.jobs import batch_job
+from berth.dispatch.lifecycle import failover, transitions
+from berth.dispatch.lifecycle.states import outage_of
+from berth.dispatch.queries import get_job
+from berth.errors import BerthError, InputError
+from berth.kube import installer
+from berth.kube.client import Client, Conflict, NotFound
+
+_POLL_SECONDS = 0.2
+_WORKLOAD_SECONDS = 10.0
+_ATTEMPTS = 10
+
+T = TypeVar("T")
+
+
+async def set_active(hub: Client, name: str, namespace: str, *, active: bool) -> Workload:
+    """Gives the Job's Workload as it was."""
+    job = await get_job(hub, name, namespace)
+    if job.status.outcome:
+        raise InputError(f"Job {job.key} has ended; create a new one to run it again")
+    if not job.is_dispatched:
+        raise InputError(f"Job {job.key} is not dispatched; set its spec.suspend with kubectl instead")
+
+    async def its_workload() -> Workload | None:
+        with suppress(NotFound):
+            return await hub.get(Workload, job.workload_name, namespace)
+        return None
+
+    if not (workload := await _poll(its_workload, _WORKLOAD_SECONDS)):
+        raise BerthError(f"Job {job.key} has no Workload yet; see its Events, and check that the hub runs")
+    await hub.patch(workload.resource, workload.name, batch_job.activation(active), namespace)
+    return workload
+
+
+async def until_stopped(hub: Client, workload: Workload, seconds: float) -> bool:
+    """Whether its quota came free within that time."""
+
+    async def has_stopped() -> bool:
+        latest = await hub.get(Workload, workload.name, workload.namespace)
+        return latest.finished or not latest.status.admission
+
+    return bool(await _poll(has_stopped, seconds))
+
+
+async def fail_over(hub: Client, cluster: str) -> AsyncIterator[Workload]:
+    """Gives each Workload as it is taken off the cluster. One that the hub can still follow there stays."""
+    await installer.require_served(hub, [Workload.resource], "berth install --standalone")
+    clusters = {each.name: each for each in await hub.list(MultiKueueCluster)}
+    there = [each for each in await hub.list(Workload) if each.cluster == cluster and not each.finished]
+    if not (there or cluster in clusters):
+        raise InputError(f"the hub has no cluster {cluster}; `kubectl get multikueueclusters` lists them")
+    if any(not each.is_berths for each in there):
+        raise InputError(
+            "Kueue keeps this hub's Workloads, and gives a cluster up after its workerLostTimeout"
+        )
+    lost = [each for each in there if cluster not in clusters or outage_of(each, clusters)]
+    if there and not lost:
+        raise BerthError(f"the hub still reaches {cluster}, so its Jobs stay; `berth pause` stops one")
+    for workload in lost:
+        if await _give_up(hub, workload):
+            yield workload
+
+
+async def _give_up(hub: Client, workload: Workload) -> bool:
+    cluster = workload.cluster
+    for _ in range(_ATTEMPTS):
+        status = transitions.evicted(
+            workload, failover.LOST, f"An operator declared {cluster} gone", datetime.now(UTC)
+        )
+        body = {"metadata": {"resourceVersion": workload.metadata.resource_version}, "status": status}
+        try:
+            with suppress(Conflict):
+                await hub.patch(
+                    workload.resource, workload.name, body, workload.namespace, subresource="status"
+                )
+                return True
+            workload = await hub.get(Workload, workload.name, workload.namespace)
+        except NotFound:
+            return False
+        if workload.cluster != cluster or workload.finished:
+            return False
+    raise BerthError(f"Workload {workload.key} keeps changing; run the command again")
+
+
+async def _poll(check: Callable[[], Awaitable[T]], seconds: float) -> T:
+    deadline = time.monotonic() + seconds
+    while not (found := await check()) and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+    return found

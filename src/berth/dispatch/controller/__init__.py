@@ -1,0 +1,1 @@
+"""Feeding the cache from watches, and performing the actions of each step."""

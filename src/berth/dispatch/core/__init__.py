@@ -1,1 +1,0 @@
-"""Queues, quota, fit and choice: objects in, a verdict out."""

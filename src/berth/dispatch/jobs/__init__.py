@@ -1,0 +1,1 @@
+"""The kinds of job, and what a Workload needs of a cluster."""

@@ -1,0 +1,1 @@
+"""A job, its Workload and its copy, from creation to deletion."""

@@ -1,1 +1,0 @@
-"""The controllers that act on the verdicts."""

@@ -1,0 +1,1 @@
+"""Queues, quota and the order of pending Workloads."""

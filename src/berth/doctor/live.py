@@ -1,0 +1,108 @@
+"""Examining a running hub, and each cluster through the hub's credential. It changes nothing."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from berth.api.kueue import ClusterQueue, MultiKueueCluster
+from berth.api.lease import Lease
+from berth.dispatch.queries import NoCredentialError, client_for, job_summaries
+from berth.dispatch.queue.queues import Queues
+from berth.dispatch.webhook import jobs as jobs_webhook
+from berth.dispatch.webhook.registration import MUTATING
+from berth.doctor import rules
+from berth.doctor.rules import Mistake
+from berth.errors import BerthError
+from berth.kube.client import Client, Forbidden, NotFound
+from berth.kube.installer import require_served
+from berth.plan import collect
+from berth.plan.jobs import JobPlan
+from berth.plan.snapshot import Snapshot
+from berth.registration import job_access
+from berth.registration.kueue_namespace import DEFAULT_KUEUE_NAMESPACE, HUB_LEASE, announced_kueue_namespace
+from berth.runtime.permissions import require
+
+_CLUSTERS_AT_ONCE = 8
+
+
+async def examine(
+    client: Client,
+    kueue_namespace: str,
+    lease_namespace: str,
+    progress: Callable[[str], object] = lambda _: None,
+) -> AsyncIterator[Mistake]:
+    try:
+        await require_served(client, [each.resource for each in collect.PLACEMENT_KINDS])
+    except NotFound as error:
+        yield Mistake("The hub", str(error), "run `berth install`")
+        return
+    if not await _is_running(client, lease_namespace):
+        problem = f"nobody holds the Lease {lease_namespace}/{HUB_LEASE}"
+        yield Mistake("The hub", problem, "run `berth hub`, and read its log")
+
+    announced = await announced_kueue_namespace(client, lease_namespace)
+    if announced and kueue_namespace not in ("", announced):
+        problem = f"the hub's Kueue namespace is {announced}, not {kueue_namespace}"
+        yield Mistake("This command", problem, "remove --kueue-namespace, or unset KUEUE_NAMESPACE")
+    kueue_namespace = announced or kueue_namespace or DEFAULT_KUEUE_NAMESPACE
+
+    now, hub = datetime.now(UTC), Snapshot()
+    plan = JobPlan(hub, "default", kueue_namespace)
+    async for manifest in collect.of_kinds(client, collect.HUB_KINDS):
+        plan.add(manifest)
+    turn = plan.stage(now).turn
+    jobs, accesses = [], {}
+    with suppress(NotFound):
+        jobs = await job_summaries(client, "")
+        accesses = {each.name: each for each in await client.list(MultiKueueCluster)}
+    standalone = await _is_standalone(client)
+    of_dispatch = rules.of_dispatch(turn, accesses, standalone=standalone)
+    of_jobs = rules.of_jobs(jobs, turn.queues, standalone=standalone)
+    for mistake in (*rules.of_placements(hub, now), *of_dispatch, *of_jobs):
+        yield mistake
+
+    slots = asyncio.Semaphore(_CLUSTERS_AT_ONCE)
+
+    async def visit(access: MultiKueueCluster) -> list[Mistake]:
+        async with slots:
+            progress(access.name)
+            return await _of_cluster(client, access, kueue_namespace, turn.queues)
+
+    for found in await asyncio.gather(*map(visit, accesses.values())):
+        for mistake in found:
+            yield mistake
+
+
+async def _of_cluster(
+    hub: Client, access: MultiKueueCluster, kueue_namespace: str, queues: Queues
+) -> list[Mistake]:
+    found: list[Mistake] = []
+    subject = f"MultiKueueCluster {access.name}"
+    try:
+        async with await client_for(hub, access.name, kueue_namespace) as remote:
+            with suppress(NotFound, Forbidden):
+                found += rules.of_copied_checks(access.name, await remote.list(ClusterQueue), queues)
+            await require(
+                remote, job_access.permissions(("",) if access.namespaces is None else access.namespaces)
+            )
+    except* NoCredentialError as lacks:
+        fix = "let this user read the hub's Secret for it, or join it again if there is none"
+        found.append(Mistake(subject, f"it was not examined: {lacks.exceptions[0]}", fix))
+    except* Forbidden as refusals:
+        found.append(Mistake(subject, str(refusals.exceptions[0]), "run `berth join --job-namespace` again"))
+    except* BerthError as failures:
+        found.append(Mistake(subject, str(failures.exceptions[0]), "restore the way to it, or join it again"))
+    return found
+
+
+async def _is_running(client: Client, namespace: str) -> bool:
+    with suppress(NotFound):
+        return (await client.get(Lease, HUB_LEASE, namespace)).seems_held(datetime.now(UTC))
+    return False
+
+
+async def _is_standalone(client: Client) -> bool:
+    with suppress(NotFound, Forbidden):
+        return bool(await client.get_dict(MUTATING, jobs_webhook.CONFIGURATION))
+    return False

@@ -1,0 +1,171 @@
+"""What is wrong with a hub's objects, and with a cluster's own queues."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
+
+from berth.api.kueue import MULTIKUEUE, PLACEMENT_CONTROLLER, ClusterQueue
+from berth.api.managed_clusters import AddOnPlacementScore
+from berth.api.placement import Placement
+from berth.dispatch.lifecycle.states import JobSummary
+from berth.dispatch.queue.cycle import Cycle
+from berth.dispatch.queue.queues import Queues
+from berth.explain.ranking import scores_of
+from berth.place.core.decide import decide
+from berth.place.core.decision import PlacementResult
+from berth.plan.snapshot import Snapshot
+from berth.text import some_of
+
+_NAMES_SHOWN = 5
+_BIND = "create a ManagedClusterSetBinding in {namespace}, named after a set that exists, such as global"
+_FOR_PLACEMENT = {
+    "NoManagedClusterSetBindings": _BIND,
+    "NoIntersection": "bind one of spec.clusterSets in {namespace}, or remove that field",
+    "AllManagedClusterSetsEmpty": "run `berth join` for a cluster, or label one into the set",
+    "NoManagedClusterMatched": "see `berth explain placement {name} -n {namespace}`",
+}
+_FOR_QUEUE = {
+    "Stopped": "set its stopPolicy to None",
+    "FlavorNotFound": "create the ResourceFlavor",
+    "AdmissionCheckNotFound": "create the AdmissionCheck, or remove it from the queue",
+    "AdmissionCheckInactive": "put the AdmissionCheck right, or start its controller",
+    "ClusterQueueDoesNotExist": "create the ClusterQueue",
+}
+
+_Published = dict[str, dict[str, set[str]]]
+"""The names of the scores, by cluster and object."""
+
+
+@dataclass(frozen=True)
+class Mistake:
+    subject: str
+    problem: str
+    fix: str
+
+
+def of_placements(hub: Snapshot, now: datetime) -> Iterator[Mistake]:
+    for error in hub.findings.errors:
+        yield Mistake("An object", str(error), "correct it")
+    fleet, scores = hub.fleet(), hub.objects(AddOnPlacementScore)
+    published: _Published = {}
+    for each in scores:
+        published.setdefault(each.namespace, {})[each.name] = {item.name for item in each.status.scores}
+    for placement in hub.objects(Placement):
+        yield from _of_placement(decide(placement, fleet, now), published)
+    yield from _of_scores(scores)
+
+
+def of_dispatch(turn: Cycle, with_access: Collection[str], *, standalone: bool) -> Iterator[Mistake]:
+    queues, offered = turn.queues, set[str]()
+    for name in filter(queues.is_own, queues.checks):
+        route = turn.route(queues.checks[name])
+        offered.update(each.name for each in route.candidates)
+        if route.problem:
+            yield Mistake(
+                f"AdmissionCheck {name}", f"it is inactive: {route.problem}", "put right what it names"
+            )
+    yield from _of_queues(queues, standalone=standalone)
+    if closed := sorted(offered.difference(with_access)):
+        problem = "a queue may choose it, but it has no MultiKueueCluster"
+        yield Mistake(f"Cluster {some_of(closed, _NAMES_SHOWN)}", problem, "run `berth join --job-namespace`")
+
+
+def of_jobs(jobs: Iterable[JobSummary], queues: Queues, *, standalone: bool) -> Iterator[Mistake]:
+    def should_leave(job: JobSummary) -> bool:
+        queue = queues.behind(f"{job.namespace}/{job.queue}")
+        return standalone or bool(queue and queue.activity.reason != "NoMultiKueueCheck")
+
+    if local := [
+        f"{each.namespace}/{each.name}" for each in jobs if each.state == "Local" and should_leave(each)
+    ]:
+        problem = "it has a queue but no managedBy, so it is not dispatched"
+        yield Mistake(f"Job {some_of(local, _NAMES_SHOWN)}", problem, "create it again, with the hub running")
+
+
+def _of_placement(decision: PlacementResult, published: _Published) -> Iterator[Mistake]:
+    placement = decision.placement
+    subject = f"Placement {placement.key}"
+    if decision.misconfiguration:
+        yield Mistake(subject, decision.misconfiguration, "correct that field")
+    elif fix := _FOR_PLACEMENT.get(decision.reason):
+        yield Mistake(
+            subject, decision.message, fix.format(namespace=placement.namespace, name=placement.name)
+        )
+    ranked = {name: published.get(name, {}) for name, _ in decision.ranking}
+    for source in scores_of(placement):
+        wanted = f"{source.resource_name}/{source.score_name}"
+        offers = {cluster: scores.get(source.resource_name) for cluster, scores in ranked.items()}
+        # An object with no scores at all is a mistake of its own.
+        lacking = sorted(
+            cluster
+            for cluster, items in offers.items()
+            if items is None or (items and source.score_name not in items)
+        )
+        if lacking:
+            others = {
+                f"{name}/{item}"
+                for cluster in lacking
+                for name, items in ranked[cluster].items()
+                for item in items
+            }
+            same_item = [name for name in sorted(others) if name.endswith(f"/{source.score_name}")]
+            near = same_item or get_close_matches(wanted, others, 1)
+            fix = (
+                f"they have {near[0]}; name that in addOn"
+                if near
+                else "publish it, or set it with `berth score set`"
+            )
+            yield Mistake(
+                subject,
+                f"score {wanted} is missing on {some_of(lacking, _NAMES_SHOWN)}, and counts as 0",
+                fix,
+            )
+
+
+def _of_scores(scores: Iterable[AddOnPlacementScore]) -> Iterator[Mistake]:
+    empty: dict[str, list[str]] = {}
+    for each in scores:
+        if not each.status.scores:
+            empty.setdefault(each.name, []).append(each.namespace)
+    for name, clusters in empty.items():
+        fix = "`kubectl apply` drops a status; use `berth score set`, or see why in `berth score list`"
+        yield Mistake(
+            f"AddOnPlacementScore {name}", f"it has no scores on {some_of(clusters, _NAMES_SHOWN)}", fix
+        )
+
+
+def _of_queues(queues: Queues, *, standalone: bool) -> Iterator[Mistake]:
+    for name, queue in queues.by_name.items():
+        # Beside Kueue, a queue may well keep its Jobs on the hub.
+        if not queue.activity.active and (standalone or queue.activity.reason != "NoMultiKueueCheck"):
+            fix = _FOR_QUEUE.get(queue.activity.reason, "correct its spec")
+            yield Mistake(f"ClusterQueue {name}", f"it admits nothing: {queue.activity.message}", fix)
+        elif queue.spec.namespace_selector is None:
+            yield Mistake(
+                f"ClusterQueue {name}",
+                "it has no namespaceSelector, so it admits nothing",
+                "write `namespaceSelector: {}`",
+            )
+    for key in queues.local:
+        if (activity := queues.local_activity(key)).reason in _FOR_QUEUE:
+            yield Mistake(f"LocalQueue {key}", activity.message, _FOR_QUEUE[activity.reason])
+
+
+def of_copied_checks(cluster: str, theirs: Iterable[ClusterQueue], hub: Queues) -> Iterator[Mistake]:
+    hub_only = {
+        name
+        for name, each in hub.checks.items()
+        if each.spec.controller_name in (MULTIKUEUE, PLACEMENT_CONTROLLER)
+    }
+    for queue in theirs:
+        rules = (queue.spec.get("admissionChecksStrategy") or {}).get("admissionChecks") or ()
+        if copied := sorted(hub_only & {rule.get("name") for rule in rules}):
+            problem = (
+                f"it has the hub's admission checks {', '.join(copied)}, which nothing there ever passes"
+            )
+            yield Mistake(
+                f"ClusterQueue {queue.name} on {cluster}",
+                problem,
+                "remove them there, and from whatever writes that queue",
+            )

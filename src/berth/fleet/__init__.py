@@ -1,1 +1,0 @@
-"""Joins of several capabilities."""

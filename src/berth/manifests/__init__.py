@@ -1,0 +1,1 @@
+"""Reading manifests from files, and what an API server does to a new object: defaults and validation."""

@@ -1,1 +1,0 @@
-"""What all of berth's network clients share."""

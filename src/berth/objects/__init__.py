@@ -1,1 +1,0 @@
-"""What every capability reads: core kinds, quantities, selectors and manifests."""

@@ -1,1 +1,0 @@
-"""What an API server does to a new object: it fills in defaults, and refuses what is wrong."""

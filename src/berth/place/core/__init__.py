@@ -1,0 +1,1 @@
+"""`decide(placement, ClusterCache(objects), now)`. Start at `decide`."""

@@ -1,0 +1,80 @@
+"""Selected clusters are dealt into groups for a rollout, and each group into pages."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count, groupby
+
+from berth.api.placement import GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PlacementDecision
+from berth.place.core.cache import ClusterTable, Rows
+from berth.place.core.policy import CompiledPlacement
+
+PAGE_SIZE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionSlice:
+    """What one PlacementDecision holds."""
+
+    name: str
+    clusters: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterGroup:
+    name: str
+    index: int
+    clusters: tuple[str, ...]
+    pages: tuple[DecisionSlice, ...]
+
+
+def deal(
+    placement: str, policy: CompiledPlacement, selected: Rows, table: ClusterTable
+) -> tuple[ClusterGroup, ...]:
+    """`selected` is in its final order. With nothing selected there is still a group, of one empty page."""
+    size = _group_size(policy.group_size, len(selected))
+    pieces = [(name, piece) for name, lot in _lots(policy, selected, table) for piece in _cut(lot, size)]
+    page_names = (f"{placement}-decision-{number}" for number in count(1))
+    return tuple(
+        ClusterGroup(
+            name,
+            index,
+            piece,
+            tuple(DecisionSlice(next(page_names), page) for page in _cut(piece, PAGE_SIZE) or [()]),
+        )
+        for index, (name, piece) in enumerate(pieces or [("", ())])
+    )
+
+
+def as_published(decisions: Iterable[PlacementDecision]) -> tuple[ClusterGroup, ...]:
+    def group_of(decision: PlacementDecision) -> tuple[int, str]:
+        index = decision.metadata.labels.get(GROUP_INDEX_LABEL, "")
+        return int(index[:9]) if index.isdecimal() else 0, decision.metadata.labels.get(GROUP_NAME_LABEL, "")
+
+    ordered = sorted(decisions, key=lambda each: (group_of(each), len(each.name), each.name))
+    groups = []
+    for (index, name), members in groupby(ordered, group_of):
+        pages = tuple(DecisionSlice(each.name, tuple(each.clusters)) for each in members)
+        groups.append(
+            ClusterGroup(name, index, tuple(cluster for page in pages for cluster in page.clusters), pages)
+        )
+    return tuple(groups)
+
+
+def _group_size(size: int | str, selected: int) -> int:
+    if isinstance(size, str):
+        size = -(-int(size.removesuffix("%")) * selected // 100)  # rounded up, with no float to err
+    return size if size > 0 else max(selected, 1)
+
+
+def _lots(
+    policy: CompiledPlacement, rows: Rows, table: ClusterTable
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for name, match in policy.groups:
+        taken = table.select(match.labels, match.claims)[rows]
+        yield name, tuple(table.names[rows[taken]].tolist())
+        rows = rows[~taken]
+    yield "", tuple(table.names[rows].tolist())
+
+
+def _cut(names: tuple[str, ...], size: int) -> list[tuple[str, ...]]:
+    return [names[start : start + size] for start in range(0, len(names), size)]

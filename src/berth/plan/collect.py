@@ -1,0 +1,56 @@
+"""A running fleet as manifests: the hub, and each cluster through the hub's credential. It only lists."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+
+from berth.api.kueue import MultiKueueCluster
+from berth.api.meta import Namespace, Object, object_key
+from berth.api.multikueue import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS
+from berth.api.placement import Placement
+from berth.api.pod_policies import PriorityClass
+from berth.kube.client import Client, Forbidden, NotFound, ObjectT
+from berth.manifests.reader import Manifest
+from berth.place.core import cache
+from berth.plan.jobs import QUEUE_KINDS
+from berth.plan.listing import listed
+
+PLACEMENT_KINDS: tuple[type[Object], ...] = (*cache.KINDS, Placement)
+HUB_KINDS: tuple[type[Object], ...] = (*PLACEMENT_KINDS, *QUEUE_KINDS, Namespace, PriorityClass)
+
+
+async def of_kinds(
+    client: Client, models: Iterable[type[Object]], namespace: str = ""
+) -> AsyncIterator[Manifest]:
+    """A kind that is not served has no objects."""
+    for model in models:
+        with suppress(NotFound):
+            async for manifest in listed(client, model.resource, namespace, names_only=model in NAMED_KINDS):
+                yield manifest
+
+
+async def of_cluster(
+    client: Client, access: MultiKueueCluster, *, with_names: bool
+) -> AsyncIterator[Manifest]:
+    """What the fit check reads. `with_names` adds the names of Secrets, ConfigMaps and ServiceAccounts."""
+    async for manifest in of_kinds(client, FIT_KINDS):
+        yield manifest
+    for optional in OPTIONAL_FIT_KINDS:
+        with suppress(Forbidden):
+            async for manifest in of_kinds(client, [optional]):
+                yield manifest
+    for namespace in (("",) if access.namespaces is None else access.namespaces) if with_names else ():
+        async for manifest in of_kinds(client, NAMED_KINDS, namespace):
+            yield manifest
+
+
+async def if_allowed(client: Client, model: type[ObjectT]) -> list[ObjectT]:
+    """Of a kind that an answer can do without."""
+    with suppress(NotFound, Forbidden):
+        return await client.list(model)
+    return []
+
+
+def key_of(manifest: Manifest) -> str:
+    """Of an object from a server."""
+    metadata = manifest.body["metadata"]
+    return object_key(metadata.get("namespace", ""), metadata["name"])

@@ -1,0 +1,67 @@
+"""A snapshot of a running cluster. It only lists."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
+
+from berth.api.gang import PodGroup
+from berth.api.managed_clusters import GROUP
+from berth.api.meta import Resource
+from berth.api.node_scores import NodeScores
+from berth.kube.client import Client, Document, Forbidden, NotFound
+from berth.manifests.reader import Manifest
+from berth.plan.snapshot import KINDS
+
+
+async def listed(
+    client: Client, resource: Resource, namespace: str = "", *, names_only: bool = False
+) -> AsyncIterator[Manifest]:
+    """One page at a time. Raises ApiError."""
+    header = {"apiVersion": resource.api_version, "kind": resource.kind}
+    async for page in client.pages(resource, namespace, {}, names_only):
+        for item in page.items or ():
+            yield Manifest(client.connection.server, client.read(item, Document) | header)
+
+
+async def read_node_scores(client: Client, keys: Iterable[str], add: Callable[[Manifest], None]) -> None:
+    """Only these of the cluster's ConfigMaps. Raises ApiError."""
+    for key in keys:
+        namespace, _, name = key.partition("/")
+        with suppress(NotFound):
+            add(
+                Manifest(
+                    client.connection.server, await client.get_dict(NodeScores.resource, name, namespace)
+                )
+            )
+
+
+async def read_cluster(client: Client, add: Callable[[Manifest], None]) -> None:
+    """Raises ApiError; a Forbidden names every kind that was refused."""
+    refused: dict[Resource, Forbidden] = {}
+    # Pods go last, so that a workload that is made meanwhile is not seen without them.
+    for resource in sorted((model.resource for model in KINDS.values()), key=lambda each: each.kind == "Pod"):
+        try:
+            async for manifest in listed(client, resource):
+                add(manifest)
+        except NotFound:
+            if resource.group not in (GROUP, PodGroup.resource.group):
+                raise
+        except Forbidden as error:
+            if await _is_served(client, resource):
+                refused[resource] = error
+    if refused:
+        first, *others = refused
+        names = ", ".join(f"{each.plural}.{each.group}".rstrip(".") for each in others)
+        raise Forbidden(
+            f"{refused[first]} It must also list {names}." if others else str(refused[first]), 403
+        )
+
+
+async def _is_served(client: Client, resource: Resource) -> bool:
+    """The server checks permissions first, so it refuses even a kind that it does not have."""
+    try:
+        await client.discover(resource.api_version, resource.kind)
+    except NotFound:
+        return False
+    except Forbidden:
+        pass
+    return True

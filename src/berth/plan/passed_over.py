@@ -1,0 +1,130 @@
+"""Naming the workloads, and all of Kueue's, that a plan's input has and its answer leaves out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from berth.manifests.reader import Manifest
+from berth.plan.problems import Problems
+from berth.plan.snapshot import KINDS, is_another_products
+
+_KUEUE = "kueue.x-k8s.io"
+_QUEUE_LABEL = f"{_KUEUE}/queue-name"
+_PLANNED = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "Job")
+_WITHOUT_TEMPLATE = ("TrainJob", "RayJob", "SparkApplication", "Workflow", "PipelineRun", "TaskRun")
+"""They make pods, and need not hold a pod template."""
+_OWN_KINDS = {kind.lower() for kind in KINDS} - {"replicationcontroller"}
+
+
+class PassedOver:
+    def __init__(self, findings: Problems, *, dispatching: bool = False) -> None:
+        self._findings = findings
+        self._dispatching = dispatching
+        self._queued_jobs: set[str] = set()
+        self._workloads: list[tuple[str, str]] = []
+        """Each of the hub's, with the name of its Job."""
+
+    def note(self, manifest: Manifest, cluster: str = "") -> None:
+        """No cluster means the main input."""
+        if cluster:
+            unread = "berth reads Kueue's objects only on the hub"
+        else:
+            unread = "" if self._dispatching else "queues are planned only with --cluster"
+        if manifest.group == _KUEUE:
+            self._note_kueues(manifest, unread)
+        elif is_another_products(manifest.group) or manifest.kind.lower() not in _OWN_KINDS:
+            self._note_other(manifest)
+        elif manifest.kind in _PLANNED:
+            self._note_planned(manifest, unread)
+
+    def finish(self) -> None:
+        """Once all the input is noted."""
+        for workload, job in self._workloads:
+            if job not in self._queued_jobs:
+                problem = "passed over with any quota that it holds, as no queued Job in the input owns it"
+                self._findings.name(workload, problem)
+
+    def _note_kueues(self, manifest: Manifest, unread: str) -> None:
+        from berth.plan import kueue_fields
+
+        if unknown := kueue_fields.unknown(manifest):
+            self._findings.name(manifest, f"Kueue has no field {', '.join(unknown)}; correct or remove it")
+        if not kueue_fields.is_read(manifest.kind):
+            self._findings.name(manifest, f"passed over, as berth does not honour a {manifest.kind}")
+        elif unread:
+            self._findings.name(manifest, f"passed over, as {unread}")
+        elif manifest.kind == "Workload":
+            owners = _at(manifest.body, "metadata").get("ownerReferences")
+            owner = _at(owners[0]) if isinstance(owners, list) and owners else {}
+            self._workloads.append((str(manifest), _key(manifest, owner.get("kind"), owner.get("name"))))
+        else:
+            ignored = [each for each in kueue_fields.unhonoured(manifest) if each not in unknown]
+            self._name_ignored(manifest, ignored + _kueue_keys(manifest.body))
+
+    def _note_other(self, manifest: Manifest) -> None:
+        if _is_queued(manifest):
+            problem = f"passed over, with its label {_QUEUE_LABEL}: berth dispatches only batch/v1 Jobs"
+            self._findings.name(manifest, problem)
+        elif manifest.kind in _WITHOUT_TEMPLATE or _holds_pod_template(manifest):
+            fix = "add its pods to the input to have them decided"
+            self._findings.name(manifest, f"passed over, as plan makes no pods for this kind; {fix}")
+
+    def _note_planned(self, manifest: Manifest, unread: str) -> None:
+        spec = _at(manifest.body, "spec")
+        if manifest.kind == "Pod":
+            # A dump has many that are alike, and those that have a node are not decided.
+            if not spec.get("nodeName") and (keys := _kueue_keys(manifest.body)):
+                self._findings.warn(manifest, f"berth does not honour {', '.join(keys)}")
+            return
+        keys = _kueue_keys(manifest.body) + _kueue_keys(_at(spec, "template"))
+        if not _is_queued(manifest):
+            self._name_ignored(manifest, keys)
+        elif manifest.kind != "Job" or unread:
+            why = unread if manifest.kind == "Job" else "berth dispatches only batch/v1 Jobs"
+            self._findings.name(manifest, f"planned without {', '.join(dict.fromkeys(keys))}, as {why}")
+        else:
+            from berth.plan import kueue_fields
+
+            self._queued_jobs.add(_key(manifest, "Job", _at(manifest.body, "metadata").get("name")))
+            on_pods = _kueue_keys(_at(spec, "template"))
+            self._name_ignored(manifest, kueue_fields.unhonoured_of_job(manifest) + on_pods)
+
+    def _name_ignored(self, manifest: Manifest, fields: list[str]) -> None:
+        if fields:
+            self._findings.name(manifest, f"berth does not honour {', '.join(dict.fromkeys(fields))}")
+
+
+def _at(value: Any, *path: str) -> dict[str, Any]:
+    """Empty where the input has no map. What is malformed is reported where it is read."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _key(manifest: Manifest, kind: object, name: object) -> str:
+    return f"{kind} {_at(manifest.body, 'metadata').get('namespace') or 'default'}/{name}"
+
+
+def _is_queued(manifest: Manifest) -> bool:
+    return _QUEUE_LABEL in _at(manifest.body, "metadata", "labels")
+
+
+def _kueue_keys(holder: dict[str, Any]) -> list[str]:
+    keys = (*_at(holder, "metadata", "labels"), *_at(holder, "metadata", "annotations"))
+    return [key for key in keys if f"{_KUEUE}/" in str(key)]
+
+
+def _holds_pod_template(manifest: Manifest) -> bool:
+    if manifest.kind == "ControllerRevision":  # the past of a workload, which makes no pods
+        return False
+    content = [value for name, value in manifest.body.items() if name not in ("metadata", "status")]
+    return any(isinstance(each.get("containers"), list) for each in _maps_in(content))
+
+
+def _maps_in(values: list[Any]) -> Iterator[dict[str, Any]]:
+    while values:
+        value = values.pop()
+        if isinstance(value, dict):
+            yield value
+            values.extend(value.values())
+        elif isinstance(value, list):
+            values.extend(value)

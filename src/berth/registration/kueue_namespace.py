@@ -1,0 +1,31 @@
+"""The hub's --kueue-namespace, which it writes on its Lease and MultiKueueClusters for commands to find.
+
+Credentials are stored there, so it is read only from objects that no tenant can write.
+"""
+
+from contextlib import suppress
+
+from berth.api.lease import Lease
+from berth.api.multikueue import MULTIKUEUE_CLUSTERS
+from berth.kube.client import Client, Forbidden, NotFound
+
+DEFAULT_KUEUE_NAMESPACE = "kueue-system"
+KUEUE_NAMESPACE_ANNOTATION = "berth.dev/kueue-namespace"
+HUB_LEASE = "berth-hub"
+
+
+async def kueue_namespace_of(hub: Client, given: str = "", lease_namespace: str = "kube-system") -> str:
+    return given or await announced_kueue_namespace(hub, lease_namespace) or DEFAULT_KUEUE_NAMESPACE
+
+
+async def announced_kueue_namespace(hub: Client, lease_namespace: str = "kube-system") -> str:
+    """Empty if no hub has run, or this user may read neither kind."""
+    with suppress(NotFound, Forbidden):
+        lease = await hub.get(Lease, HUB_LEASE, lease_namespace)
+        if announced := lease.metadata.annotations.get(KUEUE_NAMESPACE_ANNOTATION):
+            return announced
+    with suppress(NotFound, Forbidden):
+        for cluster in await hub.list_dicts(MULTIKUEUE_CLUSTERS):
+            if announced := cluster["metadata"].get("annotations", {}).get(KUEUE_NAMESPACE_ANNOTATION):
+                return str(announced)
+    return ""

@@ -1,0 +1,1 @@
+"""What every long-running controller needs: informers, queues, status writes, leader election and Events."""

@@ -1,0 +1,107 @@
+"""The demo's fleet and manifests."""
+
+from typing import Any, TypeAlias
+
+from berth.api import kueue
+from berth.api.gpu import GPU
+from berth.api.managed_clusters import ManagedClusterSetBinding
+from berth.api.meta import Resource
+from berth.api.placement import Placement
+from berth.api.scoring import MetricScore
+from berth.dispatch.jobs.batch_job import Job
+from berth.sandbox.kubelet.statuses import RUN_SECONDS
+from berth.sandbox.monitoring.meter import LOAD
+from berth.sandbox.nodes import node_manifest
+
+Manifest: TypeAlias = dict[str, Any]
+
+BUSY_GPUS = {"frankfurt": 6, "oregon": 2, "tokyo": 4}
+"""Of 12 in each cluster."""
+SCORE = "gpu-headroom"
+KUEUE_NAMESPACE = "default"
+PLACEMENT, QUEUE = "dynamic-gpu-placement", "dynamic-gpu-queue"
+WORKERS, GPUS_PER_WORKER = 2, 4
+
+
+def cluster_objects(cluster: str) -> list[Manifest]:
+    """Two GPU nodes and one without, and an inference server that already runs."""
+    server = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "inference", "annotations": {LOAD: "0.9"}},
+        "spec": {"nodeName": f"{cluster}-gpu8", "containers": [_container(BUSY_GPUS[cluster])]},
+    }
+    return [
+        node_manifest(f"{cluster}-cpu"),
+        node_manifest(f"{cluster}-gpu4", cpu=32, memory="128Gi", gpus=4),
+        node_manifest(f"{cluster}-gpu8", cpu=64, memory="256Gi", gpus=8),
+        server,
+    ]
+
+
+def metric_score() -> Manifest:
+    spec = {
+        "query": "DCGM_FI_DEV_GPU_UTIL",
+        "aggregation": "Mean",
+        "worst": 100,
+        "best": 0,
+        "intervalSeconds": 5,
+    }
+    return _manifest(MetricScore.resource, SCORE, spec)
+
+
+def placement() -> list[Manifest]:
+    by_score = {"scoreCoordinate": {"type": "AddOn", "addOn": {"resourceName": SCORE, "scoreName": SCORE}}}
+    has_gpus = {"labelSelector": {"matchExpressions": [{"key": "accelerator", "operator": "Exists"}]}}
+    spec = {
+        "numberOfClusters": 1,
+        "predicates": [{"requiredClusterSelector": has_gpus}],
+        "prioritizerPolicy": {"mode": "Exact", "configurations": [by_score]},
+    }
+    return [
+        _manifest(ManagedClusterSetBinding.resource, "global", {"clusterSet": "global"}),
+        _manifest(Placement.resource, PLACEMENT, spec),
+    ]
+
+
+def queue() -> list[Manifest]:
+    quotas = {"cpu": "256", "memory": "1Ti", GPU: "32"}
+    flavor = {
+        "name": "default-flavor",
+        "resources": [{"name": name, "nominalQuota": n} for name, n in quotas.items()],
+    }
+    spec = {
+        "namespaceSelector": {},
+        "admissionChecksStrategy": {"admissionChecks": [{"name": "dynamic-gpu-check"}]},
+        "resourceGroups": [{"coveredResources": list(quotas), "flavors": [flavor]}],
+    }
+    parameters = {"apiGroup": Placement.resource.group, "kind": "Placement", "name": PLACEMENT}
+    check = {"controllerName": kueue.PLACEMENT_CONTROLLER, "parameters": parameters}
+    return [
+        _manifest(kueue.ResourceFlavor.resource, "default-flavor", {}),
+        _manifest(kueue.AdmissionCheck.resource, "dynamic-gpu-check", check),
+        _manifest(kueue.ClusterQueue.resource, QUEUE, spec),
+        _manifest(kueue.LocalQueue.resource, QUEUE, {"clusterQueue": QUEUE}),
+    ]
+
+
+def job(name: str, workers: int = WORKERS, gpus: int = GPUS_PER_WORKER) -> Manifest:
+    template = {
+        "metadata": {"annotations": {RUN_SECONDS: "3600", LOAD: "1"}},
+        "spec": {"restartPolicy": "Never", "containers": [_container(gpus)]},
+    }
+    made = _manifest(
+        Job.resource, name, {"parallelism": workers, "completions": workers, "template": template}
+    )
+    made["metadata"]["labels"] = {kueue.QUEUE_LABEL: QUEUE}
+    return made
+
+
+def _container(gpus: int) -> Manifest:
+    limits = {"cpu": str(4 * gpus), "memory": f"{16 * gpus}Gi", GPU: str(gpus)}
+    return {"name": "main", "image": "registry.example/model:1", "resources": {"limits": limits}}
+
+
+def _manifest(resource: Resource, name: str, spec: Manifest) -> Manifest:
+    metadata = {"namespace": "default", "name": name} if resource.namespaced else {"name": name}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}

@@ -1,0 +1,1 @@
+"""From definitions and replies to scores and conditions."""

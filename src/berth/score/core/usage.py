@@ -1,0 +1,121 @@
+"""The eight values of `resource-usage-score`: what is free on the best node, and in the whole cluster."""
+
+import math
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from berth.api.managed_clusters import MAX_SCORE
+from berth.api.meta import Condition, Model, Object
+from berth.api.node import Node, NodeSpec
+from berth.api.pod import Pod
+from berth.api.quantity import NO_RESOURCES, ResourceList
+from berth.api.requests import in_units, pod_requests
+
+_SCALES = {
+    "cpu": ("cpu", 100_000),
+    "memory": ("mem", 2**40),
+    "nvidia.com/gpu": ("gpu", 20),
+    "google.com/tpu": ("tpu", 20),
+}
+"""The prefix of each resource's items, and the amount at which a straight line would reach 100."""
+_KNEE = 0.8
+_DECADES = 3
+
+_Amounts = tuple[int, ...]
+"""In the order of _SCALES."""
+
+
+class _NodeStatus(Model):
+    allocatable: ResourceList = NO_RESOURCES
+    conditions: tuple[Condition, ...] = ()
+
+
+class UsageNode(Object):
+    """A Node with its conditions, and without its images."""
+
+    resource = Node.resource
+    spec: NodeSpec = NodeSpec()
+    status: _NodeStatus = _NodeStatus()
+
+
+class _Holding(NamedTuple):
+    node: str
+    """Empty while the pod waits for one."""
+    amounts: _Amounts
+
+
+def score_of(free: int, scale: int) -> int:
+    """Straight from -100 at nothing to 60 at 80% of `scale`. Then logarithmic, so that few tie."""
+    if free <= _KNEE * scale:
+        return int(MAX_SCORE * (2 * free - scale) / scale)
+    at_knee = round(MAX_SCORE * (2 * _KNEE - 1))
+    beyond = min(math.log10(free / (_KNEE * scale)) / _DECADES, 1)
+    return at_knee + int((MAX_SCORE - at_knee) * beyond)
+
+
+class ResourceUsageScores:
+    """Keeps sums, and of a pod only its node and four numbers. Events may come in any order."""
+
+    def __init__(self) -> None:
+        self._offers: dict[str, _Amounts] = {}
+        self._pods: dict[str, _Holding] = {}
+        self._held: defaultdict[str, Counter[_Amounts]] = defaultdict(Counter)
+
+    def set_node(self, node: UsageNode) -> None:
+        allocatable = in_units(node.status.allocatable)
+        self._offers[node.name] = tuple(allocatable.get(name, 0) * _offers(node, name) for name in _SCALES)
+
+    def remove_node(self, name: str) -> None:
+        self._offers.pop(name, None)
+
+    def set_pod(self, pod: Pod) -> None:
+        self.remove_pod(pod.key)
+        if pod.finished or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates:
+            return
+        requests = dict(pod_requests(pod).amounts)
+        amounts = tuple(requests.get(name, 0) for name in _SCALES)
+        self._pods[pod.key] = _Holding(pod.spec.node_name, amounts)
+        self._held[pod.spec.node_name][amounts] += 1
+
+    def remove_pod(self, key: str) -> None:
+        if holding := self._pods.pop(key, None):
+            held = self._held[holding.node]
+            held[holding.amounts] -= 1
+            if not held[holding.amounts]:
+                del held[holding.amounts]
+            if not held:
+                del self._held[holding.node]
+
+    def scores(self) -> dict[str, int]:
+        largest = [max(column) for column in zip(*self._offers.values(), (0,) * len(_SCALES), strict=True)]
+        # A pod that asks for more than any node has will take nothing, however long it waits.
+        waiting = Counter(
+            {
+                amounts: count
+                for amounts, count in self._held.get("", Counter()).items()
+                if all(amount <= most for amount, most in zip(amounts, largest, strict=True))
+            }
+        )
+        items = {}
+        for index, (prefix, scale) in enumerate(_SCALES.values()):
+            free = [
+                max(offer[index] - _total(self._held.get(node, Counter()), index), 0)
+                for node, offer in self._offers.items()
+            ]
+            in_cluster = max(sum(free) - _total(waiting, index), 0)
+            items[f"{prefix}ClusterAvailable"] = score_of(in_cluster, scale)
+            items[f"{prefix}NodeAvailable"] = score_of(min(max(free, default=0), in_cluster), scale)
+        return items
+
+
+def _offers(node: UsageNode, resource: str) -> bool:
+    """A taint named after a resource only keeps off pods that do not ask for it."""
+    return not (
+        node.spec.unschedulable
+        or any(each.type == "Ready" and each.status != "True" for each in node.status.conditions)
+        or any(taint.effect != "PreferNoSchedule" and taint.key != resource for taint in node.spec.taints)
+    )
+
+
+def _total(held: Counter[_Amounts], index: int) -> int:
+    return sum(amounts[index] * count for amounts, count in held.items())

@@ -1,0 +1,148 @@
+"""One policy's histories and forecasts. They are renewed beside the rounds, which a slow one cannot stop."""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+
+import structlog
+
+from berth.api.sizing import CPU, MEMORY, RESOURCES, PolicySpec
+from berth.errors import BerthError
+from berth.forecast.model import Model
+from berth.http.client import CallError, HttpClient
+from berth.size.controller import predictor
+from berth.size.controller.sources import HistoryFile, Sources
+from berth.size.core import rule
+from berth.size.core.groups import GroupProblem
+from berth.size.core.history import NO_SAMPLES, Samples, for_predictor
+from berth.size.core.plan import Forecasts
+from berth.size.core.rule import ForecastPeak
+
+FRESH_SECONDS = 60
+REFIT_SECONDS = 3600
+RETRY_SECONDS = 30
+_MIN_OBSERVED_ROWS = 24
+"""Fewer would replace a model that someone has fitted with a useless one."""
+
+log = structlog.get_logger()
+
+
+class Forecaster:
+    """For one version of a policy's spec."""
+
+    def __init__(self, spec: PolicySpec, sources: Sources, caller: HttpClient) -> None:
+        self.spec = spec
+        self._sources, self._caller = sources, caller
+        self._step = spec.history.step_seconds
+        self._file = HistoryFile(sources.folder, spec.history.file, self._step)
+        self._queried: dict[str, tuple[float, Samples]] = {}
+        self._models: dict[str, Model | None] = {}
+        self._uploaded = -math.inf
+        self._upload_due = -math.inf
+        self._upload_error = ""
+        self._latest, self._begun = Forecasts(), -math.inf
+
+    @property
+    def forecasts(self) -> Forecasts:
+        if time.monotonic() - self._begun > FRESH_SECONDS:
+            return Forecasts(doubt=GroupProblem("Pending", "the history and the forecast are being read"))
+        return self._latest
+
+    async def renew(self, observed: Mapping[str, Samples]) -> None:
+        begun, now = time.monotonic(), time.time()
+        try:
+            self._latest = await self._foresee(observed, now)
+        except Exception:  # A bug that one policy brings out must not stop the others.
+            log.exception("forecasting crashed")
+            self._latest = Forecasts(doubt=GroupProblem("HistoryFailed", "forecasting crashed; see the log"))
+        self._begun = begun
+
+    async def _foresee(self, observed: Mapping[str, Samples], now: float) -> Forecasts:
+        samples, latest, doubt = await self._histories(observed, now)
+        if not self.spec.forecast:
+            return Forecasts(dict.fromkeys(RESOURCES, rule.DISABLED), latest, doubt)
+        own = {
+            name: each
+            for name, each in samples.items()
+            if not self.spec.predictor or name not in (CPU, MEMORY)
+        }
+        outlooks = await asyncio.to_thread(self._outlooks, own, now)
+        for name, outlook in outlooks.items():
+            if outlook.reason == "StaleHistory":
+                doubt = doubt or GroupProblem(outlook.reason, f"{name}: {outlook.message}")
+        if self.spec.predictor:
+            url = self.spec.predictor.url
+            if not doubt:
+                await self._upload(url, samples)
+            try:
+                peak = await predictor.peak(self._caller, url, now, self.spec.boot_seconds, self._step)
+                outlooks |= {
+                    name: ForecastPeak(n, "Forecast", "from the predictor") for name, n in peak.items()
+                }
+            except CallError as error:
+                outlooks |= dict.fromkeys((CPU, MEMORY), ForecastPeak(None, "PredictorFailed", str(error)))
+                doubt = doubt or GroupProblem("PredictorFailed", str(error))
+                self._upload_due = min(
+                    self._upload_due, self._uploaded + RETRY_SECONDS
+                )  # It may have restarted.
+            if self._upload_error:
+                doubt = doubt or GroupProblem("PredictorFailed", self._upload_error)
+        return Forecasts(outlooks, latest, doubt)
+
+    async def _histories(
+        self, observed: Mapping[str, Samples], now: float
+    ) -> tuple[dict[str, Samples], dict[str, float], GroupProblem | None]:
+        samples, latest, doubt = {name: each.until(now) for name, each in observed.items()}, {}, None
+        if file := self.spec.history.file:
+            try:
+                for name, read in (await asyncio.to_thread(self._file.samples)).items():
+                    if not len((past := read.until(now + self._step / 2)).times):
+                        doubt = GroupProblem(
+                            "HistoryFailed", f"history.file {file}: its times are all in the future"
+                        )
+                    samples[name] = past.continued_by(samples.get(name, NO_SAMPLES))
+            except BerthError as error:
+                doubt = GroupProblem("HistoryFailed", f"history.file {file}: {error}")
+        for name in RESOURCES:
+            if query := getattr(self.spec.history.queries, name):
+                try:
+                    samples[name] = found = await self._query(name, query, now // self._step * self._step)
+                except BerthError as error:
+                    doubt = GroupProblem("HistoryFailed", f"history.queries.{name}: {error}")
+                    continue
+                if len(found.times) and now - found.times[-1] <= rule.MAX_AGE_STEPS * self._step:
+                    latest[name] = float(found.values[-1])
+                else:
+                    doubt = GroupProblem("StaleHistory", f"history.queries.{name} has no recent value")
+        return samples, latest, doubt
+
+    async def _query(self, name: str, query: str, end: float) -> Samples:
+        if name not in self._queried or self._queried[name][0] != end:
+            self._queried[name] = end, await self._sources.query(self._caller, name, query, end, self._step)
+        return self._queried[name][1]
+
+    def _outlooks(self, samples: Mapping[str, Samples], now: float) -> dict[str, ForecastPeak]:
+        outlooks = {}
+        for name, each in samples.items():
+            if (history := each.history(self._step)) is not None:
+                model = self._models[name] = rule.refitted(self.spec, self._models.get(name), history)
+                outlook = outlooks[name] = rule.outlook_of(self.spec, model, history, now)
+                # The rule gives a short history's length as the reason, however old it is.
+                if now - history.end > rule.MAX_AGE_STEPS * self._step and outlook.peak is None:
+                    outlooks[name] = rule.STALE_HISTORY
+        return outlooks
+
+    async def _upload(self, url: str, samples: Mapping[str, Samples]) -> None:
+        if time.monotonic() < self._upload_due:
+            return
+        rows = for_predictor(samples.get(CPU, NO_SAMPLES), samples.get(MEMORY, NO_SAMPLES))
+        if len(rows) < (2 if self.spec.history.file or self._queried else _MIN_OBSERVED_ROWS):
+            return
+        try:
+            await predictor.fit(self._caller, url, rows)
+            self._upload_error = ""
+        except CallError as error:
+            self._upload_error = str(error)
+        self._uploaded = time.monotonic()
+        self._upload_due = self._uploaded + (RETRY_SECONDS if self._upload_error else REFIT_SECONDS)

@@ -1,0 +1,156 @@
+"""Noticing nodes that did not help: they never started, are not as expected, or their pods do not come."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from berth.api.node_groups import NodeTemplate
+from berth.api.pod import Pod
+from berth.api.requests import pod_requests
+from berth.api.sizing import Backoff, SizingPolicy, Unscheduled
+from berth.size.core import backoff, templates
+from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.plan import PolicyPlan
+from berth.size.core.simulation import PodBatch, Simulation
+
+MAX_UNSCHEDULED = 500
+_LEAST_PATIENCE_SECONDS = 60
+_NODES_COMPARED = 3
+
+
+def review_groups(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
+    """Starts and ends back-offs. It comes before any pod is placed."""
+    for draft in plan.drafts:
+        if (group := draft.group).left_alone:
+            continue
+        group.backoff = current = _reviewed(plan, simulation, group, now)
+        if current and backoff.lasts(current, now):
+            group.setback = GroupProblem(current.reason, backoff.told(current))
+            if current.template:
+                group.shape = templates.shape_of(current.template, plan.snapshot.daemon_sets)
+            else:
+                draft.may_grow = False
+        elif failed := group.having("Failed"):
+            group.setback = GroupProblem(
+                "MachinesFailed", f"{failed[0].name or 'a replica'} {failed[0].lack}"
+            )
+
+
+def _reviewed(plan: PolicyPlan, simulation: Simulation, group: NodeGroup, now: float) -> Backoff | None:
+    spec, earlier, failed = plan.policy.spec, group.backoff, group.having("Failed")
+    started = [each for each in group.members if each.has_just_started]
+    timeout, lasts = spec.boot_timeout_seconds, backoff.lasts(earlier, now)
+    if earlier and lasts and not earlier.template:
+        was_only_slow = not failed and any(now - each.since >= timeout for each in started)
+        return None if was_only_slow else earlier
+    # An older one has had its back-off, and stays only because it cannot be removed.
+    if news := [each for each in failed if now - each.since < 2 * timeout]:
+        first = news[0]
+        late = f" after {timeout} s" if now - first.since >= timeout else ""
+        message = f"{first.name or 'a replica'} {first.lack}{late}"
+        return backoff.extended(earlier, spec, now, "MachinesFailed", message)
+    if earlier and lasts:
+        return _while_nodes_differ(plan, group, earlier)
+    promise = group.before.template if group.before else None
+    for node in [each.node for each in started if each.node][:_NODES_COMPARED]:
+        actual = templates.observed([node])
+        if promise and (pod := _let_down(plan, simulation, promise, actual)):
+            how = ", ".join(_differences(pod, promise, actual)) or "is not as expected"
+            message = f"the new node {node.name} {how}, so pod {pod.key} does not fit on it"
+            extended = backoff.extended(earlier, spec, now, "NodesDiffer", message)
+            return replace(extended, node=node.name, pod=pod.key, template=actual)
+    return None if started else earlier
+
+
+def _while_nodes_differ(plan: PolicyPlan, group: NodeGroup, earlier: Backoff) -> Backoff | None:
+    """Some labels come minutes after a node is Ready."""
+    for member in group.having("Ready"):
+        if member.node and member.node.name == earlier.node:
+            waits = any(pod.key == earlier.pod for pod in plan.snapshot.workload(""))
+            if plan.snapshot.workload(earlier.node) and not waits:
+                return None
+            return replace(earlier, template=templates.observed([member.node]))
+    return earlier
+
+
+def _let_down(
+    plan: PolicyPlan, simulation: Simulation, promise: NodeTemplate, actual: NodeTemplate
+) -> Pod | None:
+    """A waiting pod that needs a new node, and would fit on the one that was expected, but not on this."""
+    if promise == actual or not simulation.batches:
+        return None
+    expected, got = (templates.shape_of(each, plan.snapshot.daemon_sets) for each in (promise, actual))
+    pods = (batch.pods[0] for batch in simulation.batches)
+    return next(
+        (pod for pod in pods if simulation.fits(pod, expected) and not simulation.fits(pod, got)), None
+    )
+
+
+def _differences(pod: Pod, promise: NodeTemplate, actual: NodeTemplate) -> Iterator[str]:
+    required = pod.spec.affinity.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    selected = {*pod.spec.node_selector, *(each.key for term in terms for each in term.match_expressions)}
+    for key in sorted(selected & promise.labels.keys()):
+        if actual.labels.get(key) != promise.labels[key]:
+            yield f"lacks the label {key}={promise.labels[key]}"
+    yield from (f"has the taint {taint.key}" for taint in actual.taints if taint not in promise.taints)
+    for name, _ in pod_requests(pod).amounts:
+        if actual.allocatable.get(name, 0) < promise.allocatable.get(name, 0):
+            yield f"has less {name} than expected"
+
+
+def passed_over(policy: SizingPolicy, now: float) -> set[str]:
+    """The pods that are no demand for now. Nor are those like them."""
+    return {each.pod for each in _recalled(policy, now) if backoff.lasts(each.backoff, now)}
+
+
+def review_pods(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
+    """Times the pods that have room on the policy's Ready nodes, and that their scheduler leaves waiting."""
+    spec, groups = plan.policy.spec, [draft.group for draft in plan.drafts]
+    ready = {each.node.name for group in groups for each in group.having("Ready") if each.node}
+    is_quiet = not any(group.having("Booting") for group in groups)
+    patience = min(max(spec.hold_seconds, _LEAST_PATIENCE_SECONDS), spec.boot_timeout_seconds)
+    earlier = {each.pod: each for each in _recalled(plan.policy, now)}
+    entries = []
+    for batch in (*simulation.passed_over, *simulation.batches):
+        if not (pod := next((each for each in batch.unbound if each.key in earlier), None) or _oldest(batch)):
+            continue
+        entry = earlier.get(pod.key) or Unscheduled(pod.key)
+        if ready.isdisjoint(batch.nodes) or not batch.nodes.isdisjoint(simulation.new_nodes):
+            entry = replace(entry, since=None)
+        elif not entry.since:
+            entry = replace(entry, since=datetime.fromtimestamp(int(now), UTC))
+        elif is_quiet and now - entry.since.timestamp() >= patience:
+            scheduler = pod.spec.scheduler_name
+            message = f"pod {pod.key} had room for {patience} s, and scheduler {scheduler} did not bind it"
+            paused = backoff.extended(entry.backoff, spec, now, "PodsNotScheduled", message)
+            entry = Unscheduled(pod.key, backoff=paused)
+        if entry.since or entry.backoff:
+            entries.append(entry)
+    plan.unscheduled = tuple(sorted(entries, key=lambda each: (not each.backoff, each.pod))[:MAX_UNSCHEDULED])
+
+
+def note_waiting(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
+    """Pods that wait because of a back-off fit no group as it is now, so nothing else would name them."""
+    waiting = {pod.key for batch in simulation.batches for pod in batch.pods}
+    groups = (draft.group.backoff for draft in plan.drafts)
+    causes = [each for each in groups if each and each.pod in waiting]
+    causes += [each.backoff for each in plan.unscheduled if each.backoff]
+    if cause := next((each for each in causes if backoff.lasts(each, now)), None):
+        plan.shortfall = plan.shortfall or GroupProblem(cause.reason, backoff.told(cause))
+
+
+def _recalled(policy: SizingPolicy, now: float) -> list[Unscheduled]:
+    return [
+        replace(each, backoff=backoff.remembered(each.backoff, policy.spec, now))
+        for each in (() if policy.is_edited else policy.status.unscheduled)
+    ]
+
+
+def _oldest(batch: PodBatch) -> Pod | None:
+    def age(pod: Pod) -> tuple[float, str]:
+        created = pod.metadata.creation_timestamp
+        return created.timestamp() if created else 0, pod.key
+
+    return min(batch.unbound, key=age, default=None)

@@ -1,0 +1,119 @@
+"""Finding the members that a policy can do without."""
+
+from berth.api.sizing import CPU, GPU, MEMORY
+from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.plan import GroupPlan, PolicyPlan
+from berth.size.core.replicas import Replica
+from berth.size.core.scale_up import because_of
+from berth.size.core.simulation import Simulation
+from berth.size.core.snapshot import requested
+
+MAX_REFUSALS = 200
+"""Of nodes in one round, after which the fuller ones are not tried."""
+_FIRST = {"Failed": 0, "Booting": 1, "Ready": 2}
+
+
+def shrink(plan: PolicyPlan, simulation: Simulation) -> None:
+    """Those that have not started go first, then empty nodes, then the emptiest of the dearest group."""
+    drafts = [draft for draft in plan.drafts if not draft.added and not draft.group.left_alone]
+    for draft in list(drafts):
+        if draft.group.replicas <= draft.group.spec.min_replicas:
+            draft.why = draft.why or GroupProblem(
+                "Minimum", f"minReplicas is {draft.group.spec.min_replicas}"
+            )
+            drafts.remove(draft)
+        elif objection := _objection_to_any(plan, simulation, draft):
+            draft.why = objection
+            drafts.remove(draft)
+
+    def order(candidate: tuple[GroupPlan, Replica]) -> tuple[object, ...]:
+        draft, member = candidate
+        pods = plan.snapshot.workload(member.node.name) if member.node else []
+        load, over = requested(pods), draft.group.replicas > draft.group.spec.max_replicas
+        return (
+            (bool(member.name), not _has_foreign_mark(draft.group, member), _FIRST[member.state], not over),
+            (bool(pods), -draft.cost, draft.group.spec.key, load[GPU], load[CPU], load[MEMORY]),
+            (not (member.machine and member.machine.has_own_mark), member.name),
+        )
+
+    ready, coming, refusals = plan.ready(), plan.booting() + plan.added(), 0
+    candidates = [
+        (each, member) for each in drafts for member in each.group.members if member.state in _FIRST
+    ]
+    for draft, member in sorted(candidates, key=order):
+        spec, room = draft.group.spec, plan.room(draft, member)
+        if draft.wanted <= spec.min_replicas:
+            draft.why = GroupProblem("Minimum", f"minReplicas is {spec.min_replicas}")
+            continue
+        left = ready - room if member.state == "Ready" else ready + coming - room
+        short = [name for name in plan.short_of(left) if room[name]]
+        if short and draft.wanted <= spec.max_replicas:
+            draft.why = draft.why or because_of(plan, short[0])
+        elif refusals < MAX_REFUSALS and (why := _why_it_stays(simulation, draft.group, member)):
+            draft.why = draft.why or GroupProblem("Pods", f"{member.name or 'a replica'} stays: {why}")
+            refusals += 1
+        elif refusals < MAX_REFUSALS:
+            draft.removable.append(member)
+            (ready if member.state == "Ready" else coming).subtract(room)
+    for draft in drafts:
+        _spare_what_is_not_certain(draft)
+    if alone := next((draft for draft in drafts if draft.one_at_a_time and draft.removable), None):
+        # Any of its nodes may be the one that goes, so no other group may count on them.
+        simulation.unsettled = alone.group
+        for draft in drafts:
+            if draft is not alone and draft.removable:
+                draft.removable, draft.why = (
+                    [],
+                    GroupProblem("Settling", f"{alone.group.spec.key} shrinks first"),
+                )
+
+
+def _objection_to_any(plan: PolicyPlan, simulation: Simulation, draft: GroupPlan) -> GroupProblem | None:
+    group = draft.group
+    assert group.found
+    if plan.doubt:
+        return GroupProblem("Unknown", plan.doubt.message)
+    if simulation.overflows:
+        return GroupProblem("Pods", "too many pods wait to be sure of them all")
+    sets = {owner.name for each in group.found.staying if (owner := each.metadata.controller)}
+    if simulation.unsettled:
+        return GroupProblem("Settling", f"a scale-in of {simulation.unsettled.spec.key} has not finished")
+    if len(sets) > 1:
+        return GroupProblem("Settling", "a rollout has not finished")
+    for member in group.members if group.is_anonymous else ():
+        if member.node and (why := simulation.drain(member.node, for_good=False)):
+            return GroupProblem(
+                "Pods", f"its nodes have no Machines to mark, and {member.name} must stay: {why}"
+            )
+        draft.one_at_a_time |= bool(member.node and plan.snapshot.workload(member.node.name))
+    return None
+
+
+def _why_it_stays(simulation: Simulation, group: NodeGroup, member: Replica) -> str:
+    if member.state == "Failed" and not member.node:
+        return ""
+    if member.state == "Booting" and (
+        not group.shape or simulation.arrivals.get(simulation.stand_ins.get(member, ""))
+    ):
+        return "pods may be waiting for it"
+    if member.node:
+        return simulation.drain(member.node)
+    return "its node is not seen" if member.machine and member.machine.status.node_ref.name else ""
+
+
+def _spare_what_is_not_certain(draft: GroupPlan) -> None:
+    """The provider takes a machine that someone else has marked as readily as one of ours."""
+    for member in draft.group.members:
+        marked = member.state != "Leaving" and _has_foreign_mark(draft.group, member)
+        if draft.removable and marked and member not in draft.removable:
+            draft.removable = []
+            draft.why = GroupProblem(
+                "Pods", f"{member.name} is still needed; remove its delete-machine annotation"
+            )
+
+
+def _has_foreign_mark(group: NodeGroup, member: Replica) -> bool:
+    machine = member.machine
+    return bool(
+        group.found and machine and machine.is_marked(group.found.inventory.api) and not machine.has_own_mark
+    )

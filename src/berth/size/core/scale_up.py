@@ -1,0 +1,160 @@
+"""Adding nodes: for the minimum, for the pods that wait, and then for the amounts that the rule wants."""
+
+import math
+from collections import Counter
+
+from msgspec.structs import replace
+
+from berth.api.sizing import GPU
+from berth.size.core import rule
+from berth.size.core.groups import GroupProblem
+from berth.size.core.plan import SCALE, GroupPlan, PolicyPlan, ResourceDemand, served
+from berth.size.core.simulation import PodBatch, Simulation
+from berth.size.core.snapshot import Amounts, ClusterSnapshot, NodeView, amounts, requested, total
+
+_IDLE_SHARE = 0.1
+_MOST = 1e18
+
+
+def cancel_scale_ins(plan: PolicyPlan) -> None:
+    """A taint does not stop a pod that names its node, tolerates everything, or comes once it is lifted."""
+    for draft in plan.drafts:
+        if (group := draft.group).late_pod and group.found and not group.left_alone:
+            draft.added = max(group.found.surplus, group.unchosen)
+            draft.why = GroupProblem("Pods", f"the scale-in is cancelled: {group.late_pod}")
+
+
+def grow_to_minimum(plan: PolicyPlan, simulation: Simulation) -> None:
+    for draft in plan.drafts:
+        group = draft.group
+        if not group.left_alone and (lack := group.spec.min_replicas - draft.wanted) > 0:
+            draft.added += lack
+            draft.why = GroupProblem("Minimum", f"minReplicas is {group.spec.min_replicas}")
+            if group.shape and simulation.batches:
+                draft.new_nodes += [simulation.add_node(group.shape) for _ in range(lack)]
+
+
+def place_waiting(simulation: Simulation, batch: PodBatch) -> None:
+    """On the nodes that there are or will be."""
+    packing = simulation.pack(batch)
+    if len(packing.trial.placed) >= batch.at_least:
+        simulation.keep(batch, packing)
+    else:
+        simulation.undo(packing)
+
+
+def grow_for_pods(plan: PolicyPlan, simulation: Simulation, batch: PodBatch) -> None:
+    """Each time, the group that takes them at the least cost a pod."""
+    while batch.pods:
+        offers: list[tuple[float, int, int]] = []
+        for index, draft in enumerate(plan.drafts):
+            if draft.group.shape and draft.space:
+                packing = simulation.pack(batch, draft.group.shape, draft.space)
+                placed = len(packing.trial.placed)
+                if packing.nodes and placed >= batch.at_least:
+                    offers.append((draft.cost * len(packing.nodes) / placed, -placed, index))
+                simulation.undo(packing)
+        if not offers:
+            return
+        draft, first = plan.drafts[min(offers)[2]], batch.pods[0]
+        packing = simulation.pack(batch, draft.group.shape, draft.space)
+        simulation.keep(batch, packing)
+        draft.added += len(packing.nodes)
+        draft.new_nodes += packing.nodes
+        draft.why = GroupProblem("Pods", f"waiting pods, such as {first.key}, fit on no node that there is")
+
+
+def note_unplaced(plan: PolicyPlan, simulation: Simulation) -> None:
+    """A pod that fits no group of the policy is not its concern."""
+    for batch in simulation.batches:
+        for draft in plan.drafts if batch.pods and not plan.shortfall else ():
+            if draft.group.shape and simulation.fits(batch.pods[0], draft.group.shape):
+                plan.shortfall = _limit(draft, f"pod {batch.pods[0].key} waits")
+
+
+def measure(plan: PolicyPlan, simulation: Simulation) -> None:
+    """The rule, for each resource. Daemons are no demand: they make each node smaller."""
+    snapshot, running, used, waiting = plan.snapshot, Counter[str](), Counter[str](), Counter[str]()
+    measured = False
+    for draft in plan.drafts:
+        members = [member for member in draft.group.members if member.state != "Leaving"]
+        nodes = [member.node for member in members if member.node]
+        names = [node.name for node in nodes]
+        running += served(draft, requested(pod for name in names for pod in snapshot.workload(name)))
+        used += served(draft, total(_use(snapshot, node) for node in nodes))
+        measured |= any(name in snapshot.usage for name in names)
+        names += [simulation.stand_ins[each] for each in members if each in simulation.stand_ins]
+        arriving = (pod for name in (*names, *draft.new_nodes) for pod in simulation.arrivals.get(name, ()))
+        waiting += served(draft, requested(arriving))
+    settings = replace(plan.policy.spec, hold_seconds=0)  # The hold applies to each group's replicas.
+    for name in plan.resources:
+        latest, outlook = (
+            plan.forecasts.latest.get(name, 0),
+            plan.forecasts.outlooks.get(name, rule.NO_HISTORY),
+        )
+        if outlook.peak is not None:
+            peak = min(outlook.peak * SCALE[name], _MOST) if 0 <= outlook.peak < math.inf else None
+            outlook = replace(outlook, peak=peak)
+        current: float = max(running[name], used[name]) + waiting[name]
+        if 0 <= latest < math.inf:
+            current = max(current, min(latest * SCALE[name], _MOST))
+        need = rule.need(settings, rule.Bounds(), current, outlook, (), 0)
+        assert need.wanted is not None
+        # Or 5% on top of one full node's GPUs would buy a second node.
+        wanted = max(math.floor(need.wanted + 1e-6), math.ceil(current)) if name == GPU else need.wanted
+        use = used[name] if measured and name != GPU else None
+        plan.demand[name] = ResourceDemand(
+            running[name], use, waiting[name], current, outlook, wanted, need.decided_by
+        )
+
+
+def grow_for_amounts(plan: PolicyPlan) -> None:
+    """Each time, the group that covers the lack at the least cost. For GPUs, a model in use comes first."""
+    while short := plan.short_of(plan.ready() + plan.booting() + plan.added()):
+        offers = []
+        for index, draft in enumerate(plan.drafts):
+            if draft.space and (nodes := rule.nodes_for(short, plan.room(draft))):
+                offers.append((GPU in draft.serves and not draft.wanted, draft.cost * nodes, index, nodes))
+        if not offers:
+            name = next(iter(short))
+            for draft in plan.drafts:
+                if name in draft.serves and draft.group.shape:
+                    plan.shortfall = _limit(draft, f"more {name} is wanted")
+            return
+        *_, index, nodes = min(offers)
+        draft = plan.drafts[index]
+        room = plan.room(draft)
+        draft.added += min(nodes, draft.space)
+        draft.why = because_of(
+            plan, max(short.keys() & room.keys(), key=lambda each: short[each] / room[each])
+        )
+
+
+def because_of(plan: PolicyPlan, name: str) -> GroupProblem:
+    decided_by = plan.demand[name].decided_by
+    return GroupProblem(decided_by, f"the {decided_by.lower()} of {name} needs that many")
+
+
+def _limit(draft: GroupPlan, need: str) -> GroupProblem:
+    key = draft.group.spec.key
+    if draft.group.left_alone:
+        return GroupProblem("LeftAlone", f"{need}, and {key} is left alone")
+    if not draft.may_grow and (setback := draft.group.setback):
+        draft.why = GroupProblem(setback.reason, f"{need}, and {key} does not grow: {setback.message}")
+    elif draft.space:
+        return GroupProblem("Maximum", f"{need}, and {key} cannot take its whole gang")
+    else:
+        draft.why = GroupProblem("Maximum", f"{need}, and {key} is at maxReplicas")
+    return draft.why
+
+
+def _use(snapshot: ClusterSnapshot, node: NodeView) -> Amounts:
+    """What an empty node's own system uses is no demand, or the last node could never go."""
+    if node.name not in snapshot.usage:
+        return Counter()
+    use = amounts(snapshot.usage[node.name]) - snapshot.overhead(node)
+    if snapshot.workload(node.name):
+        return use
+    size = amounts(node.allocatable)
+    reserved = amounts(node.status.capacity) - size
+    return Counter({name: n for name, n in use.items() if n - reserved[name] > _IDLE_SHARE * size[name]})

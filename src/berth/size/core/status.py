@@ -1,0 +1,131 @@
+"""A plan as a policy's status."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from berth.api.conditions import condition, merged
+from berth.api.managed_clusters import ObservedCondition
+from berth.api.sizing import UNITS, GroupStatus, PolicyStatus, ResourceStatus, Write
+from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.plan import SCALE, PolicyPlan, Resize
+from berth.size.core.replicas import to_remember
+
+_NAMED_VICTIMS = 50
+
+
+def status(plan: PolicyPlan, resizes: Sequence[Resize], now: float) -> PolicyStatus:
+    policy, moment = plan.policy, datetime.fromtimestamp(int(now), UTC)
+    return PolicyStatus(
+        policy.metadata.generation,
+        sum(each.group.replicas for each in resizes),
+        sum(each.replicas for each in resizes),
+        tuple(_resources(plan)),
+        tuple(_group(each, moment, acts=policy.acts) for each in resizes),
+        plan.unscheduled,
+        merged(policy.status.conditions, _conditions(plan), moment),
+    )
+
+
+def arithmetic(resources: Sequence[ResourceStatus]) -> str:
+    return "; ".join(
+        f"{each.name}: {each.current:.0f} now, "
+        + ("" if each.forecast is None else f"{each.forecast:.0f} forecast, ")
+        + f"{each.wanted:.0f} wanted, {each.ready:.0f} ready and {each.booting:.0f} booting, in {each.unit}"
+        for each in resources
+    )
+
+
+def _resources(plan: PolicyPlan) -> Iterator[ResourceStatus]:
+    ready, booting = plan.ready(), plan.booting()
+    for name, demand in plan.demand.items():
+        figures = {
+            "requested": demand.requested,
+            "used": demand.used,
+            "waiting": demand.waiting,
+            "current": demand.current,
+            "forecast": demand.outlook.peak,
+            "wanted": demand.wanted,
+            "ready": ready[name],
+            "booting": booting[name],
+        }
+        scaled = {field: round(n / SCALE[name], 1) for field, n in figures.items() if n is not None}
+        outlook = demand.outlook
+        yield ResourceStatus(
+            name=name, unit=UNITS[name], outlook=outlook.reason, message=outlook.message, **scaled
+        )
+
+
+def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
+    group = resize.group
+    change = resize.replicas - group.replicas if acts else 0
+    write = None
+    if change and group.found:
+        write = Write(resize.replicas, group.found.object.metadata.generation, max(-change, 0))
+    earlier = group.before.last_scale_time if group.before else None
+    return GroupStatus(
+        group.spec.kind,
+        group.spec.namespace,
+        group.spec.name,
+        replicas=group.replicas,
+        ready=len(group.having("Ready")),
+        booting=len(group.having("Booting")),
+        failed=len(group.having("Failed")),
+        unusable=len(group.having("Unusable")),
+        leaving=len(group.having("Leaving")),
+        wanted=resize.wanted,
+        desired=resize.replicas,
+        decided_by=resize.why.reason,
+        message=resize.why.message,
+        nodes_found_by=group.found_by,
+        victims=tuple([each.machine.name for each in resize.victims if each.machine][:_NAMED_VICTIMS]),
+        template=group.shape.template if group.shape else None,
+        last_node=group.last_node,
+        last_scale_time=now if change else earlier,
+        last_write=write or (group.last_write if acts else None),
+        reset=group.reset,
+        starting=to_remember(group.members, change, now.timestamp()),
+        backoff=group.backoff,
+    )
+
+
+def _fault(group: NodeGroup) -> GroupProblem | None:
+    return (
+        group.left_alone
+        or group.setback
+        or (None if group.shape else GroupProblem("UnknownShape", group.no_shape))
+    )
+
+
+def _sufficiency(plan: PolicyPlan) -> str:
+    held = (pod for pod in plan.snapshot.workload("") if pod.awaits_node and not pod.lacks_node)
+    if pod := min(
+        (each for each in held if not each.spec.scheduling_gates), key=lambda each: each.key, default=None
+    ):
+        why = f"scheduler {pod.spec.scheduler_name} has not said that it lacks room"
+        return f"the groups can hold what is wanted; pod {pod.key} is no demand, since {why}"
+    return "the groups can hold what is wanted"
+
+
+def _conditions(plan: PolicyPlan) -> Iterator[ObservedCondition]:
+    def unless(kind: str, objection: GroupProblem | None, reason: str, message: str) -> ObservedCondition:
+        return condition(
+            kind, not objection, *objection or (reason, message), plan.policy.metadata.generation
+        )
+
+    faults = [
+        GroupProblem(fault.reason, f"{group.spec.key}: {fault.message}")
+        for group in (draft.group for draft in plan.drafts)
+        if (fault := _fault(group))
+    ]
+    joined = GroupProblem(faults[0].reason, "; ".join(each.message for each in faults)) if faults else None
+    if plan.policy.acts:
+        yield unless("Ready", joined, "Acting", "the groups are resized")
+    else:
+        yield unless("Ready", joined, "Recommending", "nothing is resized until spec.mode is Act")
+    yield unless("DemandKnown", plan.doubt, "Known", "nodes that are not needed may be removed")
+    outlooks = {name: demand.outlook for name, demand in plan.demand.items()}
+    said = "; ".join(f"{name}: {each.message}" for name, each in outlooks.items())
+    forecasts = any(each.peak is not None for each in outlooks.values())
+    reactive = None if forecasts else GroupProblem(next(iter(outlooks.values())).reason, f"reactive; {said}")
+    yield unless("Forecasting", reactive, "Forecast", said)
+    yield unless("Sufficient", plan.shortfall, "Sufficient", _sufficiency(plan))

@@ -1,0 +1,79 @@
+import pytest
+
+from berth.api.kueue import ClusterQueue
+from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.lifecycle.states import JobSummary
+from berth.dispatch.queue.cycle import Cycle, PendingWorkload
+from berth.dispatch.queue.quota import QuotaUsage
+from berth.doctor.rules import of_copied_checks, of_jobs
+from berth.explain import advice
+from tests.dispatch.builders import make, queue_spec, queues_of, room, route, workload
+
+
+@pytest.mark.parametrize(
+    ("quota", "nodes", "job", "expected"),
+    [
+        (
+            99,
+            ([4], [8]),
+            {"gpus": 8},
+            [
+                'Annotate the Placement berth.dev/overflow: "true", and it goes to b.',
+                "Ask for 4 nvidia.com/gpu, not 8, and it goes to a.",
+            ],
+        ),
+        (99, ([1, 1, 1], []), {"pods": 5}, ["Run 3 at once, not 5, and it goes to a."]),
+        (
+            1,
+            ([8], []),
+            {"pods": 3},
+            [
+                "Add 2 nvidia.com/gpu to the quota of flavor any in ClusterQueue main.",
+                "Run 1 at once, not 3, and it goes to a.",
+            ],
+        ),
+        (
+            99,
+            ([8], []),
+            {"serviceAccountName": "robot"},
+            ["Create what is missing on a: ServiceAccount robot does not exist."],
+        ),
+        (
+            99,
+            ([], []),
+            {},
+            ["Resolve the reason of one cluster. a would need room for 1 x (1 nvidia.com/gpu)."],
+        ),
+        (99, ([8], []), {"queue": "typo"}, ["Put this right: LocalQueue default/typo does not exist."]),
+    ],
+)
+def test_the_smallest_changes_that_would_let_a_job_run(quota, nodes, job, expected):
+    rooms, waiting = {"a": room(*nodes[0]), "b": room(*nodes[1])}, workload(**job)
+    turn = Cycle(
+        queues_of({"main": queue_spec({"any": quota})}),
+        QuotaUsage(),
+        lambda _: {},
+        lambda _: route(*rooms),
+        rooms.get,
+    )
+    applicant = PendingWorkload(waiting, WorkloadInfo.of(waiting))
+    for _ in range(2):  # Trying leaves nothing behind.
+        assert advice.changes(turn, applicant, advice.trial(turn, applicant)) == expected
+
+
+def test_the_hubs_checks_on_a_clusters_own_queue_are_found():
+    hub = queues_of({"main": queue_spec({"any": 1})})
+    theirs = [make(ClusterQueue, "copied", queue_spec({"any": 1})), make(ClusterQueue, "plain")]
+    [mistake] = of_copied_checks("tokyo", theirs, hub)
+    assert (mistake.subject, "checks send," in mistake.problem) == ("ClusterQueue copied on tokyo", True)
+
+
+@pytest.mark.parametrize(
+    ("queue", "standalone", "mistakes"), [("sent", False, 1), ("kept", False, 0), ("kept", True, 1)]
+)
+def test_beside_kueue_a_queue_may_keep_its_jobs_on_the_hub(queue, standalone, mistakes):
+    queues = queues_of(
+        {"sent": queue_spec({"any": 1}), "kept": queue_spec({"any": 1}, admissionChecksStrategy={})}
+    )
+    job = JobSummary("default", "job", queue, "", "Local", "", None)
+    assert len(list(of_jobs([job], queues, standalone=standalone))) == mistakes

@@ -1,0 +1,159 @@
+"""The handshake with Kueue. Its controller is not run: the test makes its writes, under its field manager."""
+
+import pytest
+
+from berth.api.config import Secret
+from berth.api.kueue import (
+    MULTIKUEUE,
+    AdmissionCheck,
+    MultiKueueCluster,
+    MultiKueueConfig,
+    Workload,
+)
+from berth.api.multikueue import ORIGIN_LABEL
+from berth.api.placement import Placement
+from berth.app.install import install
+from berth.dispatch.controller import runnable
+from berth.dispatch.controller.external import KUEUE_MANAGER
+from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.timeouts import Timeouts
+from berth.manifests.reader import read_manifests
+from berth.runtime.events import EventRecorder
+from berth.sandbox.nodes import GPU
+from tests.integration.charts import as_chart, only
+from tests.integration.dispatch.fleet import Scene, manifest, pod_template
+from tests.integration.membership import connect, running
+from tests.shared import SHARED
+from tests.waiting import eventually
+
+THEN = "2026-01-01T00:00:00Z"
+ADMISSION = {
+    "podSetAssignments": [{"name": "main", "count": 1, "flavors": {GPU: "any"}, "resourceUsage": {GPU: "8"}}]
+}
+
+
+def holds(kind):
+    return {"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": THEN}
+
+
+class Kueue:
+    def __init__(self, scene):
+        self._scene = scene
+
+    async def reserve(self, name):
+        scene = self._scene
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": True}
+        spec = {
+            "queueName": scene.name,
+            "podSets": [{"name": "main", "count": 1, "template": pod_template(8)}],
+        }
+        await scene.apply(manifest("Workload", name, spec, scene.name, ownerReferences=[owner]))
+        checks = [
+            {"name": each, "state": "Pending", "message": "", "lastTransitionTime": THEN}
+            for each in (scene.name, "multikueue")
+        ]
+        admission = ADMISSION | {"clusterQueue": scene.name}
+        await self._apply(
+            name, {"admission": admission, "conditions": [holds("QuotaReserved")], "admissionChecks": checks}
+        )
+
+    async def admit(self, name):
+        """Its apply has the fields that it sets, and leaves the nominations out."""
+        status = await self.status(name)
+        status["clusterName"] = status.pop("nominatedClusterNames")[0]
+        status["conditions"].append(holds("Admitted"))
+        status["admissionChecks"][1]["state"] = "Ready"
+        await self._apply(name, status)
+
+    async def status(self, name):
+        return (await self._scene.hub.get_dict(Workload.resource, name, self._scene.name))["status"]
+
+    async def sees(self, name, state, saying):
+        async def check():
+            status = await self.status(name)
+            assert status["admissionChecks"][0]["state"] == state, status
+            assert saying in status["admissionChecks"][0]["message"]
+            return status
+
+        return await eventually(check)
+
+    async def _apply(self, name, status):
+        body = {"metadata": {"name": name}, "status": status}
+        await self._scene.hub.apply(
+            Workload.resource, body, self._scene.name, subresource="status", field_manager=KUEUE_MANAGER
+        )
+
+
+@pytest.mark.parametrize("crds", ["berth's", pytest.param("Kueue's", marks=pytest.mark.conformance)])
+async def test_berth_nominates_so_that_kueue_can_go_on(crds, new_cluster, tmp_path):
+    hub = await new_cluster()
+    async with connect(hub) as client:
+        await install(client, standalone=crds == "berth's")
+    if crds == "Kueue's":
+        await hub.apply(
+            *(each.body for each in read_manifests([str(SHARED / "data" / "dispatch" / "crds")], pytest.fail))
+        )
+
+    async with (
+        Scene(hub, {"spoke1": hub}, tmp_path) as scene,
+        as_chart(scene.hub, "hub", kueueNamespace=scene.name, **only("dispatch")) as berth,
+        EventRecorder(berth, "test") as events,
+    ):
+        client, kueue = scene.hub, Kueue(scene)
+
+        def dispatching(**timeouts):
+            return running(runnable.beside_kueue(scene.name, Timeouts(**timeouts)).run(berth, events))
+
+        async def check_says(reason, configs):
+            async def check():
+                active = (await client.get(AdmissionCheck, scene.name)).status.condition("Active")
+                listed = [each.spec.clusters for each in await client.list(MultiKueueConfig)]
+                return active and (active.reason, listed) == (reason, configs)
+
+            await eventually(check)
+
+        await scene.set_up({"spoke1": [4]}, checks=["multikueue"])
+        parameters = {"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": scene.name}
+        await scene.apply(
+            manifest("AdmissionCheck", "multikueue", {"controllerName": MULTIKUEUE, "parameters": parameters})
+        )
+        await client.delete(MultiKueueCluster.resource, "spoke1")
+        await client.delete(Secret.resource, "multikueue-spoke1", scene.name)
+        by_hand = {
+            "metadata": {"name": "multikueue-spoke1"},
+            "stringData": {"kubeconfig": hub.kubeconfig.read_text()},
+        }
+        await client.create(Secret.resource, by_hand, scene.name)
+        async with dispatching():
+            await check_says("Active", [("spoke1",)])
+            await kueue.reserve("first")
+            waiting = await kueue.sees("first", "Pending", "spoke1: 0/1 nodes are available")
+            assert "nominatedClusterNames" not in waiting
+
+            await scene.add_nodes({"spoke1": [8]})
+            nominated = await kueue.sees("first", "Ready", "Sent to spoke1 (score 90)")
+            assert (nominated["nominatedClusterNames"], nominated["admission"]) == (
+                ["spoke1"],
+                waiting["admission"],
+            )
+            await kueue.admit("first")
+            admitted = await kueue.status("first")
+            assert "nominatedClusterNames" not in admitted
+            assert (admitted["clusterName"], admitted["admission"]) == ("spoke1", waiting["admission"])
+
+            await kueue.reserve("second")  # The first is in flight, and takes the node.
+            await kueue.sees("second", "Pending", "spoke1: 0/2 nodes are available")
+            await scene.add_nodes({"spoke1": [8]})
+            await kueue.sees("second", "Ready", "Sent to spoke1")
+
+        copy = {"metadata": {"name": "first", "labels": {ORIGIN_LABEL: "multikueue"}}}
+        spec = {"template": pod_template(8)}
+        await client.create(Job.resource, copy | {"spec": spec}, scene.name)
+        async with dispatching(unschedulable=0.2):
+            assert (await kueue.sees("first", "Retry", "the pods got no nodes"))["admission"]
+            assert "nominatedClusterNames" not in await kueue.sees("second", "Pending", "did not admit")
+
+            await client.delete(Placement.resource, scene.name, scene.name)
+            await check_says("PlacementNotFound", [("spoke1",)])
+            await client.delete(Workload.resource, "first", scene.name)
+            await check_says("PlacementNotFound", [])

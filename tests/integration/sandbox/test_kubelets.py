@@ -1,0 +1,173 @@
+"""Simulated kubelets, and the real controllers that depend on them."""
+
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from berth.api.meta import Resource
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.kube.client import Client
+from berth.kube.kubeconfig import load_connection
+from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
+from berth.sandbox.nodes import GPU, node_manifest
+from tests.waiting import eventually
+
+
+@pytest.fixture
+def api(full_client):
+    return full_client
+
+
+@pytest.fixture
+async def site(api, full_namespace):
+    """A namespace, and a node of the same name."""
+    await api.create(Node.resource, node_manifest(full_namespace, cpu=2, gpus=1))
+    yield Site(api, full_namespace)
+    await api.delete(Node.resource, full_namespace)
+
+
+class Site:
+    def __init__(self, api, name):
+        self.api, self.name = api, name
+
+    def template(self, requests=None, annotations=None, **spec):
+        container = {"name": "main", "image": "app", "resources": {"limits": requests}}
+        return {
+            "metadata": {"labels": {"app": "x"}, "annotations": annotations},
+            "spec": {"nodeName": self.name, "containers": [container], **spec},
+        }
+
+    async def run(self, name, requests=None, annotations=None, **spec):
+        pod = self.template(requests, annotations, **spec)
+        pod["metadata"]["name"] = name
+        await self.api.create(Pod.resource, pod, self.name)
+
+    async def create(self, api_version, kind, **spec):
+        manifest = {"apiVersion": api_version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}
+        await self.api.apply_manifest(manifest, self.name)
+        return await self.api.discover(api_version, kind)
+
+    async def until(self, resource, name, **expected):
+        async def matches():
+            status = (await self.api.get_dict(resource, name, self.name))["status"]
+            assert {key: status.get(key) for key in expected} == expected
+            return status
+
+        return await eventually(matches)
+
+    async def until_pods(self, expected):
+        async def matches():
+            pods = await self.api.list(Pod, self.name)
+            assert {pod.name: pod.status.reason or pod.status.phase for pod in pods} == expected
+            return True
+
+        await eventually(matches)
+
+
+async def test_a_users_node_becomes_ready_and_runs_the_pod_that_waited_for_it(api, site):
+    name = f"{site.name}-late"
+    await site.run("early", {"cpu": "1"}, nodeName=name)
+    await api.create(Node.resource, {"metadata": {"name": name}, "status": {"capacity": {"cpu": "4"}}})
+    status = await site.until(Node.resource, name, allocatable={"cpu": "4", "pods": "110"})
+    assert [(each["type"], each["status"]) for each in status["conditions"]] == [("Ready", "True")]
+    await site.until_pods({"early": "Running"})
+    assert (await api.get(Node, name)).spec.taints == ()
+    await api.delete(Node.resource, name)
+
+
+async def test_pods_are_judged_in_arrival_order_and_leave_room_when_deleted(api, site):
+    await site.run("z-first", {"cpu": "1500m", GPU: "1"})
+    await site.run("b-cpu", {"cpu": "1"})
+    await site.run("c-gpu", {GPU: "1"})
+    await site.run("d-picky", nodeSelector={"disk": "ssd"})
+    await site.run("a-small", {"cpu": "500m"})
+    rejected = {"b-cpu": "OutOfcpu", "c-gpu": f"OutOf{GPU}", "d-picky": "NodeAffinity"}
+    await site.until_pods(rejected | {"z-first": "Running", "a-small": "Running"})
+    await site.until(Pod.resource, "b-cpu", phase="Failed")
+
+    await api.delete(Pod.resource, "z-first", site.name)
+    await site.until_pods(rejected | {"a-small": "Running"})
+    await site.run("next", {"cpu": "1500m", GPU: "1"})
+    await site.until_pods(rejected | {"a-small": "Running", "next": "Running"})
+
+
+async def test_pods_finish_as_their_annotations_say(api, site):
+    init = [{"name": "init", "image": "app"}, {"name": "sidecar", "image": "app", "restartPolicy": "Always"}]
+    await site.run("long", None, {RUN_SECONDS: "3600"}, restartPolicy="Never")
+    await site.run("server", None, {RUN_SECONDS: "0"})
+    await site.run("good", {"cpu": "2"}, {RUN_SECONDS: "0.2"}, restartPolicy="OnFailure", initContainers=init)
+    await site.run("bad", None, {RUN_SECONDS: "0", EXIT_CODE: "7"}, restartPolicy="Never")
+    await site.run("typo", None, {RUN_SECONDS: "soon"}, restartPolicy="Never")
+    phases = {"server": "Running", "good": "Succeeded", "bad": "Failed", "typo": "InvalidAnnotation"}
+    await site.until_pods(phases | {"long": "Running"})
+    assert (await site.until(Pod.resource, "bad"))["containerStatuses"][0]["state"]["terminated"][
+        "exitCode"
+    ] == 7
+
+    await site.run("after", {"cpu": "2"})
+    await api.patch(Pod.resource, "long", {"metadata": {"annotations": {RUN_SECONDS: "0"}}}, site.name)
+    await site.until_pods(phases | {"long": "Succeeded", "after": "Running"})
+
+
+async def test_a_deleted_batch_pod_goes_away(api, site):
+    await site.run("batch", None, {RUN_SECONDS: "3600"}, restartPolicy="Never")
+    await site.until_pods({"batch": "Running"})
+    await api.delete(Pod.resource, "batch", site.name)
+    await site.until_pods({})
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+async def test_replicas_become_ready_and_are_collected_with_their_owner(api, site, kind):
+    selector = {"matchLabels": {"app": "x"}}
+    resource = await site.create("apps/v1", kind, replicas=2, selector=selector, template=site.template())
+    await site.until(resource, site.name, readyReplicas=2)
+    await api.delete(resource, site.name, site.name)
+    await site.until_pods({})
+
+
+async def test_a_job_completes(site):
+    template = site.template(None, {RUN_SECONDS: "0"}, restartPolicy="Never")
+    jobs = await site.create("batch/v1", "Job", completions=2, parallelism=2, template=template)
+    await site.until(jobs, site.name, succeeded=2)
+
+
+async def test_a_claim_is_bound_to_a_volume(api, site):
+    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": site.name}
+    await site.create(
+        "v1", "PersistentVolume", capacity={"storage": "1Gi"}, hostPath={"path": "/x"}, **common
+    )
+    claims = await site.create(
+        "v1", "PersistentVolumeClaim", resources={"requests": {"storage": "1Gi"}}, **common
+    )
+    await site.until(claims, site.name, phase="Bound")
+    await api.delete(claims, site.name, site.name)
+    await api.delete(Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False), site.name)
+
+
+async def test_kubelets_catch_up_in_order_after_a_gap(new_cluster):
+    cluster = await new_cluster(kubelets=True)
+    await cluster.apply(node_manifest("default", cpu=2))
+    async with Client(load_connection(cluster.kubeconfig)) as api:
+        site = Site(api, "default")
+        await site.run("y-stays", {"cpu": "1"})
+        await site.run("z-leaves", {"cpu": "1"})
+        await site.until_pods({"y-stays": "Running", "z-leaves": "Running"})
+
+        with paused(cluster.pids["kubelets"]):
+            await cluster.expire_history()
+            await api.delete(Pod.resource, "z-leaves", site.name, grace_seconds=0)
+            await site.run("b-first", {"cpu": "1"})
+            await site.run("a-second", {"cpu": "1"})
+        await site.until_pods({"y-stays": "Running", "b-first": "Running", "a-second": "OutOfcpu"})
+
+
+@contextmanager
+def paused(pid):
+    process = psutil.Process(pid)
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()

@@ -1,0 +1,124 @@
+"""Signals, errors, logs and health routes."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+
+import aiohttp
+import pytest
+import structlog
+
+from berth.errors import BerthError
+from berth.runtime import process
+from berth.runtime.health import serve_health
+
+PROGRAM = """
+import asyncio, logging, sys, structlog
+from berth.runtime import logs, process
+
+async def main():
+    structlog.get_logger().debug("hidden")
+    logging.getLogger("library").warning("from a library")
+    try:
+        print("running", flush=True)
+        await asyncio.Event().wait()
+    finally:
+        print("cleaning", flush=True)
+        await asyncio.sleep(float(sys.argv[1]))
+        print("clean")
+
+process.run(main())
+"""
+
+
+def start(cleanup_seconds):
+    command = [sys.executable, "-c", PROGRAM, str(cleanup_seconds)]
+    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    assert child.stdout.readline() == "running\n"
+    return child
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_clean_up_run_and_exits_0(stop):
+    with start(0.01) as child:
+        child.send_signal(stop)
+        output, logs = child.communicate()
+    assert (child.returncode, output) == (0, "cleaning\nclean\n")
+    entries = [json.loads(line) for line in logs.splitlines()]
+    assert [(entry["level"], entry["event"]) for entry in entries] == [
+        ("warning", "from a library"),
+        ("info", "stopping"),
+    ]
+
+
+def test_a_process_whose_log_nobody_reads_still_stops_cleanly():
+    with start(0.01) as child:
+        child.stderr.close()
+        child.terminate()
+        assert child.stdout.read() == "cleaning\nclean\n"
+
+
+def test_a_second_signal_does_not_wait():
+    with start(100) as child:
+        child.terminate()
+        assert child.stdout.readline() == "cleaning\n"
+        child.terminate()
+        assert child.wait() == -signal.SIGTERM
+
+
+async def failing(*errors):
+    async def fail(error):
+        raise error
+
+    async with asyncio.TaskGroup() as outer, asyncio.TaskGroup() as inner:
+        for index, error in enumerate(errors):
+            (outer if index else inner).create_task(fail(error))
+
+
+def test_failures_in_task_groups_are_one_message_but_a_bug_is_not_hidden(monkeypatch):
+    monkeypatch.setattr(structlog, "is_configured", lambda: True)
+    with pytest.raises(BerthError, match="forbidden"):
+        process.run(failing(BerthError("forbidden"), BerthError("forbidden")))
+    with pytest.raises(ExceptionGroup):
+        process.run(failing(BerthError("forbidden"), KeyError("bug")))
+
+
+async def test_health_routes():
+    ready = asyncio.Event()
+    async with serve_health(0, ready.is_set) as port, aiohttp.ClientSession() as session:
+
+        async def get(path):
+            async with session.get(f"http://127.0.0.1:{port}{path}") as response:
+                return response.status, await response.text()
+
+        assert await get("/healthz") == (200, "ok\n")
+        assert await get("/readyz") == (503, "not ready\n")
+        ready.set()
+        assert await get("/readyz") == (200, "ok\n")
+        assert "# TYPE python_info gauge" in (await get("/metrics"))[1]
+        with pytest.raises(BerthError, match=rf"127\.0\.0\.1:{port}: address already in use; choose another"):
+            async with serve_health(port, ready.is_set):
+                pass
+
+
+def test_a_quiet_process_frees_its_cycles():
+    code = """
+import asyncio, gc, weakref
+from berth.runtime import memory, process
+
+class Cycle: ...
+
+async def main():
+    freed, cycle = asyncio.Event(), Cycle()
+    cycle.itself = cycle
+    weakref.finalize(cycle, freed.set)
+    del cycle
+    await freed.wait()
+
+gc.disable()
+memory.SHORTEST_PAUSE_SECONDS = 0.01
+process.run(main())
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=60, check=False).returncode == 0
