@@ -24,7 +24,8 @@ LABELS = '{reason="ClusterLost",condition="Ready"}'
 
 def test_only_a_scheduler_has_a_schedulers_metrics():
     """Or the alert for a scheduler without a leader would fire on every hub, sizer and worker."""
-    others = "berth.app.hub, berth.size.controller.service, berth.cli.distributed, berth.schedule.distributed.worker"
+    modules = "app.hub", "size.controller.service", "cli.distributed", "schedule.distributed.worker"
+    others = ", ".join(f"berth.{each}" for each in modules)
     code = f"import {others}, prometheus_client as p; print(p.generate_latest())"
     exposed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "berth_hub_leading" in exposed

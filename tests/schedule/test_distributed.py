@@ -239,5 +239,6 @@ def test_a_wrong_address_is_refused_without_its_password(url, ca_file, variables
 
 
 def test_the_one_process_scheduler_does_not_import_the_amqp_client():
-    code = "import sys, berth.cli.scheduler, berth.schedule.controller.service; sys.exit('aio_pika' in sys.modules)"
+    modules = "berth.cli.scheduler, berth.schedule.controller.service"
+    code = f"import sys, {modules}; sys.exit('aio_pika' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
