@@ -4,7 +4,7 @@ The spec of a queue or flavor stays as it came, so that a field that berth does 
 """
 
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from msgspec import field
 
@@ -12,6 +12,7 @@ from berth.api.managed_clusters import ObservedCondition
 from berth.api.meta import MetaWithFinalizers, Model, Object, Resource, Time, object_key
 from berth.api.multikueue import NAMESPACES_ANNOTATION
 from berth.api.quantity import NO_RESOURCES, ResourceList
+from berth.api.schema import REQUIRED
 
 GROUP = "kueue.x-k8s.io"
 VERSION = f"{GROUP}/v1beta2"
@@ -194,7 +195,7 @@ class Admission(Model):
 class AdmissionCheckState(Model):
     name: str
     state: str = ""
-    message: str = ""
+    message: Annotated[str, REQUIRED] = ""
     last_transition_time: Time | None = None
     requeue_after_seconds: int = 0
     retry_count: int = 0

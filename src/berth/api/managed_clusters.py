@@ -36,6 +36,7 @@ Effect: TypeAlias = Annotated[str, one_of(EFFECTS)]
 
 
 class ObservedCondition(Condition):
+    message: Annotated[str, REQUIRED] = ""
     observed_generation: int = 0
 
 

@@ -253,10 +253,31 @@ class Client:
         *,
         subresource: str = "",
         strategy: Literal["merge", "strategic", "json"] = "merge",
+        field_manager: str = "",
     ) -> bytes:
         """With a `metadata.resourceVersion` in the body, raises Conflict if the object has changed."""
         path = self._object_path(resource, name, namespace, subresource)
-        return await self.request("PATCH", path, body=body, content_type=_PATCH_TYPES[strategy])
+        query = {"fieldManager": field_manager} if field_manager else None
+        return await self.request("PATCH", path, query=query, body=body, content_type=_PATCH_TYPES[strategy])
+
+    async def update(
+        self,
+        item: ObjectT,
+        patch: Mapping[str, Any],
+        *,
+        subresource: str = "",
+        field_manager: str = "",
+    ) -> ObjectT:
+        """A merge patch of `item` as it was read: raises Conflict if it has changed. Gives it as written."""
+        reply = await self.patch(
+            item.resource,
+            item.name,
+            unless_changed(item, patch),
+            item.namespace,
+            subresource=subresource,
+            field_manager=field_manager,
+        )
+        return self.read(reply, type(item))
 
     async def delete(
         self,
@@ -344,6 +365,12 @@ class Client:
         if not name:  # The path would be the whole collection's, and a delete would empty it.
             raise InputError(f"{resource.kind}: metadata.name is empty; give it a name")
         return path_of(resource, namespace or self.connection.namespace, name, subresource)
+
+
+def unless_changed(item: Object, patch: Mapping[str, Any]) -> Document:
+    """`patch`, with the precondition that `item` is the latest version."""
+    metadata = {**patch.get("metadata", {}), "resourceVersion": item.metadata.resource_version}
+    return {**patch, "metadata": metadata}
 
 
 def log_invalid(resource: Resource, key: str, error: InputError) -> None:

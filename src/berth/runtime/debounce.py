@@ -4,26 +4,31 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import structlog
 
 from berth.errors import BerthError
 
 _RETRY_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 10.0
 
 log = structlog.get_logger()
 
 
 class Debouncer:
-    """Between two runs it rests for `pause` seconds, or for as long as the last one took."""
+    """Between two runs it rests for `pause` seconds, or for as long as the last one took.
 
-    def __init__(self, name: str, pause: float) -> None:
-        self._name, self._pause = name, pause
+    The first run is due at once. Any other waits `gather` seconds for changes that belong together.
+    """
+
+    def __init__(self, name: str, pause: float, *, gather: float = 0.0) -> None:
+        self._name, self._pause, self._gather = name, pause, gather
         self._due = asyncio.Event()
-        self._due.set()
         self._timers: set[int] = set()
 
-    def request(self) -> None:
+    def request(self, *_: object) -> None:
+        """It ignores its arguments, so that it can be an informer's handler."""
         self._due.set()
 
     def request_after(self, seconds: float) -> None:
@@ -39,15 +44,22 @@ class Debouncer:
         self._timers.remove(tenths)
         self._due.set()
 
-    async def run(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Runs until cancelled."""
-        while await self._due.wait():
+    async def run(self, work: Callable[[], Awaitable[float | None]]) -> None:
+        """Runs until cancelled. `work` may return the seconds after which it is due if nothing happens."""
+        while True:
             self._due.clear()
             started = time.process_time()
             try:
-                await work()
+                seconds = await work()
             except BerthError as error:
-                log.warning("a sweep failed; trying it again", sweep=self._name, error=str(error))
-                self._due.set()
+                log.warning("a loop failed; trying it again", loop=self._name, error=str(error))
+                seconds = 0
                 await asyncio.sleep(_RETRY_SECONDS)
-            await asyncio.sleep(max(self._pause, time.process_time() - started))
+            deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
+            took = min(time.process_time() - started, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(max(self._pause, took))
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await self._due.wait()
+            if self._gather:
+                await asyncio.sleep(self._gather)

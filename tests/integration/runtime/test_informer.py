@@ -3,13 +3,16 @@ from contextlib import asynccontextmanager
 from datetime import date
 
 import pytest
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
+from berth.api.batch import Job
 from berth.api.meta import Model, Object, Resource
 from berth.kube import client as client_module
-from berth.kube.client import Client, Unreachable
+from berth.kube.client import Client, Conflict, NotFound, Unreachable
 from berth.kube.kubeconfig import load_connection
 from berth.runtime.informer import Informer
+from berth.runtime.informer_set import InformerSet
 from tests.waiting import eventually
 
 
@@ -149,5 +152,78 @@ async def test_a_watch_of_metadata_carries_no_data(client, namespace):
     assert [note.data.text for note in informer.store.values()] == ["", ""]
     await client.delete(Note.resource, "listed", namespace)
     await eventually(lambda: len(informer.store) == 1)
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def test_own_writes_show_at_once_and_the_watch_does_not_take_them_back(client, namespace):
+    await put(client, namespace, "a", text="old")
+    informer, seen = recording(client, namespace)
+    async with running(informer):
+        key = f"{namespace}/a"
+    # Nothing watches now, so the watch is behind by all of these writes when it resumes.
+    await client.delete(Note.resource, "a", namespace)
+    first = await informer.create({"metadata": {"name": "a"}, "data": {"text": "first"}}, namespace)
+    second = await informer.update(first, {"data": {"text": "second"}})
+    with pytest.raises(Conflict):
+        await informer.update(first, {"data": {"text": "stale"}})
+    await informer.delete(await informer.create({"metadata": {"name": "brief"}}, namespace))
+    written = ["update a", "delete a", "update a", "update a", "update brief", "delete brief"]
+    assert (seen, dict(informer.store)) == (written, {key: second})
+    async with running(informer):
+        await client.delete(Note.resource, "a", namespace)
+        await eventually(lambda: not informer.store)
+        informer.written(second)  # An answer that comes after the watch has passed it.
+    assert seen == [*written, "delete a"]
+
+
+async def test_a_status_is_written_once_and_keeps_what_the_model_lacks(client, namespace):
+    pod = {"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": "i"}]}}
+    spec = {"managedBy": "example.com/other", "template": pod}
+    jobs = Informer(client, Job, namespace=namespace)
+    await jobs.create({"metadata": {"name": "j"}, "spec": spec}, namespace)
+    job = await jobs.update(jobs.store[f"{namespace}/j"], {"status": {"active": 1}}, "status")
+    written = await jobs.write_status(job, replace(job.status, failed=2))
+    assert jobs.store[job.key] is written
+    assert await jobs.write_status(written, written.status) is written
+    assert (await client.get_dict(Job.resource, "j", namespace))["status"] == {"active": 1, "failed": 2}
+    with pytest.raises(Conflict):
+        await jobs.write_status(job, replace(job.status, failed=3))
+
+
+class Absent(Object):
+    resource = Resource("example.com/v1", "Absent", "absents")
+
+
+async def test_a_set_syncs_without_an_optional_kind_and_fails_without_a_required_one(client, namespace):
+    await put(client, namespace, "a")
+    states = []
+    informers = InformerSet(client, on_state=lambda: states.append(informers.connected))
+    notes = informers.add_stored(Note, namespace=namespace)
+    informers.add_stored(Absent, optional=True)
+    task = asyncio.create_task(informers.run())
+    await informers.until(lambda: informers.synced)
+    assert (list(notes.store), informers.failure, states[-1]) == ([f"{namespace}/a"], "", True)
+    informers.add_stored(Absent)
+    with pytest.raises(ExceptionGroup) as failures:
+        await task
+    assert failures.group_contains(NotFound)
+    assert states[-1] is False
+
+
+async def test_a_set_that_restarts_says_why_it_cannot_read_until_it_can(client, namespace):
+    async def refuse(*_):
+        raise Unreachable("no route")
+        yield
+
+    informers, pages = InformerSet(client, restart=True), client.pages
+    informers.add_stored(Note, namespace=namespace)
+    client.pages = refuse
+    task = asyncio.create_task(informers.run())
+    await informers.until(lambda: informers.failure)
+    assert (informers.failure, informers.synced) == ("no route", False)
+    client.pages = pages
+    await informers.until(lambda: informers.connected)
+    assert (informers.failure, informers.synced) == ("", True)
     task.cancel()
     await asyncio.wait([task])
