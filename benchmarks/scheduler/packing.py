@@ -22,6 +22,7 @@ from berth.schedule.core.framework import Profile
 from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.catalogue import PROFILES
+from berth.schedule.plugins.gpu_shares import device_of
 from berth.schedule.plugins.node_resources_fit import FitArgs, NodeResourcesFit
 
 DEMAND = 1.3
@@ -94,7 +95,7 @@ def pack(
     decisions = [schedule_one(scheduler, pod)[0].decision for pod in pods]
     rate = len(pods) / (time.process_time() - started)
     pairs = zip(order, decisions, strict=True)
-    return [Placed(size, each.node, each.device) for size, each in pairs if each.node], rate
+    return [Placed(size, each.node, device_of(each)) for size, each in pairs if each.node], rate
 
 
 def violations(nodes: dict[str, Size], placed: list[Placed]) -> Iterator[str]:

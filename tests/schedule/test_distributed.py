@@ -59,9 +59,8 @@ def test_a_proposal_opens_no_gate_and_finds_no_missing_claim():
 
 def test_an_accepted_proposal_holds_its_volume():
     scheduler = scheduler_of(node("a"), storage_class(), volume("only"), claim("one"), claim("two"))
-    assert [each.volume for each in scheduler.accept(read(pod(claims=["one"])), ranked("a")).claims] == [
-        "only"
-    ]
+    [reservation] = scheduler.accept(read(pod(claims=["one"])), ranked("a")).reservations
+    assert [each.volume for each in reservation.claims] == ["only"]
     assert scheduler.accept(read(pod("second", claims=["two"])), ranked("a")) is None
 
 

@@ -11,13 +11,10 @@ from berth.schedule.core.cluster import Change
 from berth.schedule.core.gangs import FailedPod, SucceededPod
 from berth.schedule.core.quorum import MemberCounts, Quorum, quorum
 from berth.schedule.core.schedule_one import schedule_one
-from berth.schedule.core.transaction import place_all
 from tests.schedule.builders import (
     DELETING,
-    claim,
     member,
     named,
-    near,
     node,
     node_affinity,
     owned_by,
@@ -25,9 +22,6 @@ from tests.schedule.builders import (
     pod_group,
     read,
     scheduler_of,
-    storage_class,
-    term,
-    volume,
 )
 
 
@@ -50,26 +44,6 @@ def placed(decisions):
 def victims(decisions):
     preemptions = [each.preemption for each in decisions.values() if each.preemption]
     return {victim.key.removeprefix("default/") for each in preemptions for victim in each.victims}
-
-
-def test_a_trial_that_fails_or_is_undone_leaves_nothing():
-    scheduler = scheduler_of(node("a", "2"), storage_class(), claim("x"), volume("x"))
-    pods = [read(pod("first", "1", claims=["x"])), read(pod("second", "1")), read(pod("third", "1"))]
-    cluster, storage = scheduler.cluster, scheduler.cluster.storage
-    failed = place_all(scheduler, pods)
-    assert (failed.fits, list(failed.refused), cluster.placed_pods) == (False, ["default/third"], {})
-    with place_all(scheduler, pods, at_least=2) as trial:
-        assert (trial.fits, len(cluster.placed_pods), storage.is_taken(storage.volumes["x"])) == (
-            True,
-            2,
-            True,
-        )
-    assert (cluster.placed_pods, storage.is_taken(storage.volumes["x"])) == ({}, False)
-
-
-def test_a_pod_may_need_the_company_of_a_later_one():
-    pods = [read(pod("worker", affinity=near(term("chief")))), read(pod("chief", app="chief"))]
-    assert place_all(scheduler_of(node("a")), pods).fits
 
 
 @pytest.mark.parametrize(

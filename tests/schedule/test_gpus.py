@@ -19,6 +19,7 @@ from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins import gpu_fragmentation
 from berth.schedule.plugins.catalogue import PROFILES
+from berth.schedule.plugins.gpu_shares import device_of
 from tests.schedule.builders import (
     PREFERRED,
     container,
@@ -83,13 +84,13 @@ def test_what_fits(gpus, placed_pods, new, expected):
 def test_a_share_takes_the_fullest_device_that_has_room_and_frees_it_when_it_leaves():
     scheduler = scheduler_of(host("n", 3))
     wishes = 500, 700, 300, 600, 450
-    devices = [scheduler.schedule(read(task(f"p{share}", share, device=9))).device for share in wishes]
+    devices = [device_of(scheduler.schedule(read(task(f"p{share}", share, device=9)))) for share in wishes]
     assert devices == [0, 1, 1, 2, 0]
     scheduler.cluster.delete(Pod, "default/p700")
     assert scheduler.decide(read(task(whole=1))).node is None
     scheduler.cluster.delete(Pod, "default/p300")
     assert scheduler.decide(read(task(whole=1))).node == "n"
-    assert scheduler.accept(read(task(share=800)), [Ranked("n", {})]).device == 1
+    assert device_of(scheduler.accept(read(task(share=800)), [Ranked("n", {})])) == 1
 
 
 def test_a_whole_gpu_that_was_decided_before_any_share_is_looked_at_again():
@@ -141,7 +142,7 @@ def test_a_share_preempts_a_whole_gpu():
 def test_a_gang_gets_all_its_shares_or_none(size, devices):
     members = [member("g", index, size=size, containers=asking(450)) for index in range(size)]
     scheduler = packer(host("n", 2), *members)
-    assert [decision.device for _, decision in schedule_one(scheduler, read(members[0]))] == devices
+    assert [device_of(decision) for _, decision in schedule_one(scheduler, read(members[0]))] == devices
     assert scheduler.cluster.gpus.opened.sum() == (2 if size == 4 else 0)
 
 
@@ -178,7 +179,7 @@ def test_a_restart_gives_the_scores_that_were_kept_up_step_by_step(monkeypatch):
         assert dict(map(_total, decision.explanation.feasible)) == dict(
             map(_total, afresh.explanation.feasible)
         )
-        bound[f"p{step}"] = task(f"p{step}", *shape, device=decision.device, on=decision.node)
+        bound[f"p{step}"] = task(f"p{step}", *shape, device=device_of(decision), on=decision.node)
         if luck.random() < 0.3:
             running.cluster.delete(Pod, f"default/{bound.pop(luck.choice(list(bound)))['metadata']['name']}")
         if step == 40:

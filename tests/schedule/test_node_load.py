@@ -44,7 +44,7 @@ def sample(at=NOON, until=EXPIRY, **scores):
 def loaded(tmp_path):
     def loaded(given, *pods, **args):
         cluster = Cluster([*map(read, (*NODES, *pods)), convert(given, NodeScores)])
-        cluster.now = datetime.fromisoformat(NOW).timestamp
+        cluster.now = datetime.fromisoformat(NOW).timestamp()
         return Scheduler(
             cluster, load_settings(write_config(tmp_path, score="load", **args)).profiles["berth"]
         )

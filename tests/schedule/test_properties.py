@@ -44,8 +44,8 @@ class World:
     def reserve(self, manifest, *, keep):
         pod, cluster = read(manifest), self.scheduler.cluster
         decision = self.scheduler.schedule(pod)
-        for binding in decision.claims:
-            cluster.storage.release(binding)
+        for reservation in decision.reservations:
+            reservation.unreserve(cluster)
         if not (keep and decision.node):
             return cluster.remove(pod.key)
         self.objects["Pod", pod.key] = manifest | {"spec": manifest["spec"] | {"nodeName": decision.node}}
@@ -93,7 +93,7 @@ def check_history(seed, steps):
             decision = world.scheduler.decide(read(probe), explain=True)
             afresh = rebuilt.decide(read(probe), explain=True)
             assert essence(decision) == essence(afresh)
-            assert decision.claims == afresh.claims or decision.node != afresh.node
+            assert decision.reservations == afresh.reservations or decision.node != afresh.node
             if not probe["spec"]["volumes"]:
                 model = Model(objects, probe)
                 assert (scores(decision), decision.message) == (

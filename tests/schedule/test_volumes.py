@@ -7,6 +7,7 @@ import pytest
 
 from berth.api.node import REGION, ZONE
 from berth.api.storage import SELECTED_NODE
+from berth.schedule.plugins.volume_binding import VolumeReservation
 from tests.schedule.builders import (
     DELETING,
     DRIVER,
@@ -322,10 +323,14 @@ def test_where_a_pod_with_volumes_fits(cluster, new, expected):
     assert outcome([*NODES, *cluster], new) == expected
 
 
+def claims_of(decision):
+    return decision.reservation(VolumeReservation).claims
+
+
 def test_each_claim_takes_the_smallest_volume_left():
     volumes = [volume(f"v{size}", f"{size}Gi", on="a") for size in (9, 3, 1, 2)]
     decision = scheduler_of(*NODES, STATIC, claim("x", "2Gi"), claim("y", "2Gi"), *volumes).decide(read(XY))
-    assert decision.claims == (("default/x", "v2", "a"), ("default/y", "v3", "a"))
+    assert claims_of(decision) == (("default/x", "v2", "a"), ("default/y", "v3", "a"))
 
 
 def test_a_held_volume_is_for_its_claim_alone_until_the_last_pod_lets_go():
@@ -334,8 +339,8 @@ def test_a_held_volume_is_for_its_claim_alone_until_the_last_pod_lets_go():
     rival = read(pod("rival", claims=["y"]))
     for holder in holders:
         assert NO_VOLUME in scheduler.decide(rival).message
-        scheduler.cluster.storage.release(*holder.claims)
-    assert scheduler.decide(rival).claims[0].volume == "v"
+        holder.reservation(VolumeReservation).unreserve(scheduler.cluster)
+    assert claims_of(scheduler.decide(rival))[0].volume == "v"
 
 
 def test_pods_follow_a_claim_that_is_about_to_be_provisioned():

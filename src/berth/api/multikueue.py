@@ -1,10 +1,8 @@
 """What the hub reads of a cluster that it sends Jobs to. Dispatch watches it, and `berth join` grants it."""
 
-from berth.api import storage
-from berth.api.meta import Model, Namespace, Object, Resource
-from berth.api.node import Node
+from berth.api.fit_kinds import fit_kinds
+from berth.api.meta import Model, Object, Resource
 from berth.api.node_groups import NodeGroups
-from berth.api.pod import Pod
 from berth.api.pod_policies import LimitRange, PriorityClass, RuntimeClass
 from berth.api.resource_quota import ResourceQuota
 
@@ -23,19 +21,7 @@ CLUSTER_ANNOTATION = "berth.dev/cluster"
 COPY_FINALIZER = "berth.dev/outcome"
 
 POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
-FIT_KINDS: tuple[type[Object], ...] = (
-    Namespace,
-    Node,
-    storage.PersistentVolumeClaim,
-    storage.PersistentVolume,
-    storage.StorageClass,
-    storage.CSINode,
-    storage.CSIDriver,
-    storage.CSIStorageCapacity,
-    storage.VolumeAttachment,
-    *POLICY_KINDS,
-    Pod,
-)
+FIT_KINDS = fit_kinds(*POLICY_KINDS)
 """They decide whether a Job fits, and are read in every namespace."""
 OPTIONAL_FIT_KINDS: tuple[type[Object], ...] = (ResourceQuota, NodeGroups)
 """The same, but a cluster still takes Jobs where these cannot be read."""

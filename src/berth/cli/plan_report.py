@@ -12,6 +12,7 @@ from berth.manifests import yaml
 from berth.place.core.explain import ClusterResult
 from berth.plan.results import PlacementResult, PodResult
 from berth.schedule.core.decision import Explanation, Preemption
+from berth.schedule.plugins.gpu_shares import device_of
 from berth.text import some_of
 
 if TYPE_CHECKING:
@@ -124,7 +125,7 @@ def _pod_sections(answers: Iterable[PodResult]) -> Iterator[str]:
     rows, unplaced, explanations = [("NAMESPACE", "POD", "NODE")], dict[str, list[str]](), []
     preemptions = []
     for namespace, name, decision in answers:
-        device = "" if decision.device is None else f" (GPU {decision.device})"
+        device = "" if (number := device_of(decision)) is None else f" (GPU {number})"
         rows.append((namespace, name, (decision.node or _NONE) + device))
         if decision.preemption and decision.preemption.node:
             preemptions.append("\n".join(_preemption(f"{namespace}/{name}", decision.preemption)))

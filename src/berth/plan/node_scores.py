@@ -10,7 +10,7 @@ from berth.schedule.core.cluster import Cluster
 
 
 def add_node_scores(cluster: Cluster, snapshot: Snapshot, keys: Iterable[str], now: datetime) -> None:
-    cluster.now = now.timestamp
+    cluster.now = now.timestamp()
     given = {entry.item.key: entry for entry in snapshot.entries(NodeScores)}
     for key in keys:
         if (entry := given.get(key)) is None:

@@ -12,7 +12,7 @@ from berth.manifests.yaml import load_document
 from berth.schedule.config.api import API_VERSION, KIND, Configuration, ProfileSpec, read_strictly, suggestion
 from berth.schedule.config.profiles import build_profile
 from berth.schedule.core.framework import Profile
-from berth.schedule.core.queue import FIRST_BACKOFF, MAX_BACKOFF
+from berth.schedule.core.queue import FIRST_BACKOFF, MAX_BACKOFF, backoff
 from berth.schedule.plugins.catalogue import PROFILES
 from berth.schedule.plugins.node_load import NodeLoad
 
@@ -27,6 +27,9 @@ class SchedulerSettings:
     longest_backoff: float = MAX_BACKOFF
     kubeconfig: Path | None = None
     warnings: tuple[str, ...] = ()
+
+    def backoff(self, failures: int) -> float:
+        return backoff(failures, self.first_backoff, self.longest_backoff)
 
     @property
     def node_scores(self) -> list[str]:

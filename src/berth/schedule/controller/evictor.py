@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import structlog
 
@@ -14,39 +13,33 @@ from berth.runtime.leader_election import Leadership
 from berth.runtime.workqueue import WorkQueue
 from berth.schedule.controller import metrics
 from berth.schedule.core.cluster import PREEMPTED
+from berth.schedule.core.loop import Evict
 
 WRITERS = 16
 
 log = structlog.get_logger()
 
 
-@dataclass(slots=True)
-class _Eviction:
-    uid: str
-    node: str
-    preemptor: Pod
-
-
 class Evictor:
-    """`on_failure` is given the victim's key, the preemptor's, and the problem."""
+    """`on_failure` is given the eviction and the problem."""
 
     def __init__(
         self,
         client: Client,
         leadership: Leadership,
         events: EventRecorder,
-        on_failure: Callable[[str, str, str], None],
+        on_failure: Callable[[Evict, str], None],
     ) -> None:
         self._client = client
         self._leadership = leadership
         self._events = events
         self._on_failure = on_failure
-        self._evictions: dict[str, _Eviction] = {}
+        self._evictions: dict[str, Evict] = {}
         self._queue = WorkQueue("evictions")
 
-    def evict(self, key: str, uid: str, node: str, preemptor: Pod) -> None:
-        self._evictions[key] = _Eviction(uid, node, preemptor)
-        self._queue.add(key)
+    def evict(self, eviction: Evict) -> None:
+        self._evictions[eviction.key] = eviction
+        self._queue.add(eviction.key)
 
     async def run(self) -> None:
         await self._queue.run(self._evict, WRITERS)
@@ -64,7 +57,7 @@ class Evictor:
         except (NotFound, Conflict):
             return None  # It has gone, and perhaps another has its name.
         except ApiError as error:
-            self._on_failure(key, preemptor.key, f"cannot preempt pod {key}: {error}")
+            self._on_failure(eviction, f"cannot preempt pod {key}: {error}")
             return None
         metrics.VICTIMS.inc()
         log.info("preempted a pod", pod=key, node=eviction.node, preemptor=preemptor.key)

@@ -23,7 +23,7 @@ from berth.runtime.informer import Reflector
 from berth.runtime.leader_election import Leadership, lead_repeatedly
 from berth.runtime.permissions import Permission, require
 from berth.schedule.config.settings import SchedulerSettings
-from berth.schedule.controller import metrics, node_scores
+from berth.schedule.controller import metrics, node_scores, profiles
 from berth.schedule.controller.committer import Committer
 from berth.schedule.core.cluster import WATCHED_KINDS
 from berth.schedule.core.gangs import FailedPod, SucceededPod
@@ -95,6 +95,7 @@ class SchedulerService:
         ]
         try:
             async with asyncio.TaskGroup() as group:
+                group.create_task(profiles.announce(self._client, leadership, *self._lease, self._settings))
                 for reflector in self._reflectors:
                     group.create_task(reflector.run())
                 await self._follow_pod_groups(group, committer)

@@ -1,8 +1,7 @@
 """One cluster as the scheduler sees it. It has one writer, and plugins only read it."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from berth.api.apps import ReplicaSet, ReplicationController, Service, StatefulS
 from berth.api.batch import Job
 from berth.api.codec import FieldError
 from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.fit_kinds import fit_kinds
 from berth.api.gang import PodGroup, gang_key
 from berth.api.meta import Labels, Namespace, Object
 from berth.api.node import Node
@@ -20,7 +20,6 @@ from berth.api.pod import Pod
 from berth.schedule.core.budgets import Budgets
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
-from berth.schedule.core.decision import Preemption
 from berth.schedule.core.footprint import Footprint, HostPort, InlineDisk, LabelClass, PodQuery, Term
 from berth.schedule.core.gangs import FailedPod, Gangs, SucceededPod
 from berth.schedule.core.gpus import SharedGpus
@@ -34,11 +33,9 @@ __all__ = ["KINDS", "PREEMPTED", "WATCHED_KINDS", "Change", "Cluster", "Nominate
 PREEMPTED = "PreemptionByScheduler"
 _OWNERS = (Service, ReplicationController, ReplicaSet, StatefulSet)
 
-KINDS: tuple[type[Object], ...] = (Namespace, Node, *_OWNERS, *Storage().stores, Pod)
-"""What fitting a pod depends on. Preemption also reads PodDisruptionBudgets, and gangs PodGroups and Jobs."""
-WATCHED_KINDS: tuple[type[Object], ...] = tuple(
-    NodeWithConditions if kind is Node else kind for kind in KINDS
-)
+KINDS = fit_kinds(*_OWNERS)
+"""What choosing a node depends on. Preemption also reads budgets, and gangs PodGroups and Jobs."""
+WATCHED_KINDS = fit_kinds(*_OWNERS, NodeWithConditions)
 """The same, with what only some profiles read."""
 
 
@@ -46,7 +43,7 @@ class PlacedPod(Struct, gc=False):
     row: int
     footprint: Footprint
     uid: str = ""
-    """Empty for a reservation."""
+    """Empty for an assumed pod."""
     started: float = math.inf
 
 
@@ -63,8 +60,8 @@ class Cluster:
         self.gpus = SharedGpus(self.nodes)
         self.samples: dict[str, NodeSample] = {}
         """By the key of their ConfigMap."""
-        self.now: Callable[[], float] = time.time
-        """For the age of samples and of a gang's pods. A plan puts its own time here."""
+        self.now = math.inf
+        """Unix time, for the age of samples and of a gang's pods. Until it is set, all are old."""
         self.storage = Storage()
         self.replicas = Replicas()
         self.pods = PodCounts(self.nodes, self.selects)
@@ -77,7 +74,7 @@ class Cluster:
         """The same by row."""
         self.placed_pods: dict[str, PlacedPod] = {}
         self.priorities: dict[int, int] = {}
-        """How many residents have each."""
+        """How many placed pods have each."""
         self.nominated_pods: dict[str, NominatedPod] = {}
         self.evicting: set[str] = set()
         """Victims of preemption that have not left yet."""
@@ -212,26 +209,10 @@ class Cluster:
                 self.gpus.begin()
         return Change.POD_LEFT if before and before.node != node else Change.NOTHING
 
-    def enact(self, pod: Pod, preemption: Preemption) -> None:
-        """Nominate the pod and doom its victims. Lower pods that waited for that node must look again."""
-        self.nominate(pod, preemption.node)
-        self.evicting.update(victim.key for victim in preemption.victims)
-        if preemption.node and not preemption.remark:
-            for key, (node, footprint) in list(self.nominated_pods.items()):
-                same_gang = footprint.label_class.gang and self.gangs.by_key.get(
-                    footprint.label_class.gang
-                ) is self.gangs.of(pod)
-                if (
-                    node == preemption.node
-                    and footprint.priority < (pod.spec.priority or 0)
-                    and not same_gang
-                ):
-                    del self.nominated_pods[key]
-
     def quorum(self, pod: Pod) -> Quorum:
         """For a pending pod that the cluster has been given: how many of its gang must be placed at once."""
         gang = self.gangs.of(pod)
-        return quorum(self.gangs.member_counts(gang, pod, self.now())) if gang else Quorum(0)
+        return quorum(self.gangs.member_counts(gang, pod, self.now)) if gang else Quorum(0)
 
     def pods_on(self, row: int) -> Mapping[str, PlacedPod]:
         if self._by_row is None:

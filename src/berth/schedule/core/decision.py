@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from berth.schedule.core.change import Change
-from berth.schedule.core.storage import ClaimBinding
+from berth.schedule.core.reservation import Reservation
 
 DECISION_ANNOTATION = "berth.dev/decision"
+
+R = TypeVar("R", bound=Reservation)
 
 
 class Ranked(Struct, frozen=True):
@@ -59,14 +61,12 @@ class Decision(Struct, frozen=True):
     feasible: int = 0
     chosen: Ranked | None = None
     runner_up: Ranked | None = None
-    claims: tuple[ClaimBinding, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
     message: str = ""
     """Why no node fits, in kube-scheduler's words."""
     retry_on: Change = Change.NOTHING
     explanation: Explanation | None = None
     preemption: Preemption | None = None
-    device: int | None = None
-    """The GPU on that node, for a pod that asks for a share of one."""
 
     @property
     def node(self) -> str | None:
@@ -77,6 +77,13 @@ class Decision(Struct, frozen=True):
         """The message of the pod's PodScheduled condition."""
         remark = self.preemption.remark if self.preemption else ""
         return f"{self.message} preemption: {remark}" if remark else self.message
+
+    @property
+    def needs_pre_bind(self) -> bool:
+        return any(each.needs_pre_bind for each in self.reservations)
+
+    def reservation(self, kind: type[R]) -> R | None:
+        return next((each for each in self.reservations if isinstance(each, kind)), None)
 
     def summary(self) -> dict[str, Any]:
         """What is recorded on a bound pod. Users keep it, so keys are only ever added."""

@@ -23,7 +23,7 @@ from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.storage import ClaimBinding
+from berth.schedule.core.reservation import Reservation
 
 State = TypeVar("State")
 Scores: TypeAlias = NDArray[np.int32] | int
@@ -74,6 +74,8 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
     """Besides a change to a node: what can undo this plugin's rejections."""
     gives_every_reason: ClassVar[bool] = False
     """Whether a node that is rejected several times reports each reason, or only the first."""
+    reads_only_node_rules: ClassVar[bool] = False
+    """Whether all that it reads of pods is this one's tolerations, node selector and node affinity."""
 
     @cached_property
     def reads_pods(self) -> bool:
@@ -86,8 +88,8 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
     @abstractmethod
     def filter(self, state: State, /) -> Iterable[Rejection]: ...
 
-    def reserve(self, state: State, row: int, /) -> Sequence[ClaimBinding]:
-        """What must be held for the pod, and written before its Binding, if it goes to `row`."""
+    def reserve(self, state: State, row: int, /) -> Sequence[Reservation]:
+        """What the pod takes besides its requests, if it goes to `row`."""
         return ()
 
     def minds(self, state: State, other: Footprint, /) -> bool:

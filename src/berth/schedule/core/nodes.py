@@ -44,7 +44,7 @@ class _StatusWithConditions(NodeStatus):
 
 
 class NodeWithConditions(Node):
-    """Read nodes as this for the plugins that ask whether one is ready. Any other node counts as not."""
+    """Read nodes as this for the plugins that ask whether one is ready. Any other node counts as ready."""
 
     status: _StatusWithConditions = _StatusWithConditions()
 
@@ -116,7 +116,7 @@ class Nodes:
             (sys.intern(name), image.size_bytes) for image in node.status.images for name in image.names
         )
         allocatable = node.status.allocatable or node.status.capacity
-        ready = isinstance(node, NodeWithConditions) and _READY in node.status.conditions
+        ready = not isinstance(node, NodeWithConditions) or _READY in node.status.conditions
         capacity = node.status.capacity or allocatable
         traits = _Traits(
             node.metadata.labels,
@@ -138,6 +138,16 @@ class Nodes:
             self._write(row, _NO_NODE, present=False)
             self.times_chosen[row] = 0
             self.release_if_unused(row)
+
+    def restorer(self, name: str) -> Callable[[], None]:
+        """What puts a node back as it is now, after a `delete`."""
+        traits, times = self._traits[self.row_of[name]], self.times_chosen.item(self.row_of[name])
+
+        def restore() -> None:
+            self._write(row := self.row(name), traits, present=True)
+            self.times_chosen[row] = times
+
+        return restore
 
     def row(self, name: str) -> int:
         """The node's row, which is made if there is none."""

@@ -3,12 +3,14 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from berth.api.gang import is_implied
+from berth.api.gang import gang_key, is_implied
 from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Cluster, PlacedPod
@@ -30,12 +32,15 @@ FEWEST_CANDIDATES = 5
 _Pods: TypeAlias = list[tuple[str, PlacedPod]]
 
 
-class GangPreemption(NamedTuple):
+@dataclass
+class GangPreemption:
     """Preemptions that are decided together."""
 
     pods: int
-    spent: Counter[str]
+    spent: Counter[str] = field(default_factory=Counter)
     """Of each disruption budget, so far."""
+    beyond_budget: dict[tuple[Need, ...], set[int]] = field(default_factory=dict)
+    """By size of pod, the rows that offered nothing within the budgets. Those only get tighter."""
 
 
 class _Candidate(NamedTuple):
@@ -112,7 +117,7 @@ class Preemptor:
             return _no_way(cluster.nodes.count, int(np.count_nonzero(hopeful)))
 
         applicant = FilteredPod(cluster, pod.key, prepared, verdicts)
-        gang_preemption = gang_preemption or GangPreemption(1, Counter())
+        gang_preemption = gang_preemption or GangPreemption(1)
         reasons = Counter({NOT_HELPFUL: cluster.nodes.count - int(np.count_nonzero(hopeful))})
         rows = self._worth_trying(applicant, hopeful, crowded, reasons)
         candidates = self._candidates(
@@ -122,6 +127,8 @@ class Preemptor:
             return Preemption(remark=unavailable(cluster.nodes.count, *reasons.items()))
         best = min(candidates, key=_Candidate.harm)
         cluster.budgets.beyond(_cohorts(best.victims), gang_preemption.spent)
+        for known in gang_preemption.beyond_budget.values():
+            known.discard(best.row)
         victims = (victim(cluster, key, key in best.beyond_budget) for key, _ in best.victims)
         return Preemption(cluster.nodes.names[best.row], tuple(victims))
 
@@ -185,14 +192,19 @@ class Preemptor:
         gang_preemption: GangPreemption,
         reasons: Counter[str],
     ) -> list[_Candidate]:
-        """It stops at `wanted`, once one of them keeps within the budgets."""
+        """It stops at `wanted`, once one of them keeps within the budgets or no other row can."""
+        known = gang_preemption.beyond_budget.setdefault(applicant.needs, set())
+        untried = [row for row in rows if row not in known]
         candidates, within_budgets = [], False
-        for row in rows:
+        for tried, row in enumerate(chain(untried, [row for row in rows if row in known]), start=1):
             if candidate := self._candidate(applicant, row, gang_preemption, reasons):
                 candidates.append(candidate)
-                within_budgets = within_budgets or not candidate.beyond_budget
-                if within_budgets and len(candidates) >= wanted:
-                    break
+            if candidate and not candidate.beyond_budget:
+                within_budgets = True
+            else:
+                known.add(row)
+            if len(candidates) >= wanted and (within_budgets or tried >= len(untried)):
+                break
         return candidates
 
     def _candidate(
@@ -234,6 +246,18 @@ class Preemptor:
                 if (lost := len(running & keys)) and gangs.shortfall(gang) + lost > 0:
                     stranded |= running - keys
         return [(key, self._cluster.placed_pods[key]) for key in sorted(stranded)]
+
+
+def nominate(cluster: Cluster, pod: Pod, preemption: Preemption) -> None:
+    """Also marks the victims. Pods of lower priority that were nominated for that node must look again."""
+    cluster.nominate(pod, preemption.node)
+    cluster.evicting.update(victim.key for victim in preemption.victims)
+    if preemption.node and not preemption.remark:
+        priority, gang = pod.spec.priority or 0, gang_key(pod.namespace, pod.metadata.labels)
+        for key in [key for key, each in cluster.nominated_pods.items() if each.node == preemption.node]:
+            other = cluster.nominated_pods[key].footprint
+            if other.priority < priority and not (gang and other.label_class.gang == gang):
+                del cluster.nominated_pods[key]
 
 
 def victim(cluster: Cluster, key: str, beyond_budget: bool = False) -> Victim:

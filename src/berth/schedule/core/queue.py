@@ -19,7 +19,7 @@ from berth.schedule.core.counts import discard
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
 PAUSE_PER_WOKEN_POD = 0.002
-"""Between two wakings. A few parked pods are retried at once, and thousands cannot starve the others."""
+"""The least between two wakings. A few parked pods are retried at once, and thousands at leisure."""
 
 _Ticket: TypeAlias = tuple[float, float, int, str]
 """What orders a heap, a serial number, and the pod's key."""
@@ -43,6 +43,7 @@ def _what_matters(pod: Pod) -> object:
 class _Entry:
     pod: Pod
     failures: int = 0
+    woken: bool = False
     ticket: _Ticket | None = None
     """Its place in a heap. Tickets that no entry names are void."""
 
@@ -52,7 +53,7 @@ class SchedulingQueue:
         self, order: Callable[[Pod], tuple[float, float]] = urgency, pause: Callable[[int], float] = backoff
     ) -> None:
         self._order = order
-        self._pause = pause
+        self.pause = pause
         self._entries: dict[str, _Entry] = {}
         self._ready: list[_Ticket] = []
         self._backing_off: list[_Ticket] = []
@@ -100,14 +101,22 @@ class SchedulingQueue:
         return None
 
     def take(self, key: str) -> None:
-        """Like `pop`, for a pod that was decided in another's turn."""
+        """Like `pop`, for a pod that was decided with another."""
         self._entries[key].ticket = None
         self._unpark(key)
 
     def due(self) -> float:
-        """When `pop`, having given None, could next give a pod without further news."""
+        """When `pop` could next give a pod without further news."""
+        if self._ready:
+            return -math.inf
         waking = self._next_waking if self._changes else math.inf
         return min(waking, self._backing_off[0][0] if self._backing_off else math.inf)
+
+    def took(self, key: str, seconds: float) -> None:
+        """How long a pod took to decide. Woken pods get half of the time at most, and so starve no others."""
+        if (entry := self._entries.get(key)) and entry.woken:
+            entry.woken = False
+            self._next_waking += max(2 * seconds - PAUSE_PER_WOKEN_POD, 0)
 
     def retry(self, key: str) -> None:
         self._enter(self._ready, self._order(self._entries[key].pod), key)
@@ -115,14 +124,14 @@ class SchedulingQueue:
     def back_off(self, key: str, now: float) -> None:
         entry = self._entries[key]
         entry.failures += 1
-        self._enter(self._backing_off, (now + self._pause(entry.failures), 0), key)
+        self._enter(self._backing_off, (now + self.pause(entry.failures), 0), key)
 
     def park(self, key: str, until: Change) -> None:
         self._parked.setdefault(until, set()).add(key)
 
     def notice(self, change: Change) -> bool:
         """Whether any parked pod waits for this change."""
-        awaited = any(until & change for until in self._parked)
+        awaited = bool(self._parked) and any(until & change for until in self._parked)
         if awaited:
             self._changes |= change
         return awaited
@@ -132,6 +141,7 @@ class SchedulingQueue:
             key for until in list(self._parked) if until & self._changes for key in self._parked.pop(until)
         ]
         for key in sorted(woken):
+            self._entries[key].woken = True
             self.retry(key)
         self._changes = Change.NOTHING
         self._next_waking = now + PAUSE_PER_WOKEN_POD * len(woken)

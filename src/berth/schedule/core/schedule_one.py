@@ -1,24 +1,23 @@
-"""A pod's turn in the queue: it is placed, alone or with its gang, or victims are chosen for it.
+"""One scheduling cycle: a pod is placed, alone or with its gang, or victims are chosen for it.
 
 A gang is placed in one step, and holds nothing while it waits for room. So no two gangs can each take half.
 """
 
-from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from berth.api.foreign_groups import why_not_alone
 from berth.api.gang import is_implied
-from berth.api.gpu import GPU_SHARE, WHOLE
 from berth.api.pod import Pod
-from berth.api.requests import pod_requests
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption
+from berth.schedule.core.fit import Fit, largest_first, place
 from berth.schedule.core.gangs import Gang
-from berth.schedule.core.preemption import NEVER, STILL_LEAVING, GangPreemption, victim
+from berth.schedule.core.preemption import NEVER, STILL_LEAVING, GangPreemption, nominate, victim
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.transaction import Transaction, place_all
+from berth.schedule.core.transaction import Transaction
 
 _Preemptions = dict[str, Preemption]
 """By the key of the member."""
@@ -29,54 +28,71 @@ class PodDecision(NamedTuple):
     decision: Decision
 
 
-def schedule_one(scheduler: Scheduler, pod: Pod, *, explain: bool = False) -> list[PodDecision]:
-    """The pod's outcome, and those of the others that its turn settled. Those with a node are bound together.
+class GangStart(NamedTuple):
+    """What a pending pod of a gang needs before it can be bound."""
 
-    The cluster gets the reservations, nominations and victims. It must have been given the pods of a gang.
+    at_least: int = 0
+    """So many of the `members` must be placed at once. With 0, it is an ordinary pod."""
+    members: Sequence[Pod] = ()
+    waits_for: str = ""
+    """Why no node would help, in place of the other two."""
+
+
+def gang_start(cluster: Cluster, gang: Gang, pod: Pod) -> GangStart:
+    if (size := cluster.gangs.size(gang)) is None:
+        return GangStart(waits_for=cluster.gangs.why_no_size(gang))
+    if not (needed := cluster.quorum(pod).at_least):
+        return GangStart()
+    members = cluster.gangs.peers(gang, pod) if len(gang.unbound) >= needed else []
+    if len(members) < needed:
+        size = min(size, needed + len(gang.placed))
+        return GangStart(waits_for=f"gang {gang.key} waits until it has {size} pods.")
+    return GangStart(needed, sorted(members, key=largest_first(cluster), reverse=True))
+
+
+def schedule_one(scheduler: Scheduler, pod: Pod, *, explain: bool = False) -> list[PodDecision]:
+    """The pod's decision, and those of the members that were decided with it.
+
+    Those with a node are bound together. The cluster gets the assumed pods, nominations and victims. It must
+    have been given the pods of a gang.
     """
     gangs = scheduler.cluster.gangs
     gang = gangs.of(pod)
     if gang and scheduler.profile.gangs and not pod.spec.scheduling_gates:
-        turn = _GangTurn(scheduler, gang, pod, explain)
-        if gangs.size(gang) is None:
-            return turn.wait(gangs.why_no_size(gang))
-        if turn.needed > 0:
-            return turn.take()
+        start = gang_start(scheduler.cluster, gang, pod)
+        if start.waits_for or start.at_least:
+            return _GangCycle(scheduler, gang, pod, start, explain).run()
     elif scheduler.profile.gangs and not pod.spec.scheduling_gates and (problem := why_not_alone(pod)):
         scheduler.cluster.nominate(pod, "")
         return [PodDecision(pod, _waiting(scheduler.cluster, problem, Change.NOTHING, explain))]
     return [PodDecision(pod, scheduler.schedule(pod, explain=explain, preempt=True))]
 
 
-class _GangTurn:
-    def __init__(self, scheduler: Scheduler, gang: Gang, pod: Pod, explain: bool) -> None:
-        self.needed = scheduler.cluster.quorum(pod).at_least
+class _GangCycle:
+    def __init__(self, scheduler: Scheduler, gang: Gang, pod: Pod, start: GangStart, explain: bool) -> None:
+        self._needed, self._members, self._waits_for = start
         self._scheduler = scheduler
         self._cluster = scheduler.cluster
         self._gang = gang
         self._pod = pod
         self._explain = explain
-        self._members: list[Pod] = []
 
-    def take(self) -> list[PodDecision]:
-        cluster, gang, pod = self._cluster, self._gang, self._pod
-        if len(gang.unbound) >= self.needed:
-            self._members = _in_order(cluster, cluster.gangs.peers(gang, pod))
-        if len(self._members) < self.needed:
-            size = min(cluster.gangs.size(gang) or 0, self.needed + len(gang.placed))
-            return self.wait(f"gang {gang.key} waits until it has {size} pods.")
-        trial = place_all(self._scheduler, self._members, at_least=self.needed, explain=self._explain)
-        if not trial.fits:
-            return self._refuse(trial)
-        outcomes = [
-            PodDecision(each, trial.placed[each.key]) for each in self._members if each.key in trial.placed
+    def run(self) -> list[PodDecision]:
+        if self._waits_for:
+            return self._wait(self._waits_for)
+        pod = self._pod
+        fit = place(self._scheduler, self._members, at_least=self._needed, explain=self._explain)
+        if not fit.fits:
+            return self._refuse(fit)
+        decided = [
+            PodDecision(each, fit.placed[each.key]) for each in self._members if each.key in fit.placed
         ]
-        if pod.key not in trial.placed:
-            outcomes += schedule_one(self._scheduler, pod, explain=self._explain)
-        return outcomes
+        if pod.key not in fit.placed:
+            decided += schedule_one(self._scheduler, pod, explain=self._explain)
+        return decided
 
-    def wait(self, message: str) -> list[PodDecision]:
-        """The others were told in their own turns. Those that hold a nomination lose it."""
+    def _wait(self, message: str) -> list[PodDecision]:
+        """The others were told in their own cycles. Those that hold a nomination lose it."""
         cluster, pod = self._cluster, self._pod
         nominated = [self._gang.unbound[key] for key in cluster.nominated_pods if key in self._gang.unbound]
         decision = _waiting(cluster, message, Change.GANG, self._explain)
@@ -86,23 +102,21 @@ class _GangTurn:
         same_scheduler = [each for each in others if each.spec.scheduler_name == pod.spec.scheduler_name]
         return [PodDecision(each, decision) for each in (pod, *same_scheduler)]
 
-    def _refuse(self, trial: Transaction) -> list[PodDecision]:
-        first = next(iter(trial.refused.values()))
-        retry_on = Change.GANG | Change.POD_LEFT
-        for refusal in trial.refused.values():
-            retry_on |= refusal.retry_on
+    def _refuse(self, fit: Fit) -> list[PodDecision]:
+        first = next(iter(fit.refused.values()))
+        retry_on = Change.GANG | Change.POD_LEFT | fit.retry_on
         progress = (
-            f"needs {self.needed} more pods at once"
+            f"needs {self._needed} more pods at once"
             if self._gang.placed
-            else f"needs {self.needed} pods at once"
+            else f"needs {self._needed} pods at once"
         )
-        message = f"gang {self._gang.key} {progress}, and found room for {len(trial.placed)}: {first.message}"
-        refusal = replace(first, message=message if self.needed > 1 else first.message, retry_on=retry_on)
+        message = f"gang {self._gang.key} {progress}, and found room for {fit.found}: {first.message}"
+        refusal = replace(first, message=message if self._needed > 1 else first.message, retry_on=retry_on)
         # A retry may take free room alone, but nothing is evicted for less than all that the gang lacks.
-        self.needed = max(self.needed, min(self._cluster.gangs.shortfall(self._gang), len(self._members)))
+        self._needed = max(self._needed, min(self._cluster.gangs.shortfall(self._gang), len(self._members)))
         preemptions = self._make_room()
         for member in self._members:
-            self._cluster.enact(member, preemptions.get(member.key, Preemption()))
+            nominate(self._cluster, member, preemptions.get(member.key, Preemption()))
         return [
             PodDecision(each, replace(refusal, preemption=preemptions.get(each.key)))
             for each in self._members
@@ -121,34 +135,31 @@ class _GangTurn:
         return self._preempt() or self._break_deadlock()
 
     def _preempt(self) -> _Preemptions:
-        """Victims for each member in turn, but none at all unless that makes the gang whole."""
+        """Victims for one member after another, but none at all unless that makes the gang whole."""
         cluster = self._cluster
         if min(cluster.priorities, default=2**31) >= max(each.spec.priority or 0 for each in self._members):
             return {}
         found: _Preemptions = {}
-        gang_preemption, dispensable = (
-            GangPreemption(self.needed, Counter()),
-            len(self._members) - self.needed,
-        )
-        with Transaction(self._scheduler) as trial:
+        gang_preemption, dispensable = GangPreemption(self._needed), len(self._members) - self._needed
+        with Transaction(cluster) as transaction:
             for member in self._members:
                 preemption = (
                     self._scheduler.decide(member, preempt=gang_preemption).preemption or Preemption()
                 )
                 for each in preemption.victims:
-                    trial.evict(each.key)
-                if node := trial.schedule(member).node:
+                    transaction.evict(each.key)
+                if node := transaction.schedule(self._scheduler, member).node:
                     found[member.key] = Preemption(node, preemption.victims)
                 elif (dispensable := dispensable - 1) < 0:
                     break
-                if len(found) == self.needed:
+                if len(found) == self._needed:
                     return found if any(each.victims for each in found.values()) else {}
         return {}
 
     def _break_deadlock(self) -> _Preemptions:
         """Gangs that have lost members can each hold what another lacks. Then one gives way."""
         cluster, gangs = self._cluster, self._cluster.gangs
-        if not gangs.is_partial(self._gang) or self.needed < gangs.shortfall(self._gang):
+        if not gangs.is_partial(self._gang) or self._needed < gangs.shortfall(self._gang):
             return {}
         others = (gang for _, gang in sorted(gangs.by_key.items()) if gang is not self._gang)
         yielding = [gangs.running(gang) for gang in others if self._must_yield(gang)]
@@ -178,16 +189,16 @@ class _GangTurn:
             return False
         if len(pending) < gangs.shortfall(gang) or _awaits_victims(cluster, pending):
             return False
-        with place_all(self._scheduler, pending, at_least=gangs.shortfall(gang)) as trial:
-            return not trial.fits
+        with place(self._scheduler, pending, at_least=gangs.shortfall(gang)) as fit:
+            return not fit.fits
 
     def _nodes_without(self, pods: set[str]) -> dict[str, str]:
         """Where the members would go if these pods were gone. Empty if too few would fit."""
-        with Transaction(self._scheduler) as evictions:
-            for key in pods:
+        with Transaction(self._cluster) as evictions:
+            for key in sorted(pods):
                 evictions.evict(key)
-            with place_all(self._scheduler, self._members, at_least=self.needed) as trial:
-                return {key: each.node for key, each in trial.placed.items() if trial.fits and each.node}
+            with place(self._scheduler, self._members, at_least=self._needed) as fit:
+                return {key: each.node for key, each in fit.placed.items() if fit.fits and each.node}
 
 
 def _waiting(cluster: Cluster, message: str, retry_on: Change, explain: bool) -> Decision:
@@ -196,19 +207,7 @@ def _waiting(cluster: Cluster, message: str, retry_on: Change, explain: bool) ->
     return Decision(cluster.nodes.count, message=message, retry_on=retry_on, explanation=explanation)
 
 
-def _in_order(cluster: Cluster, members: list[Pod]) -> list[Pod]:
-    """Those that have a nominated node, then the hardest to place: by devices, CPU and memory."""
-
-    def difficulty(pod: Pod) -> tuple[bool, float, int, int]:
-        amounts = dict(pod_requests(pod).amounts)
-        share = amounts.pop(GPU_SHARE, 0) / WHOLE
-        devices = share + sum(amount for resource, amount in amounts.items() if "/" in resource)
-        return pod.key in cluster.nominated_pods, devices, amounts.get("cpu", 0), amounts.get("memory", 0)
-
-    return sorted(members, key=difficulty, reverse=True)
-
-
-def _awaits_victims(cluster: Cluster, members: list[Pod]) -> bool:
+def _awaits_victims(cluster: Cluster, members: Sequence[Pod]) -> bool:
     nodes = {cluster.nominated_pods[each.key].node for each in members if each.key in cluster.nominated_pods}
     rows = (cluster.nodes.row_of[node] for node in nodes if node in cluster.nodes.row_of)
     return any(not cluster.evicting.isdisjoint(cluster.pods_on(row)) for row in rows)

@@ -14,11 +14,12 @@ from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption, Ranked, Rejected, unavailable
-from berth.schedule.core.framework import Blame, FilterPlugin, Profile, Scores, Verdict
+from berth.schedule.core.framework import Blame, FilterPlugin, Profile, Rejection, Scores, Verdict
 from berth.schedule.core.node_dry_run import FilteredPod
-from berth.schedule.core.preemption import GangPreemption, Preemptor
+from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
+from berth.schedule.core.preemption import GangPreemption, Preemptor, nominate
 from berth.schedule.core.preparation import Prepared, Preparer
-from berth.schedule.core.storage import ClaimBinding
+from berth.schedule.core.reservation import Reservation
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
 NO_NODES = "no nodes available to schedule pods"
@@ -40,14 +41,33 @@ class Scheduler:
         """Where the pod would go or, with `preempt`, whom it would evict. The cluster stays as it is."""
         return self._decide(pod, self._prepare(pod), explain, preempt)
 
+    def filter(self, pod: Pod, *, explain: bool = False) -> Decision:
+        """Like `decide`, but with any node that fits: none is scored."""
+        return self._decide(pod, replace(self._prepare(pod), scorers=[]), explain, preempt=False)
+
+    def capacity(self, pod: Pod, most: int) -> int:
+        """How many such pods the free resources hold, up to `most`, on the nodes that its rules allow."""
+        return min(int(self._capacities(self._prepare(pod)).sum(dtype=np.float64)), most)
+
+    def refusal_when_full(self, pod: Pod, *, explain: bool = False) -> Decision:
+        """What one more such pod would be told, after as many as the `capacity`."""
+        prepared, free = self._prepare(pod), self.cluster.nodes.free
+        pods = self._capacities(prepared)
+        full = [Rejection(why, free[name] - pods * amount < amount) for name, amount, why in prepared.needs]
+        verdicts = [
+            (plugin, full if plugin is prepared.room_filter else list(plugin.filter(state)))
+            for plugin, state in prepared.filters
+        ]
+        return self._diagnose(self._blame(verdicts), None, explain)
+
     def schedule(self, pod: Pod, *, explain: bool = False, preempt: bool = False) -> Decision:
-        """Decide, and reserve the node and volumes or nominate the pod, so that later decisions count it."""
+        """Decide, and assume or nominate the pod, so that later decisions count it."""
         cluster, prepared = self.cluster, self._prepare(pod)
         decision = self._decide(pod, prepared, explain, preempt)
         if decision.chosen:
-            self._reserve(pod, prepared, decision.chosen.node, decision.claims)
+            self._assume(pod, prepared, decision.chosen.node, decision.reservations)
         elif decision.preemption and (decision.preemption.node or cluster.nominated_pods):
-            cluster.enact(pod, decision.preemption)
+            nominate(cluster, pod, decision.preemption)
         return decision
 
     def accept(self, pod: Pod, proposed: Sequence[Ranked]) -> Decision | None:
@@ -73,13 +93,9 @@ class Scheduler:
         if not holding:
             return None
         chosen, runner_up = holding[0], holding[1] if len(holding) > 1 else None
-        row = nodes.row_of[chosen.node]
-        claims = tuple([claim for plugin, state in prepared.filters for claim in plugin.reserve(state, row)])
-        device = cluster.gpus.device_for(row, prepared.footprint.share)
-        self._reserve(pod, prepared, chosen.node, claims)
-        return Decision(
-            nodes.count, int(np.count_nonzero(feasible)), chosen, runner_up, claims, device=device
-        )
+        reservations = _reservations(prepared, nodes.row_of[chosen.node])
+        self._assume(pod, prepared, chosen.node, reservations)
+        return Decision(nodes.count, int(np.count_nonzero(feasible)), chosen, runner_up, reservations)
 
     def unschedule(self, key: str, decision: Decision) -> None:
         """Undo a `schedule` that found a node."""
@@ -87,16 +103,26 @@ class Scheduler:
         if placed_pod := cluster.placed_pods.get(key):
             cluster.nodes.times_chosen[placed_pod.row] -= 1
             cluster.remove(key)
-        for binding in decision.claims:
-            cluster.storage.release(binding)
+        for reservation in decision.reservations:
+            reservation.unreserve(cluster)
 
-    def _reserve(self, pod: Pod, prepared: Prepared, node: str, claims: tuple[ClaimBinding, ...]) -> None:
-        cluster = self.cluster
-        cluster.place(pod.key, prepared.footprint, node)
+    def _assume(self, pod: Pod, prepared: Prepared, node: str, reservations: tuple[Reservation, ...]) -> None:
+        cluster, footprint = self.cluster, prepared.footprint
+        for reservation in reservations:
+            footprint = reservation.reserve(cluster, footprint)
+        cluster.place(pod.key, footprint, node)
         times, row = cluster.nodes.times_chosen, cluster.nodes.row_of[node]
         times[row] = times.item(row) + 1
-        for binding in claims:
-            cluster.storage.hold(binding)
+
+    def _capacities(self, prepared: Prepared) -> Amounts:
+        nodes = self.cluster.nodes
+        rules = [
+            (each, list(each.filter(state))) for each, state in prepared.filters if each.reads_only_node_rules
+        ]
+        pods: Amounts = _feasible(nodes.present, rules) * np.int64(MAX_AMOUNT)
+        for resource, amount, _ in prepared.needs:
+            pods = np.minimum(pods, nodes.free[resource] // amount if resource in nodes.free else 0)
+        return np.maximum(pods, 0)
 
     def _decide(
         self, pod: Pod, prepared: Prepared, explain: bool, preempt: bool | GangPreemption
@@ -138,15 +164,12 @@ class Scheduler:
             feasible=count,
             chosen=self._ranked(row, opinions),
             runner_up=self._ranked(int(totals.argmax()), opinions) if count > 1 else None,
-            claims=tuple(
-                [claim for plugin, state in prepared.filters for claim in plugin.reserve(state, row)]
-            ),
+            reservations=_reservations(prepared, row),
             explanation=Explanation(
                 self._ranking(row, totals, opinions), self._rejected(self._blame(verdicts))
             )
             if explain
             else None,
-            device=cluster.gpus.device_for(row, prepared.footprint.share),
         )
 
     def _preemption(
@@ -226,6 +249,10 @@ class Scheduler:
 @lru_cache(maxsize=256)
 def _retry_on(*plugins: type[FilterPlugin[Any]]) -> Change:
     return reduce(or_, (plugin.retry_on for plugin in plugins), Change.NODE)
+
+
+def _reservations(prepared: Prepared, row: int) -> tuple[Reservation, ...]:
+    return tuple([each for plugin, state in prepared.filters for each in plugin.reserve(state, row)])
 
 
 def _feasible(present: Mask, verdicts: list[Verdict]) -> Mask:

@@ -17,28 +17,28 @@ class Proposer:
 
     def __init__(self, profiles: Mapping[str, Profile], seed: int) -> None:
         self.pending: dict[str, Pod] = {}
-        self._cluster = Cluster()
-        self._schedulers = {name: Scheduler(self._cluster, each, seed) for name, each in profiles.items()}
+        self.cluster = Cluster()
+        self._schedulers = {name: Scheduler(self.cluster, each, seed) for name, each in profiles.items()}
         self._assumed: dict[str, float] = {}
         """Until when, oldest first."""
 
     def knows(self, key: str) -> bool:
-        return key in self.pending or key in self._cluster.placed_pods
+        return key in self.pending or key in self.cluster.placed_pods
 
     def on_update(self, item: Object) -> None:
-        self._cluster.put(item)
+        self.cluster.put(item)
         if isinstance(item, Pod):
             self._forget(item.key)
             if item.awaits_node and item.spec.scheduler_name in self._schedulers:
                 self.pending[item.key] = item
 
     def on_delete(self, kind: type[Object], key: str) -> None:
-        self._cluster.delete(kind, key)
+        self.cluster.delete(kind, key)
         if kind is Pod:
             self._forget(key)
 
     def propose(self, key: str, now: float) -> list[ProposedNode]:
-        cluster, assumed = self._cluster, self._assumed
+        cluster, assumed = self.cluster, self._assumed
         while assumed and assumed[oldest := next(iter(assumed))] <= now:
             self._withdraw(oldest)
         pod = self.pending.get(key)
@@ -46,8 +46,8 @@ class Proposer:
             return []
         self._withdraw(key)
         decision = self._schedulers[pod.spec.scheduler_name].schedule(pod)
-        for binding in decision.claims:  # The coordinator chooses the volumes.
-            cluster.storage.release(binding)
+        for reservation in decision.reservations:  # The coordinator makes its own.
+            reservation.unreserve(cluster)
         if decision.chosen:
             assumed[key] = now + ASSUME_SECONDS
         return [
@@ -58,7 +58,7 @@ class Proposer:
 
     def _withdraw(self, key: str) -> None:
         if self._assumed.pop(key, None) is not None:
-            self._cluster.remove(key)
+            self.cluster.remove(key)
 
     def _forget(self, key: str) -> None:
         self.pending.pop(key, None)

@@ -103,7 +103,7 @@ class Worker:
         elif work.key in self._proposer.pending:
             keys = [work.key]
         else:
-            return  # It is bound, gone or another scheduler's; or so new that its first turn is still ahead.
+            return  # It is bound, gone or another scheduler's; or so new that its first cycle is still ahead.
         deadline = started + (ANSWER_SECONDS if self._fresh() else 0)
         proposals = Proposals(1, "Proposals", {key: self._propose(key, deadline) for key in keys})
         await session.publish(self._broker.queues.proposals, proposals, lifetime=PROPOSAL_LIFETIME_SECONDS)
@@ -115,7 +115,7 @@ class Worker:
             await asyncio.sleep(0.01)
 
     def _propose(self, key: str, deadline: float) -> list[ProposedNode]:
-        now = time.monotonic()
+        now, self._proposer.cluster.now = time.monotonic(), time.time()
         try:
             return self._proposer.propose(key, now) if now < deadline else []
         except Exception:  # The coordinator then tries, and tells the pod if it fails too.

@@ -44,6 +44,7 @@ class _Required(NamedTuple):
 
 class NodeAffinity(FilterPlugin[_Required], ScorePlugin[Counts]):
     Args = NodeAffinityArgs
+    reads_only_node_rules = True
 
     def __init__(self, cluster: Cluster, args: NodeAffinityArgs) -> None:
         super().__init__(cluster, args)

@@ -66,7 +66,7 @@ class NodeLoad(ScorePlugin[float]):
 
     def score(self, amount: float, feasible: Mask) -> Scores | None:
         sample = self.cluster.samples.get(self._key)
-        if sample is None or not sample.scores or sample.valid_until.timestamp() < self.cluster.now():
+        if sample is None or not sample.scores or sample.valid_until.timestamp() < self.cluster.now:
             return None
         nodes, view = self.nodes, self._view
         if view is None or view.sample is not sample or len(view.sampled) != nodes.width:

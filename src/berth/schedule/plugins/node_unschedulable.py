@@ -13,6 +13,8 @@ _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 class NodeUnschedulable(FilterPlugin[Mask]):
+    reads_only_node_rules = True
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._closed_to = self.nodes.cached(self._find_closed)

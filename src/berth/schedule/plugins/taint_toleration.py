@@ -21,6 +21,8 @@ from berth.schedule.core.framework import (
 
 
 class TaintToleration(FilterPlugin[Mask], ScorePlugin[Counts | int]):
+    reads_only_node_rules = True
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._discouraging = self.nodes.cached(self._count_discouraging)

@@ -15,6 +15,7 @@ from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint, claim_name
 from berth.schedule.core.framework import Arguments, FilterPlugin, Rejection, Unschedulable
+from berth.schedule.core.reservation import Reservation
 from berth.schedule.core.storage import ClaimBinding
 
 _NO_VOLUME = -1
@@ -32,6 +33,23 @@ class _LateClaim(NamedTuple):
 class _Claims(NamedTuple):
     bound: list[PersistentVolume]
     late: list[_LateClaim]
+
+
+class VolumeReservation(Reservation, frozen=True):
+    needs_pre_bind = True
+
+    claims: tuple[ClaimBinding, ...]
+    timeout_seconds: int
+
+    def reserve(self, cluster: Cluster, footprint: Footprint) -> Footprint:
+        for binding in self.claims:
+            cluster.storage.hold(binding)
+        return footprint
+
+    def unreserve(self, cluster: Cluster) -> Change:
+        for binding in self.claims:
+            cluster.storage.release(binding)
+        return Change.STORAGE
 
 
 class BindingArgs(Arguments):
@@ -81,15 +99,13 @@ class VolumeBinding(FilterPlugin[_Claims]):
         yield Rejection("node(s) didn't find available persistent volumes to bind", no_volume)
         yield Rejection("node(s) did not have enough free storage", no_room)
 
-    def reserve(self, claims: _Claims, row: int) -> list[ClaimBinding]:
-        return [
-            ClaimBinding(
-                claim.key,
-                "" if choice[row] == _NO_VOLUME else volumes[choice[row]].name,
-                self.nodes.names[row],
-            )
+    def reserve(self, claims: _Claims, row: int) -> list[Reservation]:
+        node = self.nodes.names[row]
+        bindings = tuple(
+            ClaimBinding(claim.key, "" if choice[row] == _NO_VOLUME else volumes[choice[row]].name, node)
             for claim, volumes, choice in claims.late
-        ]
+        )
+        return [VolumeReservation(bindings, self.args.bind_timeout_seconds)] if bindings else []
 
     def _usable_claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
         for volume in pod.spec.volumes:

@@ -1,7 +1,8 @@
 """Snapshots of the cluster.
 
-Groups and Machines are listed for each one, so the sizer always sees its own writes. The rest comes from
-watches, which may be dead without a sign. So nothing is removed on their word: `listed` asks the server.
+Groups and Machines are listed for each one, so the sizer always sees its own writes. So are PodGroups and the
+schedulers' Leases. The rest comes from watches, which may be dead without a sign. So nothing is removed on
+their word: `listed` asks the server.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ from typing import TypeVar
 
 from berth.api.batch import Job
 from berth.api.codec import FieldError, decode
-from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL
+from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.api.machines import APIS, CLUSTER_API, Inventory, Machine, MachineApi, Scalable
 from berth.api.meta import Object, Resource
 from berth.api.pod import UNFINISHED
@@ -19,6 +20,7 @@ from berth.api.quantity import ResourceList
 from berth.kube.client import ApiError, Client, Identified, NotFound
 from berth.kube.paths import selectors
 from berth.runtime.informer import Informer
+from berth.schedule.controller.profiles import scheduler_leases
 from berth.schedule.core.gangs import FailedPod, SucceededPod
 from berth.size.core.snapshot import KINDS, ClusterSnapshot, NodeMetrics, PodView
 
@@ -51,12 +53,14 @@ class ClusterReader:
 
     async def watched(self) -> ClusterSnapshot:
         inventories, usage = await self._inventories(), await self._usage()
-        objects = [item for informer in self.informers for item in informer.store.values()]
+        objects = await self._of_schedulers()
+        objects += [item for informer in self.informers for item in informer.store.values()]
         return ClusterSnapshot(objects, inventories, *usage)
 
     async def listed(self) -> ClusterSnapshot:
         inventories, (usage, doubt) = await self._inventories(), await self._usage()
-        objects = [item for informer in self._of_gangs for item in informer.store.values()]
+        objects = await self._of_schedulers()
+        objects += [item for informer in self._of_gangs for item in informer.store.values()]
         for kind in KINDS:
             try:
                 objects += await list_all(self._client, kind.resource, kind, _fields(kind))
@@ -64,6 +68,12 @@ class ClusterReader:
                 objects += self.informers[KINDS.index(kind)].store.values()
                 doubt = str(error)
         return ClusterSnapshot(objects, inventories, usage, doubt)
+
+    async def _of_schedulers(self) -> list[Object]:
+        objects: list[Object] = [*await scheduler_leases(self._client)]
+        with suppress(NotFound):
+            objects += await self._client.list(PodGroup)
+        return objects
 
     async def _inventories(self) -> list[Inventory]:
         return [found for api in APIS if (found := await inventory_of(self._client, api))]

@@ -4,6 +4,7 @@ from functools import partial
 
 from berth.api.batch import Job
 from berth.api.config import ConfigMap
+from berth.api.gang import PodGroup
 from berth.api.lease import Lease
 from berth.api.machines import APIS, CLUSTER_API
 from berth.api.sizing import SizingPolicy
@@ -24,6 +25,8 @@ def permissions(namespace: str) -> list[Permission]:
     return [
         *(Permission(kind.resource, ("list", "watch")) for kind in KINDS),
         Permission(Job.resource, ("list", "watch")),
+        Permission(PodGroup.resource, ("list",)),
+        Permission(Lease.resource, ("list",)),
         Permission(SizingPolicy.resource, ("list", "watch")),
         Permission(SizingPolicy.resource, ("patch",), "status"),
         Permission(NodeView.resource, ("patch",)),

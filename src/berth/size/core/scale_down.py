@@ -93,7 +93,7 @@ def _why_it_stays(simulation: Simulation, group: NodeGroup, member: Replica) -> 
     if member.state == "Failed" and not member.node:
         return ""
     if member.state == "Booting" and (
-        not group.shape or simulation.arrivals.get(simulation.stand_ins.get(member, ""))
+        not group.shape or simulation.arrivals.get(simulation.upcoming_nodes.get(member, ""))
     ):
         return "pods may be waiting for it"
     if member.node:

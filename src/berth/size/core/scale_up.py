@@ -36,11 +36,8 @@ def grow_to_minimum(plan: PolicyPlan, simulation: Simulation) -> None:
 
 def place_waiting(simulation: Simulation, batch: PodBatch) -> None:
     """On the nodes that there are or will be."""
-    packing = simulation.pack(batch)
-    if len(packing.trial.placed) >= batch.at_least:
-        simulation.keep(batch, packing)
-    else:
-        simulation.undo(packing)
+    if (fit := simulation.pack(batch)).fits:
+        simulation.keep(batch, fit)
 
 
 def grow_for_pods(plan: PolicyPlan, simulation: Simulation, batch: PodBatch) -> None:
@@ -49,18 +46,16 @@ def grow_for_pods(plan: PolicyPlan, simulation: Simulation, batch: PodBatch) -> 
         offers: list[tuple[float, int, int]] = []
         for index, draft in enumerate(plan.drafts):
             if draft.group.shape and draft.space:
-                packing = simulation.pack(batch, draft.group.shape, draft.space)
-                placed = len(packing.trial.placed)
-                if packing.nodes and placed >= batch.at_least:
-                    offers.append((draft.cost * len(packing.nodes) / placed, -placed, index))
-                simulation.undo(packing)
+                with simulation.pack(batch, draft.group.shape, draft.space) as fit:
+                    if fit.fits and fit.new_nodes:
+                        offers.append((draft.cost * len(fit.new_nodes) / fit.found, -fit.found, index))
         if not offers:
             return
         draft, first = plan.drafts[min(offers)[2]], batch.pods[0]
-        packing = simulation.pack(batch, draft.group.shape, draft.space)
-        simulation.keep(batch, packing)
-        draft.added += len(packing.nodes)
-        draft.new_nodes += packing.nodes
+        fit = simulation.pack(batch, draft.group.shape, draft.space)
+        simulation.keep(batch, fit)
+        draft.added += len(fit.new_nodes)
+        draft.new_nodes += fit.new_nodes
         draft.why = GroupProblem("Pods", f"waiting pods, such as {first.key}, fit on no node that there is")
 
 
@@ -83,7 +78,7 @@ def measure(plan: PolicyPlan, simulation: Simulation) -> None:
         running += served(draft, requested(pod for name in names for pod in snapshot.workload(name)))
         used += served(draft, total(_use(snapshot, node) for node in nodes))
         measured |= any(name in snapshot.usage for name in names)
-        names += [simulation.stand_ins[each] for each in members if each in simulation.stand_ins]
+        names += [simulation.upcoming_nodes[each] for each in members if each in simulation.upcoming_nodes]
         arriving = (pod for name in (*names, *draft.new_nodes) for pod in simulation.arrivals.get(name, ()))
         waiting += served(draft, requested(arriving))
     settings = replace(plan.policy.spec, hold_seconds=0)  # The hold applies to each group's replicas.

@@ -2,10 +2,9 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,18 +16,20 @@ from berth.api.requests import pod_requests
 from berth.api.sizing import CPU, GPU, MEMORY
 from berth.columns import Mask
 from berth.schedule.core.cluster import Cluster
+from berth.schedule.core.fit import Fit, place
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import ScorePlugin, Scores
+from berth.schedule.core.schedule_one import gang_start
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.transaction import Transaction, place_all
+from berth.schedule.core.transaction import Transaction
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from berth.size.core.eviction import Evictions
-from berth.size.core.gangs import Quorums
 from berth.size.core.groups import NodeGroup
 from berth.size.core.replicas import Replica
 from berth.size.core.snapshot import ClusterSnapshot, NodeView, PodView, requested
 from berth.size.core.templates import NodeShape, node_like
 
+SCHEDULER_NAME = "berth"
 MAX_WAITING = 5000
 """More are left for a later round."""
 
@@ -43,9 +44,6 @@ class _FirstFit(ScorePlugin[bool]):
         return np.arange(len(feasible), 0, -1, dtype=np.int32)
 
 
-_PROFILE = DEFAULT_PROFILE._replace(weights={_FirstFit: 1}, preemption=None)
-
-
 @dataclass(eq=False)
 class PodBatch:
     """Waiting pods that are alike, or a gang."""
@@ -53,17 +51,11 @@ class PodBatch:
     pods: list[Pod] = field(default_factory=list)
     at_least: int = 0
     """Fewer would not start."""
-    refusal: str = ""
+    is_gang: bool = False
     unbound: list[Pod] = field(default_factory=list)
     """All that wait now, placed or not. The others have yet to be evicted."""
     nodes: set[str] = field(default_factory=set)
     """Those that its pods got."""
-
-
-class Packing(NamedTuple):
-    trial: Transaction
-    nodes: list[str]
-    """Those that were added."""
 
 
 class Simulation:
@@ -74,15 +66,17 @@ class Simulation:
         self.evictions = Evictions(snapshot)
         self.arrivals = defaultdict[str, list[Pod]](list)
         """The waiting pods that got each node."""
-        self.stand_ins: dict[Replica, str] = {}
-        """The node that stands for each member that boots."""
-        self.new_nodes: dict[str, NodeShape] = {}
+        self.upcoming_nodes: dict[Replica, str] = {}
+        """The node that stands for each replica that boots."""
+        self.new_nodes: list[str] = []
         self.unsettled: NodeGroup | None = None
         """One that loses a node, and it is not known which. No pod may be counted onto any of them."""
         self.passed_over: list[PodBatch] = []
         self._snapshot, self._now = snapshot, now
         self._serial = itertools.count()
-        self._refuges: set[str] = set()
+        self._schedulers: dict[tuple[str, bool], Scheduler] = {}
+        self._destinations: set[str] = set()
+        """The nodes that evicted pods would go to."""
         leaving = [each.node.name for group in groups for each in group.having("Leaving") if each.node]
         members = (each for group in groups for each in group.members)
         unstarted = [each.node.name for each in members if each.node and each.state in ("Booting", "Failed")]
@@ -106,109 +100,101 @@ class Simulation:
         for group in groups if self.batches else ():
             for member in group.having("Booting"):
                 if group.shape:
-                    name = self.stand_ins[member] = self.add_node(group.shape)
+                    name = self.upcoming_nodes[member] = self.add_node(group.shape)
                     for pod in snapshot.workload(member.node.name) if member.node else ():
-                        self._scheduler.cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
+                        self._cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
 
     def add_node(self, shape: NodeShape) -> str:
-        name, cluster = f"new node {next(self._serial)}", self._scheduler.cluster
-        self.new_nodes[name] = shape
-        cluster.put(node_like(shape.template, name))
-        for pod in shape.daemons:
-            cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
-        return name
+        node, daemons = next(self._nodes_like(shape))
+        Transaction(self._cluster).add_node(node, daemons)
+        self.new_nodes.append(node.name)
+        return node.name
 
-    def pack(self, batch: PodBatch, shape: NodeShape | None = None, most: int = 0) -> Packing:
-        """As many of the pods as fit, on up to `most` new nodes too. `keep` or `undo` must follow."""
-        packing = Packing(Transaction(self._scheduler), [])
-        for pod in batch.pods:
-            decision = packing.trial.schedule(pod)
-            if not decision.node and shape and len(packing.nodes) < most:
-                packing.nodes.append(self.add_node(shape))
-                if not (decision := packing.trial.schedule(pod)).node:
-                    self._drop(packing.nodes.pop())
-            if not decision.node:
-                batch.refusal = decision.message
-                if not batch.at_least:  # The others are like it.
-                    break
-        return packing
+    def pack(self, batch: PodBatch, shape: NodeShape | None = None, most: int = 0) -> Fit:
+        """As many of the pods as fit, on up to `most` new nodes too. Undo it, or `keep` it."""
+        return place(
+            self._scheduler(batch.pods[0].spec.scheduler_name, first_fit=not batch.is_gang),
+            batch.pods,
+            at_least=batch.at_least,
+            new_nodes=itertools.islice(self._nodes_like(shape), most) if shape else None,
+            alike=not batch.is_gang,
+        )
 
     def fits(self, pod: Pod, shape: NodeShape) -> bool:
         """On a node that there is, or on a new one of that shape."""
-        packing = self.pack(PodBatch([pod]), shape, 1)
-        self.undo(packing)
-        return bool(packing.trial.placed)
+        with self.pack(PodBatch([pod], at_least=1), shape, 1) as fit:
+            return fit.fits
 
-    def undo(self, packing: Packing) -> None:
-        packing.trial.undo()
-        for name in reversed(packing.nodes):
-            self._drop(name)
-
-    def keep(self, batch: PodBatch, packing: Packing) -> None:
-        placed = packing.trial.placed
+    def keep(self, batch: PodBatch, fit: Fit) -> None:
         for pod in batch.pods:
-            if (decision := placed.get(pod.key)) and decision.node:
+            if (decision := fit.placed.get(pod.key)) and decision.node:
                 self.arrivals[decision.node].append(pod)
                 batch.nodes.add(decision.node)
-        batch.pods = [pod for pod in batch.pods if pod.key not in placed]
-        batch.at_least = max(batch.at_least - len(placed), 0)
+        batch.pods = [pod for pod in batch.pods if pod.key not in fit.placed]
+        batch.at_least = max(batch.at_least - len(fit.placed), 0)
+        self.new_nodes += fit.new_nodes
 
     def close_new_nodes(self) -> None:
         """An evicted pod needs a node that is Ready now."""
         for name in self.new_nodes:
-            self._scheduler.cluster.delete(Node, name)
+            self._cluster.delete(Node, name)
 
     def drain(self, node: NodeView, *, for_good: bool = True) -> str:
         """Why the node must stay. If there is no reason, it goes and its pods move."""
-        if self.arrivals.get(node.name) or node.name in self._refuges:
+        if self.arrivals.get(node.name) or node.name in self._destinations:
             return "other pods need it"
         if objection := self.evictions.objection(node):
             return objection
-        if not (pods := sorted(self._successors(node.name), key=_size, reverse=True)):
+        if not (pods := self._successors(node.name)):
             if for_good:
                 self._remove(node)
             return ""
-        cluster = self._scheduler.cluster
-        cluster.delete(Node, node.name)
-        departure = Transaction(self._scheduler)
-        for pod in self._snapshot.pods[node.name]:
-            departure.evict(pod.key)
-        moves = place_all(self._scheduler, pods)
-        if moves.fits and for_good:
-            self._refuges |= {each.node for each in moves.placed.values() if each.node}
+        drain, destinations = Transaction(self._cluster), set[str]()
+        drain.drain(node.name)
+        for name in sorted({pod.spec.scheduler_name for pod in pods}):
+            moved = [pod for pod in pods if pod.spec.scheduler_name == name]
+            drain.include(fit := place(self._scheduler(name, first_fit=True), moved))
+            if not fit.fits:
+                drain.undo()
+                return f"pod {next(iter(fit.refused))} fits on no other Ready node"
+            destinations |= {each.node for each in fit.placed.values() if each.node}
+        if for_good:
+            self._destinations |= destinations
             self.evictions.spend(node.name)
-            return ""
-        moves.undo()
-        departure.undo()
-        if node.name not in self._gone:
-            cluster.put(node)
-        return "" if moves.fits else f"pod {next(iter(moves.refused))} fits on no other Ready node"
+        else:
+            drain.undo()
+        return ""
 
     @cached_property
-    def _scheduler(self) -> Scheduler:
+    def _cluster(self) -> Cluster:
         """Made only if some pod waits or would move. The fullest nodes come first."""
         snapshot = self._snapshot
         nodes = [node for name, node in snapshot.nodes.items() if name not in self._gone]
         nodes.sort(key=lambda node: (_size(*snapshot.workload(node.name)), node.name), reverse=True)
         others = (each for each in snapshot.objects if not isinstance(each, NodeView | PodView))
         pods = (pod for node in nodes for pod in snapshot.pods.get(node.name, ()))
-        return Scheduler(Cluster([*nodes, *others, *pods]), _PROFILE)
+        cluster = Cluster([*nodes, *others, *pods])
+        cluster.now = self._now
+        for pod in self._waiting:
+            if gang := gang_key(pod.namespace, pod.metadata.labels):
+                cluster.gangs.put_pod(gang, pod)
+        return cluster
 
-    @cached_property
-    def _quorums(self) -> Quorums:
-        snapshot = self._snapshot
-        bound = (pod for name in snapshot.nodes.keys() - self._gone for pod in snapshot.pods.get(name, ()))
-        return Quorums(snapshot.objects, [*bound, *self._waiting], self._now)
+    def _scheduler(self, name: str, *, first_fit: bool) -> Scheduler:
+        """Whether a gang fits depends on the scores, so only other pods may be packed more tightly."""
+        if (name, first_fit) not in self._schedulers:
+            profile = self._snapshot.profiles.get(name, DEFAULT_PROFILE)
+            profile = profile._replace(weights={_FirstFit: 1}) if first_fit else profile
+            self._schedulers[name, first_fit] = Scheduler(self._cluster, profile)
+        return self._schedulers[name, first_fit]
+
+    def _nodes_like(self, shape: NodeShape) -> Iterator[tuple[Node, list[Pod]]]:
+        return ((node_like(shape.template, f"new node {serial}"), shape.daemons) for serial in self._serial)
 
     def _remove(self, node: NodeView) -> None:
         self._gone.add(node.name)
-        if "_scheduler" in vars(self):
-            self._scheduler.cluster.delete(Node, node.name)
-
-    def _drop(self, name: str) -> None:
-        for pod in self.new_nodes.pop(name).daemons:
-            self._scheduler.cluster.remove(f"{name} {pod.key}")
-        self._scheduler.cluster.delete(Node, name)
+        if "_cluster" in vars(self):
+            self._cluster.delete(Node, node.name)
 
     def _successors(self, node: str) -> list[Pod]:
         return [
@@ -218,28 +204,41 @@ class Simulation:
         ]
 
     def _batched(self, passed_over: Collection[str]) -> list[PodBatch]:
-        """Largest first. A gang that still lacks members is left out."""
-        by_likeness = defaultdict[Hashable, PodBatch](PodBatch)
-        for pod in self._waiting:
-            by_likeness[gang_key(pod.namespace, pod.metadata.labels) or _likeness(pod)].pods.append(pod)
+        """Largest first."""
         unbound = {pod.key for pod in self._snapshot.pods.get("", ())}
-        for gang, batch in by_likeness.items():
+        found = list(self._grouped())
+        for batch in found:
             batch.unbound = [pod for pod in batch.pods if pod.key in unbound]
             batch.pods.sort(key=lambda pod: (_size(pod), pod.key), reverse=True)
-            if isinstance(gang, str):
-                batch.at_least = self._quorums.at_least(batch.pods)
-        batches, room = [], MAX_WAITING
-        for batch in sorted(by_likeness.values(), key=lambda each: (_size(each.pods[0]), each.pods[0].key))[
-            ::-1
-        ]:
+        batches, left = [], MAX_WAITING
+        for batch in sorted(found, key=lambda each: (_size(each.pods[0]), each.pods[0].key), reverse=True):
             if any(pod.key in passed_over for pod in batch.unbound):
                 self.passed_over.append(batch)
                 continue
-            del batch.pods[room:]
+            del batch.pods[left:]
             if len(batch.pods) >= max(batch.at_least, 1):
                 batches.append(batch)
-                room -= len(batch.pods)
+                left -= len(batch.pods)
         return batches
+
+    def _grouped(self) -> Iterator[PodBatch]:
+        """A gang that its scheduler would not start, whatever the nodes, is left out."""
+        by_likeness, seen = defaultdict[Hashable, PodBatch](PodBatch), set[str]()
+        for pod in self._waiting:
+            if pod.key in seen:
+                continue
+            gangs, profile = self._cluster.gangs, self._snapshot.profiles.get(name := pod.spec.scheduler_name)
+            gang = gangs.of(pod) if (profile or DEFAULT_PROFILE).gangs else None
+            # Another scheduler may not know the label, and then waits for no size.
+            if not gang or (gangs.size(gang) is None and not profile and name != SCHEDULER_NAME):
+                by_likeness[_likeness(pod)].pods.append(pod)
+                continue
+            start, members = gang_start(self._cluster, gang, pod), gangs.peers(gang, pod)
+            members = [each for each in members if each.key not in seen]
+            seen.update(each.key for each in members)
+            if members and not start.waits_for:
+                yield PodBatch(members, start.at_least, is_gang=True)
+        yield from by_likeness.values()
 
 
 def _size(*pods: Pod) -> tuple[int, int, int]:

@@ -10,16 +10,19 @@ from msgspec import field
 from msgspec.structs import replace
 
 from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.fit_kinds import fit_kinds
 from berth.api.foreign_groups import why_not_alone
+from berth.api.lease import Lease
 from berth.api.machines import Inventory, Labelled
-from berth.api.meta import Condition, Model, Namespace, Object, Resource, Time
+from berth.api.meta import Condition, Model, Object, Resource, Time
 from berth.api.node import Node, NodeSpec, NodeStatus
 from berth.api.pod import Pod, PodSpec
 from berth.api.quantity import NO_RESOURCES, ResourceList
 from berth.api.requests import in_units, pod_requests
 from berth.api.sizing import CPU, GPU, MEMORY
 from berth.api.storage import Volume
-from berth.schedule.core.storage import Storage
+from berth.schedule.config.announcement import announced_profiles
+from berth.schedule.core.framework import Profile
 from berth.size.core.taints import SCALE_IN
 
 Amounts: TypeAlias = Counter[str]
@@ -116,20 +119,13 @@ class NodeMetrics(Object):
     usage: ResourceList = NO_RESOURCES
 
 
-KINDS: tuple[type[Object], ...] = (
-    NodeView,
-    PodView,
-    DaemonSet,
-    PodDisruptionBudget,
-    Namespace,
-    *Storage().stores,
-)
+KINDS = fit_kinds(NodeView, PodView, DaemonSet, PodDisruptionBudget)
 
 
 @dataclass(frozen=True)
 class ClusterSnapshot:
     objects: Sequence[Object]
-    """Of the `KINDS`, and the Jobs and ended pods that tell whether a gang has started."""
+    """Of the `KINDS`, the schedulers' Leases, and the PodGroups, Jobs and ended pods that gangs depend on."""
     inventories: Sequence[Inventory]
     usage: Mapping[str, ResourceList]
     """By node."""
@@ -150,6 +146,11 @@ class ClusterSnapshot:
         """The nodes that have the sizer's taint."""
         nodes = (each for each in self.objects if isinstance(each, NodeView))
         return {node.name: node for node in nodes if SCALE_IN in node.spec.taints}
+
+    @cached_property
+    def profiles(self) -> dict[str, Profile]:
+        """By schedulerName, those that berth's schedulers announce."""
+        return announced_profiles(each for each in self.objects if isinstance(each, Lease))
 
     @cached_property
     def daemon_sets(self) -> list[DaemonSet]:
