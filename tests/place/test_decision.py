@@ -60,19 +60,21 @@ def test_a_percentage_is_exact():
 
 def test_pages_are_numbered_across_groups():
     groups = run(numbered(230), decisionStrategy=strategy(201)).groups
-    assert [[(page.name, len(page.clusters)) for page in group.pages] for group in groups] == [
+    assert [[(each.name, len(each.clusters)) for each in group.decisions] for group in groups] == [
         [("web-decision-1", 100), ("web-decision-2", 100), ("web-decision-3", 1)],
         [("web-decision-4", 29)],
     ]
 
 
-def test_nothing_selected_is_published_as_one_empty_page():
+def test_nothing_selected_is_published_as_one_empty_decision():
     decision = run([], decisionStrategy=strategy(canary={}))
     [page] = json.loads(encode(decision.placement_decisions()))
     assert page["status"] == {"decisions": []}
     status = json.loads(encode(decision.status(NOW)))
     assert status["numberOfSelectedClusters"] == 0
-    assert status["decisionGroups"] == [{"decisionGroupIndex": 0, "decisions": ["web-decision-1"]}]
+    assert status["decisionGroups"] == [
+        {"decisionGroupIndex": 0, "decisionGroupName": "", "decisions": ["web-decision-1"], "clusterCount": 0}
+    ]
 
 
 def test_placement_decisions():

@@ -1,6 +1,7 @@
 from berth.api.codec import convert
 from berth.api.managed_clusters import ClusterClaim, ManagedClusterStatus
-from berth.registration.core.inventory import MAX_CLAIMS, NodeSize, status_patch
+from berth.api.patch import merge_patch
+from berth.registration.core.inventory import MAX_CLAIMS, NodeSize, next_status
 
 EMPTY = ManagedClusterStatus()
 
@@ -8,6 +9,10 @@ EMPTY = ManagedClusterStatus()
 def node(*, cordoned=False, **resources):
     status = {"capacity": resources, "allocatable": resources}
     return convert({"metadata": {}, "spec": {"unschedulable": cordoned}, "status": status}, NodeSize)
+
+
+def status_patch(status, *facts):
+    return merge_patch(status, next_status(status, *facts))
 
 
 def claim(name, value="v"):
@@ -35,7 +40,7 @@ def test_nothing_is_written_twice():
 def test_what_is_gone_is_removed_and_what_is_unknown_stays():
     reported = convert(status_patch(EMPTY, [node(gpu=1)], [claim("a")], "v1"), ManagedClusterStatus)
     assert status_patch(reported, None, None, "") == {}
-    gone = {"capacity": {"gpu": None}, "allocatable": {"gpu": None}, "clusterClaims": []}
+    gone = {"capacity": None, "allocatable": None, "clusterClaims": None}
     assert status_patch(reported, [], [], "v1") == gone
 
 

@@ -37,14 +37,14 @@ USERS = ClusterTaint("example.com/maintenance", "NoSelectIfNew", "yes")
 )
 def test_verdict(heartbeat, listening_since, judged_before, expected):
     verdict = judge(
-        heartbeat, listening_since=listening_since, patience=60, judged_before=judged_before, now=100
+        heartbeat, listening_since=listening_since, lease_duration=60, judged_before=judged_before, now=100
     )
     assert verdict == expected
 
 
 def test_a_live_agent_with_a_dead_api_server_is_unavailable():
     heartbeat = Heartbeat("t", "refused " * 10_000, heard_at=99)
-    verdict = judge(heartbeat, listening_since=0, patience=60, judged_before=True, now=100)
+    verdict = judge(heartbeat, listening_since=0, lease_duration=60, judged_before=True, now=100)
     assert (verdict.status, len(verdict.message)) == ("False", 1024)
 
 

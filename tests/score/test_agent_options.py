@@ -46,8 +46,10 @@ def test_annotations_are_checked():
 
 
 def test_resource_scores_can_be_switched_off():
-    parts = agent.parts(agent.AgentSettings()).keys()
-    assert parts - agent.parts(agent.AgentSettings(resource_scores=False)).keys() == {"resource-scores"}
+    runnables = agent.runnables(agent.AgentSettings()).keys()
+    assert runnables - agent.runnables(agent.AgentSettings(resource_scores=False)).keys() == {
+        "resource-scores"
+    }
 
 
 def test_the_token_file_is_checked_at_the_start_and_read_again(tmp_path):

@@ -21,8 +21,8 @@ def stored(status, by_hand=(), expiry_by_hand=False):
     )
 
 
-def after(current, seconds, items, trouble=None):
-    return next_status(current, LatestScore(items, at(seconds), LIFETIME, trouble), at(seconds))
+def after(current, seconds, items, problem=None):
+    return next_status(current, LatestScore(items, at(seconds), LIFETIME, problem), at(seconds))
 
 
 def values(status):

@@ -32,7 +32,7 @@ def test_items_are_sorted_truncated_and_clamped_and_gauges_are_raw():
     scores = scored(results(d=1e300, c=-101, b=-7.9, a=100.5))
     assert list(scores.items.items()) == [("a", 100), ("b", -7), ("c", -100), ("d", 100)]
     assert sorted(scores.gauges.values()) == [-101, -7.9, 100.5, 1e300]
-    assert (scores.clamped, scores.trouble) == (2, None)
+    assert (scores.clamped, scores.problem) == (2, None)
 
 
 @pytest.mark.parametrize("score", ["NaN", "Infinity", "-Infinity", "null", "1e999", '"7"', "true", "[1]"])
@@ -40,7 +40,7 @@ def test_what_is_not_a_number_is_left_out_alone(score):
     good = {"metric": {"app": '"score": NaN'}, "score": 3}
     scores = scored(f'{{"results": [{{"metric": {{"app": "a"}}, "score" : {score}}}, {json.dumps(good)}]}}')
     assert (scores.items, list(scores.gauges.values())) == ({'"score": NaN': 3}, [3])
-    assert scores.trouble == ("NotANumber", "1 of 2 results are NaN or not numbers")
+    assert scores.problem == ("NotANumber", "1 of 2 results are NaN or not numbers")
 
 
 @pytest.mark.parametrize(
@@ -76,8 +76,8 @@ def test_a_label_is_never_read_as_a_placeholder():
 
 
 def test_no_items_has_a_reason():
-    assert scored(results()).trouble.message == "the scorer gave no results"
-    assert "scoreDimensionFormat '${pod}'" in scored(results(a=1), "${pod}").trouble.message
+    assert scored(results()).problem.message == "the scorer gave no results"
+    assert "scoreDimensionFormat '${pod}'" in scored(results(a=1), "${pod}").problem.message
 
 
 @given(st.text("aZ9-._ é", max_size=12), st.sampled_from([1, 60]))

@@ -165,8 +165,7 @@ class PlacementSpec(Model):
         check_shape("scoreRateLimit", self.score_rate_limit, _INTERVAL, "a time such as 30s, 5m or 1h")
 
 
-class DecisionGroupStatus(Model):
-    # A default is not written, so a number whose 0 must be written defaults to None.
+class DecisionGroupStatus(Model, omit_defaults=False):  # OCM writes every field.
     decision_group_index: Int32 | None = None
     decision_group_name: str = ""
     decisions: tuple[str, ...] = ()

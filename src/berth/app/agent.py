@@ -1,4 +1,4 @@
-"""The agent process: every part that works in one cluster, and reports to its hub."""
+"""The agent process: every runnable that works in one cluster, and reports to its hub."""
 
 import asyncio
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ class AgentSettings:
     resource_scores: bool = True
 
 
-def parts(options: AgentSettings) -> dict[str, AgentRunnable]:
+def runnables(options: AgentSettings) -> dict[str, AgentRunnable]:
     table = {
         "membership": AgentRunnable(heartbeat.run, _of_membership),
         "delivery": AgentRunnable(delivery.run, _of_config_maps),
@@ -55,7 +55,7 @@ def permissions(
     context: AgentContext, chosen: Mapping[str, AgentRunnable], credential: str
 ) -> list[Permission]:
     """In the local cluster. `credential` is the Secret from which the hub's token is read again, if any."""
-    needed = [permission for part in chosen.values() for permission in part.permissions(context)]
+    needed = [permission for each in chosen.values() for permission in each.permissions(context)]
     if credential:
         needed.append(Permission(Secret.resource, ("get",), namespace=context.namespace, name=credential))
     return needed
@@ -63,10 +63,10 @@ def permissions(
 
 async def run(context: AgentContext, chosen: Mapping[str, AgentRunnable]) -> None:
     """Runs until cancelled."""
-    log.info("running", cluster=context.cluster, hub=context.hub.connection.server, parts=list(chosen))
+    log.info("running", cluster=context.cluster, hub=context.hub.connection.server, runnables=list(chosen))
     async with asyncio.TaskGroup() as group:
-        for name, part in chosen.items():
-            group.create_task(keep_running(name, partial(part.run, context)))
+        for name, runnable in chosen.items():
+            group.create_task(keep_running(name, partial(runnable.run, context)))
 
 
 def _of_membership(_: AgentContext) -> list[Permission]:

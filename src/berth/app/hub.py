@@ -21,10 +21,11 @@ from berth.kube.installer import require_served
 from berth.place.controller import placements as placement
 from berth.registration import availability
 from berth.registration.kueue_namespace import HUB_LEASE, KUEUE_NAMESPACE_ANNOTATION
-from berth.runtime.events import EVENTS, EventRecorder
-from berth.runtime.leader_election import Leadership, lead_repeatedly
-from berth.runtime.permissions import Permission, require
+from berth.runtime.events import EventRecorder
+from berth.runtime.leader_election import Leadership
+from berth.runtime.permissions import require
 from berth.runtime.runnables import Controller, keep_running
+from berth.runtime.service import LeaderElectedService, leader_permissions
 from berth.score.hub import distribution, health
 
 NAME = HUB_LEASE
@@ -68,11 +69,10 @@ def choose(controllers: Mapping[str, Controller], disabled: Collection[str]) -> 
     return chosen
 
 
-class Hub:
+class Hub(LeaderElectedService):
     def __init__(self, client: Client, settings: HubSettings) -> None:
-        self._client = client
+        super().__init__(client, settings.lease_namespace, NAME, EventRecorder(client, NAME), _LEADING)
         self._controllers = choose(controllers_for(settings), settings.disabled)
-        self._lease_namespace = settings.lease_namespace
         self._kueue_namespace = settings.kueue_namespace
         self._webhooks = (
             Webhooks(client, settings.webhooks, settings.lease_namespace) if settings.standalone else None
@@ -82,9 +82,7 @@ class Hub:
         """Says at once, and in one message, which CRDs or permissions are missing."""
         needed = [
             *(permission for each in self._controllers.values() for permission in each.permissions),
-            Permission(EVENTS, ("create", "patch")),
-            Permission(Lease.resource, ("create",), namespace=self._lease_namespace),
-            Permission(Lease.resource, ("get", "patch"), namespace=self._lease_namespace, name=NAME),
+            *leader_permissions(self._namespace, NAME),
         ]
         kinds = [permission.resource for permission in needed]
         if self._webhooks:
@@ -101,16 +99,10 @@ class Hub:
         """Every replica does, whether it leads or not."""
         return self._webhooks.serving() if self._webhooks else nullcontext()
 
-    async def run(self) -> None:
-        """Runs until cancelled."""
-        async with EventRecorder(self._client, NAME) as events:
-            await lead_repeatedly(self._client, self._lease_namespace, NAME, partial(self._lead, events))
-
-    async def _lead(self, events: EventRecorder, _: Leadership) -> None:
+    async def lead(self, leadership: Leadership) -> None:
         announcement = {"metadata": {"annotations": {KUEUE_NAMESPACE_ANNOTATION: self._kueue_namespace}}}
-        await self._client.patch(Lease.resource, NAME, announcement, self._lease_namespace)
+        await self._client.patch(Lease.resource, NAME, announcement, self._namespace)
         log.info("running controllers", controllers=list(self._controllers))
-        with _LEADING.track_inprogress():
-            async with asyncio.TaskGroup() as group:
-                for name, controller in self._controllers.items():
-                    group.create_task(keep_running(name, partial(controller.run, self._client, events)))
+        async with asyncio.TaskGroup() as group:
+            for name, controller in self._controllers.items():
+                group.create_task(keep_running(name, partial(controller.run, self._client, self._events)))

@@ -68,7 +68,7 @@ def agent(
         resource_scores=resource_scores,
     )
     options.scoring.check()
-    parts = service.parts(options)
+    runnables = service.runnables(options)
 
     async def main(local: Client) -> None:
         if hub_kubeconfig:
@@ -80,8 +80,8 @@ def agent(
         async with Client(connection) as hub:
             place = AgentContext(hub, local, cluster_name or connection.namespace, addon_namespace)
             credential = "" if hub_kubeconfig else secret_name(addon_name)
-            await require(local, service.permissions(place, parts, credential))
+            await require(local, service.permissions(place, runnables, credential))
             async with serve_health(port, lambda: True, host):
-                await service.run(place, parts)
+                await service.run(place, runnables)
 
     run_connected(main, kubeconfig, context, log_level)

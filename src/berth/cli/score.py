@@ -43,7 +43,7 @@ def list_scores(
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.runtime import process
-    from berth.score.hub.listing import ScoreRow, read_board
+    from berth.score.hub.listing import ScoreRow, list_scores
     from berth.score.hub.setting import require_cluster
 
     now = datetime.now(UTC)
@@ -53,20 +53,20 @@ def list_scores(
 
     async def main() -> tuple[list[str], list[ScoreRow]]:
         async with Client(load_connection(kubeconfig, context)) as client:
-            board = await read_board(
+            listed = await list_scores(
                 client, now, show, cluster=cluster, resource_name=resource_name, selector=selector
             )
-            if cluster and not board[0]:
+            if cluster and not listed[0]:
                 await require_cluster(client, cluster)
-            return board
+            return listed
 
     try:
-        board = process.run(main())
+        listed = process.run(main())
     finally:
         progress.clear()
-    if board is None:
+    if listed is None:
         raise BerthError("stopped before the scores were read")
-    clusters, rows = board
+    clusters, rows = listed
     rows = [row for row in rows if not item or row.score_name in (item, None)]
     if output:
         print_as(output, {"scores": rows})

@@ -24,7 +24,7 @@ from berth.registration.kueue_namespace import kueue_namespace_of
 from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
-from berth.score.hub.listing import ScoreRow, read_board
+from berth.score.hub.listing import ScoreRow, list_scores
 from berth.text import some_of
 
 _NAMES_SHOWN = 10
@@ -141,7 +141,7 @@ async def _board(client: Client, placement: Placement, now: datetime) -> list[Sc
     return [
         row
         for name in names
-        for row in (await read_board(client, now, lambda _: None, resource_name=name))[1]
+        for row in (await list_scores(client, now, lambda _: None, resource_name=name))[1]
     ]
 
 

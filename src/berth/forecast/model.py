@@ -167,13 +167,16 @@ def _fitted(history: History, horizon: int) -> Model:
         Curve(each.at(np.arange(len(history) + testable, dtype=float)), features) for each in waves[:-1]
     ]
     first, *later = (Selection(features, leads, cuts, curves) for leads in bands_of(testable))
-    trials = [first, *(each for each in later if each.tests >= _MIN_TESTS and each.methods == first.methods)]
+    backtests = [
+        first,
+        *(each for each in later if each.tests >= _MIN_TESTS and each.methods == first.methods),
+    ]
 
     name, backtest = LAST_VALUE, None
     if first.tests >= _MIN_TESTS:
-        tests = sum(each.tests for each in trials)
+        tests = sum(each.tests for each in backtests)
         errors = {
-            method: sum(each.error(method) for each in trials) / tests for method in sorted(first.methods)
+            method: sum(each.error(method) for each in backtests) / tests for method in sorted(first.methods)
         }
         if errors[LAST_VALUE] > 1e-9:
             name = min(errors, key=lambda method: (errors[method] + 1e-7) * _HANDICAPS.get(method, 1))
@@ -182,7 +185,7 @@ def _fitted(history: History, horizon: int) -> Model:
         offered = [season.period for season in layout.seasons]
         periods = list(dict.fromkeys([*periods, offered[0] if name == SEASON else max(offered)]))
     seconds = tuple(round(period * history.step, 3) for period in periods)
-    bands = tuple(each.band(name) for each in trials)
+    bands = tuple(each.band(name) for each in backtests)
     return Model(
         name, horizon, seconds, backtest, history, layout, bands, waves[-1] if name == WAVES else None
     )

@@ -9,7 +9,7 @@ import builtins
 import itertools
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Self, TypeVar
 
@@ -139,28 +139,50 @@ class Client:
     async def list(
         self, model: type[ObjectT], namespace: str = "", label_selector: str = "", field_selector: str = ""
     ) -> list[ObjectT]:
-        """No namespace means all. An object that does not fit the model is logged and left out."""
-
-        def read(items: Iterable[msgspec.Raw]) -> Iterator[ObjectT]:
-            for item in items:
-                try:
-                    yield decode(item, model)
-                except FieldError as error:
-                    log_invalid(model.resource, self.read(item, Identified).metadata.key, error)
-
-        return await self._collect(model.resource, namespace, selectors(label_selector, field_selector), read)
+        return [item async for item in self.scan(model, namespace, label_selector, field_selector)]
 
     async def list_dicts(
         self, resource: Resource, namespace: str = "", label_selector: str = "", field_selector: str = ""
     ) -> builtins.list[Document]:
+        return [item async for item in self.scan_dicts(resource, namespace, label_selector, field_selector)]
+
+    async def scan(
+        self,
+        model: type[ObjectT],
+        namespace: str = "",
+        label_selector: str = "",
+        field_selector: str = "",
+        *,
+        resource: Resource | None = None,
+        strict: bool = False,
+    ) -> AsyncIterator[ObjectT]:
+        """A list, of which one page is held at a time. No namespace means all.
+
+        An object that does not fit the model is logged and left out, or with `strict` is an ApiError.
+        """
+        resource = resource or model.resource
+        async for item in self._items(resource, namespace, selectors(label_selector, field_selector)):
+            try:
+                yield decode(item, model)
+            except FieldError as error:
+                if strict:
+                    raise ApiError(f"cannot read {resource.kind} {self._key_of(item)}: {error}") from None
+                log_invalid(resource, self._key_of(item), error)
+
+    async def scan_dicts(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        label_selector: str = "",
+        field_selector: str = "",
+        *,
+        metadata_only: bool = False,
+    ) -> AsyncIterator[Document]:
         """Each has its `apiVersion` and `kind`, which the server leaves out of most lists."""
         header = {"apiVersion": resource.api_version, "kind": resource.kind}
-        return await self._collect(
-            resource,
-            namespace,
-            selectors(label_selector, field_selector),
-            lambda items: (header | self.read(item, Document) for item in items),
-        )
+        query = selectors(label_selector, field_selector)
+        async for item in self._items(resource, namespace, query, metadata_only):
+            yield header | self.read(item, Document) | header
 
     async def pages(
         self, resource: Resource, namespace: str, query: Query, metadata_only: bool = False
@@ -321,21 +343,25 @@ class Client:
             message = f"{self.connection.server} does not answer as an API server does. Check its address."
             raise ApiError(message, outcome_unknown=True) from None
 
-    async def _collect(
-        self,
-        resource: Resource,
-        namespace: str,
-        query: Query,
-        read: Callable[[Iterable[msgspec.Raw]], Iterable[T]],
-    ) -> builtins.list[T]:
-        async def attempt() -> builtins.list[T]:
-            pages = self.pages(resource, namespace, query)
-            return [item async for page in pages for item in read(page.items or ())]
+    async def _items(
+        self, resource: Resource, namespace: str, query: Query, metadata_only: bool = False
+    ) -> AsyncIterator[msgspec.Raw]:
+        """Pages come in order of key. So if the server drops its snapshot, a new list gives the rest."""
+        last = None
+        for attempts_left in reversed(range(_LIST_ATTEMPTS)):
+            given = "" if last is None else self._key_of(last)
+            try:
+                async for page in self.pages(resource, namespace, query, metadata_only):
+                    for item in page.items or ():
+                        if not given or self._key_of(item) > given:
+                            yield (last := item)
+                return
+            except Expired:
+                if not attempts_left:
+                    raise
 
-        for _ in range(_LIST_ATTEMPTS - 1):
-            with suppress(Expired):
-                return await attempt()
-        return await attempt()
+    def _key_of(self, item: msgspec.Raw) -> str:
+        return self.read(item, Identified).metadata.key
 
     async def _until_served(self, definition: Mapping[str, Any]) -> None:
         """The server lists a kind some time after it stores the CRD. Asking often only slows it further."""

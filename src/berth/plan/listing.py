@@ -7,7 +7,7 @@ from berth.api.gang import PodGroup
 from berth.api.managed_clusters import GROUP
 from berth.api.meta import Resource
 from berth.api.node_scores import NodeScores
-from berth.kube.client import Client, Document, Forbidden, NotFound
+from berth.kube.client import Client, Forbidden, NotFound
 from berth.manifests.reader import Manifest
 from berth.plan.snapshot import KINDS
 
@@ -16,10 +16,8 @@ async def listed(
     client: Client, resource: Resource, namespace: str = "", *, names_only: bool = False
 ) -> AsyncIterator[Manifest]:
     """One page at a time. Raises ApiError."""
-    header = {"apiVersion": resource.api_version, "kind": resource.kind}
-    async for page in client.pages(resource, namespace, {}, names_only):
-        for item in page.items or ():
-            yield Manifest(client.connection.server, client.read(item, Document) | header)
+    async for document in client.scan_dicts(resource, namespace, metadata_only=names_only):
+        yield Manifest(client.connection.server, document)
 
 
 async def read_node_scores(client: Client, keys: Iterable[str], add: Callable[[Manifest], None]) -> None:

@@ -51,7 +51,7 @@ class _Reply(msgspec.Struct, rename="camel"):
 class Prometheus:
     """Times are Unix seconds."""
 
-    caller: HttpClient
+    http: HttpClient
     url: str
     """What comes before `/api/v1`."""
     token: Token = NO_TOKEN
@@ -80,7 +80,7 @@ class Prometheus:
 
     async def _ask(self, path: str, query: Mapping[str, str]) -> _Data:
         address = self.url.rstrip("/") + path if path else self.url
-        call = partial(self.caller.call, address, limit=SIZE_LIMIT, token=self.token)
+        call = partial(self.http.call, address, limit=SIZE_LIMIT, token=self.token)
         try:  # By default, Thanos answers without a store that is down.
             answer = await call(query={**query, "partial_response": "false"})
         except CallError as error:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import structlog
+from msgspec.structs import replace
 
 from berth.api import conditions
 from berth.api.lease import Lease
@@ -19,16 +20,17 @@ from berth.api.registration import (
     lease_seconds,
 )
 from berth.kube.client import Client, Conflict, NotFound
+from berth.kube.paths import named
 from berth.registration.core import liveness
 from berth.registration.core.liveness import AVAILABLE, AvailableCondition, Heartbeat
 from berth.runtime.events import EventRecorder
-from berth.runtime.informer import Informer, Reflector
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.permissions import Permission
 from berth.runtime.runnables import Controller
 from berth.runtime.workqueue import WorkQueue
 
 _WORKERS = 8
-_ATTEND_SECONDS = 0.25
+_TICK_SECONDS = 0.25
 _PAUSED_SECONDS = 2.0
 _RECHECK_SECONDS = 1.0
 
@@ -41,36 +43,33 @@ class Availability:
         self._events = events
         self._queue = WorkQueue("availability", longest_retry=10)
         self._heartbeats: dict[str, Heartbeat] = {}
-        self._members = Informer(
-            client,
+        self._informers = InformerSet(client)
+        self._members = self._informers.add_stored(
             JoinedCluster,
             lambda member: self._queue.add(member.name),
             self._forget,
             label_selector=JOINED_SELECTOR,
         )
-        self._leases = Reflector(
-            client, Lease, self._hear, self._forget, field_selector=f"metadata.name={HEARTBEAT_LEASE}"
+        self._leases = self._informers.add(
+            Lease, self._hear, self._forget, field_selector=named(HEARTBEAT_LEASE)
         )
-        self._listening_since = self._attended_at = time.monotonic()
+        self._listening_since = self._ticked_at = time.monotonic()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for reflector in self._members, self._leases:
-                group.create_task(reflector.run())
-            await self._members.synced.wait()
-            await self._leases.synced.wait()
+            await self._informers.start(group)
             self._listening_since = time.monotonic()
             group.create_task(self._queue.run(self._reconcile, _WORKERS))
             while True:
-                self._attend()
-                await asyncio.sleep(_ATTEND_SECONDS)
+                self._tick()
+                await asyncio.sleep(_TICK_SECONDS)
 
-    def _attend(self) -> float:
+    def _tick(self) -> float:
         """Gives the time. A broken watch, or a pause of this process, starts every cluster's wait anew."""
         now = time.monotonic()
-        if not self._leases.connected or now - self._attended_at > _PAUSED_SECONDS:
+        if not self._leases.connected or now - self._ticked_at > _PAUSED_SECONDS:
             self._listening_since = now
-        self._attended_at = now
+        self._ticked_at = now
         return now
 
     def _hear(self, lease: Lease) -> None:
@@ -99,42 +98,37 @@ class Availability:
                 self._hear(await self._client.get(Lease, HEARTBEAT_LEASE, name))
             verdict = self._judge(member)
 
-        standing = condition and AvailableCondition(condition.status, condition.reason, condition.message)
-        # Each write carries the version that was read, and its watch event brings the next step.
+        stated = condition and AvailableCondition(condition.status, condition.reason, condition.message)
+        # Each write carries the version that was read, and queues the cluster for the next step.
         with suppress(Conflict, NotFound):
-            if verdict and verdict != standing:
+            if verdict and verdict != stated:
                 await self._set_condition(member, verdict)
-            elif standing:
-                await self._set_taints(member, standing.status)
+            elif stated:
+                await self._set_taints(member, stated.status)
 
         if verdict and verdict.status == "Unknown":
             return None  # until a heartbeat comes
-        patience = lease_seconds(member.spec)
-        deadline = liveness.deadline(self._heartbeats.get(name), self._listening_since, patience)
+        lease_duration = lease_seconds(member.spec)
+        deadline = liveness.deadline(self._heartbeats.get(name), self._listening_since, lease_duration)
         return max(deadline - time.monotonic(), 0) if self._leases.connected else _RECHECK_SECONDS
 
     def _judge(self, member: JoinedCluster) -> AvailableCondition | None:
-        now = self._attend()
+        now = self._tick()
         return liveness.judge(
             self._heartbeats.get(member.name),
             listening_since=self._listening_since,
-            patience=lease_seconds(member.spec),
+            lease_duration=lease_seconds(member.spec),
             judged_before=member.condition(AVAILABLE) is not None,
             now=now,
         )
 
     async def _set_condition(self, member: JoinedCluster, verdict: AvailableCondition) -> None:
         last = member.condition(AVAILABLE)
-        since = last.last_transition_time if last and last.status == verdict.status else None
-        new = ObservedCondition(AVAILABLE, *verdict, since or datetime.now(UTC).replace(microsecond=0))
-        body = {
-            "metadata": {"name": member.name, "resourceVersion": member.metadata.resource_version},
-            "status": {"conditions": conditions.to_json([new])},
-        }
-        await self._client.apply(
-            JoinedCluster.resource, body, subresource="status", field_manager="berth-hub"
+        merged = conditions.merged(
+            member.status.conditions, [ObservedCondition(AVAILABLE, *verdict)], datetime.now(UTC)
         )
-        if since is None:
+        await self._members.write_status(member, replace(member.status, conditions=merged))
+        if not last or last.status != verdict.status:
             log.info("availability changed", cluster=member.name, available=verdict.status)
             warning = verdict != liveness.ALIVE
             self._events.record(member, verdict.reason, "CheckHeartbeat", verdict.message, warning=warning)
@@ -142,9 +136,7 @@ class Availability:
     async def _set_taints(self, member: JoinedCluster, status: str) -> None:
         taints = liveness.taints_for(status, member.spec.taints, datetime.now(UTC))
         if taints != member.spec.taints:
-            version = {"resourceVersion": member.metadata.resource_version}
-            body = {"metadata": version, "spec": {"taints": taints or None}}
-            await self._client.patch(JoinedCluster.resource, member.name, body)
+            await self._members.update(member, {"spec": {"taints": taints or None}})
 
 
 CONTROLLER = Controller(

@@ -21,8 +21,10 @@ from berth.api.registration import (
     lease_seconds,
 )
 from berth.kube.client import ApiError, Conflict, Forbidden, NotFound
-from berth.registration.core.inventory import NodeSize, status_patch
-from berth.runtime.informer import Informer
+from berth.kube.paths import named
+from berth.registration.core.inventory import NodeSize, next_status
+from berth.runtime.debounce import Debouncer
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.runnables import AgentContext, keep_running
 
 BEATS_PER_LEASE = 4
@@ -55,31 +57,29 @@ async def _is_joined(context: AgentContext) -> bool:
 class HeartbeatSender:
     def __init__(self, context: AgentContext) -> None:
         self._context = context
-        self._changed = asyncio.Event()
+        self._reports = Debouncer("cluster status", _REPORT_GAP_SECONDS)
         self._hub_changed = asyncio.Event()
         self._version = ""
         self._failed_probes = 0
         self._heard = True
-        own = f"metadata.name={context.cluster}"
-        self._own = Informer(context.hub, ManagedCluster, self._note_own, field_selector=own)
-        self._nodes = Informer(context.local, NodeSize, self._note_change, self._note_change)
-        self._claims = Informer(context.local, ClusterClaim, self._note_change, self._note_change)
+        self._hub = InformerSet(context.hub)
+        self._own = self._hub.add_stored(
+            ManagedCluster, self._note_own, field_selector=named(context.cluster)
+        )
+        report = self._reports.request
+        self._local = InformerSet(context.local, restart=True, on_state=report)
+        self._nodes = self._local.add_stored(NodeSize, report, report)
+        self._claims = self._local.add_stored(ClusterClaim, report, report)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._own.run())
-            await self._own.synced.wait()
+            await self._hub.start(group)
+            group.create_task(self._local.run())
             group.create_task(keep_running("heartbeat", self._keep_beating))
-            group.create_task(keep_running("status", self._keep_reporting))
-            for name, informer in ("nodes", self._nodes), ("claims", self._claims):
-                group.create_task(keep_running(name, informer.run))
-                group.create_task(informer.synced.wait()).add_done_callback(self._note_change)
-
-    def _note_change(self, _: object) -> None:
-        self._changed.set()
+            group.create_task(keep_running("status", lambda: self._reports.run(self._report)))
 
     def _note_own(self, _: ManagedCluster) -> None:
-        self._changed.set()
+        self._reports.request()
         self._hub_changed.set()
 
     def _joined(self) -> ManagedCluster | None:
@@ -137,22 +137,13 @@ class HeartbeatSender:
         self._failed_probes = 0
         if version != self._version:
             self._version = version
-            self._changed.set()
+            self._reports.request()
         return ""
-
-    async def _keep_reporting(self) -> None:
-        while True:
-            self._changed.clear()
-            await self._report()
-            await asyncio.sleep(_REPORT_GAP_SECONDS)
-            await self._changed.wait()
 
     async def _report(self) -> None:
         if not (cluster := self._joined()):
             return
         nodes = self._nodes.store.values() if self._nodes.synced.is_set() else None
         claims = self._claims.store.values() if self._claims.synced.is_set() else None
-        if patch := status_patch(cluster.status, nodes, claims, self._version):
-            body = {"metadata": {"resourceVersion": cluster.metadata.resource_version}, "status": patch}
-            with suppress(Conflict):  # The newer version is on its way, and brings another report.
-                await self._context.hub.patch(cluster.resource, cluster.name, body, subresource="status")
+        with suppress(Conflict):  # The newer version is on its way, and brings another report.
+            await self._own.write_status(cluster, next_status(cluster.status, nodes, claims, self._version))

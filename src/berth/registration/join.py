@@ -11,6 +11,7 @@ from berth.api.config import Secret
 from berth.api.managed_clusters import AddOnPlacementScore, ClusterClaim, ManagedClusterSet
 from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
 from berth.api.meta import Labels, Namespace, Resource
+from berth.api.patch import to_json
 from berth.api.registration import (
     ADDON_NAME,
     CLUSTER_ID,
@@ -84,9 +85,9 @@ async def join(
     _refuse_clashes(name, member, secret, cluster_id, hub_id)
     route = _route(hub.connection, hub_server, secret)
     await _refuse_foreign_grants(hub, name)
-    doorway = JobAccessGrant(hub, name, membership.namespace, hub_id, report)
-    jobs = await doorway.completed(local, jobs or JobAccess())
-    await doorway.check(local, jobs)
+    access = JobAccessGrant(hub, name, membership.namespace, hub_id, report)
+    jobs = await access.completed(local, jobs or JobAccess())
+    await access.check(local, jobs)
     unfinished = await copies.unfinished_jobs(hub, name)
     if cut_off := sorted(key for key in unfinished if key.partition("/")[0] not in (jobs.namespaces or ())):
         report(f"warning: {some_of(cut_off, 10)} will run on, but show as Unreachable on the hub")
@@ -120,7 +121,7 @@ async def join(
     report(f"cluster: Secret {membership.namespace}/{membership.secret}, for the hub at {route.server}")
     [claims] = await installer.install(local, [Definition(ClusterClaim)])
     report(f"cluster: CRD {claims.name} {claims.note or claims.action}")
-    await doorway.open(local, jobs)
+    await access.open(local, jobs)
     return kubeconfig
 
 
@@ -186,7 +187,7 @@ async def _register(hub: Client, member: JoinedCluster | None, metadata: Documen
             conditions.condition(kind, True, reason, "Registered by `berth join`.")
             for kind, reason in _CONDITIONS.items()
         ]
-        status = {"conditions": conditions.to_json(conditions.merged((), news, datetime.now(UTC)))}
+        status = {"conditions": to_json(conditions.merged((), news, datetime.now(UTC)))}
         body = {"metadata": {"name": metadata["name"]}, "status": status}
         await hub.apply(JoinedCluster.resource, body, subresource="status", field_manager="berth-join")
 

@@ -1,6 +1,6 @@
 """The hub's --kueue-namespace, which it writes on its Lease and MultiKueueClusters for commands to find.
 
-Credentials are stored there, so it is read only from objects that no tenant can write.
+Credentials are stored there, so it is read only from objects that only administrators can write.
 """
 
 from contextlib import suppress

@@ -9,12 +9,13 @@ import structlog
 
 from berth.api.managed_clusters import ClusterClaim
 from berth.kube.client import ApiError, Client, NotFound
+from berth.kube.paths import named
 from berth.registration.core.compliance import COMPLIANT, ComplianceWindow, PolicyCompliance
-from berth.runtime.informer import Informer
-from berth.runtime.runnables import AgentContext, keep_running
+from berth.runtime.informer_set import InformerSet
+from berth.runtime.runnables import AgentContext
 
 POLICY_SET_ANNOTATION = "berth.dev/policy-set"
-BLIND_SECONDS = 5.0
+STALE_SECONDS = 5.0
 """Policies that cannot be read for longer are unknown. A watch that is reopened sooner has missed nothing."""
 _TICK_SECONDS = 0.25
 
@@ -46,16 +47,18 @@ class _Watcher:
         self._window = window
         self._started = time.monotonic()
         # Every change is observed, however soon it is undone.
-        self._policies = Informer(client, PolicyCompliance, self._observe, self._observe, namespace)
-        self._claims = Informer(client, ClusterClaim, field_selector=f"metadata.name={claim}")
+        self._restarting, self._informers = InformerSet(client, restart=True), InformerSet(client)
+        self._policies = self._restarting.add_stored(
+            PolicyCompliance, self._observe, self._observe, namespace=namespace
+        )
+        self._claims = self._informers.add_stored(ClusterClaim, field_selector=named(claim))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(keep_running("policies", self._policies.run))
-            group.create_task(self._claims.run())
-            await self._claims.synced.wait()
+            group.create_task(self._restarting.run())
+            await self._informers.start(group)
             group.create_task(self._keep_claiming())
-            while True:  # Also while a write hangs, so that no blind spell goes unnoticed.
+            while True:  # Also while a write hangs, so that no outage goes unnoticed.
                 self._observe()
                 await asyncio.sleep(_TICK_SECONDS)
 
@@ -64,7 +67,7 @@ class _Watcher:
         now = time.monotonic()
         if self._policies.connected:
             return self._window.observe(self._policies.store.values(), now)
-        if min(self._policies.stale_seconds, now - self._started) > BLIND_SECONDS:
+        if min(self._policies.stale_seconds, now - self._started) > STALE_SECONDS:
             return self._window.observe(None, now)
         return None
 

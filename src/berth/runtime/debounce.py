@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import structlog
 
+from berth.backoff import backoff
 from berth.errors import BerthError
 
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS = 0.5, 5.0
 _LONGEST_PAUSE_SECONDS = 10.0
 
 log = structlog.get_logger()
@@ -46,15 +47,18 @@ class Debouncer:
 
     async def run(self, work: Callable[[], Awaitable[float | None]]) -> None:
         """Runs until cancelled. `work` may return the seconds after which it is due if nothing happens."""
+        failures, logged = 0, ""
         while True:
             self._due.clear()
             started = time.process_time()
             try:
                 seconds = await work()
+                failures, logged = 0, ""
             except BerthError as error:
-                log.warning("a loop failed; trying it again", loop=self._name, error=str(error))
-                seconds = 0
-                await asyncio.sleep(_RETRY_SECONDS)
+                if str(error) != logged:
+                    log.warning("a loop failed; trying it again", loop=self._name, error=str(error))
+                seconds, failures, logged = 0, failures + 1, str(error)
+                await asyncio.sleep(backoff(failures, *_RETRY_SECONDS))
             deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
             took = min(time.process_time() - started, _LONGEST_PAUSE_SECONDS)
             await asyncio.sleep(max(self._pause, took))

@@ -94,7 +94,7 @@ class EventRecorder:
         self._has_work = asyncio.Event()
         self._looking = asyncio.Lock()
         self._closing = False
-        self._complained_at = -math.inf
+        self._warned_at = -math.inf
 
     @property
     def pending(self) -> int:
@@ -131,7 +131,7 @@ class EventRecorder:
         try:
             await asyncio.wait_for(asyncio.gather(*self._writers), self._flush_seconds)
         except TimeoutError:
-            self._complained_at = -math.inf
+            self._warned_at = -math.inf
             self._drop(self.pending, "no time left before exit")
 
     async def _keep_writing(self) -> None:
@@ -155,11 +155,11 @@ class EventRecorder:
         return None
 
     def _next_due(self) -> _Series | None:
-        hurry = self._closing or self.pending >= self._limit * _NEARLY_FULL
+        is_urgent = self._closing or self.pending >= self._limit * _NEARLY_FULL
         for queue, delay in (self._new, 0.0), (self._repeats, self._repeat_seconds):
             if queue:
                 waited = time.monotonic() - next(iter(queue.values())).queued
-                if hurry or waited >= self._longest_hold or (waited >= delay and not self._hold_while()):
+                if is_urgent or waited >= self._longest_hold or (waited >= delay and not self._hold_while()):
                     return queue.popitem(last=False)[1]
         return None
 
@@ -218,8 +218,8 @@ class EventRecorder:
     def _drop(self, count: int, cause: str) -> None:
         self.dropped += count
         _DROPPED.inc(count)
-        if time.monotonic() - self._complained_at >= 60:
-            self._complained_at = time.monotonic()
+        if time.monotonic() - self._warned_at >= 60:
+            self._warned_at = time.monotonic()
             log.warning("dropping Events", cause=cause, dropped_so_far=self.dropped)
 
 

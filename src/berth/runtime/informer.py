@@ -88,7 +88,7 @@ class Reflector(Generic[ObjectT]):
         self._version = ""  # where the next watch starts; without one, a list is due
         self._has_watched = self._has_expired = False
         self._stale_since: float | None = -math.inf
-        self._complained = False
+        self._warned = False
 
     @property
     def connected(self) -> bool:
@@ -107,7 +107,7 @@ class Reflector(Generic[ObjectT]):
 
     async def run(self) -> None:
         """Runs until cancelled. Raises ApiError only at the start, where it means a wrong set-up."""
-        setbacks = 0
+        failures = 0
         try:
             while True:
                 started = time.monotonic()
@@ -119,9 +119,9 @@ class Reflector(Generic[ObjectT]):
                 except ApiError as error:
                     self._note_failure(error)
                 # A watch that ends at once, however politely, must not be reopened in a tight loop.
-                setbacks = 0 if time.monotonic() - started >= 0.5 else setbacks + 1
-                if setbacks or not self.connected:
-                    await asyncio.sleep(backoff(setbacks, 0.05, _LONGEST_PAUSE_SECONDS))
+                failures = 0 if time.monotonic() - started >= 0.5 else failures + 1
+                if failures or not self.connected:
+                    await asyncio.sleep(backoff(failures, 0.05, _LONGEST_PAUSE_SECONDS))
         except BerthError as error:
             self.failure = error
             raise
@@ -290,8 +290,8 @@ class Reflector(Generic[ObjectT]):
     def _note_watching(self) -> None:
         self._has_watched = True
         self._mark_connected()
-        if self._complained:
-            self._complained = False
+        if self._warned:
+            self._warned = False
             log.info("watching again", kind=self.kind, server=self._client.connection.server)
 
     def _note_failure(self, error: ApiError) -> None:
@@ -306,8 +306,8 @@ class Reflector(Generic[ObjectT]):
         if self._has_expired:
             self._version = ""
             log.debug("the version has expired; listing again", kind=self.kind)
-        elif not self._complained:
-            self._complained = True
+        elif not self._warned:
+            self._warned = True
             log.warning("cannot watch; trying again", kind=self.kind, error=str(error))
 
     def _mark_connected(self) -> None:

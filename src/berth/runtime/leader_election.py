@@ -1,7 +1,7 @@
 """Electing one leader with a Lease.
 
 No clock is compared with another machine's. A leader stops `renew_deadline` after *sending* its last
-renewal that succeeded. A rival takes over `lease_duration` after first *seeing* that renewal, which is later.
+renewal that succeeded. Another takes over `lease_duration` after first *seeing* that renewal, which is later.
 Neither stops a request that a paused leader had already prepared: `took_over` and `epoch` are for fencing it.
 """
 
@@ -10,7 +10,7 @@ import math
 import socket
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from types import TracebackType
 from typing import Any, Self
@@ -23,8 +23,6 @@ from berth.backoff import backoff
 from berth.errors import BerthError, InputError
 from berth.kube.client import Client
 from berth.kube.errors import ApiError, Conflict, NotFound
-
-STAND_AGAIN_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -64,8 +62,8 @@ class Leadership:
         self._retry_period = retry_period
         self._deadline = -math.inf
         self._version = ""
-        self._rival = LeaseSpec()
-        self._rival_expires = -math.inf
+        self._observed = LeaseSpec()
+        self._observed_expires = -math.inf
         self._problem = ""
         self._log = log.bind(lease=f"{self._namespace}/{name}")
         self._term = self._lead()
@@ -86,7 +84,7 @@ class Leadership:
 
     @asynccontextmanager
     async def _lead(self) -> AsyncIterator[None]:
-        await self._campaign()
+        await self._acquire()
         self._log.info("leading", identity=self.identity, took_over=self.took_over)
         term = asyncio.timeout(self._deadline - time.monotonic())
         clean = False
@@ -113,7 +111,7 @@ class Leadership:
             cause = self._problem or "this process was paused, or had no time to renew it"
             raise LeadershipLostError(f"lost the Lease {self._namespace}/{self._name}, so stopping: {cause}")
 
-    async def _campaign(self) -> None:
+    async def _acquire(self) -> None:
         """An error in the first round means a wrong set-up, and is raised. Later ones are waited out."""
         first = True
         while not self.held:
@@ -121,31 +119,31 @@ class Leadership:
                 await self._try_to_acquire()
                 self._problem = ""
             except Conflict:
-                pass  # A rival was quicker.
+                pass  # A candidate was quicker.
             except ApiError as error:
                 if first and isinstance(error, NotFound):
                     fix = "Create the namespace, or choose another"
                     raise NotFound(f"cannot create the Lease {self._name}: {error}. {fix}.", 404) from None
                 if first and not error.busy:
                     raise
-                self._complain(str(error))
+                self._warn_once(str(error))
             first = False
             if not self.held:
-                until_expiry = self._rival_expires - time.monotonic()
+                until_expiry = self._observed_expires - time.monotonic()
                 await asyncio.sleep(min(self._pause(), until_expiry if until_expiry > 0 else math.inf))
 
     async def _try_to_acquire(self) -> None:
         lease = await self._read()
-        if lease and lease.spec != self._rival:
-            if lease.spec.holder_identity not in ("", self.identity, self._rival.holder_identity):
+        if lease and lease.spec != self._observed:
+            if lease.spec.holder_identity not in ("", self.identity, self._observed.holder_identity):
                 self._log.info("waiting for the leader to stop", leader=lease.spec.holder_identity)
-            self._rival = lease.spec
+            self._observed = lease.spec
             seconds = lease.spec.lease_duration_seconds or self._lease_duration
-            self._rival_expires = time.monotonic() + seconds
+            self._observed_expires = time.monotonic() + seconds
         # A deleted Lease does not stop its holder, so the last one seen still counts.
-        holder = self._rival.holder_identity
+        holder = self._observed.holder_identity
         if holder != self.identity:  # If it is, an earlier attempt succeeded and its answer was lost.
-            if holder and time.monotonic() < self._rival_expires:
+            if holder and time.monotonic() < self._observed_expires:
                 return
             self.took_over = bool(holder)
         sent, now = time.monotonic(), micro_time(time.time())
@@ -176,7 +174,7 @@ class Leadership:
             except LeadershipLostError as error:
                 self._problem, self._deadline = str(error), -math.inf
             except (ApiError, TimeoutError) as error:
-                self._complain(str(error) or f"{self._client.connection.server} did not answer in time")
+                self._warn_once(str(error) or f"{self._client.connection.server} did not answer in time")
             else:
                 if self.held:  # A term that has lapsed stays lapsed.
                     self._problem, self._deadline = "", sent + self._renew_deadline
@@ -217,31 +215,7 @@ class Leadership:
     def _pause(self) -> float:
         return backoff(1, self._retry_period, self._retry_period)
 
-    def _complain(self, problem: str) -> None:
+    def _warn_once(self, problem: str) -> None:
         if not self._problem:
             self._log.warning("cannot update the Lease; trying again", error=problem)
         self._problem = problem
-
-
-async def lead_repeatedly(
-    client: Client, namespace: str, name: str, lead: Callable[[Leadership], Awaitable[None]]
-) -> None:
-    """Calls `lead` for each term, and stands for the Lease again after a loss or an ApiError.
-
-    Runs until cancelled. It fails only before its first term, where a failure means a wrong set-up.
-    """
-    identity = None
-    while True:
-        leadership = Leadership(client, namespace, name)
-        leadership.identity = identity or leadership.identity  # Our own Lease need not expire first.
-        try:
-            async with leadership:
-                # Our own last term may have left writes on their way, as a stranger's may.
-                leadership.took_over |= identity is not None
-                identity = leadership.identity
-                await lead(leadership)
-        except* (LeadershipLostError, ApiError) as failures:
-            if identity is None:
-                raise
-            log.warning("standing for the Lease again", error=str(failures.exceptions[0]))
-        await asyncio.sleep(STAND_AGAIN_SECONDS)

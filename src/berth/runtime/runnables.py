@@ -1,4 +1,4 @@
-"""What `berth hub` and `berth agent` are made of: parts that run side by side, and fail alone."""
+"""What `berth hub` and `berth agent` are made of: runnables that run side by side, and fail alone."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Controller:
-    """A part of the hub. `run` lasts until cancelled, and starts anew in each term and after a failure."""
+    """`run` lasts until cancelled, and starts anew in each term and after a failure."""
 
     run: Callable[[Client, EventRecorder], Awaitable[None]]
     permissions: tuple[Permission, ...]

@@ -46,7 +46,7 @@ class WorkQueue:
         if key in self._active:
             self._active[key] = True
         elif key not in self._ready:
-            self._check_room()
+            self._check_limit()
             self._ready[key] = None
             self._tickets.release()
 
@@ -61,7 +61,7 @@ class WorkQueue:
                 return
             timer.cancel()
         elif key not in self._active:
-            self._check_room()
+            self._check_limit()
         self._delayed[key] = loop.call_at(due, self.add, key)
 
     async def run(self, reconcile: Reconcile, workers: int = 1) -> None:
@@ -81,9 +81,8 @@ class WorkQueue:
             finally:
                 if self._active.pop(key):
                     self.add(key)
-            await asyncio.sleep(
-                0
-            )  # A reconcile with nothing to write never waits, and would starve the loop.
+            # A reconcile with nothing to write never waits, and would starve the loop.
+            await asyncio.sleep(0)
 
     async def _attempt(self, reconcile: Reconcile, key: str) -> float | None:
         failures = self._failures.pop(key, 0) + 1
@@ -99,7 +98,7 @@ class WorkQueue:
         self._failures[key] = failures
         return backoff(failures, *self._retry_range)
 
-    def _check_room(self) -> None:
+    def _check_limit(self) -> None:
         # Dropping a key would leave its object wrong for ever, and nobody would know.
         if len(self) >= self._limit:
             raise BerthError(f"the {self._name} queue has reached its limit of {self._limit:,} objects")

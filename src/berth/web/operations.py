@@ -37,7 +37,7 @@ from berth.plan.passed_over import PassedOver
 from berth.plan.results import Plan
 from berth.plan.snapshot import MODELS, Snapshot
 from berth.runtime.permissions import Permission
-from berth.score.hub.listing import read_board
+from berth.score.hub.listing import list_scores
 from berth.web import shapes
 from berth.web.context import Caller, Context, RefusedError
 
@@ -111,7 +111,7 @@ class Operations:
         await self._context.check(
             caller, [*_listing([ManagedCluster]), *_listing([AddOnPlacementScore], cluster)]
         )
-        _, rows = await read_board(
+        _, rows = await list_scores(
             self._client, datetime.now(UTC), lambda _: None, cluster=cluster, resource_name=resource
         )
         return _items(rows)

@@ -189,7 +189,7 @@ class StoredPolicy(Object):
 async def test_policies_become_a_claim_and_a_dead_api_server_a_taint(
     hub_client, cluster, client, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(policies, "BLIND_SECONDS", 0.5)
+    monkeypatch.setattr(policies, "STALE_SECONDS", 0.5)
     name = (await joined(hub_client, client, LEASE_SECONDS)).name
     await client.apply_manifest(Definition(StoredPolicy).manifest())
     history, own = [], f"metadata.name={name}"
@@ -221,7 +221,7 @@ async def test_policies_become_a_claim_and_a_dead_api_server_a_taint(
             await reaches(hub_client, name, "True")
             link.cut()
             await reaches(hub_client, name, "False", UNAVAILABLE)
-            await asyncio.sleep(2 * policies.BLIND_SECONDS)
+            await asyncio.sleep(2 * policies.STALE_SECONDS)
             link.mend()
             await eventually(lambda: history[5:] == ["noncompliant", "compliant"])
             await reaches(hub_client, name, "True")

@@ -253,7 +253,7 @@ async def test_a_value_set_by_hand_outlasts_rounds_and_removal(agent, server, ho
 
 
 async def test_resource_scores_are_not_renewed_while_the_cluster_is_away(agent, new_cluster, monkeypatch):
-    monkeypatch.setattr(resources, "_BLIND_SECONDS", 0)
+    monkeypatch.setattr(resources, "_STALE_SECONDS", 0)
     cluster, nothing_free = await new_cluster(), ResourceUsageScores().scores()
     async with Client(load_connection(cluster.kubeconfig)) as local:
         context = AgentContext(agent.client, local, agent.cluster)

@@ -36,7 +36,7 @@ class HubCache:
         self._queues: Queues | None = None
         self._elastic: set[str] | None = None
         self._expiry: asyncio.TimerHandle | None = None
-        self.fleet = ClusterInformers(client, self._outdate, namespace)
+        self.fleet = ClusterInformers(client, lambda *_: self._outdate(), namespace)
         self.cluster_queues = self.follow(ClusterQueue, self._outdate)
         self.local_queues = self.follow(LocalQueue, self._outdate)
         self.flavors = self.follow(ResourceFlavor, self._outdate)
@@ -58,7 +58,7 @@ class HubCache:
         group.create_task(self.fleet.run())
         for reflector in self.reflectors:
             group.create_task(reflector.run())
-        await self.fleet.synced()
+        await self.fleet.until(lambda: self.fleet.synced)
         for reflector in self.reflectors:
             await reflector.synced.wait()
 

@@ -110,7 +110,7 @@ class Webhooks:
             await self._listen_on_shared_port(secret.data.get("port", b""))
             data["port"] = str(self._port).encode()
         if not data.items() <= secret.data.items():
-            await self._store(data, secret.metadata.resource_version)
+            await self._store(secret, data)
 
     async def _listen_on_shared_port(self, agreed: bytes) -> None:
         if agreed.isdigit() and int(agreed[:6]):
@@ -127,11 +127,11 @@ class Webhooks:
             self._port = await self._listener.enter_async_context(server)
             log.info("serving the webhooks", host=self._endpoint.host, port=port)
 
-    async def _store(self, data: dict[str, bytes], version: str) -> None:
-        body = {"metadata": {"name": SECRET, "resourceVersion": version}, "data": data}
-        if version:
-            await self._client.patch(Secret.resource, SECRET, body, self._namespace)
+    async def _store(self, secret: Secret, data: dict[str, bytes]) -> None:
+        if secret.name:
+            await self._client.update(secret, {"data": data})
         else:
+            body = {"metadata": {"name": SECRET}, "data": data}
             await self._client.create(Secret.resource, body, self._namespace)
 
     def _client_config(self, path: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The Placement controller: which change concerns which Placement, and when a decision is written.
 
-A Placement is not decided again because of its own pages, or of those that this controller wrote for
-another. Steady and Balance read them, so that could go round for ever.
+A Placement is not decided again because of its own PlacementDecisions, or of those that this controller
+wrote for another. Steady and Balance read them, so that could go round for ever.
 """
 
 import asyncio
@@ -13,24 +13,22 @@ import structlog
 from msgspec.structs import replace
 from prometheus_client import Counter
 
-from berth.api.codec import decode
 from berth.api.lease import Lease
 from berth.api.managed_clusters import AddOnPlacementScore, ManagedClusterSetBinding
 from berth.api.meta import Object
 from berth.api.placement import Placement, PlacementDecision
 from berth.kube.client import ApiError, Client, Conflict
+from berth.place.controller import events as placement_events
 from berth.place.controller import ocm
-from berth.place.controller import status as reports
 from berth.place.controller.decisions import DecisionCache
 from berth.place.controller.informers import PERMISSIONS, ClusterInformers
-from berth.place.core.cache import KINDS
+from berth.place.core.cache import KINDS, DecisionInterruptedError
 from berth.place.core.decide import decide
 from berth.place.core.decision import SCORES_KNOWN
 from berth.place.core.decision_writes import shows_selection
 from berth.place.core.options import seconds_of
 from berth.place.core.policy import CompiledPlacement, policy_for
 from berth.runtime.events import EventRecorder
-from berth.runtime.informer import Informer
 from berth.runtime.permissions import Permission
 from berth.runtime.runnables import Controller
 from berth.runtime.workqueue import WorkQueue
@@ -40,6 +38,8 @@ RESYNC_SECONDS = 600.0
 _SETTLE_SECONDS = 0.1
 """What was created just before a Placement comes by other watches, and Steady would keep a hasty choice."""
 _CATCH_UP_SECONDS = 0.2
+_CEL_SECONDS = 0.025
+"""For one attempt at a Placement. The workers together must not hold the event loop for long."""
 
 _DECISIONS = Counter("berth_placement_decisions", "Times that a Placement was decided, changed or not.")
 
@@ -58,21 +58,21 @@ def controller(*, beside_ocm: bool = False) -> Controller:
 
 
 async def _run(beside_ocm: bool, client: Client, events: EventRecorder) -> None:
-    await _Placer(client, events, beside_ocm).run()
+    await _PlacementController(client, events, beside_ocm).run()
 
 
-class _Placer:
+class _PlacementController:
     def __init__(self, client: Client, events: EventRecorder, beside_ocm: bool) -> None:
-        self._client = client
         self._events = events
         self._beside_ocm = beside_ocm
         self._queue = WorkQueue("placement", longest_retry=30)
         inputs = tuple(kind for kind in KINDS if kind is not PlacementDecision)
-        self._watch = ClusterInformers(client, lambda: None, kinds=inputs, on_object=self._changed)
-        self._ledger = DecisionCache(client, self._watch.fleet, self._pages_edited)
-        self._ocm_leases = Informer(
-            client, Lease, self._ocm_lease_changed, self._ocm_lease_changed, field_selector=ocm.LEASE_SELECTOR
+        self._informers = ClusterInformers(client, self._changed, kinds=inputs)
+        self._decisions = DecisionCache(self._informers, self._decisions_edited)
+        self._ocm_leases = self._informers.add_stored(
+            Lease, self._ocm_lease_changed, self._ocm_lease_changed, field_selector=ocm.LEASE_SELECTOR
         )
+        self._write_status = self._informers.placement_reflector.write_status
         self._ocm_runs = False
         self._policies: dict[str, CompiledPlacement] = {}
         """Of the Placements that have been decided. The others are in the queue, or not berth's."""
@@ -80,11 +80,7 @@ class _Placer:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for source in self._watch, self._ledger.reflector, self._ocm_leases:
-                group.create_task(source.run())
-            await self._watch.synced()
-            await self._ledger.reflector.synced.wait()
-            await self._ocm_leases.synced.wait()
+            await self._informers.start(group)
             await self._queue.run(self._reconcile, WORKERS)
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
@@ -104,14 +100,14 @@ class _Placer:
         for key in concerned:
             self._queue.add(key)
 
-    def _pages_edited(self, owner: str) -> None:
+    def _decisions_edited(self, owner: str) -> None:
         for key, policy in self._policies.items():
             if key == owner or policy.balances:
                 self._queue.add(key)
 
     def _ocm_lease_changed(self, _: object) -> None:
         is_back = not self._ocm_runs and self._seconds_left_to_ocm() > 0
-        for key in self._watch.placements:
+        for key in self._informers.placements:
             if is_back or key not in self._policies:
                 self._queue.add(key)
 
@@ -126,10 +122,10 @@ class _Placer:
         if (wait := self._first_seen.get(key, -_SETTLE_SECONDS) + _SETTLE_SECONDS - time.monotonic()) > 0:
             return wait
         self._first_seen.pop(key, None)
-        if not (self._watch.connected and self._ledger.reflector.connected and self._ocm_leases.connected):
+        if not self._informers.connected:
             return _CATCH_UP_SECONDS  # A score that seems to have expired may have been renewed.
         self._policies.pop(key, None)
-        placement = self._watch.placements.get(key)
+        placement = self._informers.placements.get(key)
         if not placement or placement.metadata.deletion_timestamp:
             return None
         if not placement.scheduling_disabled:
@@ -140,6 +136,8 @@ class _Placer:
         self._policies[key], _ = policy_for(placement)
         try:
             return await self._place(placement, datetime.now(UTC))
+        except DecisionInterruptedError:
+            return 0
         except Conflict:
             return _CATCH_UP_SECONDS
         except ApiError as error:
@@ -148,54 +146,32 @@ class _Placer:
 
     async def _hand_back(self, placement: Placement) -> float | None:
         """OCM keeps a condition that it does not know, and would never bring it up to date."""
-        types = [each.type for each in placement.status.conditions]
-        if SCORES_KNOWN not in types:
-            return None
-        path = f"/status/conditions/{types.index(SCORES_KNOWN)}"
-        removal = [
-            {
-                "op": "replace",
-                "path": "/metadata/resourceVersion",
-                "value": placement.metadata.resource_version,
-            },
-            {"op": "remove", "path": path},
-        ]
+        kept = tuple(each for each in placement.status.conditions if each.type != SCORES_KNOWN)
         try:
-            reply = await self._client.patch(
-                Placement.resource,
-                placement.name,
-                removal,
-                placement.namespace,
-                subresource="status",
-                strategy="json",
-            )
+            await self._write_status(placement, replace(placement.status, conditions=kept))
         except Conflict:
             return _CATCH_UP_SECONDS
-        self._watch.take(decode(reply, Placement))
         return None
 
     async def _place(self, placement: Placement, now: datetime) -> float:
-        decision = decide(placement, self._watch.fleet, now)
+        slice_ends = time.monotonic() + _CEL_SECONDS
+        result = decide(placement, self._informers.fleet, now, lambda: time.monotonic() > slice_ends)
         _DECISIONS.inc()
-        status, pages = decision.status(now), self._ledger.pages(placement)
+        status, current = result.status(now), self._decisions.of(placement)
         is_edited = placement.status.observed_generation != placement.metadata.generation
         waits = [RESYNC_SECONDS]
-        if not (decision.misconfiguration and pages):
+        if not (result.misconfiguration and current):
             wait = _until_scores_are_due(placement, now)
-            if wait > 0 and not is_edited and shows_selection(pages, decision):
+            if wait > 0 and not is_edited and shows_selection(current, result):
                 waits.append(wait)
-            elif await self._ledger.publish(placement, decision.placement_decisions()):
+            elif await self._decisions.publish(placement, result.placement_decisions()):
                 status = replace(status, last_score_update_time=now)
-                reports.of_change(self._events, decision, pages.values())
+                placement_events.of_change(self._events, result, current.values())
         if status != placement.status:
-            body = {"metadata": {"uid": placement.metadata.uid}, "status": reports.status_json(status)}
-            reply = await self._client.patch(
-                Placement.resource, placement.name, body, placement.namespace, subresource="status"
-            )
-            self._watch.take(decode(reply, Placement))
-            reports.of_problems(self._events, decision, is_edited)
-        if decision.look_again_at:
-            waits.append((decision.look_again_at - datetime.now(UTC)).total_seconds())
+            await self._write_status(placement, status)
+            placement_events.of_problems(self._events, result, is_edited)
+        if result.look_again_at:
+            waits.append((result.look_again_at - datetime.now(UTC)).total_seconds())
         return min(waits)
 
 

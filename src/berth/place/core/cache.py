@@ -4,7 +4,7 @@ There is one row for each cluster, in order of name, so ties and groups need no 
 A column is built when a Placement first asks for it, and a change then rewrites only its own row.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -34,6 +34,10 @@ Rows: TypeAlias = NDArray[np.intp]
 
 KINDS = (ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding, AddOnPlacementScore, PlacementDecision)
 MAX_CACHED_COLUMNS = 1024
+
+
+class DecisionInterruptedError(Exception):
+    """CEL has taken as long as the caller allows. Its verdicts are kept, so the next attempt gets further."""
 
 
 class ClusterTable:
@@ -169,8 +173,8 @@ class ClusterCache:
         """How often PlacementDecisions name each cluster."""
         return self._history.entries(placement, self.table.row_of)
 
-    def pages(self, placement: Object) -> list[PlacementDecision]:
-        return self._history.pages(placement)
+    def decisions(self, placement: Object) -> list[PlacementDecision]:
+        return self._history.decisions(placement)
 
     def scores(self, resource: str, entry: str | None) -> ScoreColumn:
         """One entry of the AddOnPlacementScores called `resource`. With None, only their state."""
@@ -182,13 +186,15 @@ class ClusterCache:
             self._score_columns[resource, entry] = column
             return column
 
-    def verdicts(self, program: "Program", rows: Rows) -> NDArray[np.object_]:
+    def verdicts(self, program: "Program", rows: Rows, interrupt: Callable[[], bool]) -> NDArray[np.object_]:
         """For each of `rows`, "" if the expression is true, or else why it is not."""
         clusters = self.table.clusters
         if (verdicts := self._verdicts.get(program)) is None:
             verdicts = self._verdicts[program] = np.full(len(clusters), None)
         for row in rows[np.equal(verdicts[rows], None)].tolist():  # type: ignore[call-overload]
             verdicts[row] = program.objection(clusters[row], self._scores)
+            if interrupt():
+                raise DecisionInterruptedError
         return verdicts[rows]
 
     def _score_changed(self, cluster: str, resource: str) -> None:

@@ -1,6 +1,6 @@
 """Sets, predicates, taints, scores, the best N, groups: each step works on all clusters at once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -11,18 +11,23 @@ from berth.columns import Mask
 from berth.place.core.cache import ClusterCache, ClusterTable, Rows
 from berth.place.core.decision import PlacementResult
 from berth.place.core.explain import Trace
-from berth.place.core.groups import as_published, deal
+from berth.place.core.groups import as_published, split_into_groups
 from berth.place.core.policy import policy_for
 from berth.place.core.predicates import Matched, match_any, members
 from berth.place.core.prioritizers import score
-from berth.place.core.ranking import Ranking, best, by_merit
+from berth.place.core.ranking import Ranking, best, by_priority
 from berth.place.core.spread import spread
 
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-def decide(placement: Placement, fleet: ClusterCache, now: datetime) -> PlacementResult:
-    """A Placement that cannot be followed keeps what it had, in a Decision that says so."""
+def decide(
+    placement: Placement, fleet: ClusterCache, now: datetime, interrupt: Callable[[], bool] = lambda: False
+) -> PlacementResult:
+    """A Placement that cannot be followed keeps what it had, in a result that says so.
+
+    `interrupt` is asked after each evaluation of CEL. If it is true, this raises DecisionInterruptedError.
+    """
     spec, table, clock = placement.spec, fleet.table, now.timestamp()
     policy, options = policy_for(placement)
     entries = fleet.entries(placement)
@@ -35,11 +40,11 @@ def decide(placement: Placement, fleet: ClusterCache, now: datetime) -> Placemen
     if policy.misconfiguration:
         matched = Matched(candidates & decided)
     else:
-        matched = match_any(policy.predicates, candidates, fleet)
+        matched = match_any(policy.predicates, candidates, fleet, interrupt)
 
     tolerated_until = table.taints.tolerated_until(policy.tolerations, decided)
     feasible = (matched.passing & (clock < tolerated_until)).nonzero()[0]
-    welcome_until = table.soft_taints.tolerated_until(policy.tolerations, decided)[feasible]
+    soft_tolerated_until = table.soft_taints.tolerated_until(policy.tolerations, decided)[feasible]
 
     scored = [score(prioritizer, feasible, fleet, entries, clock) for prioritizer in policy.prioritizers]
     totals, unknown = np.zeros(len(feasible), np.int64), np.zeros(len(feasible), np.bool_)
@@ -50,8 +55,8 @@ def decide(placement: Placement, fleet: ClusterCache, now: datetime) -> Placemen
 
     since = _selected_since(placement, fleet, now) if options.dwell_seconds else {}
     dwelling = _dwelling(since, clock - options.dwell_seconds, table)[feasible]
-    standing = Ranking(options, totals, decided[feasible], dwelling, unknown, welcome_until <= clock)
-    chosen = standing.eligible() if policy.misconfiguration else _choose(spec, standing, feasible, table)
+    ranking = Ranking(options, totals, decided[feasible], dwelling, unknown, soft_tolerated_until <= clock)
+    chosen = ranking.eligible() if policy.misconfiguration else _choose(spec, ranking, feasible, table)
 
     trace = Trace(
         policy=policy,
@@ -63,18 +68,18 @@ def decide(placement: Placement, fleet: ClusterCache, now: datetime) -> Placemen
         decided=decided,
         feasible=feasible,
         scored=scored,
-        standing=standing,
+        ranking=ranking,
         chosen=chosen,
         spec=spec,
     )
     clusters = tuple(table.names[feasible[chosen]].tolist())
     reason, message = _satisfaction(spec, bool(bound), trace)
-    listed = by_merit(chosen, totals) if spec.sort_by == "Score" else chosen
-    groups = deal(placement.name, policy, feasible[listed], table)
+    listed = by_priority(chosen, totals) if spec.sort_by == "Score" else chosen
+    groups = split_into_groups(placement.name, policy, feasible[listed], table)
     if policy.misconfiguration and (
-        kept := sorted({name for page in fleet.pages(placement) for name in page.clusters})
+        kept := sorted({name for decision in fleet.decisions(placement) for name in decision.clusters})
     ):
-        clusters, groups = tuple(kept), as_published(fleet.pages(placement))
+        clusters, groups = tuple(kept), as_published(fleet.decisions(placement))
         reason, message = "LastDecisionKept", "The Placement is misconfigured, so its last decision stands"
 
     selected_at = {name: since.get(name, now) for name in clusters} if options.dwell_seconds else {}
@@ -89,7 +94,7 @@ def decide(placement: Placement, fleet: ClusterCache, now: datetime) -> Placemen
         groups=groups,
         selected_at=selected_at,
         look_again_at=_next_change(
-            clock, scores_valid_until, tolerated_until[feasible], welcome_until, dwell_ends
+            clock, scores_valid_until, tolerated_until[feasible], soft_tolerated_until, dwell_ends
         ),
         warnings=tuple(dict.fromkeys([*policy.warnings, *set_warnings, *score_warnings])),
         score_warnings=score_warnings,
@@ -97,21 +102,21 @@ def decide(placement: Placement, fleet: ClusterCache, now: datetime) -> Placemen
     )
 
 
-def _choose(spec: PlacementSpec, standing: Ranking, feasible: Rows, table: ClusterTable) -> NDArray[np.intp]:
+def _choose(spec: PlacementSpec, ranking: Ranking, feasible: Rows, table: ClusterTable) -> NDArray[np.intp]:
     """Positions in `feasible`, ascending."""
-    eligible, merit = standing.eligible(), standing.merit()
+    eligible, priority = ranking.eligible(), ranking.priority()
     if not (constraints := spec.spread_policy.spread_constraints):
-        return best(eligible, merit, spec.number_of_clusters)
-    ranked = by_merit(eligible, merit)
+        return best(eligible, priority, spec.number_of_clusters)
+    ranked = by_priority(eligible, priority)
     return np.sort(ranked[spread(constraints, feasible[ranked], spec.number_of_clusters, table)])
 
 
 def _selected_since(placement: Placement, fleet: ClusterCache, now: datetime) -> dict[str, datetime]:
     """A cluster that was selected before the Placement had a dwell time starts it now."""
-    pages = fleet.pages(placement)
-    since = {name: now for page in pages for name in page.clusters}
-    for page in pages:
-        since |= page.selected_at()
+    decisions = fleet.decisions(placement)
+    since = {name: now for decision in decisions for name in decision.clusters}
+    for decision in decisions:
+        since |= decision.selected_at()
     return since
 
 
@@ -172,5 +177,5 @@ def _score_problems(fleet: ClusterCache, trace: Trace) -> tuple[tuple[str, ...],
     for scored in trace.scored:
         if scored.problems:
             column, states = scored.problems
-            warnings += column.warnings(states, names, trace.feasible, trace.standing.options.unknown)
+            warnings += column.warnings(states, names, trace.feasible, trace.ranking.options.unknown)
     return tuple(dict.fromkeys(warnings)), valid_until

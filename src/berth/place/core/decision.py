@@ -51,7 +51,7 @@ class PlacementResult:
     @cached_property
     def ranking(self) -> tuple[tuple[str, int], ...]:
         """Each cluster that may be used, with its total: the selected and then the rest, each best first."""
-        return self._trace.ranking()
+        return self._trace.ranked_totals()
 
     def explain(self) -> list[ClusterResult]:
         """Every cluster of the fleet: first by rank, and then those filtered out, by name."""
@@ -64,7 +64,7 @@ class PlacementResult:
     def status(self, now: datetime) -> PlacementStatus:
         groups = tuple(
             DecisionGroupStatus(
-                group.index, group.name, tuple(p.name for p in group.pages), len(group.clusters)
+                group.index, group.name, tuple(each.name for each in group.decisions), len(group.clusters)
             )
             for group in self.groups
         )
@@ -93,10 +93,9 @@ class PlacementResult:
         )
 
     def placement_decisions(self) -> list[PlacementDecision]:
-        """One for each page."""
         placement, kind = self.placement, Placement.resource
         owner = OwnerReference(kind.api_version, kind.kind, placement.name, placement.metadata.uid, True)
-        entries, decisions = self._trace.entries(), []
+        entries, objects = self._trace.entries(), []
         for group in self.groups:
             labels = Labels(
                 {
@@ -105,15 +104,17 @@ class PlacementResult:
                     GROUP_INDEX_LABEL: str(group.index),
                 }
             )
-            for page in group.pages:
-                times = {name: self.selected_at[name] for name in page.clusters if name in self.selected_at}
+            for decision in group.decisions:
+                times = {
+                    name: self.selected_at[name] for name in decision.clusters if name in self.selected_at
+                }
                 metadata = ObjectMeta(
-                    page.name,
+                    decision.name,
                     namespace=placement.namespace,
                     labels=labels,
                     annotations={SELECTED_AT_ANNOTATION: selected_at_json(times)} if times else {},
                     owner_references=(owner,),
                 )
-                listed = tuple(entries.get(name) or ClusterDecision(name, "") for name in page.clusters)
-                decisions.append(PlacementDecision(metadata, PlacementDecisionStatus(listed)))
-        return decisions
+                listed = tuple(entries.get(name) or ClusterDecision(name, "") for name in decision.clusters)
+                objects.append(PlacementDecision(metadata, PlacementDecisionStatus(listed)))
+        return objects

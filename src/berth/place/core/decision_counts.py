@@ -20,7 +20,7 @@ class Entries(NamedTuple):
     """The most that any name has in those, even one that is not a cluster's."""
 
 
-class _Page(NamedTuple):
+class _Counted(NamedTuple):
     rows: NDArray[np.intp]
     unknown_names: list[str]
 
@@ -38,16 +38,16 @@ class DecisionCounts:
     def remove(self, decision: PlacementDecision) -> None:
         if (old := self._decisions.pop(decision.key, None)) is None:
             return
-        pages = self._pages[old.placement_key]
-        page = pages.pop(old.key)
-        if not pages:
-            del self._pages[old.placement_key]
-        np.subtract.at(self._totals, page.rows, 1)
-        if page.unknown_names:
-            self._unknown -= Counter(page.unknown_names)
+        of_placement = self._counted[old.placement_key]
+        counted = of_placement.pop(old.key)
+        if not of_placement:
+            del self._counted[old.placement_key]
+        np.subtract.at(self._totals, counted.rows, 1)
+        if counted.unknown_names:
+            self._unknown -= Counter(counted.unknown_names)
 
-    def pages(self, placement: Object) -> list[PlacementDecision]:
-        return [self._decisions[key] for key in self._pages.get(placement.key, ())]
+    def decisions(self, placement: Object) -> list[PlacementDecision]:
+        return [self._decisions[key] for key in self._counted.get(placement.key, ())]
 
     def entries(self, placement: Object, row_of: Mapping[str, int]) -> Entries:
         """Everything is counted again if `row_of` is not the object that was passed last time."""
@@ -55,10 +55,10 @@ class DecisionCounts:
             self._count_by(row_of)
         own = np.zeros_like(self._totals)
         unknown = self._unknown
-        for page in self._pages.get(placement.key, {}).values():
-            np.add.at(own, page.rows, 1)
-            if page.unknown_names:
-                unknown = unknown - Counter(page.unknown_names)
+        for counted in self._counted.get(placement.key, {}).values():
+            np.add.at(own, counted.rows, 1)
+            if counted.unknown_names:
+                unknown = unknown - Counter(counted.unknown_names)
         others = self._totals - own
         return Entries(own, others, int(others.max(initial=max(unknown.values(), default=0))))
 
@@ -66,16 +66,16 @@ class DecisionCounts:
         self._row_of = row_of
         self._totals = np.zeros(len(row_of), np.intp)
         self._unknown: Counter[str] = Counter()
-        self._pages: dict[str, dict[str, _Page]] = {}
+        self._counted: dict[str, dict[str, _Counted]] = {}
         for decision in self._decisions.values():
             self._count(decision)
 
     def _count(self, decision: PlacementDecision) -> None:
         names, row_of = decision.clusters, self._row_of
-        page = _Page(
+        counted = _Counted(
             np.array([row_of[name] for name in names if name in row_of], np.intp),
             [name for name in names if name not in row_of],
         )
-        self._pages.setdefault(decision.placement_key, {})[decision.key] = page
-        np.add.at(self._totals, page.rows, 1)
-        self._unknown.update(page.unknown_names)
+        self._counted.setdefault(decision.placement_key, {})[decision.key] = counted
+        np.add.at(self._totals, counted.rows, 1)
+        self._unknown.update(counted.unknown_names)

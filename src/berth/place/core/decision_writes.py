@@ -15,16 +15,16 @@ from berth.api.placement import (
 from berth.place.core.decision import PlacementResult
 
 
-def shows_selection(current: Mapping[str, PlacementDecision], decision: PlacementResult) -> bool:
-    """Whether the pages, by name, differ at most in scores and in the order that follows from those."""
-    if len(current) != sum(len(group.pages) for group in decision.groups):
+def shows_selection(current: Mapping[str, PlacementDecision], result: PlacementResult) -> bool:
+    """Whether `current`, by name, differs at most in scores and in the order that follows from those."""
+    if len(current) != sum(len(group.decisions) for group in result.groups):
         return False
-    by_score, uid = decision.placement.spec.sort_by == "Score", decision.placement.metadata.uid
+    by_score, uid = result.placement.spec.sort_by == "Score", result.placement.metadata.uid
     shown, wanted = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     times: dict[str, datetime] = {}
-    for group in decision.groups:
-        for page in group.pages:
-            if not (old := current.get(page.name)) or not old.status:
+    for group in result.groups:
+        for decision in group.decisions:
+            if not (old := current.get(decision.name)) or not old.status:
                 return False
             labels, owner, names = old.metadata.labels, old.metadata.controller, tuple(old.clusters)
             marks = (
@@ -33,54 +33,58 @@ def shows_selection(current: Mapping[str, PlacementDecision], decision: Placemen
                 owner and owner.uid,
                 len(names),
             )
-            if marks != (group.name, str(group.index), uid, len(page.clusters)):
+            if marks != (group.name, str(group.index), uid, len(decision.clusters)):
                 return False
             if by_score:
                 shown[group.name].update(names)
-                wanted[group.name].update(page.clusters)
-            elif names != page.clusters:
+                wanted[group.name].update(decision.clusters)
+            elif names != decision.clusters:
                 return False
             times |= old.selected_at()
-    return shown == wanted and times == decision.selected_at
+    return shown == wanted and times == result.selected_at
 
 
 def steps(
     current: Mapping[str, PlacementDecision], wanted: Sequence[PlacementDecision]
 ) -> Iterator[PlacementDecision]:
-    """Pages to write, in an order that always leaves each cluster that stays selected on some page.
+    """What to write, in an order that always leaves each cluster that stays selected listed somewhere.
 
-    A cluster that joins pushes others to later pages, and one that leaves pulls them to earlier ones, so one
-    pass in each direction usually does. Pages that trade clusters first hold both the old and the new.
-    Surplus pages are to be deleted afterwards.
+    A cluster that joins pushes others to later PlacementDecisions, and one that leaves pulls them to earlier
+    ones, so one pass in each direction usually does. Two that trade clusters first hold both the old and the
+    new. Surplus ones are to be deleted afterwards.
     """
-    staying = {name for page in wanted for name in page.clusters}
-    listed = {name: set(page.clusters) & staying for name, page in current.items()}
+    staying = {name for decision in wanted for name in decision.clusters}
+    listed = {name: set(decision.clusters) & staying for name, decision in current.items()}
     copies = Counter(cluster for clusters in listed.values() for cluster in clusters)
 
-    def only_here(page: PlacementDecision) -> set[str]:
-        return {name for name in listed.get(page.name, set()).difference(page.clusters) if copies[name] == 1}
+    def only_here(decision: PlacementDecision) -> set[str]:
+        return {
+            name
+            for name in listed.get(decision.name, set()).difference(decision.clusters)
+            if copies[name] == 1
+        }
 
-    def written(page: PlacementDecision) -> PlacementDecision:
-        copies.subtract(listed.get(page.name, ()))
-        listed[page.name] = set(page.clusters)
-        copies.update(listed[page.name])
-        return page
+    def written(decision: PlacementDecision) -> PlacementDecision:
+        copies.subtract(listed.get(decision.name, ()))
+        listed[decision.name] = set(decision.clusters)
+        copies.update(listed[decision.name])
+        return decision
 
     waiting = list(wanted)
     for _ in range(2):
         blocked = []
-        for page in waiting:
-            if only_here(page):
-                blocked.append(page)
+        for decision in waiting:
+            if only_here(decision):
+                blocked.append(decision)
             else:
-                yield written(page)
+                yield written(decision)
         waiting = blocked[::-1]
 
     overfull = []
-    for page in waiting:
-        if guests := only_here(page):
-            overfull.append(page)
-            extra = (entry for entry in current[page.name].entries if entry.cluster_name in guests)
-            page = replace(page, status=PlacementDecisionStatus((*page.entries, *extra)))
-        yield written(page)
+    for decision in waiting:
+        if moving := only_here(decision):
+            overfull.append(decision)
+            extra = (entry for entry in current[decision.name].entries if entry.cluster_name in moving)
+            decision = replace(decision, status=PlacementDecisionStatus((*decision.entries, *extra)))
+        yield written(decision)
     yield from overfull

@@ -19,7 +19,7 @@ from berth.place.core.options import DWELL, MARGIN, MINIMUM, UNKNOWN
 from berth.place.core.policy import CompiledPlacement
 from berth.place.core.predicates import Matched
 from berth.place.core.prioritizers import RESOURCES, Scored
-from berth.place.core.ranking import Ranking, best, by_merit
+from berth.place.core.ranking import Ranking, best, by_priority
 from berth.place.core.taints import added_at, repelling, tolerated_for
 
 Stage: TypeAlias = Literal["sets", "misconfigured", "predicates", "taints", "scores", "spread", "rank"]
@@ -64,23 +64,23 @@ class Trace:
     decided: Mask
     feasible: Rows
     scored: list[Scored]
-    standing: Ranking
+    ranking: Ranking
     chosen: NDArray[np.intp]
     """Positions in `feasible`, ascending."""
     spec: PlacementSpec
 
     @cached_property
     def order(self) -> NDArray[np.intp]:
-        """Positions in `feasible`: those selected and then those that could be, each by merit."""
-        merit, others = (
-            self.standing.merit(),
-            np.setdiff1d(self.standing.eligible(), self.chosen, assume_unique=True),
+        """Positions in `feasible`: those selected and then those that could be, each by priority."""
+        priority, others = (
+            self.ranking.priority(),
+            np.setdiff1d(self.ranking.eligible(), self.chosen, assume_unique=True),
         )
-        return np.append(by_merit(self.chosen, merit), by_merit(others, merit))
+        return np.append(by_priority(self.chosen, priority), by_priority(others, priority))
 
-    def ranking(self) -> tuple[tuple[str, int], ...]:
+    def ranked_totals(self) -> tuple[tuple[str, int], ...]:
         names = [self.clusters[row].name for row in self.feasible[self.order].tolist()]
-        return tuple(zip(names, self.standing.totals[self.order].tolist(), strict=True))
+        return tuple(zip(names, self.ranking.totals[self.order].tolist(), strict=True))
 
     def outcomes(self) -> list[ClusterResult]:
         filtered = np.setdiff1d(np.arange(len(self.clusters)), self.feasible[self.order]).tolist()
@@ -98,13 +98,13 @@ class Trace:
         return "; ".join(self._filtered(row).reasons)
 
     def entries(self) -> dict[str, ClusterDecision]:
-        """For each selected cluster. One depends on no other cluster's score, so that few pages change."""
+        """For each selected cluster. One depends on no other cluster's score, so that few objects change."""
         names = [self.clusters[row].name for row in self.feasible[self.chosen].tolist()]
-        sums = zip(names, self._sum_up(self.chosen), self.standing.totals[self.chosen].tolist(), strict=True)
+        sums = zip(names, self._sum_up(self.chosen), self.ranking.totals[self.chosen].tolist(), strict=True)
         return {name: ClusterDecision(name, text, total) for name, text, total in sums}
 
     def _sum_up(self, positions: NDArray[np.intp]) -> list[str]:
-        terms, columns = [], [self.standing.totals[positions].tolist()]
+        terms, columns = [], [self.ranking.totals[positions].tolist()]
         for scored in self.scored:
             name, weight = scored.prioritizer.name.replace("%", "%%"), scored.prioritizer.weight
             terms.append(f"{name} %s" if weight == 1 else f"{name} %s x{weight}")
@@ -115,7 +115,7 @@ class Trace:
         return [template % values for values in zip(*columns, strict=True)]
 
     def _ranked(self, position: int, rank: int) -> ClusterResult:
-        cluster, total = self.clusters[self.feasible[position]], int(self.standing.totals[position])
+        cluster, total = self.clusters[self.feasible[position]], int(self.ranking.totals[position])
         scores = tuple(_contribution(scored, position, cluster) for scored in self.scored)
         if rank <= len(self.chosen):
             return ClusterResult(cluster.name, None, tuple(self._helped(position)), rank, total, scores)
@@ -126,33 +126,33 @@ class Trace:
 
     @cached_property
     def _lost_to_spread(self) -> Mask:
-        """Those that merit alone would have selected."""
+        """Those that priority alone would have selected."""
         lost = np.zeros(len(self.feasible), np.bool_)
-        lost[best(self.standing.eligible(), self.standing.merit(), self.spec.number_of_clusters)] = True
+        lost[best(self.ranking.eligible(), self.ranking.priority(), self.spec.number_of_clusters)] = True
         if len(self.chosen) != self.spec.number_of_clusters:
             lost[:] = True
         return lost
 
     @cached_property
     def _best_total_left_out(self) -> float:
-        return max(self.standing.totals[self.order[len(self.chosen) :]].tolist(), default=-np.inf)
+        return max(self.ranking.totals[self.order[len(self.chosen) :]].tolist(), default=-np.inf)
 
     def _helped(self, position: int) -> Iterator[str]:
-        standing, options = self.standing, self.standing.options
+        ranking, options = self.ranking, self.ranking.options
         if self.policy.misconfiguration:
             yield "is kept from the last decision"
-        elif options.unknown == "Hold" and standing.unknown[position]:
+        elif options.unknown == "Hold" and ranking.unknown[position]:
             yield f"is kept while its score is unknown, by {UNKNOWN}"
-        elif standing.incumbent[position] and standing.totals[position] < self._best_total_left_out:
-            if standing.dwelling[position]:
+        elif ranking.incumbent[position] and ranking.totals[position] < self._best_total_left_out:
+            if ranking.dwelling[position]:
                 yield f"is kept by {DWELL}"
-            elif standing.totals[position] + (options.margin or 0) >= self._best_total_left_out:
+            elif ranking.totals[position] + (options.margin or 0) >= self._best_total_left_out:
                 yield f"is kept by {MARGIN}"
 
     def _hindered(self, position: int) -> Iterator[str]:
-        if self.standing.shunned[position]:
+        if self.ranking.avoided[position]:
             yield "has a PreferNoSelect taint that is not tolerated"
-        if self.standing.options.unknown == "Last" and self.standing.unknown[position]:
+        if self.ranking.options.unknown == "Last" and self.ranking.unknown[position]:
             yield f"has an unknown score, and {UNKNOWN} is Last"
 
     def _uneven(self, cluster: ManagedCluster) -> str:
@@ -166,10 +166,10 @@ class Trace:
         return f"spreadPolicy: one more in {' or '.join(domains)} would exceed maxSkew"
 
     def _low_or_unknown(self, position: int) -> str:
-        options = self.standing.options
-        if self.standing.unknown[position] and options.unknown in ("Exclude", "Hold"):
+        options = self.ranking.options
+        if self.ranking.unknown[position] and options.unknown in ("Exclude", "Hold"):
             return f"has an unknown score, and {UNKNOWN} is {options.unknown}"
-        return f"totals {self.standing.totals[position]}, and {MINIMUM} is {options.minimum}"
+        return f"totals {self.ranking.totals[position]}, and {MINIMUM} is {options.minimum}"
 
     def _filtered(self, row: int) -> ClusterResult:
         cluster = self.clusters[row]

@@ -1,4 +1,4 @@
-"""Selected clusters are dealt into groups for a rollout, and each group into pages."""
+"""Selected clusters are split into groups for a rollout, and each group into PlacementDecisions."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from berth.api.placement import GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PlacementDe
 from berth.place.core.cache import ClusterTable, Rows
 from berth.place.core.policy import CompiledPlacement
 
-PAGE_SIZE = 100
+CLUSTERS_PER_DECISION = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,22 +24,25 @@ class ClusterGroup:
     name: str
     index: int
     clusters: tuple[str, ...]
-    pages: tuple[DecisionSlice, ...]
+    decisions: tuple[DecisionSlice, ...]
 
 
-def deal(
+def split_into_groups(
     placement: str, policy: CompiledPlacement, selected: Rows, table: ClusterTable
 ) -> tuple[ClusterGroup, ...]:
-    """`selected` is in its final order. With nothing selected there is still a group, of one empty page."""
+    """`selected` is in its final order. With nothing selected there is still one empty group."""
     size = _group_size(policy.group_size, len(selected))
     pieces = [(name, piece) for name, lot in _lots(policy, selected, table) for piece in _cut(lot, size)]
-    page_names = (f"{placement}-decision-{number}" for number in count(1))
+    decision_names = (f"{placement}-decision-{number}" for number in count(1))
     return tuple(
         ClusterGroup(
             name,
             index,
             piece,
-            tuple(DecisionSlice(next(page_names), page) for page in _cut(piece, PAGE_SIZE) or [()]),
+            tuple(
+                DecisionSlice(next(decision_names), each)
+                for each in _cut(piece, CLUSTERS_PER_DECISION) or [()]
+            ),
         )
         for index, (name, piece) in enumerate(pieces or [("", ())])
     )
@@ -53,10 +56,9 @@ def as_published(decisions: Iterable[PlacementDecision]) -> tuple[ClusterGroup, 
     ordered = sorted(decisions, key=lambda each: (group_of(each), len(each.name), each.name))
     groups = []
     for (index, name), members in groupby(ordered, group_of):
-        pages = tuple(DecisionSlice(each.name, tuple(each.clusters)) for each in members)
-        groups.append(
-            ClusterGroup(name, index, tuple(cluster for page in pages for cluster in page.clusters), pages)
-        )
+        slices = tuple(DecisionSlice(each.name, tuple(each.clusters)) for each in members)
+        clusters = tuple(cluster for each in slices for cluster in each.clusters)
+        groups.append(ClusterGroup(name, index, clusters, slices))
     return tuple(groups)
 
 

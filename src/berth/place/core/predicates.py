@@ -1,6 +1,6 @@
 """Which clusters are candidates, and which of them pass a Placement's predicates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,7 +35,9 @@ def members(sets: Sequence[ManagedClusterSet], table: ClusterTable) -> tuple[Mas
     return found, warnings
 
 
-def match_any(predicates: Sequence[Match], candidates: Mask, fleet: ClusterCache) -> Matched:
+def match_any(
+    predicates: Sequence[Match], candidates: Mask, fleet: ClusterCache, interrupt: Callable[[], bool]
+) -> Matched:
     if not predicates:
         return Matched(candidates)
     matched = Matched(np.zeros(len(candidates), np.bool_))
@@ -46,7 +48,7 @@ def match_any(predicates: Sequence[Match], candidates: Mask, fleet: ClusterCache
             continue
         rows = np.flatnonzero(selected & ~matched.passing)
         for position, program in enumerate(predicate.programs):
-            verdicts = fleet.verdicts(program, rows)
+            verdicts = fleet.verdicts(program, rows, interrupt)
             matched.verdicts[index, position] = rows, verdicts
             for resource in program.named_scores:
                 matched.score_readers.setdefault(resource, np.zeros_like(candidates))[rows] = True

@@ -1,4 +1,4 @@
-"""From totals to an order of merit. With no annotation and no PreferNoSelect taint, merit is the total."""
+"""From totals to priorities. With no annotation and no PreferNoSelect taint, the priority is the total."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class Ranking:
     """Selected for less than the dwell time."""
     unknown: Mask
     """Has an add-on score that is missing or has expired."""
-    shunned: Mask
+    avoided: Mask
     """Has a PreferNoSelect taint that is not tolerated."""
 
     def held(self) -> Mask:
@@ -40,29 +40,29 @@ class Ranking:
             allowed &= self.totals >= options.minimum
         return np.flatnonzero(allowed | self.held())
 
-    def merit(self) -> NDArray[np.int64]:
-        options, merit = self.options, self.totals
+    def priority(self) -> NDArray[np.int64]:
+        options, priority = self.options, self.totals
         if options.margin is not None:  # Doubled, so that a lead of exactly the margin loses by one.
-            merit = 2 * merit + (2 * options.margin + 1) * self.incumbent
+            priority = 2 * priority + (2 * options.margin + 1) * self.incumbent
         if options.unknown == "Last":
-            merit = merit - _TIER * self.unknown
+            priority = priority - _TIER * self.unknown
         if options.unknown == "Hold":
-            merit = merit + _TIER * self.held()
-        if self.shunned.any():
-            merit = merit - 2 * _TIER * self.shunned
+            priority = priority + _TIER * self.held()
+        if self.avoided.any():
+            priority = priority - 2 * _TIER * self.avoided
         if options.dwell_seconds:
-            merit = merit + 4 * _TIER * self.dwelling
-        return merit
+            priority = priority + 4 * _TIER * self.dwelling
+        return priority
 
 
-def by_merit(positions: NDArray[np.intp], merit: NDArray[np.int64]) -> NDArray[np.intp]:
+def by_priority(positions: NDArray[np.intp], priority: NDArray[np.int64]) -> NDArray[np.intp]:
     """`positions` are ascending. On a tie the earlier one, and so the earlier name, wins."""
-    return positions[np.argsort(-merit[positions], kind="stable")]
+    return positions[np.argsort(-priority[positions], kind="stable")]
 
 
-def best(positions: NDArray[np.intp], merit: NDArray[np.int64], wanted: int | None) -> NDArray[np.intp]:
-    """The first of `by_merit`, ascending, without sorting the rest."""
+def best(positions: NDArray[np.intp], priority: NDArray[np.int64], wanted: int | None) -> NDArray[np.intp]:
+    """The first of `by_priority`, ascending, without sorting the rest."""
     if wanted is None or wanted >= len(positions):
         return positions
-    order = positions - merit[positions] * len(merit)
+    order = positions - priority[positions] * len(priority)
     return np.sort(positions[order.argpartition(wanted)[:wanted]])

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from berth.api.managed_clusters import ClusterClaim, ManagedClusterStatus
+from msgspec.structs import replace
+
+from berth.api.managed_clusters import Claim, ClusterClaim, ClusterVersion, ManagedClusterStatus
 from berth.api.meta import Model, Object
 from berth.api.node import Node
 from berth.api.quantity import NO_RESOURCES, ResourceList
@@ -31,30 +32,23 @@ class NodeSize(Object):
     status: _NodeStatus = _NodeStatus()
 
 
-def status_patch(
+def next_status(
     status: ManagedClusterStatus,
     nodes: Iterable[NodeSize] | None,
     claims: Iterable[ClusterClaim] | None,
     version: str,
-) -> dict[str, Any]:
-    """A merge patch of what differs. What is not known, None or "", stays as it was last reported."""
-    patch: dict[str, Any] = {}
+) -> ManagedClusterStatus:
+    """What is not known, None or "", stays as it was last reported."""
     if nodes is not None:
         nodes = list(nodes)
         capacity = _total(node.status.capacity for node in nodes)
         allocatable = _total(node.status.allocatable for node in nodes if not node.spec.unschedulable)
-        if capacity != status.capacity:
-            patch["capacity"] = dict.fromkeys(status.capacity) | capacity
         # With every node cordoned the answer is 0, and a missing key would read as unknown.
-        if (allocatable := dict.fromkeys(capacity, "0") | allocatable) != status.allocatable:
-            patch["allocatable"] = dict.fromkeys(status.allocatable) | allocatable
+        status = replace(status, capacity=capacity, allocatable=dict.fromkeys(capacity, "0") | allocatable)
     if claims is not None:
         stated = sorted(((claim.name, claim.spec.value) for claim in claims if claim.spec.value), key=_rank)
-        if stated[:MAX_CLAIMS] != [(claim.name, claim.value) for claim in status.cluster_claims]:
-            patch["clusterClaims"] = [{"name": name, "value": value} for name, value in stated[:MAX_CLAIMS]]
-    if version and version != status.version.kubernetes:
-        patch["version"] = {"kubernetes": version}
-    return patch
+        status = replace(status, cluster_claims=tuple(Claim(*each) for each in stated[:MAX_CLAIMS]))
+    return replace(status, version=ClusterVersion(version)) if version else status
 
 
 def _rank(claim: tuple[str, str]) -> tuple[bool, str]:

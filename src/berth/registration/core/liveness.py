@@ -36,22 +36,27 @@ class Heartbeat(NamedTuple):
     """When the stamp was seen to change. None for one that was already there, which may be of any age."""
 
 
-def deadline(heartbeat: Heartbeat | None, listening_since: float, patience: float) -> float:
+def deadline(heartbeat: Heartbeat | None, listening_since: float, lease_duration: float) -> float:
     """Silence counts only while the hub was there to hear."""
     if heartbeat is None or heartbeat.heard_at is None:
-        return listening_since + patience
-    return max(heartbeat.heard_at, listening_since) + patience
+        return listening_since + lease_duration
+    return max(heartbeat.heard_at, listening_since) + lease_duration
 
 
 def judge(
-    heartbeat: Heartbeat | None, *, listening_since: float, patience: float, judged_before: bool, now: float
+    heartbeat: Heartbeat | None,
+    *,
+    listening_since: float,
+    lease_duration: float,
+    judged_before: bool,
+    now: float,
 ) -> AvailableCondition | None:
     """None where there is no news, so that the last verdict stands."""
     if heartbeat is None and not judged_before:
         return NEVER_HEARD
-    if now >= deadline(heartbeat, listening_since, patience):
+    if now >= deadline(heartbeat, listening_since, lease_duration):
         return SILENT if heartbeat else NEVER_HEARD
-    if heartbeat is None or heartbeat.heard_at is None or now >= heartbeat.heard_at + patience:
+    if heartbeat is None or heartbeat.heard_at is None or now >= heartbeat.heard_at + lease_duration:
         return None
     if heartbeat.problem:
         return AvailableCondition(

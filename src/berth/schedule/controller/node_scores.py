@@ -10,13 +10,13 @@ import structlog
 from berth.api.codec import FieldError
 from berth.api.meta import Object
 from berth.api.node_scores import NodeScores
-from berth.kube.client import ApiError, Client
-from berth.runtime.informer import Reflector
+from berth.kube.client import Client
+from berth.kube.paths import named
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.permissions import Permission
 from berth.schedule.config.settings import SchedulerSettings
 
 FIRST_LIST_SECONDS = 3
-RETRY_SECONDS = 30
 
 log = structlog.get_logger()
 
@@ -43,23 +43,10 @@ async def follow(
             log.warning("cannot read node scores; going on without", key=item.key, error=str(error))
         on_update(item)
 
-    delete, reflectors = partial(on_delete, NodeScores), list[Reflector[Object]]()
+    informers, delete = InformerSet(client, restart=True), partial(on_delete, NodeScores)
     for key in settings.node_scores:
         namespace, _, name = key.partition("/")
-        reflectors.append(
-            Reflector(client, NodeScores, update, delete, namespace, "", f"metadata.name={name}")
-        )
-        tasks.create_task(_keep_trying(reflectors[-1], key))
+        informers.add(NodeScores, update, delete, namespace=namespace, field_selector=named(name))
     with suppress(TimeoutError):
         async with asyncio.timeout(FIRST_LIST_SECONDS):
-            for reflector in reflectors:
-                await reflector.synced.wait()
-
-
-async def _keep_trying(reflector: Reflector[Object], key: str) -> None:
-    while True:
-        try:
-            await reflector.run()
-        except ApiError as error:
-            log.warning("cannot list node scores; going on without", key=key, error=str(error))
-        await asyncio.sleep(RETRY_SECONDS)
+            await informers.start(tasks)

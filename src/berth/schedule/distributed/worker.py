@@ -9,7 +9,7 @@ import structlog
 from berth.api.meta import Object
 from berth.api.pod import UNFINISHED, Pod
 from berth.kube.client import Client
-from berth.runtime.informer import Reflector
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.permissions import Permission, require
 from berth.schedule.config.settings import SchedulerSettings
 from berth.schedule.controller import node_scores
@@ -41,22 +41,16 @@ class Worker:
         if self._queue == SHORT_JOBS:
             profiles = {name: for_short_jobs(profile) for name, profile in profiles.items()}
         self._proposer = proposer = Proposer(profiles, seed=time.time_ns())
-        self._news = asyncio.Event()
-        self._reflectors = [
-            Reflector(
-                client,
-                kind,
-                self._on_update,
-                partial(proposer.on_delete, kind),
-                field_selector=UNFINISHED if kind is Pod else "",
-            )
-            for kind in WATCHED_KINDS
-        ]
+        self._changed = asyncio.Event()
+        self._informers = InformerSet(client)
+        for kind in WATCHED_KINDS:
+            delete, fields = partial(proposer.on_delete, kind), UNFINISHED if kind is Pod else ""
+            self._informers.add(kind, self._on_update, delete, field_selector=fields)
         self._needed = [Permission(kind.resource, ("list", "watch")) for kind in WATCHED_KINDS]
         self._needed += node_scores.permissions(settings)
 
     def ready(self) -> bool:
-        return self._broker.connected and self._fresh()
+        return self._broker.connected and self._informers.connected
 
     async def check_permissions(self) -> None:
         await require(self._client, self._needed)
@@ -64,33 +58,27 @@ class Worker:
     async def run(self) -> None:
         """Runs until cancelled."""
         async with asyncio.TaskGroup() as group:
-            for reflector in self._reflectors:
-                group.create_task(reflector.run())
             proposer = self._proposer
             await node_scores.follow(
                 group, self._client, self._settings, proposer.on_update, proposer.on_delete
             )
-            for reflector in self._reflectors:
-                await reflector.synced.wait()
+            await self._informers.start(group)
             log.info("proposing", queue=self._queue, pending=len(proposer.pending))
-            group.create_task(self._nap_while_news_trickles())
+            group.create_task(self._batch_slow_events())
             await self._broker.keep(self._serve)
 
     def _on_update(self, item: Object) -> None:
         self._proposer.on_update(item)
-        self._news.set()
+        self._changed.set()
 
-    async def _nap_while_news_trickles(self) -> None:
+    async def _batch_slow_events(self) -> None:
         """Waking for each bound pod costs more than reading it, and only blocking prevents that."""
-        while await self._news.wait():
-            self._news.clear()
+        while await self._changed.wait():
+            self._changed.clear()
             used = time.process_time()
             await asyncio.sleep(AWAKE_SECONDS)
-            if self._news.is_set() and time.process_time() - used < AWAKE_SECONDS * 0.75:
+            if self._changed.is_set() and time.process_time() - used < AWAKE_SECONDS * 0.75:
                 time.sleep(NAP_SECONDS)  # noqa: ASYNC251
-
-    def _fresh(self) -> bool:
-        return all(reflector.connected for reflector in self._reflectors)
 
     async def _serve(self, session: Session) -> None:
         await session.consume(self._queue, partial(self._answer, session), prefetch=PREFETCH)
@@ -104,7 +92,7 @@ class Worker:
             keys = [work.key]
         else:
             return  # It is bound, gone or another scheduler's; or so new that its first cycle is still ahead.
-        deadline = started + (ANSWER_SECONDS if self._fresh() else 0)
+        deadline = started + (ANSWER_SECONDS if self._informers.connected else 0)
         proposals = Proposals(1, "Proposals", {key: self._propose(key, deadline) for key in keys})
         await session.publish(self._broker.queues.proposals, proposals, lifetime=PROPOSAL_LIFETIME_SECONDS)
         metrics.PROPOSED.inc(sum(map(bool, proposals.pods.values())))

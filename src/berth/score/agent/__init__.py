@@ -1,1 +1,1 @@
-"""The parts of `berth agent` that score its cluster: `delivery`, `scoring` and `resources`."""
+"""The runnables of `berth agent` that score its cluster: `delivery`, `scoring` and `resources`."""

@@ -16,7 +16,9 @@ from berth.api.meta import Namespace, object_key
 from berth.api.scoring import CONFIG_NAME, WORK_NAME
 from berth.errors import InputError
 from berth.kube.client import Conflict, NotFound
+from berth.kube.paths import named
 from berth.runtime.informer import Informer
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.runnables import AgentContext
 from berth.runtime.workqueue import WorkQueue
 
@@ -36,9 +38,12 @@ async def run(context: AgentContext) -> None:
     def changed(_: object) -> None:
         queue.add(CONFIG_NAME)
 
-    works = Informer(context.hub, _Work, changed, changed, context.cluster, "", f"metadata.name={WORK_NAME}")
-    configs = Informer(
-        context.local, ConfigMap, changed, changed, context.namespace, "", f"metadata.name={CONFIG_NAME}"
+    informers = InformerSet(context.local)
+    works = informers.include(
+        Informer(context.hub, _Work, changed, changed, context.cluster, field_selector=named(WORK_NAME))
+    )
+    configs = informers.add_stored(
+        ConfigMap, changed, changed, namespace=context.namespace, field_selector=named(CONFIG_NAME)
     )
 
     async def reconcile(_: str) -> float | None:
@@ -50,10 +55,7 @@ async def run(context: AgentContext) -> None:
         return None
 
     async with asyncio.TaskGroup() as group:
-        group.create_task(works.run())
-        group.create_task(configs.run())
-        await works.synced.wait()
-        await configs.synced.wait()
+        await informers.start(group)
         await queue.run(reconcile)
 
 
@@ -79,9 +81,8 @@ async def _deliver(context: AgentContext, work: _Work | None, current: ConfigMap
             await local.create(Namespace.resource, {"metadata": {"name": context.namespace}})
             await local.create(ConfigMap.resource, body, context.namespace)
     elif current.data != data or DELIVERED_LABEL not in current.metadata.labels:
-        metadata = {"labels": labels, "resourceVersion": current.metadata.resource_version}
-        patch = {"metadata": metadata, "data": dict.fromkeys(current.data) | data}
-        await local.patch(ConfigMap.resource, CONFIG_NAME, patch, context.namespace)
+        patch = {"metadata": {"labels": labels}, "data": dict.fromkeys(current.data) | data}
+        await local.update(current, patch)
 
 
 def _data_in(work: _Work) -> dict[str, str] | None:

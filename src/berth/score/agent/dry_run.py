@@ -77,15 +77,15 @@ def check_one_scorer_gets_the_token(manifests: Iterable[Manifest]) -> None:
 
 class DryRun:
     def __init__(
-        self, caller: HttpClient, cluster: str, settings: ScoringSettings, scorer_token_file: Path | None
+        self, http: HttpClient, cluster: str, settings: ScoringSettings, scorer_token_file: Path | None
     ) -> None:
-        self._caller = caller
+        self._http = http
         self._prometheus = settings.prometheus.rstrip("/")
         tokens = {
             _SOURCE: _token(_SOURCE, settings.prometheus_token_file),
             _SCORER: _token(_SCORER, scorer_token_file),
         }
-        self._rounds = Rounds(caller, cluster, settings, lambda secret, *_: tokens[secret.name])
+        self._rounds = Rounds(http, cluster, settings, lambda secret, *_: tokens[secret.name])
 
     async def run(self, manifest: Manifest, times: Iterable[datetime]) -> AsyncIterator[Round]:
         """Raises InputError if no round could work."""
@@ -116,7 +116,7 @@ class DryRun:
             result.reason, result.message = error.reason, str(error)
         else:
             result.scores = dict(scores.items)
-            result.reason, result.message = scores.trouble or ("", "")
+            result.reason, result.message = scores.problem or ("", "")
         return result
 
     def _metric_entry(self, definition: MetricScore) -> MetricEntry:
@@ -128,9 +128,7 @@ class DryRun:
     async def _scorer_entry(self, scorer: DynamicScorer) -> ScorerEntry:
         config = None
         if resolve.syncs(scorer.spec):
-            answer = await self._caller.call(
-                resolve.check_address(scorer.spec), limit=resolve.MAX_CONFIG_BYTES
-            )
+            answer = await self._http.call(resolve.check_address(scorer.spec), limit=resolve.MAX_CONFIG_BYTES)
             config = resolve.read_config(answer.body)
         summary = resolve.summarise(scorer, config)
         options = options_of(scorer, summary) or ScorerOptions(summary.score_name)

@@ -8,17 +8,17 @@ import asyncio
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import structlog
 
 from berth.api import scoring
-from berth.api.codec import decode
 from berth.api.managed_clusters import ScoreStatus
 from berth.api.meta import object_key
 from berth.kube.client import ApiError, Client, Conflict, NotFound
 from berth.kube.paths import path_of
-from berth.runtime.informer import Informer
+from berth.runtime.informer_set import InformerSet
+from berth.runtime.status import write_status
 from berth.runtime.workqueue import WorkQueue
 from berth.score.agent import metrics
 from berth.score.core.publication import LatestScore, Published, next_status, remainder
@@ -48,7 +48,10 @@ class Publisher:
         self._reports: dict[str, str] = {}  # the name of a report -> that of its target
         self._outcomes: dict[str, LatestScore] = {}
         self._queue = WorkQueue("scores", longest_retry=5)
-        self._objects = Informer(hub, Published, lambda obj: self._seen(obj.key), self._seen, cluster)
+        self._informers = InformerSet(hub)
+        self._objects = self._informers.add_stored(
+            Published, lambda obj: self._seen(obj.key), self._seen, namespace=cluster
+        )
 
     def expect(self, targets: Mapping[str, Target]) -> None:
         """The scores that there are. Nothing is deleted before the first call."""
@@ -67,8 +70,7 @@ class Publisher:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._objects.run())
-            await self._objects.synced.wait()
+            await self._informers.start(group)
             await self._queue.run(self._reconcile, _WRITERS)
 
     def _seen(self, key: str) -> None:
@@ -92,21 +94,21 @@ class Publisher:
         return None
 
     async def _publish(self, name: str, target: Target, outcome: LatestScore) -> None:
-        current, trouble = self._stored(name), None
+        current, problem = self._stored(name), None
         if not target.publishes:
             await self._withdraw(name)
-            trouble = outcome.trouble
+            problem = outcome.problem
         elif not current or self._is_own(current):
             await self._write(name, target, outcome)
         elif current.metadata.labels.get(scoring.KIND_LABEL) == scoring.RESOURCE_USAGE_KIND:
             message = f"AddOnPlacementScore {name} holds the agent's resource scores; rename the score"
-            trouble = ScoreProblem("NameTaken", message)
+            problem = ScoreProblem("NameTaken", message)
         elif target.kind != scoring.RESOURCE_USAGE_KIND:  # That one is meant to give way to the add-on.
             fix = "delete it if that publisher is gone, or rename the score"
-            trouble = ScoreProblem("NameTaken", f"AddOnPlacementScore {name} is another publisher's; {fix}")
-        if trouble:
+            problem = ScoreProblem("NameTaken", f"AddOnPlacementScore {name} is another publisher's; {fix}")
+        if problem:
             await self._write(
-                scoring.report_name(name), target, replace(outcome, items=None, trouble=trouble)
+                scoring.report_name(name), target, replace(outcome, items=None, problem=problem)
             )
         else:
             await self._withdraw(scoring.report_name(name))
@@ -118,17 +120,13 @@ class Publisher:
         }
         with metrics.timing(metrics.SEND_SECONDS, target.score_name):
             if not (current := self._stored(name)):
-                resource = Published.resource
-                body = {
-                    "apiVersion": resource.api_version,
-                    "kind": resource.kind,
-                    "metadata": {"name": name, **marks},
-                }
-                current = decode(await self._hub.create(resource, body, self._cluster), Published)
+                current = await self._objects.create({"metadata": {"name": name, **marks}}, self._cluster)
             elif not self._is_own(current):
                 return
             elif not _is_marked(current, target):
-                current = decode(await self._patch(current, marks), Published)
+                current = await self._hub.update(
+                    current, {"metadata": marks}, field_manager=scoring.AGENT_MANAGER
+                )
             await self._set_status(current, next_status(current, outcome, datetime.now(UTC)))
 
     async def _withdraw(self, name: str) -> None:
@@ -146,25 +144,9 @@ class Publisher:
         log.info("deleted an AddOnPlacementScore that is no longer wanted", name=name)
 
     async def _set_status(self, current: Published, status: ScoreStatus) -> None:
-        if status != current.status:
-            whole = {
-                "conditions": status.conditions,
-                "scores": status.scores,
-                "validUntil": status.valid_until,
-            }
-            await self._patch(current, {}, {key: value or None for key, value in whole.items()})
-
-    async def _patch(
-        self, current: Published, metadata: Mapping[str, Any], status: Mapping[str, Any] | None = None
-    ) -> bytes:
         """Not an apply, which would drop an item that the agent began and someone else then changed."""
-        body = {"metadata": {**metadata, "resourceVersion": current.metadata.resource_version}}
-        return await self._hub.request(
-            "PATCH",
-            path_of(Published.resource, self._cluster, current.name, "status" if status else ""),
-            query={"fieldManager": scoring.AGENT_MANAGER},
-            body=body | {"status": dict(status)} if status else body,
-            content_type="application/merge-patch+json",
+        self._objects.written(
+            await write_status(self._hub, current, status, field_manager=scoring.AGENT_MANAGER)
         )
 
     def _stored(self, name: str) -> Published | None:

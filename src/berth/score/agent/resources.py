@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from berth.api.pod import UNFINISHED, Pod
 from berth.api.scoring import RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME
-from berth.runtime.informer import Reflector
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.runnables import AgentContext
 from berth.score.agent.publisher import Publisher, Target
 from berth.score.core.publication import LatestScore
@@ -15,27 +15,25 @@ from berth.score.core.usage import ResourceUsageScores, UsageNode
 INTERVAL_SECONDS = 2.0
 """Between looks at the sums, and so the least time between two writes."""
 LIFETIME = timedelta(minutes=5)
-_BLIND_SECONDS = 10.0
-_BLIND = ScoreProblem("ClusterUnreachable", "the agent cannot watch the nodes and pods of its cluster")
+_STALE_SECONDS = 10.0
+_UNREACHABLE = ScoreProblem("ClusterUnreachable", "the agent cannot watch the nodes and pods of its cluster")
 
 
 async def run(context: AgentContext, interval: float = INTERVAL_SECONDS) -> None:
     usage = ResourceUsageScores()
-    watches = (
-        Reflector(context.local, UsageNode, usage.set_node, usage.remove_node),
-        Reflector(context.local, Pod, usage.set_pod, usage.remove_pod, field_selector=UNFINISHED),
-    )
+    informers = InformerSet(context.local)
+    informers.add(UsageNode, usage.set_node, usage.remove_node)
+    informers.add(Pod, usage.set_pod, usage.remove_pod, field_selector=UNFINISHED)
     publisher = Publisher(context.hub, context.cluster, [RESOURCE_USAGE_KIND])
     publisher.expect({RESOURCE_USAGE_NAME: Target(RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME)})
     async with asyncio.TaskGroup() as group:
         group.create_task(publisher.run())
-        for watch in watches:
-            group.create_task(watch.run())
-        for watch in watches:
-            await watch.synced.wait()
+        await informers.start(group)
         while True:
-            if any(watch.stale_seconds > _BLIND_SECONDS for watch in watches):
-                publisher.put(RESOURCE_USAGE_NAME, LatestScore(None, datetime.now(UTC), LIFETIME, _BLIND))
+            if informers.stale_seconds > _STALE_SECONDS:
+                publisher.put(
+                    RESOURCE_USAGE_NAME, LatestScore(None, datetime.now(UTC), LIFETIME, _UNREACHABLE)
+                )
             else:
                 publisher.put(RESOURCE_USAGE_NAME, LatestScore(usage.scores(), datetime.now(UTC), LIFETIME))
             await asyncio.sleep(interval)

@@ -67,7 +67,7 @@ class ScoringSettings:
 
 @dataclass(frozen=True)
 class Rounds:
-    caller: HttpClient
+    http: HttpClient
     cluster: str
     settings: ScoringSettings
     token_of: Callable[[SecretRef, str, str], Token]
@@ -92,8 +92,8 @@ class Rounds:
             raise ScoringError(TOKEN_WITHHELD, f"{withheld}. Without it: {error}") from None
         if not withheld:
             return scores
-        outcome = f": {scores.trouble.message}" if scores.trouble else ", the scores were still computed"
-        return replace(scores, trouble=ScoreProblem(TOKEN_WITHHELD, f"{withheld}. Without it{outcome}"))
+        outcome = f": {scores.problem.message}" if scores.problem else ", the scores were still computed"
+        return replace(scores, problem=ScoreProblem(TOKEN_WITHHELD, f"{withheld}. Without it{outcome}"))
 
     async def measure(self, entry: MetricEntry, now: float) -> float:
         """The value that is then put on the scale. Raises ScoringError."""
@@ -110,7 +110,7 @@ class Rounds:
             series = await self._fetch(entry, math.ceil(now), source_token)
         scoring_fix = _path_fix(summary.scoring_endpoint, "scoring.path, such as /scoring")
         with _step("ScorerFailed", scoring_fix), metrics.timing(metrics.PERFORM_SECONDS, entry.name):
-            answer = await self.caller.call(
+            answer = await self.http.call(
                 summary.scoring_endpoint,
                 limit=MAX_REPLY_BYTES,
                 body=msgspec.json.encode({"data": series}),
@@ -119,10 +119,10 @@ class Rounds:
         template = summary.score_dimension_format or api.DEFAULT_FORMAT
         results = read_results(answer.body)
         scores = scores_of(results, template, self.cluster, entry.name, entry.options.aggregation)
-        if scores.trouble and not results:
+        if scores.problem and not results:
             cause = f" for {len(series)} series" + (f"; it says: {answer.warning}" if answer.warning else "")
             return replace(
-                scores, trouble=ScoreProblem(scores.trouble.reason, scores.trouble.message + cause)
+                scores, problem=ScoreProblem(scores.problem.reason, scores.problem.message + cause)
             )
         return scores
 
@@ -134,7 +134,7 @@ class Rounds:
         if spec.problem:
             raise ScoringError("InvalidSpec", spec.problem)
         with _step("SourceFailed"), metrics.timing(metrics.FETCH_SECONDS, entry.name):
-            prometheus = Prometheus(self.caller, self._url_of(spec.prometheus), token)
+            prometheus = Prometheus(self.http, self._url_of(spec.prometheus), token)
             if window:  # Whole steps back from now, so that the last point is the newest.
                 start = now - window.seconds // window.step_seconds * window.step_seconds
                 series = await prometheus.range(spec.query, start, now, window.step_seconds)
@@ -155,7 +155,7 @@ class Rounds:
         queries = split_queries(summary.source_query)
         if len(queries) > MAX_QUERIES:
             raise CallError(f"the source has over {MAX_QUERIES} queries; join some with `or`")
-        prometheus = Prometheus(self.caller, summary.source_endpoint, token)
+        prometheus = Prometheus(self.http, summary.source_endpoint, token)
         series: list[msgspec.Raw] = []
         for query in queries:
             start = now - summary.source_range

@@ -16,7 +16,9 @@ from berth.api.meta import object_key
 from berth.api.node_scores import NodeSample
 from berth.errors import InputError
 from berth.http.client import HttpClient, Token
-from berth.runtime.informer import Informer
+from berth.kube.paths import named
+from berth.runtime.debounce import Debouncer
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.runnables import AgentContext
 from berth.score.agent import metrics
 from berth.score.agent.nodes import NodePublisher
@@ -34,51 +36,44 @@ log = structlog.get_logger()
 
 async def run(context: AgentContext, settings: ScoringSettings, accounts: Collection[str] = ()) -> None:
     """`accounts` are the names of berth's own ServiceAccounts, whose tokens no score may send."""
-    async with HttpClient(settings.ca_file) as caller:
-        await _Scoring(context, caller, settings, accounts).run()
+    async with HttpClient(settings.ca_file) as http:
+        await _Scoring(context, http, settings, accounts).run()
 
 
 @dataclass(frozen=True)
 class _Loop:
     entry: Entry
     task: asyncio.Task[None]
-    hurry: asyncio.Event
+    wake: asyncio.Event
 
 
 class _Scoring:
     def __init__(
-        self, context: AgentContext, caller: HttpClient, settings: ScoringSettings, accounts: Collection[str]
+        self, context: AgentContext, http: HttpClient, settings: ScoringSettings, accounts: Collection[str]
     ) -> None:
         self._context = context
         self._accounts = accounts
-        self._rounds = Rounds(caller, context.cluster, settings, self._token_of)
+        self._rounds = Rounds(http, context.cluster, settings, self._token_of)
         self._publisher = Publisher(context.hub, context.cluster, (_SCORER, _METRIC))
         self._nodes = NodePublisher(context.local, context.namespace)
         self._loops: dict[str, _Loop] = {}
-        self._changed = asyncio.Event()
-        self._config = Informer(
-            context.local,
-            ConfigMap,
-            lambda _: self._changed.set(),
-            lambda _: self._changed.set(),
-            context.namespace,
-            field_selector=f"metadata.name={api.CONFIG_NAME}",
+        self._reloads = Debouncer("scoring config", 0)
+        self._informers = InformerSet(context.local)
+        reload, namespace = self._reloads.request, context.namespace
+        self._config = self._informers.add_stored(
+            ConfigMap, reload, reload, namespace=namespace, field_selector=named(api.CONFIG_NAME)
         )
-        self._secrets = Informer(
-            context.local, TypedSecret, lambda secret: self._hurry(secret.key), self._hurry, context.namespace
+        self._secrets = self._informers.add_stored(
+            TypedSecret, lambda secret: self._wake(secret.key), self._wake, namespace=namespace
         )
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                for service in self._config, self._secrets, self._publisher, self._nodes:
-                    group.create_task(service.run())
-                await self._config.synced.wait()
-                await self._secrets.synced.wait()
-                while True:
-                    self._changed.clear()
-                    await self._follow_config(group)
-                    await self._changed.wait()
+                group.create_task(self._publisher.run())
+                group.create_task(self._nodes.run())
+                await self._informers.start(group)
+                await self._reloads.run(lambda: self._follow_config(group))
         finally:
             for loop in self._loops.values():
                 metrics.forget(self._context.cluster, loop.entry.name)
@@ -105,26 +100,26 @@ class _Scoring:
         self._nodes.expect(entries)
         for name, entry in entries.items():
             if name not in self._loops:
-                hurry = asyncio.Event()
-                self._loops[name] = _Loop(entry, group.create_task(self._keep_scoring(entry, hurry)), hurry)
+                wake = asyncio.Event()
+                self._loops[name] = _Loop(entry, group.create_task(self._keep_scoring(entry, wake)), wake)
         log.info("scoring", scores=sorted(names))
 
-    async def _keep_scoring(self, entry: Entry, hurry: asyncio.Event) -> None:
-        trouble = None
+    async def _keep_scoring(self, entry: Entry, wake: asyncio.Event) -> None:
+        problem = None
         # Loops start together. A shorter first pause spreads them, so that none queues behind the others.
         pause = interval_of(entry) * random.uniform(0.5, 1)
         while True:
-            hurry.clear()
+            wake.clear()
             due, pause = time.monotonic() + pause, interval_of(entry)
             outcome = await self._round(entry)
             self._publisher.put(entry.resource_name, outcome)
-            if outcome.trouble != trouble:
-                if trouble := outcome.trouble:
-                    log.warning("a score is in trouble", score=entry.name, **trouble._asdict())
+            if outcome.problem != problem:
+                if problem := outcome.problem:
+                    log.warning("a score is failing", score=entry.name, **problem._asdict())
                 else:
                     log.info("a score has recovered", score=entry.name)
             with suppress(TimeoutError):
-                await asyncio.wait_for(hurry.wait(), due - time.monotonic())
+                await asyncio.wait_for(wake.wait(), due - time.monotonic())
 
     async def _round(self, entry: Entry) -> LatestScore:
         started, now = time.monotonic(), datetime.now(UTC)
@@ -139,21 +134,21 @@ class _Scoring:
             if _target(entry).publishes:
                 check_storable(scores.items)
         except ScoringError as error:
-            trouble = ScoreProblem(error.reason, str(error))
+            problem = ScoreProblem(error.reason, str(error))
         except Exception:  # A bug that one scorer brings out must not stop the others.
             log.exception("a round crashed", score=entry.name)
-            trouble = ScoreProblem("AgentFailed", "the round crashed; the agent's log has the traceback")
+            problem = ScoreProblem("AgentFailed", "the round crashed; the agent's log has the traceback")
         else:
             metrics.ROUNDS.labels(entry.name, "success").inc()
             metrics.CLAMPED.labels(entry.name).inc(scores.clamped)
-            return LatestScore(scores.items, datetime.now(UTC), valid_for, scores.trouble, scores.clamped)
+            return LatestScore(scores.items, datetime.now(UTC), valid_for, scores.problem, scores.clamped)
         metrics.ROUNDS.labels(entry.name, "failure").inc()
-        return LatestScore(None, datetime.now(UTC), timedelta(), trouble)
+        return LatestScore(None, datetime.now(UTC), timedelta(), problem)
 
-    def _hurry(self, secret_key: str) -> None:
+    def _wake(self, secret_key: str) -> None:
         for loop in self._loops.values():
             if secret_key.rpartition("/")[2] in secrets_of(loop.entry):
-                loop.hurry.set()
+                loop.wake.set()
 
     def _token_of(self, reference: api.SecretRef, url: str, default_host: str) -> Token:
         key = object_key(self._context.namespace, reference.name)

@@ -33,7 +33,7 @@ class Listing(NamedTuple):
 
 
 class Catalogue:
-    """Of two that want one name, the older is sent, so that a newcomer never displaces a working score."""
+    """Of two that want one name, the older is sent, so that a newer one never displaces a working score."""
 
     def __init__(self, configs: Iterable[DynamicScoringConfig], sources: Iterable[Source]) -> None:
         self._configs = {
@@ -50,7 +50,7 @@ class Catalogue:
         self._holders: dict[tuple[str, str], Source] = {}
         self._size = 0
         self.sent: dict[str, Listing] = {}
-        for source in sorted(sources, key=_seniority):
+        for source in sorted(sources, key=_age_order):
             verdict = self._judge(source)
             if isinstance(verdict, Listing):
                 self._admit(source, verdict)
@@ -142,7 +142,7 @@ def title(obj: Object) -> str:
     return f"{obj.resource.kind} {obj.key}"
 
 
-def _seniority(source: Source) -> tuple[float, str]:
+def _age_order(source: Source) -> tuple[float, str]:
     created = source.metadata.creation_timestamp
     return created.timestamp() if created else 0, title(source)
 

@@ -28,7 +28,7 @@ class Finding(NamedTuple):
 class Report(NamedTuple):
     """What one cluster's agent last said about one score."""
 
-    trouble: str = ""
+    problem: str = ""
     valid_until: datetime | None = None
 
 
@@ -40,16 +40,16 @@ def scored(
     clusters: Collection[str], reports: Mapping[str, Report], now: datetime, *, publishes: bool = True
 ) -> Finding:
     """`clusters` are those that get the score. One that is not published is reported only when it fails."""
-    troubles, silent = {}, []
+    problems, silent = {}, []
     for cluster in clusters:
         if (report := reports.get(cluster)) is None:
             silent.append(cluster)
-        elif report.trouble:
-            troubles[cluster] = report.trouble
+        elif report.problem:
+            problems[cluster] = report.problem
         elif report.valid_until and report.valid_until <= now:
-            troubles[cluster] = "Expired: the agent has stopped renewing the score; check that it runs"
-    if troubles:
-        message = f"Failing in {len(troubles):,} of {len(clusters):,} clusters.\n{by_cause(troubles)}"
+            problems[cluster] = "Expired: the agent has stopped renewing the score; check that it runs"
+    if problems:
+        message = f"Failing in {len(problems):,} of {len(clusters):,} clusters.\n{by_cause(problems)}"
         return Finding(SCORED, "False", "ClustersFailing", message)
     if not clusters:
         return Finding(SCORED, "Unknown", "NoClusters", "No cluster has joined, or masks exclude them all.")
@@ -64,10 +64,10 @@ def scored(
     )
 
 
-def by_cause(troubles: Mapping[str, str]) -> str:
+def by_cause(problems: Mapping[str, str]) -> str:
     """A line for each of the commonest causes, with its clusters. Its length does not grow with the fleet."""
     groups: defaultdict[str, list[str]] = defaultdict(list)
-    for cluster, cause in troubles.items():
+    for cluster, cause in problems.items():
         groups[cause[:_CAUSE_LENGTH]].append(cluster)
     causes = sorted(groups, key=lambda cause: (-len(groups[cause]), min(groups[cause])))
     lines = [f"{some(groups[cause])}: {cause}" for cause in causes[:_CAUSES_SHOWN]]

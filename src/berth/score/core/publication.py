@@ -53,7 +53,7 @@ class LatestScore:
     """None if the round failed. What was published stays until it expires."""
     at: datetime
     lifetime: timedelta
-    trouble: ScoreProblem | None = None
+    problem: ScoreProblem | None = None
     clamped: int = 0
 
 
@@ -103,8 +103,8 @@ def _scores(items: Mapping[str, int]) -> tuple[ScoreItem, ...]:
 
 
 def _scored(outcome: LatestScore, kept: int) -> ObservedCondition:
-    if outcome.trouble:
-        return ObservedCondition(SCORED, "False", *outcome.trouble)
+    if outcome.problem:
+        return ObservedCondition(SCORED, "False", *outcome.problem)
     message = "The scores are current."
     if outcome.clamped:
         message += f" Clamped to -100 or 100: {outcome.clamped}."

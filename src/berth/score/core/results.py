@@ -56,7 +56,7 @@ class Scores:
     gauges: Mapping[Dimensions, float] = field(default_factory=dict)
     """Neither rounded nor clamped."""
     clamped: int = 0
-    trouble: ScoreProblem | None = None
+    problem: ScoreProblem | None = None
     """Why some or all of the items are missing."""
     nodes: Mapping[str, int] = field(default_factory=dict)
     """For the cluster's scheduler, from what has a `node` label."""
@@ -99,13 +99,13 @@ def scores_of(
     constants = {"cluster": cluster, "scoreName": score_name}
     raw = _merged(((_item_name(template, constants, labels), score) for labels, score in usable), aggregation)
     raw.pop("", None)
-    trouble = None
+    problem = None
     if omitted := len(results) - len(usable):
-        trouble = ScoreProblem("NotANumber", f"{omitted} of {len(results)} results are NaN or not numbers")
+        problem = ScoreProblem("NotANumber", f"{omitted} of {len(results)} results are NaN or not numbers")
     elif not results:
-        trouble = ScoreProblem("NoResults", "the scorer gave no results")
+        problem = ScoreProblem("NoResults", "the scorer gave no results")
     elif not raw:
-        trouble = ScoreProblem(
+        problem = ScoreProblem(
             "NoResults", f"no result has the labels of scoreDimensionFormat {template[:200]!r}"
         )
     on_nodes = ((labels["node"], score) for labels, score in usable if labels.get("node"))
@@ -115,7 +115,7 @@ def scores_of(
         {name: int(clamp(raw[name])) for name in sorted(raw)},
         _merged(((_dimensions(labels), score) for labels, score in usable), aggregation),
         sum(abs(score) >= MAX_SCORE + 1 for score in raw.values()),
-        trouble,
+        problem,
         {node: int(clamp(score)) for node, score in by_node.items()},
     )
 

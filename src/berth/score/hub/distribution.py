@@ -15,8 +15,9 @@ from berth.api.managed_clusters import AddOnPlacementScore, ClusterMeta, Managed
 from berth.api.manifest_work import ManifestWork
 from berth.api.scoring import DynamicScorer, DynamicScoringConfig, MetricScore
 from berth.kube.client import Client, Conflict, NotFound
+from berth.runtime.debounce import Debouncer
 from berth.runtime.events import EventRecorder
-from berth.runtime.informer import Reflector
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.permissions import Permission
 from berth.runtime.runnables import Controller
 from berth.runtime.workqueue import WorkQueue
@@ -24,7 +25,7 @@ from berth.score.core.catalogue import Catalogue, Source, title
 from berth.score.core.findings import DISTRIBUTED, Finding, by_cause, not_sent, scored
 from berth.score.hub import reports
 from berth.score.hub.manifest_works import ManifestWorks
-from berth.score.hub.status import StatusWriter
+from berth.score.hub.status import FindingsReporter
 
 _WRITERS = 4
 _GATHER_SECONDS = 0.05
@@ -42,38 +43,30 @@ class Distribution:
 
     def __init__(self, client: Client, events: EventRecorder) -> None:
         self._client = client
-        self._writer = StatusWriter(client, events, "Distribute", (DISTRIBUTED, scoring.SCORED))
+        self._reporter = FindingsReporter(client, events, "Distribute", (DISTRIBUTED, scoring.SCORED))
         self._queue = WorkQueue("score-status", longest_retry=30)
         self._objects: dict[str, Source | _Config] = {}
         self._edited: set[str] = set()  # since the catalogue was made
-        self._changed = asyncio.Event()
+        # One `kubectl apply` often changes several.
+        self._planning = Debouncer("score distribution", 0, gather=_GATHER_SECONDS)
+        self._informers = InformerSet(client)
+        models: tuple[Any, ...] = DynamicScorer, MetricScore, _Config
+        for model in models:
+            self._informers.add(model, self._see, partial(self._lose, model.resource.kind))
         self._catalogue = Catalogue((), ())
         self._titles: dict[reports.Subject, str] = {}
-        self._works = ManifestWorks(client, self._hear_of_fleet)
+        self._works = ManifestWorks(client, self._informers, self._hear_of_fleet)
         self._reports = reports.AgentReports(client, self._hear_of_score)
         self._fleet_has_news = False
 
     async def run(self) -> None:
-        models: tuple[Any, ...] = DynamicScorer, MetricScore, _Config
-        needed = [
-            *(
-                Reflector(self._client, each, self._see, partial(self._lose, each.resource.kind))
-                for each in models
-            ),
-            *self._works.reflectors,
-        ]
         async with asyncio.TaskGroup() as group:
-            for reflector in *needed, self._reports.reflector:
-                group.create_task(reflector.run())
-            for reflector in needed:
-                await reflector.synced.wait()
-            self._plan()
+            group.create_task(self._reports.reflector.run())
+            await self._informers.start(group)
+            await self._plan()
             group.create_task(self._works.run())
             group.create_task(self._keep_reporting())
-            while True:
-                await self._changed.wait()
-                await asyncio.sleep(_GATHER_SECONDS)  # One `kubectl apply` often changes several.
-                self._plan()
+            await self._planning.run(self._plan)
 
     async def _keep_reporting(self) -> None:
         await self._reports.reflector.synced.wait()
@@ -85,23 +78,22 @@ class Distribution:
             self._queue.add_after(title(obj), _REPORT_SECONDS)
         else:
             self._edited.add(title(obj))
-            self._changed.set()
+            self._planning.request()
 
     def _lose(self, kind: str, key: str) -> None:
         del self._objects[f"{kind} {key}"]
-        self._writer.forget(f"{kind} {key}")
-        self._changed.set()
+        self._reporter.forget(f"{kind} {key}")
+        self._planning.request()
 
     def _hear_of_fleet(self) -> None:
         self._fleet_has_news = True
-        self._changed.set()
+        self._planning.request()
 
     def _hear_of_score(self, subject: reports.Subject) -> None:
         if name := self._titles.get(subject):
             self._queue.add_after(name, _REPORT_SECONDS)
 
-    def _plan(self) -> None:
-        self._changed.clear()
+    async def _plan(self) -> None:
         configs = [obj for obj in self._objects.values() if isinstance(obj, _Config)]
         sources = [obj for obj in self._objects.values() if not isinstance(obj, _Config)]
         old, new = self._catalogue, Catalogue(configs, sources)
@@ -109,7 +101,7 @@ class Distribution:
         self._titles = {
             (self._objects[name].resource.kind, each.name): name for name, each in new.sent.items()
         }
-        self._works.send(new, sweep=any(map(_awaits_cleanup, configs)))
+        self._works.send(new, delete_foreign=any(map(_awaits_cleanup, configs)))
         for name, obj in self._objects.items():
             verdicts = [(each.sent.get(name), each.refusals.get(name)) for each in (old, new)]
             if name in self._edited or verdicts[0] != verdicts[1] or obj.metadata.deletion_timestamp:
@@ -125,7 +117,7 @@ class Distribution:
         if isinstance(obj, _Config):
             return await self._reconcile_config(obj)
         if refusal := self._catalogue.refusals.get(name):
-            return await self._writer.write(obj, [refusal])
+            return await self._reporter.write(obj, [refusal])
         if not (listing := self._catalogue.sent.get(name)):
             return None
         if not self._reports.reflector.connected:  # Scores that were renewed meanwhile would look expired.
@@ -137,7 +129,7 @@ class Distribution:
             scored(clusters, said, now, publishes=listing.publishes),
         ]
         delays = [(each.valid_until - now).total_seconds() for each in said.values() if each.valid_until]
-        delays.append(await self._writer.write(obj, findings) or 0)
+        delays.append(await self._reporter.write(obj, findings) or 0)
         return min((max(delay, _REPORT_SECONDS) for delay in delays if delay > 0), default=None)
 
     async def _reconcile_config(self, config: _Config) -> float | None:
@@ -153,12 +145,11 @@ class Distribution:
         if config.metadata.deletion_timestamp and not failure:
             return None
         finding = failure or self._catalogue.judge_config(config, self._works.clusters)
-        return await self._writer.write(config, [finding])
+        return await self._reporter.write(config, [finding])
 
     async def _set_finalizers(self, config: _Config, finalizers: list[str]) -> float:
-        metadata = {"resourceVersion": config.metadata.resource_version, "finalizers": finalizers}
         with suppress(Conflict, NotFound):
-            await self._client.patch(config.resource, config.name, {"metadata": metadata}, config.namespace)
+            await self._client.update(config, {"metadata": {"finalizers": finalizers}})
         return _REPORT_SECONDS
 
     def _undelivered(self, clusters: set[str]) -> Finding | None:

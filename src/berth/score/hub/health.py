@@ -22,7 +22,7 @@ from berth.runtime.runnables import Controller
 from berth.runtime.workqueue import WorkQueue
 from berth.score.core import resolve
 from berth.score.core.findings import HEALTHY, Finding
-from berth.score.hub.status import StatusWriter
+from berth.score.hub.status import FindingsReporter
 
 INTERVAL_SECONDS = 30.0
 DEADLINE_SECONDS = 10.0
@@ -39,10 +39,10 @@ class Health(NamedTuple):
     config: SyncedConfig | None = None
 
 
-async def check(caller: HttpClient, spec: DynamicScorerSpec) -> Health:
+async def check(http: HttpClient, spec: DynamicScorerSpec) -> Health:
     reason = "InvalidSpec"
     try:
-        answer = await caller.call(resolve.check_address(spec), limit=resolve.MAX_CONFIG_BYTES)
+        answer = await http.call(resolve.check_address(spec), limit=resolve.MAX_CONFIG_BYTES)
         if not resolve.syncs(spec):
             return Health(Finding(HEALTHY, "True", "Active", "Its /healthz answers."))
         reason = "BadConfig"
@@ -55,7 +55,7 @@ async def check(caller: HttpClient, spec: DynamicScorerSpec) -> Health:
 
 
 @dataclass
-class _Watch:
+class _Probe:
     spec: DynamicScorerSpec
     task: asyncio.Task[None]
     health: Health | None = None
@@ -71,40 +71,40 @@ class ScorerHealth:
         deadline: float = DEADLINE_SECONDS,
     ) -> None:
         self._interval = interval
-        self._caller = HttpClient(seconds=deadline, ca_setting="SSL_CERT_FILE")
-        self._writer = StatusWriter(client, events, "CheckHealth", (HEALTHY,))
+        self._http = HttpClient(seconds=deadline, ca_setting="SSL_CERT_FILE")
+        self._reporter = FindingsReporter(client, events, "CheckHealth", (HEALTHY,))
         self._queue = WorkQueue("scorer-health", longest_retry=interval)
         self._scorers = Informer(client, DynamicScorer, self._follow, self._forget)
-        self._watches: dict[str, _Watch] = {}
+        self._probes: dict[str, _Probe] = {}
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
-        async with self._caller, self._tasks:
+        async with self._http, self._tasks:
             self._tasks.create_task(self._scorers.run())
             await self._queue.run(self._reconcile, _WRITERS)
 
     def _follow(self, scorer: DynamicScorer) -> None:
-        watch = self._watches.get(scorer.key)
-        if watch and watch.spec == scorer.spec:
+        probe = self._probes.get(scorer.key)
+        if probe and probe.spec == scorer.spec:
             self._queue.add(scorer.key)
             return
-        if watch:
-            watch.task.cancel()
-        was_active = not watch and scorer.status is not None and scorer.status.health_status == "Active"
+        if probe:
+            probe.task.cancel()
+        was_active = not probe and scorer.status is not None and scorer.status.health_status == "Active"
         task = self._tasks.create_task(self._keep_checking(scorer.key, was_active))
-        self._watches[scorer.key] = _Watch(scorer.spec, task)
+        self._probes[scorer.key] = _Probe(scorer.spec, task)
 
     def _forget(self, key: str) -> None:
-        self._watches.pop(key).task.cancel()
-        self._writer.forget(f"{DynamicScorer.resource.kind} {key}")
+        self._probes.pop(key).task.cancel()
+        self._reporter.forget(f"{DynamicScorer.resource.kind} {key}")
 
     async def _keep_checking(self, key: str, is_active: bool) -> None:
-        watch = self._watches[key]
+        probe = self._probes[key]
         while True:
             due = time.monotonic() + self._interval
             try:
-                watch.health = await self._check(watch.spec, _RETRIES if is_active else 0)
-                is_active = watch.health.finding.status == "True"
+                probe.health = await self._check(probe.spec, _RETRIES if is_active else 0)
+                is_active = probe.health.finding.status == "True"
             except Exception:  # A bug that one scorer brings out must not stop the others.
                 log.exception("a health check crashed", scorer=key)
             self._queue.add(key)
@@ -112,19 +112,19 @@ class ScorerHealth:
 
     async def _check(self, spec: DynamicScorerSpec, retries: int) -> Health:
         for _ in range(retries):
-            if (health := await check(self._caller, spec)).finding.status == "True":
+            if (health := await check(self._http, spec)).finding.status == "True":
                 return health
             await asyncio.sleep(self._interval / _RETRIES_IN_AN_INTERVAL)
-        return await check(self._caller, spec)
+        return await check(self._http, spec)
 
     async def _reconcile(self, key: str) -> float | None:
-        if not (watch := self._watches.get(key)) or not watch.health:
+        if not (probe := self._probes.get(key)) or not probe.health:
             return None
-        scorer, (finding, config) = self._scorers.store[key], watch.health
+        scorer, (finding, config) = self._scorers.store[key], probe.health
         if not config and scorer.status and resolve.syncs(scorer.spec):
             config = scorer.status.last_synced_config
         health = "Active" if finding.status == "True" else "Inactive"
-        return await self._writer.write(scorer, [finding], health_status=health, last_synced_config=config)
+        return await self._reporter.write(scorer, [finding], health_status=health, last_synced_config=config)
 
 
 CONTROLLER = Controller(

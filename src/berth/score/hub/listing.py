@@ -5,13 +5,12 @@ from datetime import datetime
 
 import msgspec
 
-from berth.api.codec import FieldError, decode
 from berth.api.managed_clusters import AddOnPlacementScore, ManagedCluster
 from berth.api.meta import Model, Object, ObjectMeta, Time
 from berth.api.scoring import SCORED
-from berth.kube.client import Client, Identified, log_invalid
+from berth.kube.client import PAGE_SIZE, Client
 from berth.kube.installer import require_served
-from berth.kube.paths import named, selectors
+from berth.kube.paths import named
 
 
 class _OwnedStatus(Model):
@@ -52,7 +51,7 @@ class ScoreRow(Model, omit_defaults=False):
     problem: str | None
 
 
-async def read_board(
+async def list_scores(
     client: Client,
     now: datetime,
     on_progress: Callable[[int], object],
@@ -64,16 +63,11 @@ async def read_board(
     """The clusters, and their scores. A score in a namespace that is no cluster's counts for nothing."""
     await require_served(client, (ManagedCluster.resource, AddOnPlacementScore.resource))
     clusters = {each.name for each in await client.list(_Cluster, "", selector, named(cluster))}
-    rows: list[ScoreRow] = []
-    async for page in client.pages(WrittenScore.resource, cluster, selectors("", named(resource_name))):
-        for item in page.items or ():
-            try:
-                score = decode(item, WrittenScore)
-            except FieldError as error:
-                log_invalid(WrittenScore.resource, client.read(item, Identified).metadata.key, error)
-            else:
-                rows += rows_of(score, now) if score.namespace in clusters else ()
-        on_progress(len(rows))
+    rows, shown = list[ScoreRow](), 0
+    async for score in client.scan(WrittenScore, cluster, "", named(resource_name)):
+        rows += rows_of(score, now) if score.namespace in clusters else ()
+        if len(rows) >= shown + PAGE_SIZE:
+            on_progress(shown := len(rows))
     rows.sort(key=lambda row: (row.cluster, row.resource_name))
     return sorted(clusters), rows
 

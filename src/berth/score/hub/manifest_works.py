@@ -1,7 +1,7 @@
 """Keeps one ManifestWork in each cluster's namespace. Of each it holds only a digest."""
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from berth.api.meta import Model, Object
 from berth.api.scoring import WORK_NAME
 from berth.backoff import backoff
 from berth.kube.client import ApiError, Client, Conflict, NotFound
-from berth.runtime.informer import Reflector
+from berth.kube.paths import named
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.workqueue import WorkQueue
 from berth.score.core.catalogue import Catalogue
 
@@ -49,39 +50,37 @@ class _Seen(NamedTuple):
 class ManifestWorks:
     """`on_change` is called when `clusters`, `failures` or `settled` may have changed."""
 
-    def __init__(self, client: Client, on_change: Callable[[], object]) -> None:
+    def __init__(self, client: Client, informers: InformerSet, on_change: Callable[[], object]) -> None:
         self.clusters: set[str] = set()
         self.failures: dict[str, str] = {}
         """Why a cluster's work could not be written."""
         self._client = client
         self._on_change = on_change
         self._catalogue = Catalogue((), ())
-        self._sweeping = False
+        self._deletes_foreign = False
         self._seen: dict[str, _Seen] = {}
         self._stored_as: dict[str, tuple[bytes, bytes]] = {}  # the last digest written, and what came of it
         self._attempts: dict[str, int] = {}
         self._behind: dict[str, object] = {}  # cluster -> a token of the latest reason to look at it
         self._queue = WorkQueue("score-works", longest_retry=_RETRY_SECONDS[1])
-        self.reflectors: Collection[Reflector[Any]] = (
-            Reflector(client, _Cluster, self._see_cluster, self._lose_cluster),
-            Reflector(client, _Work, self._see_work, self._lose_work, "", "", f"metadata.name={WORK_NAME}"),
-        )
+        informers.add(_Cluster, self._see_cluster, self._lose_cluster)
+        informers.add(_Work, self._see_work, self._lose_work, field_selector=named(WORK_NAME))
 
     @property
     def settled(self) -> bool:
         """Whether every work that exists holds what it should, or is being deleted."""
         return self._behind.keys().isdisjoint(self._seen)
 
-    def send(self, catalogue: Catalogue, *, sweep: bool) -> None:
-        """With `sweep`, an unwanted work is deleted even if another controller made it."""
-        before = self._catalogue.is_wanted, self._catalogue.listings, self._sweeping
-        self._catalogue, self._sweeping = catalogue, sweep
-        if before != (catalogue.is_wanted, catalogue.listings, sweep):
+    def send(self, catalogue: Catalogue, *, delete_foreign: bool) -> None:
+        """With `delete_foreign`, an unwanted work is deleted even if another controller made it."""
+        before = self._catalogue.is_wanted, self._catalogue.listings, self._deletes_foreign
+        self._catalogue, self._deletes_foreign = catalogue, delete_foreign
+        if before != (catalogue.is_wanted, catalogue.listings, delete_foreign):
             for cluster in sorted(self.clusters | self._seen.keys()):
                 self._look_at(cluster)
 
     async def run(self) -> None:
-        """Call it after the first `send`, once the reflectors have synced."""
+        """Call it after the first `send`, once the informers have synced."""
         await self._queue.run(self._reconcile, _WRITERS)
 
     def _look_at(self, cluster: str) -> None:
@@ -126,7 +125,7 @@ class ManifestWorks:
         self._note(cluster, "")
         if self._behind.get(cluster) is token:
             self._behind.pop(cluster, None)
-        if self._sweeping and self.settled:
+        if self._deletes_foreign and self.settled:
             self._on_change()
         return None
 
@@ -135,7 +134,7 @@ class ManifestWorks:
         if seen and seen.is_leaving:
             return  # Its deletion brings the cluster back here.
         if cluster not in self.clusters or not (manifest := self._catalogue.manifest_for(cluster)):
-            if seen and (seen.is_own or self._sweeping):
+            if seen and (seen.is_own or self._deletes_foreign):
                 with suppress(NotFound):
                     await self._client.delete(_Work.resource, WORK_NAME, cluster, uid=seen.uid)
             return

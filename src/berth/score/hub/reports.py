@@ -1,4 +1,4 @@
-"""Follows what agents say about each score. Of an AddOnPlacementScore it keeps the trouble and the expiry."""
+"""Follows what agents say about each score. Of an AddOnPlacementScore it keeps the problem and the expiry."""
 
 import sys
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from berth.kube.client import Client
 from berth.runtime.informer import Reflector
 from berth.score.core.findings import Report
 
-_TROUBLE_LENGTH = 500
+_PROBLEM_LENGTH = 500
 _KINDS = scoring.DynamicScorer.resource.kind, scoring.MetricScore.resource.kind
 
 Subject: TypeAlias = tuple[str, str]
@@ -38,8 +38,8 @@ class AgentReports:
         self.reflector = Reflector(client, _Score, self._see, self._lose, label_selector=selector)
 
     def about(self, subject: Subject) -> dict[str, Report]:
-        """By cluster. Where a cluster has two objects for one score, trouble wins."""
-        reports = sorted(self._reports.get(subject, {}).items(), key=lambda pair: pair[1].trouble)
+        """By cluster. Where a cluster has two objects for one score, the one with a problem wins."""
+        reports = sorted(self._reports.get(subject, {}).items(), key=lambda pair: pair[1].problem)
         return {key.partition("/")[0]: report for key, report in reports}
 
     def _see(self, score: _Score) -> None:
@@ -51,8 +51,8 @@ class AgentReports:
             self._lose(key)
         if not said:
             return
-        trouble = f"{said.reason}: {said.message}"[:_TROUBLE_LENGTH] if said.status == "False" else ""
-        report = Report(sys.intern(printable(trouble)), score.status.valid_until)
+        problem = f"{said.reason}: {said.message}"[:_PROBLEM_LENGTH] if said.status == "False" else ""
+        report = Report(sys.intern(printable(problem)), score.status.valid_until)
         reports = self._reports.setdefault(subject, {})
         before, reports[key], self._subjects[key] = reports.get(key), report, subject
         if before != report:

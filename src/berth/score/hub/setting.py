@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from berth.api import scoring
 from berth.api.codec import decode
 from berth.api.managed_clusters import MAX_SCORE, AddOnPlacementScore, ManagedCluster, ScoreItem
 from berth.errors import BerthError, InputError
 from berth.kube.client import Client, Conflict, Forbidden, NotFound
 from berth.kube.installer import require_served
+from berth.runtime.status import write_status
 
 _ATTEMPTS = 20
 _RESOURCE = AddOnPlacementScore.resource
@@ -86,10 +89,6 @@ async def _keep_valid(client: Client, stored: AddOnPlacementScore, score: ScoreI
     when = f"{expiry.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
     if expiry > datetime.now(UTC):
         return [f"every value of {stored.name} expires at {when}, unless its publisher renews it"]
-    patch = {
-        "metadata": {"resourceVersion": stored.metadata.resource_version},
-        "status": {"validUntil": None, "scores": [score]},
-    }
-    await client.patch(_RESOURCE, stored.name, patch, stored.namespace, subresource="status")
+    await write_status(client, stored, replace(stored.status, scores=(score,), valid_until=None))
     others = ", and its expired values were removed" if len(stored.status.scores) > 1 else ""
     return [f"{stored.name} had expired at {when}; it now has no expiry{others}"]

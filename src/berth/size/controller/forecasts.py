@@ -31,9 +31,9 @@ log = structlog.get_logger()
 class Forecaster:
     """For one version of a policy's spec."""
 
-    def __init__(self, spec: PolicySpec, sources: Sources, caller: HttpClient) -> None:
+    def __init__(self, spec: PolicySpec, sources: Sources, http: HttpClient) -> None:
         self.spec = spec
-        self._sources, self._caller = sources, caller
+        self._sources, self._http = sources, http
         self._step = spec.history.step_seconds
         self._file = HistoryFile(sources.folder, spec.history.file, self._step)
         self._queried: dict[str, tuple[float, Samples]] = {}
@@ -67,28 +67,26 @@ class Forecaster:
             for name, each in samples.items()
             if not self.spec.predictor or name not in (CPU, MEMORY)
         }
-        outlooks = await asyncio.to_thread(self._outlooks, own, now)
-        for name, outlook in outlooks.items():
-            if outlook.reason == "StaleHistory":
-                doubt = doubt or GroupProblem(outlook.reason, f"{name}: {outlook.message}")
+        peaks = await asyncio.to_thread(self._peaks, own, now)
+        for name, expected in peaks.items():
+            if expected.reason == "StaleHistory":
+                doubt = doubt or GroupProblem(expected.reason, f"{name}: {expected.message}")
         if self.spec.predictor:
             url = self.spec.predictor.url
             if not doubt:
                 await self._upload(url, samples)
             try:
-                peak = await predictor.peak(self._caller, url, now, self.spec.boot_seconds, self._step)
-                outlooks |= {
-                    name: ForecastPeak(n, "Forecast", "from the predictor") for name, n in peak.items()
-                }
+                peak = await predictor.peak(self._http, url, now, self.spec.boot_seconds, self._step)
+                peaks |= {name: ForecastPeak(n, "Forecast", "from the predictor") for name, n in peak.items()}
             except CallError as error:
-                outlooks |= dict.fromkeys((CPU, MEMORY), ForecastPeak(None, "PredictorFailed", str(error)))
+                peaks |= dict.fromkeys((CPU, MEMORY), ForecastPeak(None, "PredictorFailed", str(error)))
                 doubt = doubt or GroupProblem("PredictorFailed", str(error))
                 self._upload_due = min(
                     self._upload_due, self._uploaded + RETRY_SECONDS
                 )  # It may have restarted.
             if self._upload_error:
                 doubt = doubt or GroupProblem("PredictorFailed", self._upload_error)
-        return Forecasts(outlooks, latest, doubt)
+        return Forecasts(peaks, latest, doubt)
 
     async def _histories(
         self, observed: Mapping[str, Samples], now: float
@@ -119,19 +117,19 @@ class Forecaster:
 
     async def _query(self, name: str, query: str, end: float) -> Samples:
         if name not in self._queried or self._queried[name][0] != end:
-            self._queried[name] = end, await self._sources.query(self._caller, name, query, end, self._step)
+            self._queried[name] = end, await self._sources.query(self._http, name, query, end, self._step)
         return self._queried[name][1]
 
-    def _outlooks(self, samples: Mapping[str, Samples], now: float) -> dict[str, ForecastPeak]:
-        outlooks = {}
+    def _peaks(self, samples: Mapping[str, Samples], now: float) -> dict[str, ForecastPeak]:
+        peaks = {}
         for name, each in samples.items():
             if (history := each.history(self._step)) is not None:
                 model = self._models[name] = rule.refitted(self.spec, self._models.get(name), history)
-                outlook = outlooks[name] = rule.outlook_of(self.spec, model, history, now)
+                expected = peaks[name] = rule.outlook_of(self.spec, model, history, now)
                 # The rule gives a short history's length as the reason, however old it is.
-                if now - history.end > rule.MAX_AGE_STEPS * self._step and outlook.peak is None:
-                    outlooks[name] = rule.STALE_HISTORY
-        return outlooks
+                if now - history.end > rule.MAX_AGE_STEPS * self._step and expected.peak is None:
+                    peaks[name] = rule.STALE_HISTORY
+        return peaks
 
     async def _upload(self, url: str, samples: Mapping[str, Samples]) -> None:
         if time.monotonic() < self._upload_due:
@@ -140,7 +138,7 @@ class Forecaster:
         if len(rows) < (2 if self.spec.history.file or self._queried else _MIN_OBSERVED_ROWS):
             return
         try:
-            await predictor.fit(self._caller, url, rows)
+            await predictor.fit(self._http, url, rows)
             self._upload_error = ""
         except CallError as error:
             self._upload_error = str(error)

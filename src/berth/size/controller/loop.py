@@ -11,8 +11,9 @@ import structlog
 from berth.api.sizing import SizingPolicy
 from berth.http.client import HttpClient
 from berth.kube.client import ApiError, Client, Conflict, NotFound
+from berth.runtime.debounce import Debouncer
 from berth.runtime.events import EventRecorder
-from berth.runtime.informer import Reflector
+from berth.runtime.informer_set import InformerSet
 from berth.runtime.leader_election import Leadership, LeadershipLostError
 from berth.size.controller import metrics
 from berth.size.controller.forecasts import Forecaster
@@ -28,16 +29,16 @@ LONGEST_PAUSE_SECONDS = 10.0
 SHORTEST_PAUSE_SECONDS = 0.5
 TAINT_SECONDS = 3.0
 """For schedulers to see a victim's taint, and for the binds that they had begun to land."""
-_FEED_SECONDS = 2.0
+_FORECAST_SECONDS = 2.0
 """How long a round waits for forecasts before it takes the last ones."""
 
 log = structlog.get_logger()
 
 
 @dataclass
-class _Memory:
+class _PolicyState:
     store: HistoryStore
-    feed: Forecaster
+    forecaster: Forecaster
     renewal: asyncio.Task[None] | None = None
     holds: Holds = field(default_factory=dict)
 
@@ -53,63 +54,54 @@ class SizingLoop:
     ) -> None:
         self._client, self._namespace, self._sources, self._events = client, namespace, sources, events
         self._writer = Writer(client, leadership, events)
-        self._due = asyncio.Event()
-        self.view = ClusterReader(client, self._due.set)
-        self._memories: dict[str, _Memory] = {}  # by the policy's uid
-        self._caller = HttpClient(sources.prometheus.ca_file)
+        self._rounds = Debouncer("sizing", SHORTEST_PAUSE_SECONDS)
+        self.informers = InformerSet(client)
+        self.informers.add(SizingPolicy, self._see, self._rounds.request)
+        self._reader = ClusterReader(client, self.informers, self._rounds.request)
+        self._states: dict[str, _PolicyState] = {}  # by the policy's uid
+        self._http = HttpClient(sources.prometheus.ca_file)
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
-        policies = Reflector(self._client, SizingPolicy, self._see, lambda _: self._due.set())
-        async with self._caller, self._tasks:
-            self._tasks.create_task(policies.run())
-            for informer in self.view.informers:
-                self._tasks.create_task(informer.run())
-            for informer in self.view.informers:
-                await informer.synced.wait()
+        async with self._http, self._tasks:
+            await self.informers.start(self._tasks)
             log.info("sizing")
-            while True:
-                self._due.clear()
-                started = time.process_time()
-                with self._attempt():
-                    await self._round()
-                await asyncio.sleep(
-                    min(max(time.process_time() - started, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
-                )
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._due.wait(), self._pause() - SHORTEST_PAUSE_SECONDS)
+            await self._rounds.run(self._attempt_round)
+
+    async def _attempt_round(self) -> float:
+        """Gives the seconds until the next is due."""
+        with self._attempt():
+            await self._round()
+        specs = [state.forecaster.spec for state in self._states.values()]
+        pauses = [min(spec.boot_seconds / 10, spec.history.step_seconds) for spec in specs]
+        return max(min([LONGEST_PAUSE_SECONDS, *pauses]), 2 * SHORTEST_PAUSE_SECONDS)
 
     def _see(self, policy: SizingPolicy) -> None:
         if policy.is_edited:
-            self._due.set()
-
-    def _pause(self) -> float:
-        specs = [memory.feed.spec for memory in self._memories.values()]
-        wishes = [min(spec.boot_seconds / 10, spec.history.step_seconds) for spec in specs]
-        return max(min([LONGEST_PAUSE_SECONDS, *wishes]), 2 * SHORTEST_PAUSE_SECONDS)
+            self._rounds.request()
 
     async def _round(self) -> None:
         policies = await self._client.list(SizingPolicy)
-        questions = await self._questions([each for each in policies if not each.metadata.deletion_timestamp])
-        snapshot = await (self.view.watched() if self.view.connected else self.view.listed())
-        decisions = await _decided(snapshot, questions)
+        inputs = await self._inputs([each for each in policies if not each.metadata.deletion_timestamp])
+        snapshot = await (self._reader.watched() if self.informers.connected else self._reader.listed())
+        decisions = await _decided(snapshot, inputs)
         closed = set[str]()
         if marks.scale_ins(decisions):
-            decisions = await _decided(snapshot := await self.view.listed(), questions)
+            decisions = await _decided(snapshot := await self._reader.listed(), inputs)
             if closed := await self._taint_victims(snapshot, decisions):
                 await asyncio.sleep(TAINT_SECONDS)
-                decisions = await _decided(snapshot := await self.view.listed(), questions)
+                decisions = await _decided(snapshot := await self._reader.listed(), inputs)
                 closed &= snapshot.tainted.keys()
         metrics.show(decisions)
         metrics.LAST_ROUND.set_to_current_time()
         for decision in decisions:
-            self._memories[decision.policy.metadata.uid].holds = decision.holds
+            self._states[decision.policy.metadata.uid].holds = decision.holds
             with self._attempt(decision.policy):
                 await self._carry_out(decision, closed)
         await self._tidy(snapshot, decisions)
         for decision in decisions if not snapshot.doubt else ():
             store, step = (
-                self._memories[decision.policy.metadata.uid].store,
+                self._states[decision.policy.metadata.uid].store,
                 decision.policy.spec.history.step_seconds,
             )
             store.observations.note(time.time(), step, decision.observed)
@@ -133,7 +125,7 @@ class SizingLoop:
         for found, machines in marks.stale_marks(snapshot, decisions):
             with self._attempt():
                 await self._writer.unmark(found, machines)
-                self._due.set()
+                self._rounds.request()
         for name in marks.missing_taints(snapshot, decisions, time.time()):
             with self._attempt(), suppress(NotFound):
                 await self._writer.taint(snapshot.nodes[name])
@@ -141,33 +133,33 @@ class SizingLoop:
             with self._attempt(), suppress(NotFound):
                 await self._writer.untaint(snapshot.tainted[name])
 
-    async def _questions(self, policies: Sequence[SizingPolicy]) -> list[PolicyInput]:
-        for uid in self._memories.keys() - {each.metadata.uid for each in policies}:
-            self._memories.pop(uid).stop()
-        memories = [await self._memory(policy) for policy in policies]
+    async def _inputs(self, policies: Sequence[SizingPolicy]) -> list[PolicyInput]:
+        for uid in self._states.keys() - {each.metadata.uid for each in policies}:
+            self._states.pop(uid).stop()
+        states = [await self._state_of(policy) for policy in policies]
         renewals = []
-        for memory in memories:
-            if not memory.renewal or memory.renewal.done():
-                memory.renewal = self._tasks.create_task(
-                    memory.feed.renew(memory.store.observations.samples())
+        for state in states:
+            if not state.renewal or state.renewal.done():
+                state.renewal = self._tasks.create_task(
+                    state.forecaster.renew(state.store.observations.samples())
                 )
-                renewals.append(memory.renewal)
+                renewals.append(state.renewal)
         if renewals:
-            await asyncio.wait(renewals, timeout=_FEED_SECONDS)
+            await asyncio.wait(renewals, timeout=_FORECAST_SECONDS)
         return [
-            PolicyInput(policy, each.feed.forecasts, each.holds)
-            for policy, each in zip(policies, memories, strict=True)
+            PolicyInput(policy, each.forecaster.forecasts, each.holds)
+            for policy, each in zip(policies, states, strict=True)
         ]
 
-    async def _memory(self, policy: SizingPolicy) -> _Memory:
-        feed = Forecaster(policy.spec, self._sources, self._caller)
-        if (memory := self._memories.get(policy.metadata.uid)) is None:
+    async def _state_of(self, policy: SizingPolicy) -> _PolicyState:
+        forecaster = Forecaster(policy.spec, self._sources, self._http)
+        if (state := self._states.get(policy.metadata.uid)) is None:
             await (store := HistoryStore(self._client, self._namespace, policy)).load()
-            memory = self._memories[policy.metadata.uid] = _Memory(store, feed)
-        elif memory.feed.spec != policy.spec:
-            memory.stop()
-            memory.feed = feed
-        return memory
+            state = self._states[policy.metadata.uid] = _PolicyState(store, forecaster)
+        elif state.forecaster.spec != policy.spec:
+            state.stop()
+            state.forecaster = forecaster
+        return state
 
     async def _carry_out(self, decision: PolicyDecision, closed: set[str]) -> None:
         """`closed` has the nodes that were tainted well before the decision's snapshot."""
@@ -183,7 +175,7 @@ class SizingLoop:
                 continue
             with self._attempt(decision.policy):
                 await self._writer.resize(decision, resize)
-                self._due.set()
+                self._rounds.request()
 
     @contextmanager
     def _attempt(self, policy: SizingPolicy | None = None) -> Iterator[None]:
@@ -191,7 +183,7 @@ class SizingLoop:
         try:
             yield
         except Conflict:
-            self._due.set()
+            self._rounds.request()
         except ApiError as error:
             log.warning("cannot size; trying again", policy=policy.name if policy else None, error=str(error))
             if policy:
@@ -202,6 +194,6 @@ class SizingLoop:
             log.exception("sizing crashed", policy=policy.name if policy else None)
 
 
-async def _decided(snapshot: ClusterSnapshot, questions: Sequence[PolicyInput]) -> list[PolicyDecision]:
+async def _decided(snapshot: ClusterSnapshot, inputs: Sequence[PolicyInput]) -> list[PolicyDecision]:
     """In a thread, so that a large cluster does not keep the Lease from being renewed."""
-    return await asyncio.to_thread(decide, snapshot, questions, time.time(), time.monotonic())
+    return await asyncio.to_thread(decide, snapshot, inputs, time.time(), time.monotonic())

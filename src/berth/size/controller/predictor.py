@@ -27,18 +27,18 @@ class _Fitted(msgspec.Struct):
     error: object = None
 
 
-async def fit(caller: HttpClient, url: str, rows: Sequence[str]) -> None:
+async def fit(http: HttpClient, url: str, rows: Sequence[str]) -> None:
     """Raises CallError."""
     address, form = f"{url.rstrip('/')}/fit-model", aiohttp.FormData()
     table = "\n".join(["timestamp,cpu,memory", *rows, ""])
     form.add_field("file", table.encode(), filename="history.csv", content_type="text/csv")
-    answer = await caller.call(address, limit=_REPLY_BYTES, body=form, seconds=_UPLOAD_SECONDS)
+    answer = await http.call(address, limit=_REPLY_BYTES, body=form, seconds=_UPLOAD_SECONDS)
     with suppress(ValueError, RecursionError):  # The original server also reports errors with 200.
         if complaint := msgspec.json.decode(answer.body, type=_Fitted).error:
             raise CallError(f"{shown(address)} refused the history: {quoted(str(complaint), NO_TOKEN)}")
 
 
-async def peak(caller: HttpClient, url: str, now: float, lead: float, step: float) -> dict[str, float]:
+async def peak(http: HttpClient, url: str, now: float, lead: float, step: float) -> dict[str, float]:
     """The highest prediction from now to `lead` seconds ahead. Raises CallError."""
     address, points = f"{url.rstrip('/')}/predict", min(max(math.ceil(lead / step), 1), _MAX_POINTS)
     highest = {CPU: 0.0, MEMORY: 0.0}
@@ -47,7 +47,7 @@ async def peak(caller: HttpClient, url: str, now: float, lead: float, step: floa
             for point in range(points + 1):
                 moment = datetime.fromtimestamp(now + lead * point / points, UTC)
                 query = {"type": "resource", "timestamp": f"{moment:%Y-%m-%dT%H:%M:%S}"}
-                answer = await caller.call(address, limit=_REPLY_BYTES, query=query)
+                answer = await http.call(address, limit=_REPLY_BYTES, query=query)
                 prediction = _read(answer.body, address)
                 highest = {name: max(amount, getattr(prediction, name)) for name, amount in highest.items()}
     except TimeoutError:

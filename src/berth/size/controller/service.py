@@ -1,7 +1,5 @@
 """The sizer process: check the set-up, wait for the Lease, then size until it is lost."""
 
-from functools import partial
-
 from berth.api.batch import Job
 from berth.api.config import ConfigMap
 from berth.api.gang import PodGroup
@@ -9,9 +7,10 @@ from berth.api.lease import Lease
 from berth.api.machines import APIS, CLUSTER_API
 from berth.api.sizing import SizingPolicy
 from berth.kube.client import Client, NotFound
-from berth.runtime.events import EVENTS, EventRecorder
-from berth.runtime.leader_election import Leadership, lead_repeatedly
+from berth.runtime.events import EventRecorder
+from berth.runtime.leader_election import Leadership
 from berth.runtime.permissions import Permission, require
+from berth.runtime.service import LeaderElectedService, leader_permissions
 from berth.size.controller import metrics
 from berth.size.controller.loop import SizingLoop
 from berth.size.controller.sources import Sources
@@ -38,23 +37,21 @@ def permissions(namespace: str) -> list[Permission]:
         ),
         *(Permission(api.resource(api.kind), ("patch",), "scale") for api in APIS),
         Permission(CLUSTER_API.resource("MachineSet"), ("list",)),
-        Permission(EVENTS, ("create", "patch")),
         Permission(ConfigMap.resource, ("get", "create", "patch"), namespace=namespace),
-        Permission(Lease.resource, ("create",), namespace=namespace),
-        Permission(Lease.resource, ("get", "patch"), namespace=namespace, name=NAME),
+        *leader_permissions(namespace, NAME),
     ]
 
 
-class SizerService:
+class SizerService(LeaderElectedService):
     def __init__(self, client: Client, namespace: str, sources: Sources) -> None:
         """`namespace` has its Lease and its histories."""
-        self._client, self._namespace, self._sources = client, namespace, sources
-        self._rounds: SizingLoop | None = None
-        metrics.LEADING.set_function(lambda: self._rounds is not None)
+        super().__init__(client, namespace, NAME, EventRecorder(client, NAME), metrics.LEADING)
+        self._sources = sources
+        self._loop: SizingLoop | None = None
 
     def ready(self) -> bool:
         """A standby is ready too, or a rolling update could never replace the leader."""
-        return self._rounds is None or self._rounds.view.connected
+        return self._loop is None or self._loop.informers.connected
 
     async def check(self) -> None:
         try:
@@ -66,15 +63,10 @@ class SizerService:
             ) from None
         await require(self._client, permissions(self._namespace))
 
-    async def run(self) -> None:
-        """Runs until cancelled. It fails only before its first term, where a failure means a wrong set-up."""
-        async with EventRecorder(self._client, NAME) as events:
-            await lead_repeatedly(self._client, self._namespace, NAME, partial(self._lead, events=events))
-
-    async def _lead(self, leadership: Leadership, events: EventRecorder) -> None:
-        self._rounds = SizingLoop(self._client, self._namespace, self._sources, leadership, events)
+    async def lead(self, leadership: Leadership) -> None:
+        self._loop = SizingLoop(self._client, self._namespace, self._sources, leadership, self._events)
         try:
-            await self._rounds.run()
+            await self._loop.run()
         finally:
-            self._rounds = None
+            self._loop = None
             metrics.show([])

@@ -28,11 +28,11 @@ class Sources:
         if self.folder and not self.folder.is_dir():
             raise InputError(f"--history-dir {self.folder}: there is no such folder")
 
-    async def query(self, caller: HttpClient, resource: str, query: str, end: float, step: int) -> Samples:
+    async def query(self, http: HttpClient, resource: str, query: str, end: float, step: int) -> Samples:
         """Raises CallError or InputError."""
         if not self.prometheus.prometheus:
             raise InputError("start the sizer with --prometheus")
-        prometheus = Prometheus(caller, self.prometheus.prometheus, self.prometheus.prometheus_token())
+        prometheus = Prometheus(http, self.prometheus.prometheus, self.prometheus.prometheus_token())
         history = await query_history(
             prometheus, query, max(end - (KEPT_STEPS - 1) * step, end % step), end, step
         )

@@ -5,16 +5,15 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-import msgspec
 import structlog
 
-from berth.api import conditions
 from berth.api.machines import OWN_MARK, Machine
 from berth.api.meta import Object, Resource, micro_time
 from berth.api.sizing import PolicyStatus, SizingPolicy
-from berth.kube.client import ApiError, Client, Conflict
+from berth.kube.client import ApiError, Client, Conflict, unless_changed
 from berth.runtime.events import EventRecorder
 from berth.runtime.leader_election import Leadership, LeadershipLostError
+from berth.runtime.status import write_status
 from berth.size.controller import metrics
 from berth.size.core.decide import PolicyDecision
 from berth.size.core.groups import FoundGroup
@@ -37,11 +36,8 @@ class Writer:
     async def report(self, policy: SizingPolicy, status: PolicyStatus) -> None:
         if status == policy.status:
             return
-        fields = dict(zip(status.__struct_encode_fields__, msgspec.structs.astuple(status), strict=True))
-        body = {"status": fields | {"conditions": conditions.to_json(status.conditions)}}
-        stored = self._client.read(
-            await self._patch(policy.resource, policy, body, "status"), SizingPolicy
-        ).status
+        self._require_lease()
+        stored = (await write_status(self._client, policy, status)).status
         if any(each.backoff for each in status.groups) and not any(each.backoff for each in stored.groups):
             raise ApiError(
                 "the CRD of SizingPolicy is too old to store a back-off; run `berth install --sizer`"
@@ -56,7 +52,7 @@ class Writer:
     def recommend(self, decision: PolicyDecision, resize: Resize) -> None:
         before = resize.group.before
         if not before or before.desired != resize.replicas:
-            self._events.record(decision.policy, "Recommended", "Sizing", _story(decision, resize))
+            self._events.record(decision.policy, "Recommended", "Sizing", _describe(decision, resize))
 
     async def resize(self, decision: PolicyDecision, resize: Resize) -> None:
         """Victims are marked first. If the sizer stops before it scales, its successor repairs the marks."""
@@ -69,9 +65,8 @@ class Writer:
             if spared := [
                 each for each in found.staying if each.has_own_mark and each.name not in {*victims, *leaving}
             ]:
-                return await self.unmark(
-                    found, spared
-                )  # That changes the group, so the next round scales it.
+                # That changes the group, so the next round scales it.
+                return await self.unmark(found, spared)
             for machine in victims.values():
                 if not machine.is_marked(api):
                     await self._annotate(
@@ -79,9 +74,9 @@ class Writer:
                     )
         resource = api.resource(api.kind, found.inventory.version)
         await self._patch(resource, group, {"spec": {"replicas": resize.replicas}}, "scale")
-        story = _story(decision, resize)
-        log.info("resized", policy=decision.policy.name, why=story)
-        self._events.record(decision.policy, "ScaledIn" if shrinks else "ScaledOut", "Sizing", story)
+        message = _describe(decision, resize)
+        log.info("resized", policy=decision.policy.name, why=message)
+        self._events.record(decision.policy, "ScaledIn" if shrinks else "ScaledOut", "Sizing", message)
         metrics.RESIZES.labels("in" if shrinks else "out").inc()
         return None
 
@@ -129,17 +124,15 @@ class Writer:
         self, resource: Resource, item: Object, body: dict[str, Any], subresource: str = ""
     ) -> bytes:
         self._require_lease()
-        metadata = body.get("metadata", {}) | {"resourceVersion": item.metadata.resource_version}
-        return await self._client.patch(
-            resource, item.name, body | {"metadata": metadata}, item.namespace, subresource=subresource
-        )
+        patch = unless_changed(item, body)
+        return await self._client.patch(resource, item.name, patch, item.namespace, subresource=subresource)
 
     def _require_lease(self) -> None:
         if not self._leadership.held:
             raise LeadershipLostError("the Lease has lapsed")
 
 
-def _story(decision: PolicyDecision, resize: Resize) -> str:
+def _describe(decision: PolicyDecision, resize: Resize) -> str:
     change = (
         f"{resize.group.spec.key} from {resize.group.replicas} to {resize.replicas}: {resize.why.message}"
     )
