@@ -46,7 +46,7 @@ def measure(history: History) -> Sizing:
 
     def outlooks(quantile: float) -> list[ForecastPeak]:
         settings = RuleSettings(quantile=quantile)
-        parts = (replay.outlooks_over(settings, model, history, rows) for model, rows in models)
+        parts = (replay.peaks_over(settings, model, history, rows) for model, rows in models)
         return [each for part in parts for some in part for each in some]
 
     def run(settings: RuleSettings, seen: list[ForecastPeak]) -> Run:

@@ -1,4 +1,4 @@
-from benchmarks.scheduler import core, live, preemption
+from benchmarks.scheduler import core, holds, live, preemption
 
 if __name__ == "__main__":
     live.main()
@@ -6,3 +6,5 @@ if __name__ == "__main__":
     core.main()
     print()
     preemption.main()
+    print()
+    holds.main()

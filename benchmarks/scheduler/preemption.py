@@ -50,9 +50,9 @@ def main() -> None:
     for name, (pods, preempts) in cases.items():
         for each in pods:
             scheduler.cluster.put(each)
-        turns = pods[:1] if scheduler.cluster.gangs.of(pods[0]) else pods
+        scheduled = pods[:1] if scheduler.cluster.gangs.of(pods[0]) else pods
         started = time.process_time()
-        outcomes = [outcome for each in turns for outcome in schedule_one(scheduler, each)]
+        outcomes = [outcome for each in scheduled for outcome in schedule_one(scheduler, each)]
         elapsed = time.process_time() - started
         nominated = sum(bool(each.decision.preemption and each.decision.preemption.node) for each in outcomes)
         if nominated != len(pods) * preempts:

@@ -10,7 +10,7 @@ from berth.plan.what_if import WhatIf, compare
 from berth.sandbox.nodes import node_manifest
 from berth.schedule.config.settings import load_settings
 from tests.plan.test_jobs import EXAMPLE, hub_objects, job
-from tests.schedule.builders import node, pod
+from tests.schedule.builders import budget, node, pod, taint
 
 QUESTION = PlanOptions(datetime(2026, 1, 1, tzinfo=UTC), load_settings(None, "default"))
 
@@ -35,6 +35,39 @@ def test_a_drain_moves_pods_that_have_a_controller_and_ends_the_others():
     assert changes({"": [node("n1"), node("n2"), *pods]}, drained=["n1"]) == {
         "web": ("n1", "n2"),
         "bare": ("n1", ""),
+    }
+
+
+@pytest.mark.parametrize(
+    ("allowed", "moved", "warning"),
+    [
+        ([0], set(), "pod default/web-0 stays: PodDisruptionBudget default/b0 does not allow it"),
+        (
+            [1],
+            {"web-0", "web-1"},
+            "cannot all move at once: PodDisruptionBudget default/b0 does not allow it",
+        ),
+        ([2], {"web-0", "web-1"}, ""),
+        ([2, 2], set(), "has two disruption budgets"),
+    ],
+)
+def test_a_drain_honours_budgets_as_the_sizer_does(allowed, moved, warning):
+    pods = [pod(f"web-{index}", on="n1", app="web", metadata=owned("ReplicaSet")) for index in range(2)]
+    budgets = [
+        budget("web", each) | {"metadata": {"name": f"b{index}"}} for index, each in enumerate(allowed)
+    ]
+    given = {"": [Manifest("test", body) for body in (node("n1"), node("n2"), *pods, *budgets)]}
+    differences, findings = compare(WhatIf(drained=["n1"]), given, QUESTION)
+    said = "".join(each for each in findings.warnings if each.startswith("--drain n1"))
+    assert ({each.name for each in differences}, warning in said, bool(said)) == (moved, True, bool(warning))
+
+
+@pytest.mark.parametrize(
+    "key", ["berth.dev/scale-in", "ToBeDeletedByClusterAutoscaler", "readiness.k8s.io/gpu"]
+)
+def test_a_new_node_lacks_the_taints_that_tell_of_its_models_state(key):
+    assert changes({"": [node("n1", taints=[taint(key)]), pod("p")]}, added=["n1=1"]) == {
+        "p": ("", "n1-new-1")
     }
 
 

@@ -3,8 +3,10 @@
 from berth.api.codec import convert
 from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, PodGroup
+from berth.api.lease import Lease
 from berth.api.node import HOSTNAME, ZONE
 from berth.api.storage import BIND_COMPLETED
+from berth.schedule.config.announcement import announcement
 from berth.schedule.core.cluster import KINDS, Cluster
 from berth.schedule.core.nodes import NodeWithConditions
 from berth.schedule.core.scheduler import Scheduler
@@ -179,3 +181,8 @@ def member(gang, index, cpu="1", *, size=None, **spec):
 
 def pod_group(name, size):
     return manifest("PodGroup", name, spec={"minMember": size})
+
+
+def lease(**profiles):
+    """That of a scheduler which runs these, by schedulerName."""
+    return convert({"metadata": announcement(profiles)}, Lease)

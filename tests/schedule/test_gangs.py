@@ -7,12 +7,15 @@ from hypothesis import strategies as st
 
 from berth.api.gang import OLD_GANG_LABEL, OLD_GANG_SIZE_LABEL, PodGroup
 from berth.api.pod import Pod
+from berth.schedule.core import preemption
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.gangs import FailedPod, SucceededPod
+from berth.schedule.core.node_dry_run import NodeDryRun
 from berth.schedule.core.quorum import MemberCounts, Quorum, quorum
 from berth.schedule.core.schedule_one import schedule_one
 from tests.schedule.builders import (
     DELETING,
+    budget,
     member,
     named,
     node,
@@ -287,3 +290,16 @@ def test_a_pod_that_came_and_went_leaves_a_running_gang_whole():
     for index in range(2):
         scheduler.cluster.delete(Pod, f"default/g-{index}")
     assert not gangs.by_key
+
+
+@pytest.mark.parametrize("unprotected", [0, 3])
+def test_a_gang_that_must_break_a_budget_tries_each_node_about_once(unprotected, monkeypatch):
+    tried = []
+    monkeypatch.setattr(preemption, "NodeDryRun", lambda *each: tried.append(each) or NodeDryRun(*each))
+    nodes = [node(f"n{index}", "1") for index in range(200)]
+    low = [pod(f"low{n}", "1", on=f"n{n}", app="other" if n < unprotected else "web") for n in range(200)]
+    members = [member("g", index, size=100, priority=9) for index in range(100)]
+    decided = schedule_one(scheduler_of(*nodes, *low, *members, budget("web", 1)), read(members[0]))
+    evicted = [victim for _, decision in decided for victim in decision.preemption.victims]
+    assert (len(evicted), sum(each.beyond_budget for each in evicted)) == (100, 99 - unprotected)
+    assert len(tried) <= 200 + 2 * 100 * preemption.FEWEST_CANDIDATES

@@ -126,10 +126,10 @@ def test_preemption_clears_one_device(new, victims):
         task("d", 800, device=1, on="n", priority=10),
     ]
     scheduler = packer(host("n", 2), *placed_pods)
-    before = scheduler.cluster.gpus.rooms.tolist()
+    before = scheduler.cluster.gpus.free_shares.tolist()
     preemption = scheduler.decide(read(new), preempt=True).preemption
     assert {each.key.removeprefix("default/") for each in preemption.victims} == victims
-    assert scheduler.cluster.gpus.rooms.tolist() == before
+    assert scheduler.cluster.gpus.free_shares.tolist() == before
 
 
 def test_a_share_preempts_a_whole_gpu():

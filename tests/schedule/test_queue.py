@@ -100,3 +100,18 @@ def test_a_removed_pod_is_gone_wherever_it_waited():
         queue.remove(key)
     queue.notice(Change.NODE)
     assert (drain(queue, 99), len(queue), queue.parked) == ([], 0, 0)
+
+
+def test_woken_pods_that_are_slow_to_decide_starve_no_newer_pod():
+    queue, now = queue_of(*(born(f"old-{index}", 1) for index in range(1000))), 0
+    for name in drain(queue):
+        queue.park(f"default/{name}", Change.POD_LEFT)
+    queue.put(read(born("new", 2)))
+    for _ in range(1001):
+        queue.notice(Change.POD_LEFT)
+        if (due := queue.pop(now)).name == "new":
+            break
+        queue.park(due.key, Change.POD_LEFT)
+        queue.took(due.key, 0.005)
+        now += 0.005
+    assert (due.name, queue.due()) == ("new", pytest.approx(10))

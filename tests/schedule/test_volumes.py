@@ -6,7 +6,7 @@ Apart from `UNLIKE_UPSTREAM`, the tables hold the answers of kube-scheduler 1.34
 import pytest
 
 from berth.api.node import REGION, ZONE
-from berth.api.storage import SELECTED_NODE
+from berth.api.storage import SELECTED_NODE, VolumeMatch
 from berth.schedule.plugins.volume_binding import VolumeReservation
 from tests.schedule.builders import (
     DELETING,
@@ -347,3 +347,14 @@ def test_pods_follow_a_claim_that_is_about_to_be_provisioned():
     scheduler = scheduler_of(*NODES, DYNAMIC, claim("x"))
     first, second = (scheduler.schedule(read(pod(name, claims=["x"]))) for name in ("first", "second"))
     assert (first.feasible, second.feasible, second.node) == (2, 1, first.node)
+
+
+def test_waiting_pods_do_not_match_the_volumes_again_until_one_changes(monkeypatch):
+    matched, selects = [], VolumeMatch.selects
+    monkeypatch.setattr(VolumeMatch, "selects", lambda *each: matched.append(each) or selects(*each))
+    claims = [claim(f"c{index}", "2Gi") for index in range(10)]
+    scheduler = scheduler_of(*NODES, STATIC, *claims, *(volume(f"small{index}") for index in range(10)))
+    pods = [read(pod(f"p{index}", claims=[f"c{index}"])) for index in range(10)]
+    assert (any(scheduler.schedule(each).node for each in pods), len(matched)) == (False, 10)
+    scheduler.cluster.put(read(volume("large", "2Gi")))
+    assert [bool(scheduler.schedule(each).node) for each in pods[:2]] == [True, False]

@@ -54,7 +54,7 @@ async def test_a_file_is_forecast_by_berth_or_uploaded_to_a_predictor(tmp_path):
         for external in {}, {"predictor": {"url": f"http://127.0.0.1:{port}"}}:
             seen = await foresee(tmp_path, history={"file": "d.csv"}, bootSeconds=3600, **external)
             assert seen.doubt is None
-            assert seen.outlooks["memory"].peak == pytest.approx(12_000, rel=0.05)
+            assert seen.peaks["memory"].peak == pytest.approx(12_000, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ async def test_a_bad_answer_is_no_forecast(answer, monkeypatch):
     monkeypatch.setattr(predictor, "PREDICT_SECONDS", 0.3)
     async with answering(**answer) as address:
         seen = await foresee(predictor=address)
-    assert (seen.doubt.reason, seen.outlooks["cpu"].peak) == ("PredictorFailed", None)
+    assert (seen.doubt.reason, seen.peaks["cpu"].peak) == ("PredictorFailed", None)
 
 
 async def test_a_dead_predictor_and_a_refused_upload_are_doubts(tmp_path):
@@ -117,7 +117,7 @@ async def test_observations_continue_a_file_that_has_ended(tmp_path):
     (tmp_path / "d.csv").write_text(sine(end=-7200))
     (observations := Observations()).note(time.time() - 300, 300, {"cpu": 2000, "memory": 8000})
     seen = await foresee(tmp_path, observations.samples(), history={"file": "d.csv"})
-    assert (seen.doubt, seen.outlooks["cpu"].reason) == (None, "Forecast")
+    assert (seen.doubt, seen.peaks["cpu"].reason) == (None, "Forecast")
 
 
 async def test_a_policy_reads_only_what_the_flags_offer(tmp_path):

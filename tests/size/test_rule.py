@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from berth.api.sizing import RuleSettings
 from berth.forecast.history import DAY, History
 from berth.size.core import rule
-from berth.size.core.replay import ReplayedGroup, past_outlooks, replay
-from berth.size.core.rule import Bounds, ForecastPeak, Recommendation, need, nodes_for, outlook_of, refitted
+from berth.size.core.replay import ReplayedGroup, past_peaks, replay
+from berth.size.core.rule import Bounds, ForecastPeak, Recommendation, need, nodes_for, peak_of, refitted
 
 PLAIN = RuleSettings(headroom=0, hold_seconds=0)
 WAVE = History(0, 300, 100 + 50 * np.sin(2 * np.pi * np.arange(241) / 12))
@@ -21,7 +21,7 @@ def peak(value):
 
 
 def seen(history, now, settings=PLAIN):
-    return outlook_of(settings, refitted(settings, None, history), history, now)
+    return peak_of(settings, refitted(settings, None, history), history, now)
 
 
 @pytest.mark.parametrize(
@@ -49,13 +49,13 @@ def test_nodes_are_rounded_up_by_the_resource_that_needs_most():
 def test_unknown_demand_decides_nothing_and_restarts_the_hold(current):
     unknown = need(RuleSettings(), Bounds(), current, peak(1), (Recommendation(0, 50),), 5000)
     assert unknown.provide is None
-    assert need(RuleSettings(), Bounds(), 1, peak(1), unknown.wishes, 5001).provide == 50
+    assert need(RuleSettings(), Bounds(), 1, peak(1), unknown.recommendations, 5001).provide == 50
 
 
 def test_a_clock_that_is_set_back_neither_ends_a_hold_nor_prolongs_it():
     held = need(RuleSettings(), Bounds(), 1, rule.DISABLED, (Recommendation(9000, 50),), 1000)
     assert (held.provide, held.decided_by) == (50, "Hold")
-    assert need(RuleSettings(), Bounds(), 1, rule.DISABLED, held.wishes, 1600).decided_by == "Demand"
+    assert need(RuleSettings(), Bounds(), 1, rule.DISABLED, held.recommendations, 1600).decided_by == "Demand"
 
 
 @given(
@@ -64,23 +64,29 @@ def test_a_clock_that_is_set_back_neither_ends_a_hold_nor_prolongs_it():
     st.tuples(st.floats(0, 200), st.floats(0, 200)).map(sorted),
 )
 def test_bounds_and_hold_times_hold(rounds, hold, limits):
-    settings, bounds, wishes, now, wanted = RuleSettings(hold_seconds=hold), Bounds(*limits), (), 0, []
+    settings, bounds, recommendations, now, wanted = (
+        RuleSettings(hold_seconds=hold),
+        Bounds(*limits),
+        (),
+        0,
+        [],
+    )
     for pause, current, forecast in rounds:
         now += pause
-        result = need(settings, bounds, current, peak(forecast), wishes, now)
-        wishes = result.wishes
+        result = need(settings, bounds, current, peak(forecast), recommendations, now)
+        recommendations = result.recommendations
         wanted = [(time, amount) for time, amount in wanted if now - time < hold] + [(now, result.wanted)]
         assert result.provide == min(max(bounds.least, *(amount for _, amount in wanted)), bounds.most)
         assert result.provide >= min(current, bounds.most)
 
 
 def test_a_long_decline_keeps_few_wishes_and_never_lets_go_early():
-    wishes = ()
+    recommendations = ()
     for now in range(1000):
-        result = need(RuleSettings(headroom=0), Bounds(), 1000 - now, rule.DISABLED, wishes, now)
-        wishes, exact = result.wishes, 1000 - max(now - 599, 0)
+        result = need(RuleSettings(headroom=0), Bounds(), 1000 - now, rule.DISABLED, recommendations, now)
+        recommendations, exact = result.recommendations, 1000 - max(now - 599, 0)
         assert exact <= result.provide <= exact + 40
-    assert len(wishes) <= 64
+    assert len(recommendations) <= 64
 
 
 @pytest.mark.parametrize(("boot", "late", "expected"), [(0, 0, 125), (600, 0, 143.3), (600, 10, 150)])
@@ -126,8 +132,8 @@ def test_a_replay_sees_what_a_live_sizer_would_have():
     model, live = None, []
     for row in range(150, len(history)):
         model = refitted(PLAIN, model, past := history[: row + 1])
-        live.append(outlook_of(PLAIN, model, past, past.end))
-    replayed = [each for some in past_outlooks(PLAIN, history, 150) for each in some]
+        live.append(peak_of(PLAIN, model, past, past.end))
+    replayed = [each for some in past_peaks(PLAIN, history, 150) for each in some]
     assert [each.peak for each in replayed] == pytest.approx([each.peak for each in live])
     assert {each.reason for each in replayed} == {"Forecast", "StaleHistory"}
 

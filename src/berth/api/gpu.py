@@ -1,8 +1,17 @@
 """How a pod asks for GPUs, and where the device of its share is recorded. These are stored formats."""
 
+from collections.abc import Mapping
+
 GPU = "nvidia.com/gpu"
 GPU_SHARE = "berth.dev/gpu-milli"
 """Thousandths of one GPU. No node has to advertise it."""
 DEVICE_ANNOTATION = "berth.dev/gpu-device"
 """On a bound pod with a share: the number of its device on the node, from 0."""
 WHOLE = 1000
+UNRECORDED = -1
+"""The device of a bound pod that names none. It could be any, so it counts as one that is full."""
+
+
+def recorded_device(annotations: Mapping[str, str]) -> int:
+    recorded = annotations.get(DEVICE_ANNOTATION, "")
+    return int(recorded) if recorded.isdecimal() and len(recorded) < 10 else UNRECORDED

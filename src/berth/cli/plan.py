@@ -13,14 +13,16 @@ from cyclopts import App, Parameter
 
 from berth.cli.options import Context, Kubeconfig, KueueNamespace
 from berth.cli.output import Output
-from berth.cli.scheduler import ProfileName, SchedulerConfig
+from berth.cli.scheduler import SchedulerConfig
 from berth.cli.terminal import Progress, escaped
 from berth.cli.times import parse_time
 from berth.errors import InputError
 
 if TYPE_CHECKING:
+    from berth.kube.kubeconfig import Connection
     from berth.manifests.reader import Manifest
     from berth.plan.results import Plan, PodResult
+    from berth.schedule.config.settings import SchedulerSettings
 
 Texts = Annotated[tuple[str, ...], Parameter(negative=())]
 
@@ -55,7 +57,7 @@ def _run(
     add_nodes: Texts = (),
     kueue_namespace: KueueNamespace = "kueue-system",
     config: SchedulerConfig = None,
-    profile: ProfileName = "default",
+    profile: str | None = None,
     output: Output = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -84,6 +86,8 @@ def _run(
         What if this node were drained? For one of a --cluster, write CLUSTER/NODE.
     add_nodes
         What if there were more nodes like one that exists? Write NODE=COUNT.
+    profile
+        The built-in profile, such as gpu-packing or epsilon. Default: those that the live cluster runs.
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml, print_differences
     from berth.manifests.reader import read_manifests
@@ -93,9 +97,13 @@ def _run(
 
     if cluster and filename is None:
         raise InputError("--cluster goes with -f, which has the hub's queues, Placements and Jobs")
+    settings = load_settings(config, "default" if profile is None else profile)
+    connection = _connection(kubeconfig or settings.kubeconfig, context) if filename is None else None
+    if connection and config is None and profile is None:
+        settings = _announced(connection)
     question = PlanOptions(
         now=datetime.now(UTC) if now is None else parse_time("--now", now),
-        settings=(settings := load_settings(config, profile)),
+        settings=settings,
         namespace=namespace or "default",
         only="" if filename else namespace or "",
         explain=explain,
@@ -116,8 +124,8 @@ def _run(
         progress.show("Read {:,} objects", next(counter))
 
     try:
-        if filename is None:
-            _read_live(kubeconfig or settings.kubeconfig, context, settings.node_scores, add)
+        if connection:
+            _read_live(connection, settings.node_scores, add)
         gc.disable()  # Manifests have no cycles, and looking for some is slow.
         for source, paths in sources:
             for manifest in read_manifests(paths, findings.errors.append, recursive=recursive):
@@ -168,27 +176,41 @@ def _paths(argument: str) -> list[str]:
     return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
-def _read_live(
-    kubeconfig: Path | None, context: str | None, node_scores: list[str], add: Callable[["Manifest"], None]
-) -> None:
+def _connection(kubeconfig: Path | None, context: str | None) -> "Connection":
+    from berth.kube.kubeconfig import load_connection
+    from berth.runtime import logs
+
+    logs.configure("error")
+    try:
+        return load_connection(kubeconfig, context)
+    except InputError as error:
+        raise InputError(f"{error}. To plan from files instead, use -f") from None
+
+
+def _announced(connection: "Connection") -> "SchedulerSettings":
     import asyncio
 
     from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
-    from berth.plan.listing import read_cluster, read_node_scores
-    from berth.runtime import logs
+    from berth.schedule.controller.profiles import announced_settings
 
-    try:
-        connection = load_connection(kubeconfig, context)
-    except InputError as error:
-        raise InputError(f"{error}. To plan from files instead, use -f") from None
+    async def read() -> "SchedulerSettings":
+        async with Client(connection) as client:
+            return await announced_settings(client)
+
+    return asyncio.run(read())
+
+
+def _read_live(connection: "Connection", node_scores: list[str], add: Callable[["Manifest"], None]) -> None:
+    import asyncio
+
+    from berth.kube.client import Client
+    from berth.plan.listing import read_cluster, read_node_scores
 
     async def read() -> None:
         async with Client(connection) as client:
             await read_cluster(client, add)
             await read_node_scores(client, node_scores, add)
 
-    logs.configure("error")
     asyncio.run(read())
 
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from berth.api.kueue import QUEUE_LABEL
+from berth.api.node_scores import NodeScores
 from berth.api.placement import Placement, PlacementDecision
 from berth.api.pod import Pod
 from berth.api.scoring import DynamicScorer, MetricScore, object_name
@@ -18,9 +19,11 @@ from berth.place.core import cache
 from berth.place.core.decide import decide
 from berth.plan import collect
 from berth.plan.expansion import Expansion
-from berth.plan.listing import read_cluster
-from berth.plan.snapshot import Snapshot
+from berth.plan.listing import read_cluster, read_node_scores
+from berth.plan.node_scores import add_node_scores
+from berth.plan.snapshot import MODELS, Snapshot
 from berth.registration.kueue_namespace import kueue_namespace_of
+from berth.schedule.controller.profiles import announced_settings
 from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
@@ -94,7 +97,7 @@ async def _placement(client: Client, placement: Placement, now: datetime) -> Exp
 
 
 async def _pod(client: Client, pod: Pod) -> Explanation:
-    snapshot = Snapshot()
+    settings, snapshot = await announced_settings(client), Snapshot(models=(*MODELS, NodeScores))
 
     def add(manifest: Manifest) -> None:
         if (
@@ -106,9 +109,12 @@ async def _pod(client: Client, pod: Pod) -> Explanation:
         snapshot.add(manifest)
 
     await read_cluster(client, add)
+    await read_node_scores(client, settings.node_scores, add)
     arrival, sections = Expansion(snapshot), list[Section]()
+    add_node_scores(arrival.cluster, snapshot, settings.node_scores, datetime.now(UTC))
+    profile = settings.profiles.get(pod.spec.scheduler_name, DEFAULT_PROFILE)
     for waiting in (each for each in arrival.pending if each.key == pod.key):
-        outcomes = schedule_one(Scheduler(arrival.cluster, DEFAULT_PROFILE), waiting, explain=True)
+        outcomes = schedule_one(Scheduler(arrival.cluster, profile), waiting, explain=True)
         sections = [
             section
             for member, decision in outcomes

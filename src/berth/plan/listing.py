@@ -21,10 +21,10 @@ async def listed(
 
 
 async def read_node_scores(client: Client, keys: Iterable[str], add: Callable[[Manifest], None]) -> None:
-    """Only these of the cluster's ConfigMaps. Raises ApiError."""
+    """Those of these ConfigMaps that exist and may be read. Raises ApiError."""
     for key in keys:
         namespace, _, name = key.partition("/")
-        with suppress(NotFound):
+        with suppress(NotFound, Forbidden):
             add(
                 Manifest(
                     client.connection.server, await client.get_dict(NodeScores.resource, name, namespace)

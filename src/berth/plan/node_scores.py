@@ -14,7 +14,9 @@ def add_node_scores(cluster: Cluster, snapshot: Snapshot, keys: Iterable[str], n
     given = {entry.item.key: entry for entry in snapshot.entries(NodeScores)}
     for key in keys:
         if (entry := given.get(key)) is None:
-            problem = "not found, so NodeLoad has no opinion; add it, or check the plugin's args"
+            problem = (
+                "not found or not readable, so NodeLoad has no opinion; add it, or check the plugin's args"
+            )
             snapshot.findings.warn(f"ConfigMap {key}", problem)
             continue
         cluster.put(entry.item)

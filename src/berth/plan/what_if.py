@@ -1,18 +1,27 @@
 """Changes to a plan's input, and the differences that they make to its answers."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
+from berth.api.codec import FieldError
+from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.managed_clusters import GROUP, MAX_SCORE, AddOnPlacementScore
 from berth.api.node import HOSTNAME
 from berth.api.pod import Pod
 from berth.errors import InputError
 from berth.manifests.reader import Manifest
+from berth.plan.budgets import with_status
+from berth.plan.expansion import Expansion
 from berth.plan.inputs import PlanInput, PlanOptions
 from berth.plan.problems import Problems
+from berth.plan.snapshot import Snapshot
+from berth.schedule.core.budgets import DrainBudgets
+from berth.size.core.snapshot import PodView
+from berth.size.core.taints import is_transient
 
 MAX_NEW_NODES = 5000
 HUB = ""
@@ -21,6 +30,8 @@ Input: TypeAlias = dict[str, list[Manifest]]
 """By cluster. What came with -f is under HUB."""
 Answers: TypeAlias = dict[tuple[str, str, str], str]
 """From kind, namespace and name to where it is. Empty for nowhere."""
+Warn: TypeAlias = Callable[[str, str], None]
+"""Is given a subject and its problem."""
 
 
 class Difference(NamedTuple):
@@ -43,7 +54,7 @@ class WhatIf:
     def __bool__(self) -> bool:
         return any((self.scores, self.lost, self.drained, self.added))
 
-    def applied_to(self, given: Input, now: datetime) -> Input:
+    def applied_to(self, given: Input, options: PlanOptions, warn: Warn) -> Input:
         """`given` stays as it is. Raises InputError."""
         changed = {cluster: list(manifests) for cluster, manifests in given.items()}
         for text in self.scores:
@@ -51,26 +62,32 @@ class WhatIf:
         for text in self.added:
             _add_nodes(changed, text)
         for text in self.drained:
-            _drain(*_node(changed, "--drain", text))
+            manifests, index = _node(changed, "--drain", text)
+            budgets = _budgets(given[text.rpartition("/")[0]], options.namespace)
+            if objection := _drain(manifests, index, budgets, options.namespace):
+                warn(f"--drain {text}", objection)
         for name in self.lost:
-            _lose(changed, name, now)
+            _lose(changed, name, options.now)
         return changed
 
 
-def compare(what_if: WhatIf, given: Input, question: PlanOptions) -> tuple[list[Difference], Problems]:
+def compare(what_if: WhatIf, given: Input, options: PlanOptions) -> tuple[list[Difference], Problems]:
     """With what is wrong with the changed input. Something that is gone afterwards is nowhere."""
-    changed = what_if.applied_to(given, question.now)
-    (before, _), (after, findings) = _answers(given, question), _answers(changed, question)
+    warnings: list[tuple[str, str]] = []
+    changed = what_if.applied_to(given, options, lambda *warning: warnings.append(warning))
+    (before, _), (after, findings) = _answers(given, options), _answers(changed, options)
+    for warning in warnings:
+        findings.name(*warning)
     pairs = ((key, before.get(key, ""), after.get(key, "")) for key in before | after)
     return [Difference(*key, was, now) for key, was, now in pairs if was != now], findings
 
 
-def _answers(given: Input, question: PlanOptions) -> tuple[Answers, Problems]:
-    draft = PlanInput(question._replace(explain=False))
+def _answers(given: Input, options: PlanOptions) -> tuple[Answers, Problems]:
+    plan_input = PlanInput(options._replace(explain=False))
     for cluster, manifests in given.items():
         for manifest in manifests:
-            draft.add(cluster, manifest)
-    plan, jobs = draft.decided()
+            plan_input.add(cluster, manifest)
+    plan, jobs = plan_input.decided()
     answers = {
         ("Placement", each.namespace, each.name): ", ".join(each.decision.clusters)
         for each in plan.placements
@@ -78,11 +95,11 @@ def _answers(given: Input, question: PlanOptions) -> tuple[Answers, Problems]:
     answers |= {("Job", each.namespace, each.name): each.cluster for each in jobs or ()}
     answers |= {
         ("Pod", pod.namespace, pod.name): pod.spec.node_name
-        for pod in draft.snapshot.objects(Pod)
-        if question.only in ("", pod.namespace)
+        for pod in plan_input.snapshot.objects(Pod)
+        if options.only in ("", pod.namespace)
     }
     answers |= {("Pod", each.namespace, each.name): each.decision.node or "" for each in plan.pods()}
-    return answers, draft.snapshot.findings
+    return answers, plan_input.snapshot.findings
 
 
 def _set_score(manifests: list[Manifest], text: str) -> None:
@@ -130,7 +147,7 @@ def _add_nodes(given: Input, text: str) -> None:
     taints = [
         each
         for each in _list(model.body, "spec", "taints")
-        if not str(_at(each, "key")).startswith("node.kubernetes.io/")
+        if not (key := str(_at(each, "key"))).startswith("node.kubernetes.io/") and not is_transient(key)
     ]
     for number in range(had + 1, had + int(count) + 1):
         name = f"{_name(model)}-new-{number}"
@@ -145,18 +162,49 @@ def _add_nodes(given: Input, text: str) -> None:
             manifests.append(Manifest("--add-nodes", pod.body))
 
 
-def _drain(manifests: list[Manifest], index: int) -> None:
-    """As `kubectl drain --force`: a pod with a controller waits for a new node, and one without is gone."""
+def _drain(manifests: list[Manifest], index: int, budgets: DrainBudgets, namespace: str) -> str:
+    """As `kubectl drain --force`: a pod with a controller waits for a new node, and one without is gone.
+
+    Gives what the disruption budgets hold against it.
+    """
     node = manifests[index]
     manifests[index] = _changed(node, "spec", unschedulable=True)
-    kept = []
+    kept, evicted, refusal = [], [], ""
     for each in manifests:
-        is_over = _at(each.body, "status", "phase") in ("Succeeded", "Failed")
-        if not _is_on(each, _name(node)) or is_over or _owner(each) in ("DaemonSet", "Node"):
+        pod = _pod(each, namespace) if _is_on(each, _name(node)) else None
+        if not pod or pod.finished or pod.is_daemon or _owner(each) == "Node":
             kept.append(each)
-        elif _owner(each):
-            kept.append(Manifest(each.source, _changed(each, "spec", nodeName="").body | {"status": {}}))
+        elif objection := budgets.objection([pod]):
+            kept.append(each)
+            refusal = refusal or f"pod {pod.key} stays: {objection}"
+        else:
+            evicted.append(pod)
+            if pod.metadata.controller:
+                kept.append(Manifest(each.source, _changed(each, "spec", nodeName="").body | {"status": {}}))
     manifests[:] = kept
+    delay = budgets.objection(evicted)
+    return refusal or (delay and f"its pods cannot all move at once: {delay}")
+
+
+def _budgets(manifests: list[Manifest], namespace: str) -> DrainBudgets:
+    """What is wrong with them is said when the plan reads them."""
+    snapshot, budgets = Snapshot(namespace), []
+    if any(each.kind == "PodDisruptionBudget" for each in manifests):
+        for each in manifests:
+            snapshot.add(each)
+    cluster = Expansion(snapshot).cluster
+    for entry in snapshot.entries(PodDisruptionBudget):
+        with suppress(FieldError):
+            budgets.append(entry.item if entry.stored else with_status(entry.item, cluster))
+    return DrainBudgets(budgets)
+
+
+def _pod(manifest: Manifest, namespace: str) -> PodView | None:
+    with suppress(InputError):
+        return _changed(
+            manifest, "metadata", namespace=_at(manifest.body, "metadata", "namespace") or namespace
+        ).to(PodView)
+    return None
 
 
 def _lose(given: Input, name: str, now: datetime) -> None:

@@ -37,6 +37,7 @@ from berth.plan.passed_over import PassedOver
 from berth.plan.results import Plan
 from berth.plan.snapshot import MODELS, Snapshot
 from berth.runtime.permissions import Permission
+from berth.schedule.controller.profiles import announced_settings
 from berth.score.hub.listing import list_scores
 from berth.web import shapes
 from berth.web.context import Caller, Context, RefusedError
@@ -141,7 +142,7 @@ class Operations:
             ):
                 passed_over.note(manifest)
                 snapshot.add(manifest)
-            plan = Plan(snapshot, datetime.now(UTC))
+            plan = Plan(snapshot, datetime.now(UTC), profiles=settings.profiles)
             pods, placements = (
                 [each.to_json() for each in plan.pods()],
                 [each.to_json() for each in plan.placements],
@@ -149,6 +150,7 @@ class Operations:
             return shapes.Planned(pods, placements, findings.warnings, list(map(str, findings.errors)))
 
         async with self._heavy:
+            settings = await announced_settings(self._client)
             await read_cluster(self._client, snapshot.add)
             return await asyncio.to_thread(decide)
 

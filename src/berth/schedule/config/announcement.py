@@ -24,7 +24,7 @@ from berth.schedule.plugins.catalogue import PLUGINS
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
 SCHEDULER_LABEL = "berth.dev/scheduler"
-"""On the Lease, so that it is found whatever its name and namespace."""
+"""On the Lease, so that it is found whatever its name."""
 PROFILES_ANNOTATION = "berth.dev/scheduler-profiles"
 
 
@@ -86,13 +86,16 @@ def _read(text: str) -> dict[str, Profile]:
 
 def _profile(announced: _Announced) -> Profile:
     args = {_plugin(name, Plugin): each for name, each in announced.args.items()}
-    return Profile(
+    profile = Profile(
         tuple(_plugin(name, FilterPlugin) for name in dict.fromkeys(announced.filters)),
         {_plugin(name, ScorePlugin): weight for name, weight in announced.weights.items()},
         {plugin: convert(each, plugin.Args or Arguments) for plugin, each in args.items()},
         announced.preemption,
         announced.gangs,
     )
+    for plugin in {*profile.filters, *profile.weights} - args.keys():
+        convert({}, plugin.Args or Arguments)  # Some have no default.
+    return profile
 
 
 def _plugin(name: str, kind: type) -> type[Any]:

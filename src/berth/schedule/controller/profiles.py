@@ -8,9 +8,12 @@ from berth.api.lease import Lease
 from berth.kube.client import ApiError, Client
 from berth.kube.errors import Forbidden
 from berth.runtime.leader_election import Leadership
-from berth.schedule.config.announcement import SCHEDULER_LABEL, announcement
+from berth.schedule.config.announcement import SCHEDULER_LABEL, announced_profiles, announcement
 from berth.schedule.config.settings import SchedulerSettings
+from berth.schedule.plugins.default import DEFAULT_PROFILE
 
+LEASE_NAMESPACE = "kube-system"
+"""Only here is an announcement believed. Elsewhere, any user with a namespace could write one."""
 RETRY_SECONDS = 30
 
 log = structlog.get_logger()
@@ -31,8 +34,13 @@ async def announce(
 
 
 async def scheduler_leases(client: Client) -> list[Lease]:
-    """None for a client that may not list Leases."""
+    """None for a client that may not list them."""
     try:
-        return await client.list(Lease, label_selector=SCHEDULER_LABEL)
+        return await client.list(Lease, LEASE_NAMESPACE, label_selector=SCHEDULER_LABEL)
     except Forbidden:
         return []
+
+
+async def announced_settings(client: Client) -> SchedulerSettings:
+    """What the cluster's schedulers run. The first profile is the default, for the pods of any other."""
+    return SchedulerSettings({"": DEFAULT_PROFILE} | announced_profiles(await scheduler_leases(client)))

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterable
 
 from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.pod import Pod
 from berth.api.selectors import Selector, matches
 from berth.schedule.core.counts import QueryIndex
 from berth.schedule.core.footprint import LabelClass, PodQuery
 
 
 class Budgets:
+    """As preemption reads them: a preference."""
+
     def __init__(self) -> None:
         self._budgets: dict[str, tuple[Selector, PodDisruptionBudget]] = {}
         self._index = QueryIndex[str]()
@@ -40,3 +43,38 @@ class Budgets:
                     if spent[key] > budget.status.disruptions_allowed:
                         beyond.add(pod)
         return beyond
+
+
+class DrainBudgets:
+    """As the eviction API reads them, when a node is drained. An empty selector selects every pod."""
+
+    def __init__(self, budgets: Iterable[PodDisruptionBudget]) -> None:
+        self._spent = Counter[str]()
+        self._by_namespace: dict[str, list[PodDisruptionBudget]] = {}
+        for budget in budgets:
+            self._by_namespace.setdefault(budget.namespace, []).append(budget)
+
+    def of(self, pod: Pod) -> list[PodDisruptionBudget]:
+        """None for a pod that is leaving already."""
+        return [
+            budget
+            for budget in self._by_namespace.get(pod.namespace, ())
+            if not pod.metadata.deletion_timestamp
+            and budget.spec.selector is not None
+            and matches(budget.spec.selector.requirements, pod.metadata.labels)
+        ]
+
+    def objection(self, pods: Iterable[Pod]) -> str:
+        """Why these pods cannot all be evicted at once, with those that were spent. Empty if they can."""
+        spent = self._spent.copy()
+        for pod in pods:
+            if len(budgets := self.of(pod)) > 1:
+                return f"pod {pod.key} has two disruption budgets, so it cannot be evicted"
+            for budget in budgets:
+                spent[budget.key] += 1
+                if spent[budget.key] > budget.status.disruptions_allowed:
+                    return f"PodDisruptionBudget {budget.key} does not allow it"
+        return ""
+
+    def spend(self, pods: Iterable[Pod]) -> None:
+        self._spent.update(budget.key for pod in pods for budget in self.of(pod))

@@ -135,7 +135,7 @@ class PodCounts:
 
     def __init__(self, nodes: Nodes, selects: Callable[[PodQuery, LabelClass], bool]) -> None:
         self._selects = selects
-        self._cohorts = Holders[LabelClass](nodes)
+        self._label_classes = Holders[LabelClass](nodes)
         self._by_namespace: dict[str, set[LabelClass]] = {}
         self._by_label: dict[str, dict[str, set[LabelClass]]] = {}
         """Only for the label keys that queries have used."""
@@ -147,7 +147,7 @@ class PodCounts:
         self._queries = QueryIndex[tuple[PodQuery, ...]]()
 
     def add(self, label_class: LabelClass, row: int, pods: int) -> None:
-        if self._cohorts.add(label_class, row, pods):
+        if self._label_classes.add(label_class, row, pods):
             entries = [
                 (self._by_label[key], value)
                 for key, value in label_class.labels.items()
@@ -174,7 +174,7 @@ class PodCounts:
                 for label_class in self._candidates(queries[0])
                 if self._all_select(queries, label_class)
             )
-            column = self._columns[queries] = self._cohorts.total(selected)
+            column = self._columns[queries] = self._label_classes.total(selected)
             self._queries.add(queries, queries[0])
         return column
 
@@ -182,7 +182,7 @@ class PodCounts:
         return all(self._selects(query, label_class) for query in queries)
 
     def _candidates(self, query: PodQuery) -> Iterator[LabelClass]:
-        """The fewest cohorts that are sure to include all that the query selects."""
+        """The fewest label classes that are sure to include all that the query selects."""
         namespaces = query.namespaces if query.namespace_selector is None else self._by_namespace
         choices = [_look_up(self._by_namespace, namespaces)]
         for needed in query.selector:
@@ -197,7 +197,7 @@ class PodCounts:
             if len(self._by_label) >= MAX_COLUMNS:
                 del self._by_label[next(iter(self._by_label))]
             index = self._by_label[key] = {}
-            for label_class in self._cohorts.rows:
+            for label_class in self._label_classes.rows:
                 if key in label_class.labels:
                     index.setdefault(label_class.labels[key], set()).add(label_class)
         return self._by_label[key]

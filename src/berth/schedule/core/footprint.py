@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
 from berth.api.gang import gang_key
-from berth.api.gpu import DEVICE_ANNOTATION, GPU_SHARE
+from berth.api.gpu import GPU_SHARE, recorded_device
 from berth.api.meta import Labels
 from berth.api.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
 from berth.api.requests import Requests, pod_requests
@@ -13,8 +13,6 @@ from berth.api.selectors import Selector, matches
 from berth.api.storage import Volume
 
 ANY_ADDRESS = "0.0.0.0"
-UNRECORDED = -1
-"""The device of a bound pod that names none. It could be any, so it counts as one that is full."""
 
 
 class LabelClass(NamedTuple):
@@ -101,19 +99,15 @@ class Footprint(NamedTuple):
         share = dict(requests.amounts).get(GPU_SHARE, 0)
         return cls(
             requests,
-            _cohort(meta.namespace, meta.labels, meta.deletion_timestamp is not None),
+            _label_class(meta.namespace, meta.labels, meta.deletion_timestamp is not None),
             _terms(meta.namespace, spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity),
             _host_ports(spec),
             tuple(dict.fromkeys(claims)),
             tuple(disks),
             spec.priority or 0,
             share,
-            _device(meta.annotations.get(DEVICE_ANNOTATION, "")) if share and spec.node_name else None,
+            recorded_device(meta.annotations) if share and spec.node_name else None,
         )
-
-
-def _device(recorded: str) -> int:
-    return int(recorded) if recorded.isdecimal() and len(recorded) < 10 else UNRECORDED
 
 
 def claim_name(pod: Pod, volume: Volume) -> str | None:
@@ -123,7 +117,7 @@ def claim_name(pod: Pod, volume: Volume) -> str | None:
 
 
 @lru_cache(maxsize=4096)  # replicas share one
-def _cohort(namespace: str, labels: Labels, terminating: bool) -> LabelClass:
+def _label_class(namespace: str, labels: Labels, terminating: bool) -> LabelClass:
     return LabelClass(namespace, labels, terminating, gang_key(namespace, labels))
 
 

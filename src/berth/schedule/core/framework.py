@@ -97,7 +97,7 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
         return True
 
 
-class RoomFilter(FilterPlugin[tuple[Need, ...]], ABC):
+class ResourceFilter(FilterPlugin[tuple[Need, ...]], ABC):
     """The one filter that compares requests with what is free. Preemption does its sums for it."""
 
 

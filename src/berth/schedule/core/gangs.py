@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from berth.api.batch import Job
 from berth.api.gang import GANG_SIZE_ANNOTATION, PodGroup, declared_size, gang_key
 from berth.api.meta import Object, OwnerReference, object_key
 from berth.api.pod import Pod
-from berth.schedule.core.counts import discard
+from berth.schedule.core.counts import bump, discard
 from berth.schedule.core.queue import urgency
 from berth.schedule.core.quorum import MemberCounts
 
@@ -29,7 +29,7 @@ class FailedPod(Object):
     resource = Pod.resource
 
 
-class _Word(NamedTuple):
+class _Member(NamedTuple):
     """What one member says of its gang."""
 
     waits: bool
@@ -41,12 +41,13 @@ class _Word(NamedTuple):
 @dataclass(slots=True)
 class Gang:
     key: str
-    members: dict[str, _Word] = field(default_factory=dict)
-    """Bound or waiting, and not terminating. A trial leaves them alone."""
-    words: Counter[_Word] = field(default_factory=Counter)
+    members: dict[str, _Member] = field(default_factory=dict)
+    """Bound or waiting, and not terminating. A transaction leaves them alone."""
+    distinct: dict[_Member, int] = field(default_factory=dict)
+    """How many of them say the same."""
     unbound: dict[str, Pod] = field(default_factory=dict)
     placed: set[str] = field(default_factory=set)
-    """Bound or reserved, and not terminating."""
+    """Bound or assumed, and not terminating."""
     succeeded: dict[str, OwnerReference | None] = field(default_factory=dict)
     failed: dict[str, OwnerReference | None] = field(default_factory=dict)
     """Both with the controller of each pod."""
@@ -59,14 +60,16 @@ class Gang:
     @property
     def declared_size(self) -> str | None:
         """Members that wait outrank those that are bound. Then a mistake goes first, then the largest."""
-        said = [(word.waits, word.size) for word in self.words if word.size is not None]
+        said = [(member.waits, member.size) for member in self.distinct if member.size is not None]
+        if len(said) == 1:
+            return said[0][1]
         return max(said, key=lambda each: (each[0], _rank(each[1]), each[1]))[1] if said else None
 
 
 class Gangs:
     def __init__(self, evicting: set[str]) -> None:
         self.by_key: dict[str, Gang] = {}
-        self._doomed = evicting
+        self._evicting = evicting
         self._groups: dict[str, int] = {}
         self._member_in: dict[str, Gang] = {}
         self._ended_in: dict[str, Gang] = {}
@@ -90,8 +93,9 @@ class Gangs:
         fix = f"create it, or give the pods the annotation {GANG_SIZE_ANNOTATION}"
         return f"PodGroup {gang.key} not found; {fix}."
 
-    def running(self, gang: Gang) -> set[str]:
-        return gang.placed - self._doomed
+    def running(self, gang: Gang) -> Set[str]:
+        """Copy it before the cluster changes."""
+        return gang.placed if self._evicting.isdisjoint(gang.placed) else gang.placed - self._evicting
 
     def shortfall(self, gang: Gang) -> int:
         """How many members the gang lacks. Below zero it has some to spare."""
@@ -100,7 +104,7 @@ class Gangs:
         size -= max(0, counted - len(own))  # Those that no pod shows any more.
         # Another controller's pods may be an earlier use of the name, so they only stand in for absent ones.
         absent = max(0, size - len(own.union(gang.members))) if running and gang.succeeded else 0
-        return size - len(running | own) - min(absent, len(gang.succeeded) - len(own))
+        return size - len(running) - len(own - running) - min(absent, len(gang.succeeded) - len(own))
 
     def is_finishing(self, gang: Gang) -> bool:
         """Whether some members are done for good, so that the others work without the full size."""
@@ -118,14 +122,14 @@ class Gangs:
     def member_counts(self, gang: Gang, pod: Pod, now: float) -> MemberCounts:
         """Of the run that this pending pod belongs to. What another scheduler has bound is no start."""
         run, size = self._run_of(gang, pod), self.size(gang) or 0
-        words = {
-            word
-            for word in gang.words
-            if word.scheduler == pod.spec.scheduler_name and run in (None, word.controller)
+        distinct = {
+            member
+            for member in gang.distinct
+            if member.scheduler == pod.spec.scheduler_name and run in (None, member.controller)
         }
-        controllers = {word.controller for word in words}
+        controllers = {member.controller for member in distinct}
         jobs = [job for each in controllers if (job := self._job(gang, each))]
-        running = sum(gang.members.get(key) in words for key in self.running(gang))
+        running = sum(gang.members.get(key) in distinct for key in self.running(gang))
         succeeded, failed = (
             sum(each in controllers for each in ended.values()) for ended in (gang.succeeded, gang.failed)
         )
@@ -189,10 +193,10 @@ class Gangs:
         left_another = self._member_in.get(pod.key) is not self.by_key.get(key)
         resized_another = self.forget_pod(pod.key) and left_another
         gang = self._member_in[pod.key] = self._gang(key)
-        word = gang.members[pod.key] = _Word(
+        member = gang.members[pod.key] = _Member(
             pod.awaits_node, declared_size(pod.metadata), pod.metadata.controller, pod.spec.scheduler_name
         )
-        gang.words[word] += 1
+        bump(gang.distinct, member, 1)
         if pod.awaits_node:
             gang.unbound[pod.key] = pod
         return resized_another or gang.declared_size != before or (pod.awaits_node and bool(gang.placed))
@@ -203,7 +207,7 @@ class Gangs:
             return False
         before = gang.declared_size
         gang.unbound.pop(pod_key, None)
-        gang.words -= Counter([gang.members.pop(pod_key)])
+        bump(gang.distinct, gang.members.pop(pod_key), -1)
         self._drop_if_empty(gang)
         return gang.declared_size != before
 
@@ -230,7 +234,7 @@ class Gangs:
 
     def _done(self, gang: Gang) -> tuple[set[str], int]:
         """Of its members' controllers: their pods that have succeeded, and what their Jobs count as done."""
-        controllers = {word.controller for word in gang.words}
+        controllers = {member.controller for member in gang.distinct}
         pods = {key for key, controller in gang.succeeded.items() if controller in controllers}
         return pods, sum(job.status.done for each in controllers if (job := self._job(gang, each)))
 

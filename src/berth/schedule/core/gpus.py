@@ -8,9 +8,8 @@ from itertools import count
 
 import numpy as np
 
-from berth.api.gpu import GPU, WHOLE
+from berth.api.gpu import GPU, UNRECORDED, WHOLE
 from berth.schedule.core.counts import bump
-from berth.schedule.core.footprint import UNRECORDED
 from berth.schedule.core.nodes import Amounts, Nodes, Rows
 
 
@@ -19,7 +18,7 @@ class SharedGpus:
         self.in_use = False
         """Whether there has ever been a share. Until then, whole GPUs need no second look."""
         self.opened: Amounts = np.zeros(nodes.width, np.int64)
-        self.rooms: Amounts = np.zeros((1, nodes.width), np.int64)
+        self.free_shares: Amounts = np.zeros((1, nodes.width), np.int64)
         """A column for each node: the thousandths left on its open devices, most first, and then zeros."""
         self._nodes = nodes
         self._taken: dict[int, dict[int, int]] = {}
@@ -54,12 +53,12 @@ class SharedGpus:
         before = len(taken)
         bump(taken, device, pods * share)
         self.opened[row] += len(taken) - before
-        if len(taken) > len(self.rooms):
-            self.rooms = np.pad(self.rooms, ((0, 1), (0, 0)))
-        self.rooms[:, row] = 0
-        self.rooms[: len(taken), row] = [max(WHOLE - amount, 0) for amount in sorted(taken.values())]
+        if len(taken) > len(self.free_shares):
+            self.free_shares = np.pad(self.free_shares, ((0, 1), (0, 0)))
+        self.free_shares[:, row] = 0
+        self.free_shares[: len(taken), row] = [max(WHOLE - amount, 0) for amount in sorted(taken.values())]
 
     def _widen(self) -> None:
         extra = self._nodes.width - len(self.opened)
         self.opened = np.pad(self.opened, (0, extra))
-        self.rooms = np.pad(self.rooms, ((0, 0), (0, extra)))
+        self.free_shares = np.pad(self.free_shares, ((0, 0), (0, extra)))

@@ -168,10 +168,11 @@ class SchedulingLoop:
         cluster, priority = self.cluster, pod.spec.priority or 0
         if cluster.gangs.of(pod):
             return True
-        if min(cluster.priorities, default=priority) >= priority:
+        scheduler = self._schedulers[pod.spec.scheduler_name]
+        if not scheduler.profile.preemption or min(cluster.priorities, default=priority) >= priority:
             return False
         try:
-            return not self._schedulers[pod.spec.scheduler_name].filter(pod).chosen
+            return not scheduler.filter(pod).chosen
         except Exception:  # `schedule` then tells the pod.
             return False
 

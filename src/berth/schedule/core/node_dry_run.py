@@ -32,16 +32,18 @@ class FilteredPod:
         self.prepared = prepared
         self.verdicts = verdicts
         self.needs = prepared.needs
-        self.rivals: dict[int, list[Footprint]] = {}
+        self.nominated: dict[int, list[Footprint]] = {}
         """By row, the nominated pods that it must leave room for."""
-        self._watchful = [
-            each for each in prepared.filters if each[0].reads_pods and each[0] is not prepared.room_filter
+        self._reading_pods = [
+            each
+            for each in prepared.filters
+            if each[0].reads_pods and each[0] is not prepared.resource_filter
         ]
         self._shares: dict[tuple[tuple[str, int], ...], list[int]] = {}
         for other, (node, footprint) in cluster.nominated_pods.items():
             row = cluster.nodes.row_of.get(node)
             if row is not None and other != key and footprint.priority >= prepared.footprint.priority:
-                self.rivals.setdefault(row, []).append(footprint)
+                self.nominated.setdefault(row, []).append(footprint)
 
     def share(self, footprint: Footprint) -> list[int]:
         """What another pod takes of each of the `needs`."""
@@ -54,15 +56,15 @@ class FilteredPod:
         return share
 
     def minds(self, footprint: Footprint) -> bool:
-        for plugin, state in self._watchful:  # noqa: SIM110 - runs for each pod on each node
+        for plugin, state in self._reading_pods:  # noqa: SIM110 - runs for each pod on each node
             if plugin.minds(state, footprint):
                 return True
         return False
 
-    def verdicts_with_rivals(self) -> list[Verdict]:
+    def verdicts_with_nominated(self) -> list[Verdict]:
         merged = {plugin: list(rejections) for plugin, rejections in self.verdicts}
         rows: dict[tuple[FilterPlugin[Any], str, bool], list[int]] = {}
-        for row in self.rivals:
+        for row in self.nominated:
             if objection := NodeDryRun(self, row).objection():
                 for reason in objection.reasons:
                     rows.setdefault((objection.plugin, reason, objection.evicting_helps), []).append(row)
@@ -81,17 +83,17 @@ class FilteredPod:
 class NodeDryRun:
     """One node. Leaving the `with` block brings back the pods that were taken off."""
 
-    def __init__(self, applicant: FilteredPod, row: int) -> None:
-        self._applicant = applicant
-        self._cluster = cluster = applicant.cluster
+    def __init__(self, filtered: FilteredPod, row: int) -> None:
+        self._filtered = filtered
+        self._cluster = cluster = filtered.cluster
         self._row = row
         self._node = cluster.nodes.names[row]
         self._away: dict[str, PlacedPod] = {}
-        self._slack = [cluster.nodes.free[need.resource].item(row) - need.amount for need in applicant.needs]
-        rivals = applicant.rivals.get(row, ())
-        for rival in rivals:
-            self._slack = list(map(sub, self._slack, applicant.share(rival)))
-        self._minded_rivals = list(filter(applicant.minds, rivals))
+        self._slack = [cluster.nodes.free[need.resource].item(row) - need.amount for need in filtered.needs]
+        nominated = filtered.nominated.get(row, ())
+        for other in nominated:
+            self._slack = list(map(sub, self._slack, filtered.share(other)))
+        self._minded_nominated = list(filter(filtered.minds, nominated))
 
     def __enter__(self) -> Self:
         return self
@@ -101,14 +103,14 @@ class NodeDryRun:
             self._cluster.restore(key, placed_pod, self._node)
 
     def take_off(self, key: str, placed_pod: PlacedPod) -> None:
-        self._slack = list(map(add, self._slack, self._applicant.share(placed_pod.footprint)))
-        if self._applicant.minds(placed_pod.footprint):
+        self._slack = list(map(add, self._slack, self._filtered.share(placed_pod.footprint)))
+        if self._filtered.minds(placed_pod.footprint):
             self._cluster.remove(key)
             self._away[key] = placed_pod
 
     def spare(self, key: str, placed_pod: PlacedPod) -> bool:
-        """Bring back a pod that was taken off, unless the applicant would then fit no longer."""
-        slack = list(map(sub, self._slack, self._applicant.share(placed_pod.footprint)))
+        """Bring back a pod that was taken off, unless the filtered pod would then fit no longer."""
+        slack = list(map(sub, self._slack, self._filtered.share(placed_pod.footprint)))
         if slack and min(slack) < 0:
             return False
         if key in self._away:
@@ -121,25 +123,25 @@ class NodeDryRun:
         return True
 
     def objection(self) -> FilterFailure | None:
-        """The pod must fit both with its rivals and without, since they may never come."""
-        if self._minded_rivals:
-            stand_ins = {f"nominee {index}": each for index, each in enumerate(self._minded_rivals)}
-            for key, footprint in stand_ins.items():
+        """The pod must fit both with the nominated pods and without, since they may never come."""
+        if self._minded_nominated:
+            assumed = {f"nominated {index}": each for index, each in enumerate(self._minded_nominated)}
+            for key, footprint in assumed.items():
                 self._cluster.place(key, footprint, self._node)
             try:
                 objection = next(self._objections(afresh=True), None)
             finally:
-                for key in stand_ins:
+                for key in assumed:
                     self._cluster.remove(key)
             if objection:
                 return objection
         return next(self._objections(afresh=bool(self._away)), None)
 
     def _objections(self, *, afresh: bool) -> Iterator[FilterFailure]:
-        applicant = self._applicant
-        for (plugin, state), (_, known) in zip(applicant.prepared.filters, applicant.verdicts, strict=True):
-            if plugin is applicant.prepared.room_filter:
-                short = zip(applicant.needs, self._slack, strict=True)
+        filtered = self._filtered
+        for (plugin, state), (_, known) in zip(filtered.prepared.filters, filtered.verdicts, strict=True):
+            if plugin is filtered.prepared.resource_filter:
+                short = zip(filtered.needs, self._slack, strict=True)
                 if reasons := [need.reason for need, slack in short if slack < 0]:
                     yield FilterFailure(plugin, reasons, evicting_helps=True)
                 continue

@@ -73,7 +73,7 @@ class Usage(NamedTuple):
     allocatable: NDArray[np.float64]
     """At least 1, to divide by."""
     requested: NDArray[np.float64]
-    room: NDArray[np.float64]
+    left: NDArray[np.float64]
     """What is left after non-zero requests."""
     resources: NDArray[np.float64]
     """2 where a node has both CPU and memory, and otherwise 1."""
@@ -188,8 +188,8 @@ class Nodes:
 
     def non_zero(self, resource: str, rows: Rows) -> Amounts:
         """The CPU or memory that pods request, with the assumed amounts of those that name none."""
-        room = self._usage[4 if resource == "cpu" else 5, rows]
-        return self.allocatable[resource][rows] - room.clip(min=-MAX_AMOUNT).astype(np.int64)
+        left = self._usage[4 if resource == "cpu" else 5, rows]
+        return self.allocatable[resource][rows] - left.clip(min=-MAX_AMOUNT).astype(np.int64)
 
     def changed_since(self, clock: int) -> Rows:
         """All rows if the journal has begun again since."""

@@ -87,10 +87,10 @@ class _Evictable:
 
 
 class Preemptor:
-    def __init__(self, cluster: Cluster, args: PreemptionArgs, luck: random.Random) -> None:
+    def __init__(self, cluster: Cluster, args: PreemptionArgs, generator: random.Random) -> None:
         self._cluster = cluster
         self._args = args
-        self._luck = luck
+        self._random = generator
         self._too_small = cluster.nodes.cached(self._find_too_small)
         self._evictable = lru_cache(32)(lambda priority: _Evictable(cluster, priority))
         cluster.nodes.when_widened.append(self._evictable.cache_clear)
@@ -108,43 +108,43 @@ class Preemptor:
         nominated_pod = cluster.nominated_pods.get(pod.key) if cluster.nominated_pods else None
         if pod.spec.preemption_policy == "Never":
             return Preemption(nominated_pod.node if nominated_pod else "", remark=NEVER)
-        hopeful, crowded = self._hopeful(prepared, blame)
-        if hopeful is None:
+        resolvable, full = self._resolvable(prepared, blame)
+        if resolvable is None:
             return _no_way(cluster.nodes.count, 0)
-        if nominated_pod and self._awaits_victims(nominated_pod.node, priority, hopeful):
+        if nominated_pod and self._awaits_victims(nominated_pod.node, priority, resolvable):
             return Preemption(nominated_pod.node, remark=STILL_LEAVING)
         if not cluster.priorities or min(cluster.priorities) >= priority:
-            return _no_way(cluster.nodes.count, int(np.count_nonzero(hopeful)))
+            return _no_way(cluster.nodes.count, int(np.count_nonzero(resolvable)))
 
-        applicant = FilteredPod(cluster, pod.key, prepared, verdicts)
+        filtered = FilteredPod(cluster, pod.key, prepared, verdicts)
         gang_preemption = gang_preemption or GangPreemption(1)
-        reasons = Counter({NOT_HELPFUL: cluster.nodes.count - int(np.count_nonzero(hopeful))})
-        rows = self._worth_trying(applicant, hopeful, crowded, reasons)
+        reasons = Counter({NOT_HELPFUL: cluster.nodes.count - int(np.count_nonzero(resolvable))})
+        rows = self._worth_trying(filtered, resolvable, full, reasons)
         candidates = self._candidates(
-            applicant, rows, self._wanted(hopeful, gang_preemption), gang_preemption, reasons
+            filtered, rows, self._wanted(resolvable, gang_preemption), gang_preemption, reasons
         )
         if not candidates:
             return Preemption(remark=unavailable(cluster.nodes.count, *reasons.items()))
         best = min(candidates, key=_Candidate.harm)
-        cluster.budgets.beyond(_cohorts(best.victims), gang_preemption.spent)
+        cluster.budgets.beyond(_label_classes(best.victims), gang_preemption.spent)
         for known in gang_preemption.beyond_budget.values():
             known.discard(best.row)
         victims = (victim(cluster, key, key in best.beyond_budget) for key, _ in best.victims)
         return Preemption(cluster.nodes.names[best.row], tuple(victims))
 
-    def _hopeful(self, prepared: Prepared, blame: list[Blame]) -> tuple[Mask | None, Mask | None]:
+    def _resolvable(self, prepared: Prepared, blame: list[Blame]) -> tuple[Mask | None, Mask | None]:
         """The nodes on which evictions could help, and those of them that lack room."""
-        hopeful = crowded = None
+        resolvable = full = None
         for plugin, rejection, nodes in blame:
-            if plugin is prepared.room_filter:
-                crowded = nodes if crowded is None else crowded | nodes
+            if plugin is prepared.resource_filter:
+                full = nodes if full is None else full | nodes
             elif rejection.evicting_helps:
-                hopeful = nodes if hopeful is None else hopeful | nodes
-        if crowded is not None:
+                resolvable = nodes if resolvable is None else resolvable | nodes
+        if full is not None:
             if (too_small := self._too_small(prepared.needs)) is not None:
-                crowded = crowded > too_small
-            hopeful = crowded if hopeful is None else hopeful | crowded
-        return hopeful, crowded
+                full = full > too_small
+            resolvable = full if resolvable is None else resolvable | full
+        return resolvable, full
 
     def _find_too_small(self, needs: tuple[Need, ...]) -> Mask | None:
         nodes = self._cluster.nodes
@@ -154,50 +154,50 @@ class Preemptor:
                 small |= nodes.allocatable[resource] < amount if resource in nodes.allocatable else True
         return small if np.count_nonzero(small & nodes.present) else None
 
-    def _awaits_victims(self, node: str, priority: int, hopeful: Mask) -> bool:
+    def _awaits_victims(self, node: str, priority: int, resolvable: Mask) -> bool:
         cluster = self._cluster
-        if (row := cluster.nodes.row_of.get(node)) is None or not hopeful[row]:
+        if (row := cluster.nodes.row_of.get(node)) is None or not resolvable[row]:
             return False
         pods = cluster.pods_on(row).items()
         return any(key in cluster.evicting and each.footprint.priority < priority for key, each in pods)
 
     def _worth_trying(
-        self, applicant: FilteredPod, hopeful: Mask, crowded: Mask | None, reasons: Counter[str]
+        self, filtered: FilteredPod, resolvable: Mask, full: Mask | None, reasons: Counter[str]
     ) -> list[int]:
         """Rules out, for all nodes at once, those with no victims and those with too little to gain."""
-        nodes, priority = self._cluster.nodes, applicant.prepared.footprint.priority
+        nodes, priority = self._cluster.nodes, filtered.prepared.footprint.priority
         taken = self._evictable(max(each for each in self._cluster.priorities if each < priority)).columns()
-        worth = hopeful & (taken["pods"] > 0)
-        reasons[NO_VICTIMS] += int(np.count_nonzero(hopeful > worth))
-        if crowded is not None and np.count_nonzero(crowded := crowded & worth):
-            crowded[list(applicant.rivals)] = False
-            for resource, amount, reason in applicant.prepared.needs:
-                short = crowded & (nodes.free[resource] + taken[resource] < amount)
+        worth = resolvable & (taken["pods"] > 0)
+        reasons[NO_VICTIMS] += int(np.count_nonzero(resolvable > worth))
+        if full is not None and np.count_nonzero(full := full & worth):
+            full[list(filtered.nominated)] = False
+            for resource, amount, reason in filtered.prepared.needs:
+                short = full & (nodes.free[resource] + taken[resource] < amount)
                 reasons[reason] += int(np.count_nonzero(short))
                 worth &= ~short
         rows: list[int] = worth.nonzero()[0].tolist()
-        start = int(self._luck.random() * len(rows))
+        start = int(self._random.random() * len(rows))
         return rows[start:] + rows[:start]
 
-    def _wanted(self, hopeful: Mask, gang_preemption: GangPreemption) -> int:
-        share = int(np.count_nonzero(hopeful)) * self._args.min_candidate_nodes_percentage // 100
+    def _wanted(self, resolvable: Mask, gang_preemption: GangPreemption) -> int:
+        share = int(np.count_nonzero(resolvable)) * self._args.min_candidate_nodes_percentage // 100
         wanted = max(share, self._args.min_candidate_nodes_absolute)
         return max(wanted // gang_preemption.pods, min(wanted, FEWEST_CANDIDATES))
 
     def _candidates(
         self,
-        applicant: FilteredPod,
+        filtered: FilteredPod,
         rows: list[int],
         wanted: int,
         gang_preemption: GangPreemption,
         reasons: Counter[str],
     ) -> list[_Candidate]:
         """It stops at `wanted`, once one of them keeps within the budgets or no other row can."""
-        known = gang_preemption.beyond_budget.setdefault(applicant.needs, set())
+        known = gang_preemption.beyond_budget.setdefault(filtered.needs, set())
         untried = [row for row in rows if row not in known]
         candidates, within_budgets = [], False
         for tried, row in enumerate(chain(untried, [row for row in rows if row in known]), start=1):
-            if candidate := self._candidate(applicant, row, gang_preemption, reasons):
+            if candidate := self._candidate(filtered, row, gang_preemption, reasons):
                 candidates.append(candidate)
             if candidate and not candidate.beyond_budget:
                 within_budgets = True
@@ -208,44 +208,44 @@ class Preemptor:
         return candidates
 
     def _candidate(
-        self, applicant: FilteredPod, row: int, gang_preemption: GangPreemption, reasons: Counter[str]
+        self, filtered: FilteredPod, row: int, gang_preemption: GangPreemption, reasons: Counter[str]
     ) -> _Candidate | None:
         """Take off all lower pods, then spare what can be: first those that a budget protects."""
-        own = applicant.prepared.footprint
+        own = filtered.prepared.footprint
         lower = sorted(_below(own, self._cluster.pods_on(row).items()), key=_importance)
         beyond = self._beyond_budget(lower, gang_preemption)
-        with NodeDryRun(applicant, row) as node:
+        with NodeDryRun(filtered, row) as node:
             for key, placed_pod in lower:
                 node.take_off(key, placed_pod)
             if objection := node.objection():
                 reasons.update(objection.reasons)
                 return None
-            in_turn = sorted(lower, key=lambda each: each[0] not in beyond) if beyond else lower
-            victims = [each for each in in_turn if not node.spare(*each)]
+            in_order = sorted(lower, key=lambda each: each[0] not in beyond) if beyond else lower
+            victims = [each for each in in_order if not node.spare(*each)]
         if not victims:
             return None
         beyond &= {key for key, _ in victims}
-        stranded = _below(own, self._stranded_by(victims))
-        left_running = [each for each in stranded if is_implied(each[1].footprint.label_class.gang)]
-        if mates := [each for each in stranded if not is_implied(each[1].footprint.label_class.gang)]:
-            victims += mates
+        left_behind = _below(own, self._left_behind_by(victims))
+        left_running = [each for each in left_behind if is_implied(each[1].footprint.label_class.gang)]
+        if members := [each for each in left_behind if not is_implied(each[1].footprint.label_class.gang)]:
+            victims += members
             beyond |= self._beyond_budget(victims, gang_preemption)
         return _Candidate(row, sorted(victims, key=_importance), beyond, left_running)
 
     def _beyond_budget(self, pods: _Pods, gang_preemption: GangPreemption) -> set[str]:
         budgets = self._cluster.budgets
-        return budgets.beyond(_cohorts(pods), gang_preemption.spent.copy()) if budgets else set()
+        return budgets.beyond(_label_classes(pods), gang_preemption.spent.copy()) if budgets else set()
 
-    def _stranded_by(self, victims: _Pods) -> _Pods:
+    def _left_behind_by(self, victims: _Pods) -> _Pods:
         """The other members of each gang that the victims would leave below its size."""
         gangs, keys = self._cluster.gangs, {key for key, _ in victims}
-        stranded: set[str] = set()
+        left_behind: set[str] = set()
         for name in {placed_pod.footprint.label_class.gang for _, placed_pod in victims}:
             if (gang := gangs.by_key.get(name)) and not gangs.is_finishing(gang):
                 running = gangs.running(gang)
                 if (lost := len(running & keys)) and gangs.shortfall(gang) + lost > 0:
-                    stranded |= running - keys
-        return [(key, self._cluster.placed_pods[key]) for key in sorted(stranded)]
+                    left_behind |= running - keys
+        return [(key, self._cluster.placed_pods[key]) for key in sorted(left_behind)]
 
 
 def nominate(cluster: Cluster, pod: Pod, preemption: Preemption) -> None:
@@ -277,10 +277,10 @@ def _importance(pod: tuple[str, PlacedPod]) -> tuple[int, bool, float, str]:
     return -placed_pod.footprint.priority, not placed_pod.footprint.label_class.gang, placed_pod.started, key
 
 
-def _cohorts(pods: _Pods) -> Iterable[tuple[str, LabelClass]]:
+def _label_classes(pods: _Pods) -> Iterable[tuple[str, LabelClass]]:
     return ((key, placed_pod.footprint.label_class) for key, placed_pod in pods)
 
 
 @lru_cache(maxsize=256)
-def _no_way(nodes: int, hopeful: int) -> Preemption:
-    return Preemption(remark=unavailable(nodes, (NO_VICTIMS, hopeful), (NOT_HELPFUL, nodes - hopeful)))
+def _no_way(nodes: int, resolvable: int) -> Preemption:
+    return Preemption(remark=unavailable(nodes, (NO_VICTIMS, resolvable), (NOT_HELPFUL, nodes - resolvable)))

@@ -9,7 +9,14 @@ from berth.api.meta import Labels, ObjectMeta, OwnerReference
 from berth.api.pod import Pod, PodSpec
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.framework import FilterPlugin, Need, Profile, RoomFilter, ScorePlugin, Unschedulable
+from berth.schedule.core.framework import (
+    FilterPlugin,
+    Need,
+    Profile,
+    ResourceFilter,
+    ScorePlugin,
+    Unschedulable,
+)
 from berth.schedule.core.nodes import CACHE_SIZE
 
 
@@ -20,7 +27,7 @@ class Prepared(Struct):
     filters: list[tuple[FilterPlugin[Any], Any]] = field(default_factory=list)
     scorers: list[tuple[ScorePlugin[Any], Any, int]] = field(default_factory=list)
     refusal: tuple[FilterPlugin[Any], str] | None = None
-    room_filter: RoomFilter | None = None
+    resource_filter: ResourceFilter | None = None
     needs: tuple[Need, ...] = ()
 
 
@@ -31,7 +38,9 @@ class Preparer:
             for kind in {*profile.filters, *profile.weights}
         }
         self._filters = [plugins[kind] for kind in profile.filters]
-        self._room_filter = next((each for each in self._filters if isinstance(each, RoomFilter)), None)
+        self._resource_filter = next(
+            (each for each in self._filters if isinstance(each, ResourceFilter)), None
+        )
         self._scorers = [(plugins[kind], weight) for kind, weight in profile.weights.items()]
         self._shared = cluster.nodes.cached(self._prepare_alike, size=2 * CACHE_SIZE)
 
@@ -56,8 +65,8 @@ class Preparer:
             try:
                 if (state := plugin.pre_filter(pod, footprint)) is not None:
                     prepared.filters.append((plugin, state))
-                    if plugin is self._room_filter:
-                        prepared.room_filter, prepared.needs = plugin, state
+                    if plugin is self._resource_filter:
+                        prepared.resource_filter, prepared.needs = plugin, state
             except Unschedulable as reason:
                 return Prepared(footprint, refusal=(plugin, str(reason)))
         for scorer, weight in self._scorers:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-PATIENCE_SECONDS = 30
+REPLACEMENT_WAIT_SECONDS = 30
 """How long the replacements of a whole gang wait for further ones, where no Job says how many will come."""
 
 
@@ -29,21 +29,17 @@ class Quorum(NamedTuple):
     """Whether time alone will lower it."""
 
 
-def quorum(member_counts: MemberCounts) -> Quorum:
-    lacking = member_counts.lacking
-    if lacking <= 0 or member_counts.done:
+def quorum(counts: MemberCounts) -> Quorum:
+    lacking = counts.lacking
+    if lacking <= 0 or counts.done:
         return Quorum(0)
-    if not (member_counts.running or member_counts.failed):
+    if not (counts.running or counts.failed):
         return Quorum(lacking)  # It has not started.
-    if member_counts.running and member_counts.failed:
+    if counts.running and counts.failed:
         return Quorum(1)  # A retry.
     # It starts again as a whole, or its start was cut short. Only pods that will come are waited for.
-    if member_counts.wanted is not None:
-        return Quorum(min(lacking, max(member_counts.wanted - member_counts.running, 1)))
-    if (
-        not member_counts.running
-        and member_counts.waiting < lacking
-        and member_counts.waited < PATIENCE_SECONDS
-    ):
+    if counts.wanted is not None:
+        return Quorum(min(lacking, max(counts.wanted - counts.running, 1)))
+    if not counts.running and counts.waiting < lacking and counts.waited < REPLACEMENT_WAIT_SECONDS:
         return Quorum(lacking, expires=True)
-    return Quorum(min(lacking, max(member_counts.waiting, 1)))
+    return Quorum(min(lacking, max(counts.waiting, 1)))

@@ -114,7 +114,7 @@ class _GangCycle:
         refusal = replace(first, message=message if self._needed > 1 else first.message, retry_on=retry_on)
         # A retry may take free room alone, but nothing is evicted for less than all that the gang lacks.
         self._needed = max(self._needed, min(self._cluster.gangs.shortfall(self._gang), len(self._members)))
-        preemptions = self._make_room()
+        preemptions = self._preemptions()
         for member in self._members:
             nominate(self._cluster, member, preemptions.get(member.key, Preemption()))
         return [
@@ -122,7 +122,7 @@ class _GangCycle:
             for each in self._members
         ]
 
-    def _make_room(self) -> _Preemptions:
+    def _preemptions(self) -> _Preemptions:
         cluster, members = self._cluster, self._members
         if self._scheduler.profile.preemption is None:
             return {}
@@ -162,7 +162,7 @@ class _GangCycle:
         if not gangs.is_partial(self._gang) or self._needed < gangs.shortfall(self._gang):
             return {}
         others = (gang for _, gang in sorted(gangs.by_key.items()) if gang is not self._gang)
-        yielding = [gangs.running(gang) for gang in others if self._must_yield(gang)]
+        yielding = [set(gangs.running(gang)) for gang in others if self._must_yield(gang)]
         if not yielding:
             return {}
         leaving = {key for key, each in cluster.placed_pods.items() if each.footprint.label_class.terminating}

@@ -25,7 +25,7 @@ GATED = "Scheduling is blocked due to non-empty scheduling gates"
 NO_NODES = "no nodes available to schedule pods"
 
 
-_Opinion: TypeAlias = tuple[str, int, Scores]
+_PluginScores: TypeAlias = tuple[str, int, Scores]
 """A plugin's name, weight and scores."""
 
 
@@ -55,7 +55,7 @@ class Scheduler:
         pods = self._capacities(prepared)
         full = [Rejection(why, free[name] - pods * amount < amount) for name, amount, why in prepared.needs]
         verdicts = [
-            (plugin, full if plugin is prepared.room_filter else list(plugin.filter(state)))
+            (plugin, full if plugin is prepared.resource_filter else list(plugin.filter(state)))
             for plugin, state in prepared.filters
         ]
         return self._diagnose(self._blame(verdicts), None, explain)
@@ -85,7 +85,7 @@ class Scheduler:
             return None
         verdicts = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
         if cluster.nominated_pods:
-            verdicts = FilteredPod(cluster, pod.key, prepared, verdicts).verdicts_with_rivals()
+            verdicts = FilteredPod(cluster, pod.key, prepared, verdicts).verdicts_with_nominated()
         feasible = _feasible(nodes.present, verdicts)
         holding = [
             each for each in proposed if each.node in nodes.row_of and feasible[nodes.row_of[each.node]]
@@ -141,7 +141,7 @@ class Scheduler:
 
         verdicts = plain = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
         if cluster.nominated_pods:
-            verdicts = FilteredPod(cluster, pod.key, prepared, plain).verdicts_with_rivals()
+            verdicts = FilteredPod(cluster, pod.key, prepared, plain).verdicts_with_nominated()
         feasible = _feasible(nodes.present, verdicts)
         count = int(np.count_nonzero(feasible))
         if not count:
@@ -152,22 +152,20 @@ class Scheduler:
             if awaited.any():  # The room that was made for it comes before any better node.
                 feasible, count = awaited, 1
 
-        opinions = [
+        scored = [
             (plugin.name, weight, scores)
             for plugin, state, weight in (prepared.scorers if count > 1 else ())
             if (scores := plugin.score(state, feasible)) is not None
         ]
-        totals = _totals(opinions, feasible)
+        totals = _totals(scored, feasible)
         row = self._take_best(totals)
         return Decision(
             nodes=nodes.count,
             feasible=count,
-            chosen=self._ranked(row, opinions),
-            runner_up=self._ranked(int(totals.argmax()), opinions) if count > 1 else None,
+            chosen=self._ranked(row, scored),
+            runner_up=self._ranked(int(totals.argmax()), scored) if count > 1 else None,
             reservations=_reservations(prepared, row),
-            explanation=Explanation(
-                self._ranking(row, totals, opinions), self._rejected(self._blame(verdicts))
-            )
+            explanation=Explanation(self._ranking(row, totals, scored), self._rejected(self._blame(verdicts)))
             if explain
             else None,
         )
@@ -191,19 +189,19 @@ class Scheduler:
         totals[row] = 0
         return row
 
-    def _ranked(self, row: int, opinions: list[_Opinion]) -> Ranked:
+    def _ranked(self, row: int, scored: list[_PluginScores]) -> Ranked:
         return Ranked(
             self.cluster.nodes.names[row],
             {
                 name: weight * (scores if isinstance(scores, int) else scores.item(row))
-                for name, weight, scores in opinions
+                for name, weight, scores in scored
             },
         )
 
-    def _ranking(self, chosen: int, others: NDArray[np.int32], opinions: list[_Opinion]) -> list[Ranked]:
+    def _ranking(self, chosen: int, others: NDArray[np.int32], scored: list[_PluginScores]) -> list[Ranked]:
         names = self.cluster.nodes.names
         rows = sorted(others.nonzero()[0].tolist(), key=lambda row: (-others.item(row), names[row]))
-        return [self._ranked(row, opinions) for row in (chosen, *rows)]
+        return [self._ranked(row, scored) for row in (chosen, *rows)]
 
     def _refuse(self, message: str, retry_on: Change, explain: bool) -> Decision:
         explanation = Explanation([], []) if explain else None
@@ -263,11 +261,11 @@ def _feasible(present: Mask, verdicts: list[Verdict]) -> Mask:
     return feasible
 
 
-def _totals(opinions: list[_Opinion], feasible: Mask) -> NDArray[np.int32]:
+def _totals(scored: list[_PluginScores], feasible: Mask) -> NDArray[np.int32]:
     """Ranks the rows: above zero where feasible, else zero. Scores that are equal everywhere are left out."""
     ones = feasible.astype(np.int32)
     totals: NDArray[np.int32] | None = None
-    for _, weight, scores in opinions:
+    for _, weight, scores in scored:
         if not isinstance(scores, int):
             weighted = scores if weight == 1 else weight * scores
             totals = np.add(ones if totals is None else totals, weighted, out=totals)

@@ -43,6 +43,8 @@ class Storage:
         }
         self.versions = dict.fromkeys(self.stores, 0)
         """Counts each kind's changes, to key caches."""
+        self.holds = 0
+        """Counts the changes to which volumes are held."""
         self._held: dict[str, list[ClaimBinding]] = {}
         """By claim. Several pods may wait for one claim, and each holds it."""
         self._claim_of_volume: dict[str, str] = {}
@@ -59,12 +61,14 @@ class Storage:
         self._held.setdefault(binding.claim, []).append(binding)
         if binding.volume:
             self._claim_of_volume[binding.volume] = binding.claim
+            self.holds += 1
 
     def release(self, binding: ClaimBinding) -> None:
         held = self._held[binding.claim]
         held.remove(binding)
-        if not any(other.volume == binding.volume for other in held):
+        if binding.volume and not any(other.volume == binding.volume for other in held):
             self._claim_of_volume.pop(binding.volume, None)
+            self.holds += 1
         if not held:
             del self._held[binding.claim]
 
@@ -75,6 +79,11 @@ class Storage:
 
     def is_taken(self, volume: PersistentVolume) -> bool:
         return volume.spec.claim_ref is not None or volume.name in self._claim_of_volume
+
+    def claim_of(self, volume: PersistentVolume) -> str:
+        """The key of the claim that it is bound to or held for, if any."""
+        ref = volume.spec.claim_ref
+        return f"{ref.namespace}/{ref.name}" if ref else self._claim_of_volume.get(volume.name, "")
 
     def is_reserved_for(self, volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
         if (ref := volume.spec.claim_ref) is None:

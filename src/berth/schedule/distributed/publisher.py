@@ -15,7 +15,7 @@ from berth.schedule.distributed.messages import Batch, Proposals, Retry, read
 BATCH_PODS = 64
 ANSWER_SECONDS = 2.0
 FIRST_CONTACT_SECONDS = 0.5
-CENSUS_SECONDS = 1.0
+COUNT_WORKERS_SECONDS = 1.0
 RETRY_LIFETIME_SECONDS = 600
 PROPOSALS_PREFETCH = 256
 
@@ -82,7 +82,7 @@ class Publisher:
         while True:
             self._note_workers({queue: await session.declare(queue) for queue in self._queues.work})
             self._counted.set()
-            await asyncio.sleep(CENSUS_SECONDS)
+            await asyncio.sleep(COUNT_WORKERS_SECONDS)
 
     def _note_workers(self, workers: dict[str, int]) -> None:
         self._workers, self.all_workers = workers, sum(workers.values())

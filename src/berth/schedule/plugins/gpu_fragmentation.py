@@ -59,8 +59,8 @@ class _Demand:
             [(max(each.cpu, 1), max(each.memory, 1), each.gpu) for each in pods], np.float32
         ).T.copy()
         self._weights = np.array(list(pods.values()), np.float32) / (2 * sum(pods.values()))
-        room, spare = np.arange(WHOLE + 1)[:, None], np.arange(_MAX_SPARE + 1)[:, None]
-        self.by_room = _counts(room // gpu, room / gpu)
+        free_share, spare = np.arange(WHOLE + 1)[:, None], np.arange(_MAX_SPARE + 1)[:, None]
+        self.by_free_share = _counts(free_share // gpu, free_share / gpu)
         """What one open device with so many thousandths left is worth."""
         fitting = np.where(gpu < WHOLE, spare * (WHOLE // gpu), spare // np.ceil(gpu / WHOLE))
         self._by_spare = _counts(fitting, spare * WHOLE / gpu)
@@ -88,7 +88,7 @@ class _Losses:
         self._nodes, self._gpus, self._demand = cluster.nodes, cluster.gpus, demand
         width = cluster.nodes.width
         self._clock = -1
-        self._in_open = np.zeros((width, *demand.by_room.shape[1:]), np.float32)
+        self._in_open = np.zeros((width, *demand.by_free_share.shape[1:]), np.float32)
         self._worth = np.zeros(width, np.float32)
         self._known = lru_cache(MAX_REMEMBERED)(lambda _: (np.zeros(width, np.float32), np.full(width, -1)))
 
@@ -104,19 +104,19 @@ class _Losses:
     def _catch_up(self) -> None:
         rows = (self._nodes.changed_at > self._clock).nonzero()[0]
         self._clock = self._nodes.clock
-        self._in_open[rows] = self._demand.by_room.take(self._gpus.rooms[:, rows], 0).sum(0)
+        self._in_open[rows] = self._demand.by_free_share.take(self._gpus.free_shares[:, rows], 0).sum(0)
         self._worth[rows] = self._worth_with(Shape(0, 0, 0, 0), rows)
 
     def _worth_with(self, shape: Shape, rows: _Rows) -> _Floats:
-        free, by_room = self._nodes.free, self._demand.by_room
+        free, by_free_share = self._nodes.free, self._demand.by_free_share
         spare, in_open = self._gpus.spare(rows) - shape.whole, self._in_open.take(rows, 0)
         if shape.share:
-            rooms = self._gpus.rooms.take(rows, 1)
-            room = np.where(rooms < shape.share, WHOLE, rooms).min(0)
-            opens = room == WHOLE
+            free_shares = self._gpus.free_shares.take(rows, 1)
+            free_share = np.where(free_shares < shape.share, WHOLE, free_shares).min(0)
+            opens = free_share == WHOLE
             spare -= opens
-            in_open -= by_room.take(room * ~opens, 0)
-            in_open += by_room.take(room - shape.share, 0)
+            in_open -= by_free_share.take(free_share * ~opens, 0)
+            in_open += by_free_share.take(free_share - shape.share, 0)
         cpu, memory = free["cpu"][rows] - shape.cpu, free["memory"][rows] - shape.memory
         return self._demand.worth(np.maximum(cpu, 0), np.maximum(memory, 0), spare, in_open)
 

@@ -54,7 +54,7 @@ class GpuShares(FilterPlugin[_Request]):
             yield Rejection(f"Insufficient {GPU}", short, evicting_helps=True)
             return
         too_small = self.nodes.allocatable[GPU] <= request.whole
-        short = gpus.spare() < request.whole + (gpus.rooms[0] < request.share)
+        short = gpus.spare() < request.whole + (gpus.free_shares[0] < request.share)
         yield Rejection(f"Insufficient {GPU_SHARE}", short > too_small, evicting_helps=True)
         yield Rejection(f"Insufficient {GPU_SHARE}", too_small)
 

@@ -17,8 +17,8 @@ class NodePorts(FilterPlugin[tuple[HostPort, ...]]):
     def filter(self, ports: tuple[HostPort, ...]) -> Iterator[Rejection]:
         for port in ports:
             for address in ("",) if port.address == ANY_ADDRESS else (port.address, ANY_ADDRESS):
-                if (rival := port._replace(address=address)) in self.cluster.ports.rows:
-                    taken = self.cluster.ports.column(rival) > 0
+                if (other := port._replace(address=address)) in self.cluster.ports.rows:
+                    taken = self.cluster.ports.column(other) > 0
                     yield Rejection(
                         "node(s) didn't have free ports for the requested pod ports",
                         taken,

@@ -20,7 +20,7 @@ from berth.schedule.core.framework import (
     Arguments,
     Need,
     Rejection,
-    RoomFilter,
+    ResourceFilter,
     ScorePlugin,
     Scores,
 )
@@ -93,7 +93,7 @@ def is_scored(resource: str, request: int) -> bool:
     return bool(request) or resource in _ALWAYS_SCORED
 
 
-class NodeResourcesFit(RoomFilter, ScorePlugin[tuple[int, ...]]):
+class NodeResourcesFit(ResourceFilter, ScorePlugin[tuple[int, ...]]):
     Args = FitArgs
     retry_on = Change.POD_LEFT
     gives_every_reason = True
@@ -139,8 +139,8 @@ class NodeResourcesFit(RoomFilter, ScorePlugin[tuple[int, ...]]):
 
     def _least_allocated(self, requests: tuple[int, ...], rows: Rows) -> NDArray[np.float64]:
         """The default, faster. In floats, which give the integer quotient for any node under 80 TiB."""
-        allocatable, _, room, resources = self.nodes.usage(rows)
-        left = room - as_column(requests)
+        allocatable, _, free, resources = self.nodes.usage(rows)
+        left = free - as_column(requests)
         np.maximum(left, 0.0, out=left)
         left *= float(MAX_SCORE)
         left /= allocatable

@@ -1,16 +1,18 @@
 """A pod goes where its bound volumes can be reached, and where its late claims can get a volume."""
 
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from functools import lru_cache
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from berth.api.meta import NO_LABELS
+from berth.api.meta import NO_LABELS, ObjectMeta
 from berth.api.pod import Pod
 from berth.api.selectors import NodeSelector
-from berth.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeMatch
+from berth.api.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeMatch
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint, claim_name
@@ -19,6 +21,10 @@ from berth.schedule.core.reservation import Reservation
 from berth.schedule.core.storage import ClaimBinding
 
 _NO_VOLUME = -1
+
+_Wanted: TypeAlias = ClaimSpec | tuple[str, ...]
+"""What a claim asks of a free volume, or else the only volumes that it may have."""
+_Choices: TypeAlias = tuple[list[PersistentVolume], NDArray[np.intp]]
 
 
 class _LateClaim(NamedTuple):
@@ -65,6 +71,9 @@ class VolumeBinding(FilterPlugin[_Claims]):
         super().__init__(cluster, args)
         self._storage = cluster.storage
         self._rows_reaching = self.nodes.cached(self._find_rows_reaching, size=16384)
+        # Both are keyed by the version of the volumes, so that a pod which waits does not scan them again.
+        self._choices = self.nodes.cached(self._find_choices, size=64)
+        self._by_claim = lru_cache(1)(self._index_by_claim)
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Claims | None:
         if not footprint.claims:
@@ -77,14 +86,15 @@ class VolumeBinding(FilterPlugin[_Claims]):
         for name in bound:
             if name not in self._storage.volumes:
                 raise Unschedulable(f'persistentvolume "{name}" not found')
-        matched: list[_LateClaim] = []
-        for claim in sorted(late, key=lambda claim: claim.size):
-            matched.append(self._match(claim, matched))
+        late.sort(key=lambda claim: claim.size)
+        version = self._storage.versions[PersistentVolume] + self._storage.holds
+        choices = self._choices(tuple([self._wanted(claim, version) for claim in late]), version)
+        matched = [_LateClaim(claim, *each) for claim, each in zip(late, choices, strict=True)]
         return _Claims([self._storage.volumes[name] for name in bound], matched)
 
     def filter(self, claims: _Claims) -> Iterator[Rejection]:
         nodes = self.nodes
-        out_of_reach, no_volume, no_room = np.zeros((3, nodes.width), np.bool_)
+        out_of_reach, no_volume, no_capacity = np.zeros((3, nodes.width), np.bool_)
         for volume in claims.bound:
             out_of_reach |= ~nodes.matching(NO_LABELS, volume.spec.node_affinity.required)
         for late in claims.late:
@@ -92,12 +102,12 @@ class VolumeBinding(FilterPlugin[_Claims]):
                 no_volume |= ~nodes.named(selected)
         for claim, _, choice in claims.late:
             storage_class = self._storage.classes[claim.storage_class]
-            needs_new = (choice == _NO_VOLUME) & ~no_volume & ~no_room
+            needs_new = (choice == _NO_VOLUME) & ~no_volume & ~no_capacity
             no_volume |= needs_new & ~self._provisions_on(storage_class)
-            no_room |= needs_new & ~no_volume & ~self._has_room(claim, storage_class)
+            no_capacity |= needs_new & ~no_volume & ~self._has_capacity(claim, storage_class)
         yield Rejection("node(s) didn't match PersistentVolume's node affinity", out_of_reach)
         yield Rejection("node(s) didn't find available persistent volumes to bind", no_volume)
-        yield Rejection("node(s) did not have enough free storage", no_room)
+        yield Rejection("node(s) did not have enough free storage", no_capacity)
 
     def reserve(self, claims: _Claims, row: int) -> list[Reservation]:
         node = self.nodes.names[row]
@@ -131,36 +141,48 @@ class VolumeBinding(FilterPlugin[_Claims]):
         storage_class = self._storage.classes.get(claim.storage_class)
         return storage_class is not None and storage_class.waits_for_pod and not claim.spec.volume_name
 
-    def _match(self, claim: PersistentVolumeClaim, earlier: list[_LateClaim]) -> _LateClaim:
-        """On each node, the smallest volume that suits the claim and that no earlier claim takes there."""
-        volumes = [] if self._storage.selected_node(claim) else self._suitable_volumes(claim)
-        choice = np.full(self.nodes.width, _NO_VOLUME)
-        positions = [
-            ({each.name: index for index, each in enumerate(late.volumes)}, late.choice) for late in earlier
-        ]
-        for index, volume in reversed(list(enumerate(volumes))):  # smaller ones overwrite larger
-            rows = self._rows_reaching(volume.spec.node_affinity.required)
-            for position, taken in positions:
-                if volume.name in position:
-                    rows = rows[taken[rows] != position[volume.name]]
-            choice[rows] = index
-        return _LateClaim(claim, volumes, choice)
+    def _wanted(self, claim: PersistentVolumeClaim, version: int) -> _Wanted:
+        """If any volumes are reserved for the claim, the smallest of those is the only choice."""
+        if self._storage.selected_node(claim):
+            return ()
+        for volume in self._by_claim(version).get(claim.key, ()):
+            if self._storage.is_reserved_for(volume, claim) and VolumeMatch(claim).could_be(volume):
+                return (volume.name,)
+        return replace(claim.spec, storage_class_name=claim.storage_class)
 
-    def _suitable_volumes(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
-        """Smallest first. If any are reserved for the claim, the smallest of those is the only choice."""
-        wanted, own, suitable = VolumeMatch(claim), [], []
+    def _index_by_claim(self, _version: int) -> dict[str, list[PersistentVolume]]:
+        """Smallest first. Those that no claim has are under ""."""
+        index: dict[str, list[PersistentVolume]] = {}
         for volume in self._storage.volumes.values():
-            reserved = self._storage.is_reserved_for(volume, claim)
-            if not reserved and (self._storage.is_taken(volume) or volume.status.phase != "Available"):
-                continue
-            if volume.metadata.deletion_timestamp:
-                continue
-            if reserved and wanted.could_be(volume):
-                own.append(volume)
-            elif wanted.selects(volume):
-                suitable.append(volume)
-        by_size = sorted(own or suitable, key=lambda volume: (volume.size, volume.name))
-        return by_size[:1] if own else by_size
+            if not volume.metadata.deletion_timestamp:
+                index.setdefault(self._storage.claim_of(volume), []).append(volume)
+        for volumes in index.values():
+            volumes.sort(key=lambda volume: (volume.size, volume.name))
+        return index
+
+    def _find_choices(self, claims: tuple[_Wanted, ...], version: int) -> list[_Choices]:
+        """On each node, the smallest volume that suits each claim and that no earlier claim takes there."""
+        choices: list[_Choices] = []
+        for wanted in claims:
+            volumes, choice = self._suitable_volumes(wanted, version), np.full(self.nodes.width, _NO_VOLUME)
+            earlier = [({each.name: n for n, each in enumerate(theirs)}, taken) for theirs, taken in choices]
+            for index, volume in reversed(list(enumerate(volumes))):  # smaller ones overwrite larger
+                rows = self._rows_reaching(volume.spec.node_affinity.required)
+                for position, taken in earlier:
+                    if volume.name in position:
+                        rows = rows[taken[rows] != position[volume.name]]
+                choice[rows] = index
+            choices.append((volumes, choice))
+        return choices
+
+    def _suitable_volumes(self, wanted: _Wanted, version: int) -> list[PersistentVolume]:
+        if isinstance(wanted, tuple):
+            return [self._storage.volumes[name] for name in wanted]
+        match, free = (
+            VolumeMatch(PersistentVolumeClaim(ObjectMeta(), wanted)),
+            self._by_claim(version).get("", ()),
+        )
+        return [volume for volume in free if volume.status.phase == "Available" and match.selects(volume)]
 
     def _find_rows_reaching(self, affinity: NodeSelector | None) -> NDArray[np.intp]:
         return self.nodes.matching(NO_LABELS, affinity).nonzero()[0]
@@ -173,17 +195,17 @@ class VolumeBinding(FilterPlugin[_Claims]):
                 allowed |= self.nodes.labels.select(requirements)
         return allowed
 
-    def _has_room(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Mask:
+    def _has_capacity(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Mask:
         """Everywhere, unless the driver publishes its free capacity."""
         driver = self._storage.drivers.get(storage_class.provisioner)
         if driver is None or not driver.spec.storage_capacity or not claim.size:
             return np.ones(self.nodes.width, np.bool_)
-        room = np.zeros(self.nodes.width, np.bool_)
+        enough = np.zeros(self.nodes.width, np.bool_)
         for pool in self._storage.capacities.values():
             if (
                 pool.storage_class_name == storage_class.name
                 and pool.node_topology
                 and pool.largest >= claim.size
             ):
-                room |= self.nodes.labels.select(pool.node_topology.requirements)
-        return room
+                enough |= self.nodes.labels.select(pool.node_topology.requirements)
+        return enough

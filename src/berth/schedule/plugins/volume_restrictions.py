@@ -35,7 +35,7 @@ class VolumeRestrictions(FilterPlugin[_Exclusive]):
                     raise Unschedulable(f'persistentvolumeclaim "{source.claim_name}" not found')
                 if "ReadWriteOncePod" in claim.spec.access_modes:
                     single_user.append(claim.key)
-        return _Exclusive([rival for disk in footprint.disks for rival in _rivals(disk)], single_user)
+        return _Exclusive([other for disk in footprint.disks for other in _rivals(disk)], single_user)
 
     def filter(self, exclusive: _Exclusive) -> Iterator[Rejection]:
         held, present = self.cluster.volumes, self.nodes.present

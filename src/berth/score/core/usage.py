@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from berth.api.gpu import GPU, GPU_SHARE, UNRECORDED, WHOLE, recorded_device
 from berth.api.managed_clusters import MAX_SCORE
 from berth.api.meta import Condition, Model, Object
 from berth.api.node import Node, NodeSpec
@@ -14,7 +15,7 @@ from berth.api.requests import in_units, pod_requests
 _SCALES = {
     "cpu": ("cpu", 100_000),
     "memory": ("mem", 2**40),
-    "nvidia.com/gpu": ("gpu", 20),
+    GPU: ("gpu", 20),
     "google.com/tpu": ("tpu", 20),
 }
 """The prefix of each resource's items, and the amount at which a straight line would reach 100."""
@@ -38,6 +39,11 @@ class UsageNode(Object):
     status: _NodeStatus = _NodeStatus()
 
 
+class _Share(NamedTuple):
+    device: int
+    amount: int
+
+
 class _Holding(NamedTuple):
     node: str
     """Empty while the pod waits for one."""
@@ -54,12 +60,14 @@ def score_of(free: int, scale: int) -> int:
 
 
 class ResourceUsageScores:
-    """Keeps sums, and of a pod only its node and four numbers. Events may come in any order."""
+    """Keeps sums, and of a pod only its node and a few numbers. Events may come in any order."""
 
     def __init__(self) -> None:
         self._offers: dict[str, _Amounts] = {}
         self._pods: dict[str, _Holding] = {}
         self._held: defaultdict[str, Counter[_Amounts]] = defaultdict(Counter)
+        self._shares: dict[str, dict[str, _Share]] = {}
+        """By node and pod."""
 
     def set_node(self, node: UsageNode) -> None:
         allocatable = in_units(node.status.allocatable)
@@ -76,6 +84,9 @@ class ResourceUsageScores:
         amounts = tuple(requests.get(name, 0) for name in _SCALES)
         self._pods[pod.key] = _Holding(pod.spec.node_name, amounts)
         self._held[pod.spec.node_name][amounts] += 1
+        if 0 < (share := requests.get(GPU_SHARE, 0)) <= WHOLE:
+            shares = self._shares.setdefault(pod.spec.node_name, {})
+            shares[pod.key] = _Share(recorded_device(pod.metadata.annotations), share)
 
     def remove_pod(self, key: str) -> None:
         if holding := self._pods.pop(key, None):
@@ -85,6 +96,8 @@ class ResourceUsageScores:
                 del held[holding.amounts]
             if not held:
                 del self._held[holding.node]
+            if (shares := self._shares.get(holding.node, {})).pop(key, None) and not shares:
+                del self._shares[holding.node]
 
     def scores(self) -> dict[str, int]:
         largest = [max(column) for column in zip(*self._offers.values(), (0,) * len(_SCALES), strict=True)]
@@ -97,15 +110,25 @@ class ResourceUsageScores:
             }
         )
         items = {}
-        for index, (prefix, scale) in enumerate(_SCALES.values()):
+        for index, (resource, (prefix, scale)) in enumerate(_SCALES.items()):
+            shared = self._shared_gpus() if resource == GPU else {}
             free = [
-                max(offer[index] - _total(self._held.get(node, Counter()), index), 0)
+                max(offer[index] - _total(self._held.get(node, Counter()), index) - shared.get(node, 0), 0)
                 for node, offer in self._offers.items()
             ]
-            in_cluster = max(sum(free) - _total(waiting, index), 0)
+            in_cluster = max(sum(free) - _total(waiting, index) - shared.get("", 0), 0)
             items[f"{prefix}ClusterAvailable"] = score_of(in_cluster, scale)
             items[f"{prefix}NodeAvailable"] = score_of(min(max(free, default=0), in_cluster), scale)
         return items
+
+    def _shared_gpus(self) -> dict[str, int]:
+        """By node, the devices that hold a share and so are not free. Shares that wait fill whole ones."""
+        shared = {}
+        for node, shares in self._shares.items():
+            devices = [each.device for each in shares.values()]
+            opened = len(set(devices) - {UNRECORDED}) + devices.count(UNRECORDED)
+            shared[node] = opened if node else math.ceil(sum(each.amount for each in shares.values()) / WHOLE)
+        return shared
 
 
 def _offers(node: UsageNode, resource: str) -> bool:

@@ -125,7 +125,7 @@ class Forecaster:
         for name, each in samples.items():
             if (history := each.history(self._step)) is not None:
                 model = self._models[name] = rule.refitted(self.spec, self._models.get(name), history)
-                expected = peaks[name] = rule.outlook_of(self.spec, model, history, now)
+                expected = peaks[name] = rule.peak_of(self.spec, model, history, now)
                 # The rule gives a short history's length as the reason, however old it is.
                 if now - history.end > rule.MAX_AGE_STEPS * self._step and expected.peak is None:
                     peaks[name] = rule.STALE_HISTORY

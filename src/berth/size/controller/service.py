@@ -11,6 +11,7 @@ from berth.runtime.events import EventRecorder
 from berth.runtime.leader_election import Leadership
 from berth.runtime.permissions import Permission, require
 from berth.runtime.service import LeaderElectedService, leader_permissions
+from berth.schedule.controller.profiles import LEASE_NAMESPACE
 from berth.size.controller import metrics
 from berth.size.controller.loop import SizingLoop
 from berth.size.controller.sources import Sources
@@ -25,7 +26,7 @@ def permissions(namespace: str) -> list[Permission]:
         *(Permission(kind.resource, ("list", "watch")) for kind in KINDS),
         Permission(Job.resource, ("list", "watch")),
         Permission(PodGroup.resource, ("list",)),
-        Permission(Lease.resource, ("list",)),
+        Permission(Lease.resource, ("list",), namespace=LEASE_NAMESPACE),
         Permission(SizingPolicy.resource, ("list", "watch")),
         Permission(SizingPolicy.resource, ("patch",), "status"),
         Permission(NodeView.resource, ("patch",)),

@@ -42,28 +42,26 @@ class PolicyDecision(NamedTuple):
 
 
 def decide(
-    snapshot: ClusterSnapshot, questions: Sequence[PolicyInput], now: float, clock: float
+    snapshot: ClusterSnapshot, inputs: Sequence[PolicyInput], now: float, clock: float
 ) -> list[PolicyDecision]:
     """`now` is Unix time. `clock` times the holds, and may be any that nobody sets."""
-    questions = sorted(questions, key=lambda each: each.policy.name)
-    member_counts = GroupStates(snapshot, [each.policy for each in questions], now)
+    inputs = sorted(inputs, key=lambda each: each.policy.name)
+    states = GroupStates(snapshot, [each.policy for each in inputs], now)
     plans = [
-        PolicyPlan(
-            snapshot, policy, [member_counts.group(policy, spec) for spec in policy.spec.groups], forecasts
-        )
-        for policy, forecasts, _ in questions
+        PolicyPlan(snapshot, policy, [states.group(policy, spec) for spec in policy.spec.groups], forecasts)
+        for policy, forecasts, _ in inputs
     ]
-    groups = [draft.group for plan in plans for draft in plan.drafts]
+    groups = [group_plan.group for plan in plans for group_plan in plan.group_plans]
     acting = [plan for plan in plans if plan.policy.acts]
     for together in (acting, *([plan] for plan in plans if not plan.policy.acts)):
         if together:
             passed_over = {key for plan in together for key in failed_scale_ups.passed_over(plan.policy, now)}
             distinct = list({each.spec.key: each for each in groups}.values())
             simulation = Simulation(snapshot, distinct, passed_over, now)
-            heeded = (draft.group for plan in (*together, *acting) for draft in plan.drafts)
+            heeded = (group_plan.group for plan in (*together, *acting) for group_plan in plan.group_plans)
             simulation.unsettled = next((group for group in heeded if group.loses_nodes), None)
             _simulate(together, simulation, now)
-    return [_concluded(plan, each.holds, now, clock) for plan, each in zip(plans, questions, strict=True)]
+    return [_concluded(plan, each.holds, now, clock) for plan, each in zip(plans, inputs, strict=True)]
 
 
 def _simulate(plans: Sequence[PolicyPlan], simulation: Simulation, now: float) -> None:
@@ -89,10 +87,10 @@ def _simulate(plans: Sequence[PolicyPlan], simulation: Simulation, now: float) -
 
 def _concluded(plan: PolicyPlan, earlier: Holds, now: float, clock: float) -> PolicyDecision:
     resizes, holds = [], {}
-    for draft in plan.drafts:
-        key = draft.group.spec.key
+    for group_plan in plan.group_plans:
+        key = group_plan.group.spec.key
         resize, holds[key] = _held(
-            plan, draft, earlier.get(key) or _first_wishes(plan, draft.group, clock), clock
+            plan, group_plan, earlier.get(key) or _first_recommendations(plan, group_plan.group, clock), clock
         )
         resizes.append(resize)
     # With those that no group serves, whose histories would otherwise go stale and stop every scale-in.
@@ -103,7 +101,7 @@ def _concluded(plan: PolicyPlan, earlier: Holds, now: float, clock: float) -> Po
     return PolicyDecision(plan.policy, resizes, report.status(plan, resizes, now), holds, observed)
 
 
-def _first_wishes(plan: PolicyPlan, group: NodeGroup, clock: float) -> tuple[Recommendation, ...]:
+def _first_recommendations(plan: PolicyPlan, group: NodeGroup, clock: float) -> tuple[Recommendation, ...]:
     """Someone may have wanted the replicas that a policy finds, so one that acts holds them too."""
     if group.before and group.before.decided_by != "LeftAlone":
         return (Recommendation(clock, min(group.before.desired, group.replicas)),)
@@ -111,34 +109,43 @@ def _first_wishes(plan: PolicyPlan, group: NodeGroup, clock: float) -> tuple[Rec
 
 
 def _held(
-    plan: PolicyPlan, draft: GroupPlan, wishes: tuple[Recommendation, ...], clock: float
+    plan: PolicyPlan, group_plan: GroupPlan, recommendations: tuple[Recommendation, ...], clock: float
 ) -> tuple[Resize, tuple[Recommendation, ...]]:
-    group, spec = draft.group, plan.policy.spec
+    group, spec = group_plan.group, plan.policy.spec
     if group.left_alone:
         return Resize(
             group, group.replicas, group.replicas, GroupProblem("LeftAlone", group.left_alone.message), []
         ), ()
     # A size that is kept only for want of knowledge was not wanted.
-    unknown = not draft.added and draft.why is not None and draft.why.reason in ("Unknown", "Settling")
-    failed = sum(member.state == "Failed" for member in draft.removable)
-    if failed or not draft.may_grow:  # No hold keeps a machine that has failed, or asks for another.
-        wishes = tuple(
-            Recommendation(each.time, min(each.amount, group.replicas - failed)) for each in wishes
-        )
-    bounds = rule.Bounds(0, max(group.spec.max_replicas, draft.wanted))
-    need = rule.need(
-        replace(spec, headroom=0), bounds, None if unknown else draft.wanted, rule.DISABLED, wishes, clock
+    unknown = (
+        not group_plan.added
+        and group_plan.why is not None
+        and group_plan.why.reason in ("Unknown", "Settling")
     )
-    replicas = draft.wanted if need.provide is None else round(need.provide)
-    why = draft.why or GroupProblem("Demand", "no more are needed")
-    if failed and group.setback:
-        why = group.setback
-    elif replicas > draft.wanted:
+    failed = sum(member.state == "Failed" for member in group_plan.removable)
+    if failed or not group_plan.may_grow:  # No hold keeps a machine that has failed, or asks for another.
+        recommendations = tuple(
+            Recommendation(each.time, min(each.amount, group.replicas - failed)) for each in recommendations
+        )
+    bounds = rule.Bounds(0, max(group.spec.max_replicas, group_plan.wanted))
+    need = rule.need(
+        replace(spec, headroom=0),
+        bounds,
+        None if unknown else group_plan.wanted,
+        rule.DISABLED,
+        recommendations,
+        clock,
+    )
+    replicas = group_plan.wanted if need.provide is None else round(need.provide)
+    why = group_plan.why or GroupProblem("Demand", "no more are needed")
+    if failed and group.failure:
+        why = group.failure
+    elif replicas > group_plan.wanted:
         why = GroupProblem("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
-    if draft.one_at_a_time and replicas < group.replicas - 1:
+    if group_plan.one_at_a_time and replicas < group.replicas - 1:
         replicas, why = (
             group.replicas - 1,
             GroupProblem("Settling", "nodes without Machines go one at a time"),
         )
-    victims: list[Replica] = draft.removable[: max(group.replicas - replicas, 0)]
-    return Resize(group, draft.wanted, replicas, why, victims), need.wishes
+    victims: list[Replica] = group_plan.removable[: max(group.replicas - replicas, 0)]
+    return Resize(group, group_plan.wanted, replicas, why, victims), need.recommendations

@@ -1,11 +1,8 @@
 """Whether a node's pods may be evicted. The annotations and most rules are Cluster Autoscaler's."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-
 from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.gang import gang_key
-from berth.api.selectors import matches
+from berth.schedule.core.budgets import DrainBudgets
 from berth.size.core.snapshot import ClusterSnapshot, NodeView, PodView
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -20,21 +17,14 @@ _GROUP_LABELS = {"kueue.x-k8s.io/pod-group-name", "leaderworkerset.sigs.k8s.io/n
 class Evictions:
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
-        self._spent = Counter[str]()
-        self._budgets = defaultdict[str, list[PodDisruptionBudget]](list)
-        for each in snapshot.objects:
-            if isinstance(each, PodDisruptionBudget):
-                self._budgets[each.namespace].append(each)
+        self._budgets = DrainBudgets(
+            each for each in snapshot.objects if isinstance(each, PodDisruptionBudget)
+        )
 
     def objection(self, node: NodeView) -> str:
         if _says(node.metadata.annotations, SCALE_DOWN_DISABLED) == "true":
             return "it is annotated scale-down-disabled"
-        if why := self.unmovable(node):
-            return why
-        for budget, evictions in self._charges(self._snapshot.workload(node.name)):
-            if self._spent[budget.key] + evictions > budget.status.disruptions_allowed:
-                return f"PodDisruptionBudget {budget.key} does not allow it"
-        return ""
+        return self.unmovable(node) or self._budgets.objection(self._snapshot.workload(node.name))
 
     def unmovable(self, node: NodeView) -> str:
         """A pod that must stay, whatever the budgets allow, and why."""
@@ -44,8 +34,7 @@ class Evictions:
         return ""
 
     def spend(self, node: str) -> None:
-        for budget, evictions in self._charges(self._snapshot.workload(node)):
-            self._spent[budget.key] += evictions
+        self._budgets.spend(self._snapshot.workload(node))
 
     def _why_it_stays(self, pod: PodView) -> str:
         metadata = pod.metadata
@@ -53,7 +42,7 @@ class Evictions:
             return ""
         if (safe := _says(metadata.annotations, SAFE_TO_EVICT)) == "false":
             return "is annotated safe-to-evict: false"
-        if len(budgets := self._budgets_of(pod)) > 1:
+        if len(budgets := self._budgets.of(pod)) > 1:
             return "has two disruption budgets, so it cannot be evicted"
         if safe == "true":
             return ""
@@ -70,22 +59,6 @@ class Evictions:
         if pod.namespace == "kube-system" and not budgets:
             return "is a system pod without a disruption budget"
         return ""
-
-    def _charges(self, pods: Iterable[PodView]) -> list[tuple[PodDisruptionBudget, int]]:
-        charged = [
-            budget for pod in pods if not pod.metadata.deletion_timestamp for budget in self._budgets_of(pod)
-        ]
-        counts = Counter(budget.key for budget in charged)
-        return [(budget, counts[key]) for key, budget in {each.key: each for each in charged}.items()]
-
-    def _budgets_of(self, pod: PodView) -> list[PodDisruptionBudget]:
-        """As the eviction API has it, and unlike the scheduler, an empty selector selects every pod."""
-        return [
-            budget
-            for budget in self._budgets.get(pod.namespace, ())
-            if budget.spec.selector is not None
-            and matches(budget.spec.selector.requirements, pod.metadata.labels)
-        ]
 
 
 def _says(annotations: dict[str, str], key: str) -> str:

@@ -15,24 +15,24 @@ from berth.size.core.plan import PolicyPlan
 from berth.size.core.simulation import PodBatch, Simulation
 
 MAX_UNSCHEDULED = 500
-_LEAST_PATIENCE_SECONDS = 60
+_LEAST_WAIT_SECONDS = 60
 _NODES_COMPARED = 3
 
 
 def review_groups(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
     """Starts and ends back-offs. It comes before any pod is placed."""
-    for draft in plan.drafts:
-        if (group := draft.group).left_alone:
+    for group_plan in plan.group_plans:
+        if (group := group_plan.group).left_alone:
             continue
         group.backoff = current = _reviewed(plan, simulation, group, now)
         if current and backoff.lasts(current, now):
-            group.setback = GroupProblem(current.reason, backoff.told(current))
+            group.failure = GroupProblem(current.reason, backoff.told(current))
             if current.template:
                 group.shape = templates.shape_of(current.template, plan.snapshot.daemon_sets)
             else:
-                draft.may_grow = False
+                group_plan.may_grow = False
         elif failed := group.having("Failed"):
-            group.setback = GroupProblem(
+            group.failure = GroupProblem(
                 "MachinesFailed", f"{failed[0].name or 'a replica'} {failed[0].lack}"
             )
 
@@ -52,11 +52,11 @@ def _reviewed(plan: PolicyPlan, simulation: Simulation, group: NodeGroup, now: f
         return backoff.extended(earlier, spec, now, "MachinesFailed", message)
     if earlier and lasts:
         return _while_nodes_differ(plan, group, earlier)
-    promise = group.before.template if group.before else None
+    predicted = group.before.template if group.before else None
     for node in [each.node for each in started if each.node][:_NODES_COMPARED]:
         actual = templates.observed([node])
-        if promise and (pod := _let_down(plan, simulation, promise, actual)):
-            how = ", ".join(_differences(pod, promise, actual)) or "is not as expected"
+        if predicted and (pod := _pod_that_does_not_fit(plan, simulation, predicted, actual)):
+            how = ", ".join(_differences(pod, predicted, actual)) or "is not as expected"
             message = f"the new node {node.name} {how}, so pod {pod.key} does not fit on it"
             extended = backoff.extended(earlier, spec, now, "NodesDiffer", message)
             return replace(extended, node=node.name, pod=pod.key, template=actual)
@@ -74,29 +74,29 @@ def _while_nodes_differ(plan: PolicyPlan, group: NodeGroup, earlier: Backoff) ->
     return earlier
 
 
-def _let_down(
-    plan: PolicyPlan, simulation: Simulation, promise: NodeTemplate, actual: NodeTemplate
+def _pod_that_does_not_fit(
+    plan: PolicyPlan, simulation: Simulation, predicted: NodeTemplate, actual: NodeTemplate
 ) -> Pod | None:
     """A waiting pod that needs a new node, and would fit on the one that was expected, but not on this."""
-    if promise == actual or not simulation.batches:
+    if predicted == actual or not simulation.batches:
         return None
-    expected, got = (templates.shape_of(each, plan.snapshot.daemon_sets) for each in (promise, actual))
+    expected, got = (templates.shape_of(each, plan.snapshot.daemon_sets) for each in (predicted, actual))
     pods = (batch.pods[0] for batch in simulation.batches)
     return next(
         (pod for pod in pods if simulation.fits(pod, expected) and not simulation.fits(pod, got)), None
     )
 
 
-def _differences(pod: Pod, promise: NodeTemplate, actual: NodeTemplate) -> Iterator[str]:
+def _differences(pod: Pod, predicted: NodeTemplate, actual: NodeTemplate) -> Iterator[str]:
     required = pod.spec.affinity.node_affinity.required
     terms = required.node_selector_terms if required else ()
     selected = {*pod.spec.node_selector, *(each.key for term in terms for each in term.match_expressions)}
-    for key in sorted(selected & promise.labels.keys()):
-        if actual.labels.get(key) != promise.labels[key]:
-            yield f"lacks the label {key}={promise.labels[key]}"
-    yield from (f"has the taint {taint.key}" for taint in actual.taints if taint not in promise.taints)
+    for key in sorted(selected & predicted.labels.keys()):
+        if actual.labels.get(key) != predicted.labels[key]:
+            yield f"lacks the label {key}={predicted.labels[key]}"
+    yield from (f"has the taint {taint.key}" for taint in actual.taints if taint not in predicted.taints)
     for name, _ in pod_requests(pod).amounts:
-        if actual.allocatable.get(name, 0) < promise.allocatable.get(name, 0):
+        if actual.allocatable.get(name, 0) < predicted.allocatable.get(name, 0):
             yield f"has less {name} than expected"
 
 
@@ -107,10 +107,10 @@ def passed_over(policy: SizingPolicy, now: float) -> set[str]:
 
 def review_pods(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
     """Times the pods that have room on the policy's Ready nodes, and that their scheduler leaves waiting."""
-    spec, groups = plan.policy.spec, [draft.group for draft in plan.drafts]
+    spec, groups = plan.policy.spec, [group_plan.group for group_plan in plan.group_plans]
     ready = {each.node.name for group in groups for each in group.having("Ready") if each.node}
     is_quiet = not any(group.having("Booting") for group in groups)
-    patience = min(max(spec.hold_seconds, _LEAST_PATIENCE_SECONDS), spec.boot_timeout_seconds)
+    wait = min(max(spec.hold_seconds, _LEAST_WAIT_SECONDS), spec.boot_timeout_seconds)
     earlier = {each.pod: each for each in _recalled(plan.policy, now)}
     entries = []
     for batch in (*simulation.passed_over, *simulation.batches):
@@ -121,9 +121,9 @@ def review_pods(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
             entry = replace(entry, since=None)
         elif not entry.since:
             entry = replace(entry, since=datetime.fromtimestamp(int(now), UTC))
-        elif is_quiet and now - entry.since.timestamp() >= patience:
+        elif is_quiet and now - entry.since.timestamp() >= wait:
             scheduler = pod.spec.scheduler_name
-            message = f"pod {pod.key} had room for {patience} s, and scheduler {scheduler} did not bind it"
+            message = f"pod {pod.key} had room for {wait} s, and scheduler {scheduler} did not bind it"
             paused = backoff.extended(entry.backoff, spec, now, "PodsNotScheduled", message)
             entry = Unscheduled(pod.key, backoff=paused)
         if entry.since or entry.backoff:
@@ -134,7 +134,7 @@ def review_pods(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
 def note_waiting(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
     """Pods that wait because of a back-off fit no group as it is now, so nothing else would name them."""
     waiting = {pod.key for batch in simulation.batches for pod in batch.pods}
-    groups = (draft.group.backoff for draft in plan.drafts)
+    groups = (group_plan.group.backoff for group_plan in plan.group_plans)
     causes = [each for each in groups if each and each.pod in waiting]
     causes += [each.backoff for each in plan.unscheduled if each.backoff]
     if cause := next((each for each in causes if backoff.lasts(each, now)), None):

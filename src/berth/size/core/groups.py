@@ -65,7 +65,7 @@ class NodeGroup:
     reset: ReplicasReset | None = None
     backoff: Backoff | None = None
     """The last one, which may have ended."""
-    setback: GroupProblem | None = None
+    failure: GroupProblem | None = None
     """How its nodes fail to help."""
     late_pod: str = ""
     """One that must stay, and has reached a node that the provider may take and has not taken yet."""
@@ -165,10 +165,10 @@ class GroupStates:
         for node in snapshot.nodes.values():
             self._by_link |= dict.fromkeys(_links(node), node)
         linked = {
-            host.name
+            machine_node.name
             for inventory in snapshot.inventories
             for machine in inventory.machines
-            if (host := self._node_of(machine))
+            if (machine_node := self._node_of(machine))
         }
         self._unlinked = [node for node in snapshot.nodes.values() if node.name not in linked]
 
@@ -262,9 +262,9 @@ class GroupStates:
 
     def _objection(self, group: NodeGroup, found: FoundGroup) -> GroupProblem | None:
         metadata = found.object.metadata
-        if rival := ownership.autoscaler(found.object):
+        if other := ownership.autoscaler(found.object):
             return GroupProblem(
-                "AnotherAutoscaler", f"another autoscaler sizes it; remove {rival} to end that"
+                "AnotherAutoscaler", f"another autoscaler sizes it; remove {other} to end that"
             )
         if owner := ownership.owner(found.object, group.reset):
             return GroupProblem("AnotherController", owner)

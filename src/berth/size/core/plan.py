@@ -18,7 +18,7 @@ SCALE = {CPU: 1, MEMORY: 2**20, GPU: 1}
 class Forecasts(NamedTuple):
     """What the history and the forecast say, by resource, in millicores, MiB and GPUs."""
 
-    outlooks: Mapping[str, ForecastPeak] = {}
+    peaks: Mapping[str, ForecastPeak] = {}
     latest: Mapping[str, float] = {}
     """The demand now, where a query gives it."""
     doubt: GroupProblem | None = None
@@ -32,7 +32,7 @@ class ResourceDemand(NamedTuple):
     used: int | None
     waiting: int
     current: float
-    outlook: ForecastPeak
+    forecast: ForecastPeak
     wanted: float
     decided_by: str
 
@@ -95,7 +95,7 @@ class PolicyPlan:
         self.unscheduled: tuple[Unscheduled, ...] = ()
         only_gpus = all(group.has_gpus for group in groups if group.shape)
         priced = all(group.spec.price is not None for group in groups)
-        self.drafts = [
+        self.group_plans = [
             GroupPlan(
                 group,
                 # GPUs are too dear to be bought for their CPUs, and are mostly tainted.
@@ -108,41 +108,47 @@ class PolicyPlan:
 
     @property
     def resources(self) -> list[str]:
-        return [name for name in RESOURCES if any(name in draft.serves for draft in self.drafts)]
+        return [
+            name for name in RESOURCES if any(name in group_plan.serves for group_plan in self.group_plans)
+        ]
 
-    def room(self, draft: GroupPlan, member: Replica | None = None) -> Amounts:
+    def capacity(self, group_plan: GroupPlan, member: Replica | None = None) -> Amounts:
         """What a member, or else a new node, holds of the resources that its group is there for."""
         if member and member.state == "Ready" and member.node:
-            room = amounts(member.node.allocatable) - self.snapshot.overhead(member.node)
-        elif draft.group.shape and (member is None or member.state == "Booting"):
-            room = draft.group.shape.room
+            capacity = amounts(member.node.allocatable) - self.snapshot.overhead(member.node)
+        elif group_plan.group.shape and (member is None or member.state == "Booting"):
+            capacity = group_plan.group.shape.capacity
         else:
-            room = Counter()
-        return served(draft, room)
+            capacity = Counter()
+        return served(group_plan, capacity)
 
     def ready(self) -> Amounts:
         """Where it is not known which members are about to go, the largest are taken to."""
-        rooms = []
-        for draft in self.drafts:
-            each = [self.room(draft, member) for member in draft.group.having("Ready")]
-            rooms += sorted(each, key=Counter.total, reverse=True)[draft.group.unseen_excess :]
-        return total(rooms)
+        capacities = []
+        for group_plan in self.group_plans:
+            each = [self.capacity(group_plan, member) for member in group_plan.group.having("Ready")]
+            capacities += sorted(each, key=Counter.total, reverse=True)[group_plan.group.unseen_excess :]
+        return total(capacities)
 
     def booting(self) -> Amounts:
         return total(
-            self.room(draft, each) for draft in self.drafts for each in draft.group.having("Booting")
+            self.capacity(group_plan, each)
+            for group_plan in self.group_plans
+            for each in group_plan.group.having("Booting")
         )
 
     def added(self) -> Amounts:
-        return total(self.room(draft) for draft in self.drafts for _ in range(draft.added))
+        return total(
+            self.capacity(group_plan) for group_plan in self.group_plans for _ in range(group_plan.added)
+        )
 
     def short_of(self, capacity: Amounts) -> dict[str, float]:
         lack = {name: demand.wanted - capacity[name] for name, demand in self.demand.items()}
         return {name: amount for name, amount in lack.items() if amount > 1e-9 * capacity[name]}
 
 
-def served(draft: GroupPlan, amounts: Amounts) -> Amounts:
-    return Counter({name: amounts[name] for name in draft.serves if amounts[name]})
+def served(group_plan: GroupPlan, amounts: Amounts) -> Amounts:
+    return Counter({name: amounts[name] for name in group_plan.serves if amounts[name]})
 
 
 def _size(group: NodeGroup) -> float:

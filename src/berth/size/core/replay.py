@@ -54,7 +54,7 @@ class Replay:
     """The same settings, without the forecast."""
     perfect: Run
     reasons: dict[str, dict[str, float]]
-    """For each resource, the share of the rows that had each reason in their outlook."""
+    """For each resource, the share of the rows that had each reason in their forecast."""
 
 
 def replay(
@@ -71,7 +71,7 @@ def replay(
         raise InputError(f"{rows:,} rows with a boot time of {boot:,} steps are too many; raise --step")
     seen: dict[str, list[ForecastPeak]] = {name: [] for name in histories}
     for name, history in histories.items():
-        for some in past_outlooks(settings, history, first):
+        for some in past_peaks(settings, history, first):
             seen[name] += some
             progress(sum(map(len, seen.values())), rows * len(histories))
     current = {name: history.values[first:] for name, history in histories.items()}
@@ -110,21 +110,21 @@ def past_models(settings: RuleSettings, history: History, first: int) -> Iterato
         row = end
 
 
-def past_outlooks(settings: RuleSettings, history: History, first: int) -> Iterator[list[ForecastPeak]]:
+def past_peaks(settings: RuleSettings, history: History, first: int) -> Iterator[list[ForecastPeak]]:
     for model, rows in past_models(settings, history, first):
-        yield from outlooks_over(settings, model, history, rows)
+        yield from peaks_over(settings, model, history, rows)
 
 
-def outlooks_over(
+def peaks_over(
     settings: RuleSettings, model: Model | None, history: History, rows: range
 ) -> Iterator[list[ForecastPeak]]:
     if model is None:
-        yield [rule.outlook_of(settings, None, None, 0)] * len(rows)
+        yield [rule.peak_of(settings, None, None, 0)] * len(rows)
         return
     known = np.flatnonzero(~np.isnan(history.values[: rows.stop]))
     for some in np.array_split(np.array(rows), math.ceil(len(rows) * model.horizon / _FORECASTS_AT_ONCE)):
         origins = known[np.searchsorted(known, some, side="right") - 1]
-        yield rule.outlooks(settings, model, history, origins, history.start + some * history.step)
+        yield rule.peaks(settings, model, history, origins, history.start + some * history.step)
 
 
 def sized(
@@ -139,10 +139,10 @@ def sized(
     for name, values in current.items():
         bounds = Bounds(group.least * group.node[name], group.most * group.node[name])
         amounts: list[float | None] = []
-        wishes: tuple[rule.Recommendation, ...] = ()
-        for row, (value, outlook) in enumerate(zip(values.clip(0).tolist(), seen[name], strict=True)):
-            need = rule.need(settings, bounds, value, outlook, wishes, row * step)
-            wishes = need.wishes
+        recommendations: tuple[rule.Recommendation, ...] = ()
+        for row, (value, forecast) in enumerate(zip(values.clip(0).tolist(), seen[name], strict=True)):
+            need = rule.need(settings, bounds, value, forecast, recommendations, row * step)
+            recommendations = need.recommendations
             amounts.append(need.provide)
         provided.append(amounts)
     nodes = [group.least]

@@ -20,7 +20,7 @@ from berth.forecast.model import MAX_HORIZON, Model, fit
 MAX_AGE_STEPS = 3
 """A history whose last value is older than this is stale."""
 _MIN_TESTS = 20
-_MAX_WISHES = 64
+_MAX_RECOMMENDATIONS = 64
 
 
 class Bounds(NamedTuple):
@@ -47,10 +47,10 @@ class Target(msgspec.Struct, frozen=True, gc=False):
     """The arithmetic for one resource, in the order in which it is done."""
 
     current: float | None
-    outlook: ForecastPeak
+    forecast: ForecastPeak
     wanted: float | None
-    """The higher of `current` and the outlook's peak, with headroom."""
-    wishes: tuple[Recommendation, ...]
+    """The higher of `current` and the forecast's peak, with headroom."""
+    recommendations: tuple[Recommendation, ...]
     """What was wanted within the hold time and still matters, highest first. The next call takes it."""
     provide: float | None
     """None if the demand now is unknown: leave the capacity as it is."""
@@ -69,8 +69,8 @@ def need(
     settings: RuleSettings,
     bounds: Bounds,
     current: float | None,
-    outlook: ForecastPeak,
-    wishes: tuple[Recommendation, ...],
+    forecast: ForecastPeak,
+    recommendations: tuple[Recommendation, ...],
     now: float,
 ) -> Target:
     """Only `bounds.most` can put the result below `current`."""
@@ -78,37 +78,44 @@ def need(
         # Unknown is not zero, so the hold time starts again once the demand is known.
         return Target(
             None,
-            outlook,
+            forecast,
             None,
-            tuple(Recommendation(now, each.amount) for each in wishes[:1]),
+            tuple(Recommendation(now, each.amount) for each in recommendations[:1]),
             None,
             "Unknown",
         )
     demand, decided_by = current, "Demand"
-    if outlook.peak is not None and current < outlook.peak < math.inf:
-        demand, decided_by = outlook.peak, "Forecast"
+    if forecast.peak is not None and current < forecast.peak < math.inf:
+        demand, decided_by = forecast.peak, "Forecast"
     wanted = demand * (1 + settings.headroom)
-    wishes = _with_wish(wishes, Recommendation(now, wanted), settings.hold_seconds)
-    if (provide := wishes[0].amount) > wanted:
+    recommendations = _with_recommendation(
+        recommendations, Recommendation(now, wanted), settings.hold_seconds
+    )
+    if (provide := recommendations[0].amount) > wanted:
         decided_by = "Hold"
     if provide < bounds.least:
         provide, decided_by = bounds.least, "Minimum"
     if provide > bounds.most:
         provide, decided_by = bounds.most, "Maximum"
-    return Target(current, outlook, wanted, wishes, provide, decided_by)
+    return Target(current, forecast, wanted, recommendations, provide, decided_by)
 
 
-def _with_wish(
-    wishes: tuple[Recommendation, ...], new: Recommendation, hold: float
+def _with_recommendation(
+    recommendations: tuple[Recommendation, ...], new: Recommendation, hold: float
 ) -> tuple[Recommendation, ...]:
-    # After the clock was set back, a wish from the future counts from now.
+    # After the clock was set back, a recommendation from the future counts from now.
     kept = [
         each if each.time <= new.time else Recommendation(new.time, each.amount)
-        for each in wishes
+        for each in recommendations
         if each.amount > new.amount and new.time - each.time < hold
     ]
-    if len(kept) >= _MAX_WISHES:  # Within a short slot of time, the highest lasts as long as the latest.
-        slots = [list(some) for _, some in groupby(kept, lambda each: each.time // (2 * hold / _MAX_WISHES))]
+    if (
+        len(kept) >= _MAX_RECOMMENDATIONS
+    ):  # Within a short slot of time, the highest lasts as long as the latest.
+        slots = [
+            list(some)
+            for _, some in groupby(kept, lambda each: each.time // (2 * hold / _MAX_RECOMMENDATIONS))
+        ]
         kept = [Recommendation(some[-1].time, some[0].amount) for some in slots]
     return (*kept, new)
 
@@ -147,17 +154,15 @@ def lifetime(model: Model) -> float:
     return min(max(DAY, 24 * step), max(len(model.history) // 4, 1) * step)
 
 
-def outlook_of(
-    settings: RuleSettings, model: Model | None, history: History | None, now: float
-) -> ForecastPeak:
+def peak_of(settings: RuleSettings, model: Model | None, history: History | None, now: float) -> ForecastPeak:
     if not settings.forecast:
         return DISABLED
     if model is None or history is None or not len(known := np.flatnonzero(~np.isnan(history.values))):
         return NO_HISTORY
-    return outlooks(settings, model, history, known[-1:], np.array([now]))[0]
+    return peaks(settings, model, history, known[-1:], np.array([now]))[0]
 
 
-def outlooks(
+def peaks(
     settings: RuleSettings, model: Model, history: History, origins: Indices, times: Floats
 ) -> list[ForecastPeak]:
     """At each of `times`, when the row in `origins` is the last that has a value."""

@@ -15,61 +15,74 @@ _FIRST = {"Failed": 0, "Booting": 1, "Ready": 2}
 
 def shrink(plan: PolicyPlan, simulation: Simulation) -> None:
     """Those that have not started go first, then empty nodes, then the emptiest of the dearest group."""
-    drafts = [draft for draft in plan.drafts if not draft.added and not draft.group.left_alone]
-    for draft in list(drafts):
-        if draft.group.replicas <= draft.group.spec.min_replicas:
-            draft.why = draft.why or GroupProblem(
-                "Minimum", f"minReplicas is {draft.group.spec.min_replicas}"
+    group_plans = [
+        group_plan
+        for group_plan in plan.group_plans
+        if not group_plan.added and not group_plan.group.left_alone
+    ]
+    for group_plan in list(group_plans):
+        if group_plan.group.replicas <= group_plan.group.spec.min_replicas:
+            group_plan.why = group_plan.why or GroupProblem(
+                "Minimum", f"minReplicas is {group_plan.group.spec.min_replicas}"
             )
-            drafts.remove(draft)
-        elif objection := _objection_to_any(plan, simulation, draft):
-            draft.why = objection
-            drafts.remove(draft)
+            group_plans.remove(group_plan)
+        elif objection := _objection_to_any(plan, simulation, group_plan):
+            group_plan.why = objection
+            group_plans.remove(group_plan)
 
     def order(candidate: tuple[GroupPlan, Replica]) -> tuple[object, ...]:
-        draft, member = candidate
+        group_plan, member = candidate
         pods = plan.snapshot.workload(member.node.name) if member.node else []
-        load, over = requested(pods), draft.group.replicas > draft.group.spec.max_replicas
+        load, over = requested(pods), group_plan.group.replicas > group_plan.group.spec.max_replicas
         return (
-            (bool(member.name), not _has_foreign_mark(draft.group, member), _FIRST[member.state], not over),
-            (bool(pods), -draft.cost, draft.group.spec.key, load[GPU], load[CPU], load[MEMORY]),
+            (
+                bool(member.name),
+                not _has_foreign_mark(group_plan.group, member),
+                _FIRST[member.state],
+                not over,
+            ),
+            (bool(pods), -group_plan.cost, group_plan.group.spec.key, load[GPU], load[CPU], load[MEMORY]),
             (not (member.machine and member.machine.has_own_mark), member.name),
         )
 
     ready, coming, refusals = plan.ready(), plan.booting() + plan.added(), 0
     candidates = [
-        (each, member) for each in drafts for member in each.group.members if member.state in _FIRST
+        (each, member) for each in group_plans for member in each.group.members if member.state in _FIRST
     ]
-    for draft, member in sorted(candidates, key=order):
-        spec, room = draft.group.spec, plan.room(draft, member)
-        if draft.wanted <= spec.min_replicas:
-            draft.why = GroupProblem("Minimum", f"minReplicas is {spec.min_replicas}")
+    for group_plan, member in sorted(candidates, key=order):
+        spec, capacity = group_plan.group.spec, plan.capacity(group_plan, member)
+        if group_plan.wanted <= spec.min_replicas:
+            group_plan.why = GroupProblem("Minimum", f"minReplicas is {spec.min_replicas}")
             continue
-        left = ready - room if member.state == "Ready" else ready + coming - room
-        short = [name for name in plan.short_of(left) if room[name]]
-        if short and draft.wanted <= spec.max_replicas:
-            draft.why = draft.why or because_of(plan, short[0])
-        elif refusals < MAX_REFUSALS and (why := _why_it_stays(simulation, draft.group, member)):
-            draft.why = draft.why or GroupProblem("Pods", f"{member.name or 'a replica'} stays: {why}")
+        left = ready - capacity if member.state == "Ready" else ready + coming - capacity
+        short = [name for name in plan.short_of(left) if capacity[name]]
+        if short and group_plan.wanted <= spec.max_replicas:
+            group_plan.why = group_plan.why or because_of(plan, short[0])
+        elif refusals < MAX_REFUSALS and (why := _why_it_stays(simulation, group_plan.group, member)):
+            group_plan.why = group_plan.why or GroupProblem(
+                "Pods", f"{member.name or 'a replica'} stays: {why}"
+            )
             refusals += 1
         elif refusals < MAX_REFUSALS:
-            draft.removable.append(member)
-            (ready if member.state == "Ready" else coming).subtract(room)
-    for draft in drafts:
-        _spare_what_is_not_certain(draft)
-    if alone := next((draft for draft in drafts if draft.one_at_a_time and draft.removable), None):
+            group_plan.removable.append(member)
+            (ready if member.state == "Ready" else coming).subtract(capacity)
+    for group_plan in group_plans:
+        _spare_what_is_not_certain(group_plan)
+    if alone := next(
+        (group_plan for group_plan in group_plans if group_plan.one_at_a_time and group_plan.removable), None
+    ):
         # Any of its nodes may be the one that goes, so no other group may count on them.
         simulation.unsettled = alone.group
-        for draft in drafts:
-            if draft is not alone and draft.removable:
-                draft.removable, draft.why = (
+        for group_plan in group_plans:
+            if group_plan is not alone and group_plan.removable:
+                group_plan.removable, group_plan.why = (
                     [],
                     GroupProblem("Settling", f"{alone.group.spec.key} shrinks first"),
                 )
 
 
-def _objection_to_any(plan: PolicyPlan, simulation: Simulation, draft: GroupPlan) -> GroupProblem | None:
-    group = draft.group
+def _objection_to_any(plan: PolicyPlan, simulation: Simulation, group_plan: GroupPlan) -> GroupProblem | None:
+    group = group_plan.group
     assert group.found
     if plan.doubt:
         return GroupProblem("Unknown", plan.doubt.message)
@@ -85,7 +98,7 @@ def _objection_to_any(plan: PolicyPlan, simulation: Simulation, draft: GroupPlan
             return GroupProblem(
                 "Pods", f"its nodes have no Machines to mark, and {member.name} must stay: {why}"
             )
-        draft.one_at_a_time |= bool(member.node and plan.snapshot.workload(member.node.name))
+        group_plan.one_at_a_time |= bool(member.node and plan.snapshot.workload(member.node.name))
     return None
 
 
@@ -101,13 +114,13 @@ def _why_it_stays(simulation: Simulation, group: NodeGroup, member: Replica) -> 
     return "its node is not seen" if member.machine and member.machine.status.node_ref.name else ""
 
 
-def _spare_what_is_not_certain(draft: GroupPlan) -> None:
+def _spare_what_is_not_certain(group_plan: GroupPlan) -> None:
     """The provider takes a machine that someone else has marked as readily as one of ours."""
-    for member in draft.group.members:
-        marked = member.state != "Leaving" and _has_foreign_mark(draft.group, member)
-        if draft.removable and marked and member not in draft.removable:
-            draft.removable = []
-            draft.why = GroupProblem(
+    for member in group_plan.group.members:
+        marked = member.state != "Leaving" and _has_foreign_mark(group_plan.group, member)
+        if group_plan.removable and marked and member not in group_plan.removable:
+            group_plan.removable = []
+            group_plan.why = GroupProblem(
                 "Pods", f"{member.name} is still needed; remove its delete-machine annotation"
             )
 

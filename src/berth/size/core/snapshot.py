@@ -29,17 +29,17 @@ Amounts: TypeAlias = Counter[str]
 """Millicores, bytes and GPUs."""
 
 
-class _HostSpec(NodeSpec):
+class _NodeSpec(NodeSpec):
     provider_id: str = field(default="", name="providerID")
 
 
-class _HostStatus(NodeStatus):
+class _NodeStatus(NodeStatus):
     conditions: tuple[Condition, ...] = ()
 
 
 class NodeView(Node):
-    spec: _HostSpec = _HostSpec()
-    status: _HostStatus = _HostStatus()
+    spec: _NodeSpec = _NodeSpec()
+    status: _NodeStatus = _NodeStatus()
 
     @property
     def ready(self) -> bool:
@@ -74,12 +74,12 @@ class _Volume(Volume):
         )
 
 
-class _TenantSpec(PodSpec):
+class _PodSpec(PodSpec):
     volumes: tuple[_Volume, ...] = ()
 
 
 class PodView(Pod):
-    spec: _TenantSpec = _TenantSpec()
+    spec: _PodSpec = _PodSpec()
 
     @property
     def is_daemon(self) -> bool:

@@ -43,15 +43,15 @@ def _resources(plan: PolicyPlan) -> Iterator[ResourceStatus]:
             "used": demand.used,
             "waiting": demand.waiting,
             "current": demand.current,
-            "forecast": demand.outlook.peak,
+            "forecast": demand.forecast.peak,
             "wanted": demand.wanted,
             "ready": ready[name],
             "booting": booting[name],
         }
         scaled = {field: round(n / SCALE[name], 1) for field, n in figures.items() if n is not None}
-        outlook = demand.outlook
+        forecast = demand.forecast
         yield ResourceStatus(
-            name=name, unit=UNITS[name], outlook=outlook.reason, message=outlook.message, **scaled
+            name=name, unit=UNITS[name], outlook=forecast.reason, message=forecast.message, **scaled
         )
 
 
@@ -91,7 +91,7 @@ def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
 def _fault(group: NodeGroup) -> GroupProblem | None:
     return (
         group.left_alone
-        or group.setback
+        or group.failure
         or (None if group.shape else GroupProblem("UnknownShape", group.no_shape))
     )
 
@@ -114,7 +114,7 @@ def _conditions(plan: PolicyPlan) -> Iterator[ObservedCondition]:
 
     faults = [
         GroupProblem(fault.reason, f"{group.spec.key}: {fault.message}")
-        for group in (draft.group for draft in plan.drafts)
+        for group in (group_plan.group for group_plan in plan.group_plans)
         if (fault := _fault(group))
     ]
     joined = GroupProblem(faults[0].reason, "; ".join(each.message for each in faults)) if faults else None
@@ -123,9 +123,9 @@ def _conditions(plan: PolicyPlan) -> Iterator[ObservedCondition]:
     else:
         yield unless("Ready", joined, "Recommending", "nothing is resized until spec.mode is Act")
     yield unless("DemandKnown", plan.doubt, "Known", "nodes that are not needed may be removed")
-    outlooks = {name: demand.outlook for name, demand in plan.demand.items()}
-    said = "; ".join(f"{name}: {each.message}" for name, each in outlooks.items())
-    forecasts = any(each.peak is not None for each in outlooks.values())
-    reactive = None if forecasts else GroupProblem(next(iter(outlooks.values())).reason, f"reactive; {said}")
+    peaks = {name: demand.forecast for name, demand in plan.demand.items()}
+    said = "; ".join(f"{name}: {each.message}" for name, each in peaks.items())
+    forecasts = any(each.peak is not None for each in peaks.values())
+    reactive = None if forecasts else GroupProblem(next(iter(peaks.values())).reason, f"reactive; {said}")
     yield unless("Forecasting", reactive, "Forecast", said)
     yield unless("Sufficient", plan.shortfall, "Sufficient", _sufficiency(plan))

@@ -39,5 +39,10 @@ def is_for_startup(key: str, listed: Sequence[str]) -> bool:
     return key.startswith((*_STARTUP_PREFIXES, *listed)) or key.endswith(_STARTUP_SUFFIX)
 
 
+def is_transient(key: str) -> bool:
+    """Whether it tells of one node's state, so that a new node like it would not have it."""
+    return key == SCALE_IN.key or is_for_health(key) or is_for_startup(key, ())
+
+
 def is_for_health(key: str) -> bool:
     return key in _UNHEALTHY

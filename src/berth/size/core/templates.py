@@ -29,7 +29,7 @@ _LEAST_ALLOCATABLE_SHARE = 0.6
 class NodeShape(NamedTuple):
     template: NodeTemplate
     daemons: list[Pod]
-    room: Amounts
+    capacity: Amounts
     """What the daemons leave."""
 
 

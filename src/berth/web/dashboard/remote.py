@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from cachetools import LRUCache, TTLCache
 
 from berth.api.gpu import GPU
 from berth.api.kueue import MultiKueueCluster
+from berth.api.meta import Object
 from berth.api.node import Node
 from berth.api.pod import UNFINISHED, Pod
 from berth.api.sizing import SizingPolicy
@@ -92,20 +93,8 @@ class Remote:
 
     async def _read_gpus(self, cluster: str) -> list[dict[str, object]]:
         async with self._client(cluster) as client:
-            nodes = Cluster(
-                [*await client.list(Node), *await client.list(Pod, field_selector=UNFINISHED)]
-            ).nodes
-        total, free = nodes.allocatable[GPU].tolist(), nodes.free[GPU].tolist()
-        return [
-            {
-                "name": name,
-                "total": total[row],
-                "used": total[row] - free[row],
-                "cordoned": bool(nodes.unschedulable[row]),
-            }
-            for name, row in sorted(nodes.row_of.items())
-            if total[row]
-        ]
+            objects = [*await client.list(Node), *await client.list(Pod, field_selector=UNFINISHED)]
+        return await asyncio.to_thread(gpu_rows, objects)
 
     @asynccontextmanager
     async def _client(self, cluster: str) -> AsyncIterator[Client]:
@@ -115,6 +104,22 @@ class Remote:
                 yield client
         else:
             yield hub
+
+
+def gpu_rows(objects: Iterable[Object]) -> list[dict[str, object]]:
+    """A GPU that holds a share is used, as it is for the scheduler."""
+    cluster = Cluster(objects)
+    total, free = cluster.nodes.allocatable[GPU].tolist(), cluster.gpus.spare().tolist()
+    return [
+        {
+            "name": name,
+            "total": total[row],
+            "used": total[row] - free[row],
+            "cordoned": bool(cluster.nodes.unschedulable[row]),
+        }
+        for name, row in sorted(cluster.nodes.row_of.items())
+        if total[row]
+    ]
 
 
 def _sample(policy: SizingPolicy) -> dict[str, object]:

@@ -1,0 +1,50 @@
+"""The sizer asks for the nodes that the cluster's scheduler would use, and no others."""
+
+import pytest
+
+from berth.api.codec import convert
+from berth.api.gang import GANG_LABEL
+from berth.schedule.plugins.catalogue import PROFILES
+from berth.schedule.plugins.default import DEFAULT_PROFILE
+from berth.schedule.plugins.node_affinity import NodeAffinity
+from tests.schedule.builders import lease, node_affinity, pod_group, read, rule, where
+from tests.size.builders import World, policy
+
+IN_GANG = {"labels": {GANG_LABEL: "gang"}}
+
+
+@pytest.mark.parametrize(
+    ("min_member", "most", "expected"),
+    [(3, 9, 3), (4, 9, 0), (None, 9, 0), (2, 2, 2), (3, 2, 0)],
+    ids=["complete", "lacks a member", "has no size", "has one to spare", "too large"],
+)
+def test_a_gang_has_the_size_of_its_pod_group(min_member, most, expected):
+    world = World().group("a").pod(cpu="4", count=3, metadata=IN_GANG, schedulerName="berth")
+    world.others += [read(pod_group("gang", min_member))] if min_member else []
+    assert world.sizes(policy({"name": "a", "maxReplicas": most})) == [expected]
+
+
+def test_another_scheduler_waits_for_no_size():
+    assert World().group("a").pod(cpu="4", count=3, metadata=IN_GANG).sizes() == [3]
+
+
+def test_a_profile_without_gangs_waits_for_no_member():
+    world = World().group("a").pod(cpu="4", count=3, metadata=IN_GANG, schedulerName="berth")
+    world.others += [read(pod_group("gang", 4)), lease(berth=DEFAULT_PROFILE._replace(gangs=False))]
+    assert world.sizes() == [3]
+
+
+def test_a_pod_gets_a_node_that_its_profile_allows():
+    world = World().group("free", ready=1).group("allowed", labels="tier=berth").pod(schedulerName="berth")
+    assert world.sizes()[1] == 0
+    added = node_affinity(where(rule("tier", "In", "berth")))["nodeAffinity"]
+    args = {NodeAffinity: convert({"addedAffinity": added}, NodeAffinity.Args)}
+    world.others.append(lease(berth=DEFAULT_PROFILE._replace(args=args)))
+    assert world.sizes()[1] == 1
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_nodes_that_are_ready_or_new_serve_every_built_in_profile(profile):
+    world = World().group("a", ready=1).pod(cpu="4", count=2, schedulerName="berth")
+    world.others.append(lease(berth=PROFILES[profile]))
+    assert world.sizes() == [2]
