@@ -108,6 +108,12 @@ def test_a_preemptor_is_nominated_and_tries_again_after_a_failed_eviction():
     assert [names(each) for each in run(loop, 2)] == [["high"]]
 
 
+def test_many_late_claims_among_many_volumes_may_take_long():
+    names = [f"c{index}" for index in range(20)]
+    loop = loop_of(*map(claim, names), *(volume(f"v{index}") for index in range(30)))
+    assert [loop.may_take_long(read(pod(claims=names[:count]))) for count in (1, 20)] == [False, True]
+
+
 def history(seed):
     nodes = [node(f"n{index}") for index in range(6)]
     loop = loop_of(*nodes, *(member(f"low{index % 5}", index, size=4) for index in range(20)), seed=seed)

@@ -14,6 +14,7 @@ from berth.api.meta import Object
 from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster, NominatedPod
 from berth.schedule.core.decision import Ranked
+from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.queue import SchedulingQueue, backoff
 from berth.schedule.core.schedule_one import PodDecision, schedule_one
@@ -21,6 +22,7 @@ from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.core.transaction import Transaction
 
 UNSCHEDULABLE, SCHEDULER_ERROR = "Unschedulable", "SchedulerError"
+MANY_MATCHES = 10_000
 
 
 class Bind(NamedTuple):
@@ -164,9 +166,14 @@ class SchedulingLoop:
         return self._assume([PodDecision(pod, decision)], "") if decision else None
 
     def may_take_long(self, pod: Pod) -> bool:
-        """Whether `schedule` would go pod by pod through a gang, or node by node in search of victims."""
+        """Whether `schedule` would walk a gang, many volumes, or the nodes in search of victims."""
         cluster, priority = self.cluster, pod.spec.priority or 0
         if cluster.gangs.of(pod):
+            return True
+        if (
+            any(each.is_storage for each in pod.spec.volumes)
+            and cluster.storage.matches_for(Footprint.of(pod).claims) > MANY_MATCHES
+        ):
             return True
         scheduler = self._schedulers[pod.spec.scheduler_name]
         if not scheduler.profile.preemption or min(cluster.priorities, default=priority) >= priority:

@@ -1,5 +1,6 @@
 """The cluster's storage objects, and the bindings that are decided but not yet written."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from berth.api.meta import Object
@@ -76,6 +77,11 @@ class Storage:
         """The node for which the claim's volume is being provisioned."""
         held = (binding.node for binding in self._held.get(claim.key, ()) if not binding.volume)
         return claim.metadata.annotations.get(SELECTED_NODE) or next(held, None)
+
+    def matches_for(self, claims: Iterable[str]) -> int:
+        """How many comparisons it may take to find volumes for these claims."""
+        unbound = sum(key in self.claims and not self.claims[key].bound for key in claims)
+        return unbound**2 * len(self.volumes)
 
     def is_taken(self, volume: PersistentVolume) -> bool:
         return volume.spec.claim_ref is not None or volume.name in self._claim_of_volume
