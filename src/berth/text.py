@@ -11,10 +11,16 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _TERM = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([smhdw])"
 
 
+def seconds_in(text: str) -> float | None:
+    """Of a duration like 1h30m."""
+    if not re.fullmatch(f"(?:{_TERM})+", text):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+
+
 def parse_seconds(source: str, text: str, *, or_else: str = "") -> int:
     """`or_else` is a word that the caller also takes."""
-    terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM})+", text) else []
-    if (seconds := round(sum(float(number) * _SECONDS[unit] for number, unit in terms))) < 1:
+    if (seconds := round(seconds_in(text) or 0)) < 1:
         other = f", or write {or_else}" if or_else else ""
         raise InputError(f"{source} {text!r}: write a duration of 1s or more, like 90s, 1h30m or 7d{other}")
     return seconds

@@ -14,7 +14,6 @@ from berth.cli.times import parse_time
 from berth.errors import InputError
 from berth.forecast.model import fit
 from berth.forecast.table import TableOptions, read_table
-from berth.forecast.timestamps import rfc3339
 from berth.manifests.yaml import dump, load_documents
 from berth.schedule.distributed import messages
 from berth.schedule.distributed.address import find_address
@@ -23,6 +22,7 @@ from berth.score.core.promql import split_queries
 from berth.scorers import wire
 from berth.scorers.builtin import BUILT_IN
 from berth.scorers.settings import Settings
+from berth.tables.timestamps import rfc3339
 from berth.text import parse_seconds
 from tests.fuzz.mutations import altered, damaged, fuzz, mistyped, one_of
 

@@ -47,7 +47,7 @@ def forecast(
 
     from berth.forecast.backtest import rolling_backtest
     from berth.forecast.model import check_horizon, check_quantile, fit
-    from berth.forecast.timestamps import rfc3339
+    from berth.tables.timestamps import rfc3339
 
     check_horizon(horizon)
     check_quantile(quantile)

@@ -64,8 +64,9 @@ class Source:
     def _read(self, file: str, step: int | None) -> dict[str, "History"]:
         from zoneinfo import ZoneInfo
 
-        from berth.forecast.table import MAX_BYTES, TableOptions, read_table
+        from berth.forecast.table import TableOptions, read_table
         from berth.manifests.files import name_of, naming, read_file
+        from berth.tables import MAX_BYTES
 
         try:
             zone = ZoneInfo(self.timezone) if self.timezone else None

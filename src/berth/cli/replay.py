@@ -178,7 +178,7 @@ def _settings(
 
 
 def _shape(flags: tuple[str, ...]) -> dict[str, float]:
-    from berth.forecast.cells import CellError, numbers
+    from berth.tables.cells import CellError, numbers
 
     shape = {}
     for part in (part for flag in flags for part in flag.split(",")):

@@ -18,7 +18,7 @@ _REACTIVE_BECAUSE = {
 
 
 def summary_of(result: "Replay", price: float | None) -> dict[str, Any]:
-    from berth.forecast.timestamps import rfc3339
+    from berth.tables.timestamps import rfc3339
 
     runs = {"policy": result.policy, "reactive": result.reactive, "perfect": result.perfect}
     return {

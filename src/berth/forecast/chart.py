@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.forecast.history import Floats, History, Indices
-from berth.forecast.timestamps import rfc3339
+from berth.tables.timestamps import rfc3339
 
 _COLOURS = (("37", "#6b7280"), ("36", "#0e7490"), ("33", "#d97706"), ("35", "#a21caf"))
 """For the terminal, and for SVG."""

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from berth.errors import InputError
+from berth.tables.cells import MAX_VALUE as MAX_VALUE
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 HOUR, DAY, WEEK = 3600, 86_400, 604_800
 MAX_STEPS = 20_000_000
-MAX_VALUE = 1e300
 _ROUND_STEPS = np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, HOUR, DAY, WEEK])
 
 

@@ -15,11 +15,11 @@ from aiohttp.http import HttpProcessingError
 
 from berth.api.codec import encode
 from berth.errors import InputError
-from berth.forecast import timestamps
 from berth.forecast.history import WEEK, Floats, History, carried_forward
 from berth.forecast.model import MAX_HORIZON, Model, fit
 from berth.forecast.table import TableOptions, read_table
 from berth.http.server import listening
+from berth.tables import timestamps
 
 MAX_BODY_BYTES = 64 << 20
 MAX_UPLOADS = 4

@@ -1,44 +1,34 @@
-"""Reading a table of times and values: CSV as dashboards and spreadsheets export it, or JSON records."""
+"""Finding the times and the series in a table, which need not have a header."""
 
-import csv
-import io
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
-from functools import partial
-from inspect import GEN_CLOSED, getgeneratorstate
 from itertools import chain, compress, islice
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from berth.errors import InputError
-from berth.forecast import labels, timestamps
-from berth.forecast.cells import CellError, Decimal, is_gap, is_number, numbers, shared_decimal
+from berth.forecast import labels
 from berth.forecast.history import MAX_STEPS, Floats, History
-from berth.manifests.files import text_of
+from berth.tables import Columns, Formats, timestamps
+from berth.tables.cells import CellError, Decimal, is_gap, is_number, numbers, shared_decimal
+from berth.tables.rows import (
+    HEAD_ROWS,
+    MAX_CELLS,
+    MAX_COLUMNS,
+    MAX_ROWS,
+    TOO_LONG,
+    TOO_WIDE,
+    Row,
+    padded,
+    read_rows,
+)
 
-MAX_BYTES = 256 << 20
-MAX_ROWS = 5_000_000
-MAX_CELLS = 20_000_000
-MAX_COLUMNS = 1000
-MAX_LINE_LENGTH = 1_000_000
-_TOO_LONG = f"over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells; export less, or a longer step"
-_TOO_WIDE = f"over {MAX_COLUMNS:,} columns; export fewer series"
-_HEAD_ROWS = 100
-_SEPARATORS = "\t;|, "
 _TIME_NAME = re.compile(
     r"(?:.*[\W_])?(?:time|timestamp|date|datetime|ts|ds|t|epoch)(?:[\W_].*)?", re.IGNORECASE
 )
-_JSON_START = re.compile(r"\s*(?:(?:```|//).*\n\s*)?(?:\{|\[\s*[\]{])")
-_PYTHON_GAP = re.compile(r'": ?(?:NaN|-?Infinity)\b')
-_POWERSHELL_DATE = re.compile(r'"\\/Date\((\d+)\)\\/"')
-_RULE = re.compile(r"[-+=:]*")
-
-_Row = tuple[int, list[str]]
-"""The number of its line, and its cells."""
 
 
 class TableOptions(NamedTuple):
@@ -78,30 +68,20 @@ class Table:
 
 def read_table(data: bytes, reading: TableOptions) -> Table:
     """Raises InputError."""
-    if len(data) > MAX_BYTES:
-        raise InputError(f"larger than {MAX_BYTES >> 20} MiB; export a shorter range or a longer step")
-    text = text_of(data, errors="replace")  # A title in a legacy encoding does no harm.
-    is_json = bool(_JSON_START.match(text))
-    rows = _records(text) if is_json else _delimited(text)
-    head = list(islice((row for row in rows if not _RULE.fullmatch("".join(row[1]))), _HEAD_ROWS))
+    head, rest, noun = read_rows(data, lambda cells: _time_column(cells) is not None)
     first, at = _first_data(head)
     names = _names(head, first)
-    lines, columns = _columns(chain(head[first:], rows), names, at)
+    lines, columns = _columns(chain(head[first:], rest), names, at)
     stamp_cells, name = columns.pop(at), names.pop(at)
     if (apart := _clock_column(stamp_cells[0], at, names, columns)) is not None:
         stamp_cells = [f"{day} {clock}" for day, clock in zip(stamp_cells, columns.pop(apart), strict=True)]
         del names[apart]
-    try:
-        times = timestamps.seconds(stamp_cells, reading.date_order, reading.zone, reading.decimal)
-        values = {}
-        decimal = reading.decimal or shared_decimal(columns)
-        by_name = dict(zip(names, columns, strict=True))
-        for name, cells in _chosen(by_name, reading.columns).items():
-            values[name] = numbers(cells, decimal)
-    except CellError as error:
-        place = f"{'record' if is_json else 'line'} {lines[error.row]}"
-        raise InputError(f"{place}, column {name[:60]!r}: {error}") from None
-    _require_one_series(table := Table(times, values), by_name, reading)
+    formats = Formats(reading.date_order, reading.decimal, reading.zone)
+    times = Columns({name: stamp_cells}, lines, noun, formats).times(name)
+    by_name = dict(zip(names, columns, strict=True))
+    others = Columns(by_name, lines, noun, formats).with_decimal_of(by_name)
+    table = Table(times, {name: others.numbers(name, np.nan) for name in _chosen(others, reading.columns)})
+    _require_one_series(table, by_name, reading)
     return table
 
 
@@ -115,67 +95,11 @@ def _require_one_series(table: Table, cells: dict[str, list[str]], reading: Tabl
     for name, column in cells.items():
         if name not in table.columns and not _holds_measures(column):
             texts[name] = list(compress(column, rows))
-        elif name not in are_values and all(map(str.isdigit, column[:_HEAD_ROWS])):
+        elif name not in are_values and all(map(str.isdigit, column[:HEAD_ROWS])):
             numerals[name] = list(compress(column, rows))
     labels.refuse_several_series(times, texts, numerals)
     for name, values in table.columns.items() if not reading.averages else ():
         labels.refuse_unnamed_series(name, table.times[filled[name]], values[filled[name]])
-
-
-def _records(text: str) -> Iterator[_Row]:
-    if text.count("{") > MAX_ROWS or text.count(",") > MAX_CELLS:  # before they take any memory
-        raise InputError(_TOO_LONG)
-    text = _POWERSHELL_DATE.sub(r"\1", _PYTHON_GAP.sub('": null', text))
-    try:
-        records = msgspec.json.decode(text, type=list[dict[str, str | int | float | bool | None]])
-    except (ValueError, RecursionError) as error:
-        raise InputError(f'{error}; write an array like [{{"timestamp": ..., "value": ...}}]') from None
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-    if len(names) > MAX_COLUMNS or len(names) * len(records) > MAX_CELLS:
-        raise InputError(_TOO_WIDE if len(names) > MAX_COLUMNS else _TOO_LONG)
-    yield 0, names
-    for number, record in enumerate(records, 1):
-        yield number, ["" if (value := record.get(name)) is None else str(value).strip() for name in names]
-
-
-def _delimited(text: str) -> Iterator[_Row]:
-    def score(separator: str) -> int:
-        head = _split(text[: 1 << 18], separator, is_trial=True)
-        return sum(_time_column(cells) is not None for _, cells in islice(head, _HEAD_ROWS))
-
-    if declared := re.match(r'"?sep=([^"\r\n])', text, re.IGNORECASE):
-        return _split(text, declared[1])
-    # A space is in many times, so it separates only where nothing else does.
-    present = [each for each in _SEPARATORS[:-1] if each in text[: 1 << 18]]
-    best = max(present, key=score, default=" ")
-    return _split(text, best if score(best) else " ")
-
-
-def _split(text: str, separator: str, *, is_trial: bool = False) -> Iterator[_Row]:
-    # Counting refuses a flood before it takes any memory. Spaces also pad, so they count for nothing.
-    separators = 0 if separator == " " else text.count(separator)
-    if (text.count("\n") or text.count("\r")) > MAX_ROWS + _HEAD_ROWS or separators > MAX_CELLS:
-        raise InputError(_TOO_LONG)
-    lines, last = _lines(text), 0
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            # An open quote takes in the rest. `strict` would tell, but also refuses a space after a quote.
-            if reader.line_num > last + 1 and getgeneratorstate(lines) == GEN_CLOSED and not is_trial:
-                raise InputError(f"line {last + 1}: a quote is not closed; close it or delete it")
-            last = reader.line_num
-            if any(cells := list(map(str.strip, row))) and not cells[0].startswith("# "):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}; look for a quote that is not closed") from None
-
-
-def _lines(text: str) -> Generator[str]:
-    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO takes four bytes a character.
-    for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_LENGTH + 1), ""), 1):
-        if len(line) > MAX_LINE_LENGTH:
-            raise InputError(f"line {number} has over {MAX_LINE_LENGTH:,} characters; write a row to a line")
-        yield line
 
 
 def _time_column(cells: list[str]) -> int | None:
@@ -202,7 +126,7 @@ def _clock_column(stamp: str, at: int, names: list[str], columns: list[list[str]
     return next((index for index in clocks if index == at - 1 or _is_time_name(names[index])), None)
 
 
-def _first_data(head: list[_Row]) -> tuple[int, int]:
+def _first_data(head: list[Row]) -> tuple[int, int]:
     """The first row of data, and its time's column. A title above may hold a date or a number too."""
     found = [_time_column(cells) for _, cells in head]
     starts = [row for row, at in enumerate(found) if at is not None]
@@ -218,10 +142,10 @@ def _first_data(head: list[_Row]) -> tuple[int, int]:
     return first, found[first] or 0
 
 
-def _names(head: list[_Row], first: int) -> list[str]:
+def _names(head: list[Row], first: int) -> list[str]:
     width = max(len(cells) for _, cells in head[first:])
     if width > MAX_COLUMNS:
-        raise InputError(_TOO_WIDE)
+        raise InputError(TOO_WIDE)
     above = [cells for _, cells in head[max(first - 2, 0) : first]] or [[]]
     # A row of units may come between the names and the data.
     has_units = sum(map(bool, above[0])) >= max(len(above[-1]), 2) and any(map(_is_time_name, above[0]))
@@ -234,16 +158,12 @@ def _names(head: list[_Row], first: int) -> list[str]:
     return names
 
 
-def _columns(rows: Iterable[_Row], names: list[str], at: int) -> tuple[list[int], list[list[str]]]:
+def _columns(rows: Iterable[Row], names: list[str], at: int) -> tuple[list[int], list[list[str]]]:
     width, lines, flat, footer = len(names), [], [], None
     if at >= width:
         raise InputError("the header has fewer names than the rows have cells; name every column")
-    for line, cells in rows:
-        if len(cells) != width:
-            if any(cells[width:]):
-                fix = "put quotes around cells that hold the separator"
-                raise InputError(f"line {line} has {len(cells)} cells, and the header has {width}; {fix}")
-            cells = (cells + [""] * width)[:width]
+    for row in rows:
+        line, cells = row[0], padded(row, width)
         if not cells[at][:1].isdigit() and not timestamps.is_date(cells[at]) and not is_number(cells[at]):
             if cells[at] == names[at]:  # Joined exports repeat the header.
                 if not all(map(str.startswith, names, cells)):
@@ -257,7 +177,7 @@ def _columns(rows: Iterable[_Row], names: list[str], at: int) -> tuple[list[int]
         lines.append(line)
         flat += cells
         if len(lines) > MAX_ROWS or len(flat) > MAX_CELLS:
-            raise InputError(_TOO_LONG)
+            raise InputError(TOO_LONG)
     if not lines:
         raise InputError(f"column {names[at][:60]!r} holds no time; write rows like 2026-01-31T12:00:00Z,1.5")
     return lines, [flat[column::width] for column in range(width)]
@@ -268,22 +188,13 @@ def _may_be_data(cells: list[str], at: int) -> bool:
     return bool(re.search(r"\d\D+\d", cells[at][:80])) and any(map(is_number, cells))
 
 
-def _chosen(columns: dict[str, list[str]], wanted: Sequence[str]) -> dict[str, list[str]]:
-    spellings = {name.casefold(): name for name in columns}
-    if not wanted and "value" in spellings:
-        wanted = ["value"]
-    for name in wanted:
-        if name.casefold() not in spellings:
-            offered = ", ".join(repr(each[:60]) for each in islice(columns, 20))
-            raise InputError(f"there is no column {name[:60]!r}; the table has {offered}")
-    names = [name if name in columns else spellings[name.casefold()] for name in wanted]
-    if not wanted:
-        names = [name for name, cells in columns.items() if _holds_numbers(cells)]
-        # An unnamed column beside named ones only numbers the rows.
-        names = [name for name in names if name] or names
-    if not names:
+def _chosen(columns: Columns, wanted: Sequence[str]) -> list[str]:
+    if wanted or columns.has("value"):
+        return [columns.spelling(name) for name in wanted or ["value"]]
+    if not (names := [name for name, cells in columns.cells.items() if _holds_numbers(cells)]):
         raise InputError("no column holds numbers; write rows like 2026-01-31T12:00:00Z,1.5")
-    return {name: columns[name] for name in names}
+    # An unnamed column beside named ones only numbers the rows.
+    return [name for name in names if name] or names
 
 
 def _holds_numbers(cells: list[str]) -> bool:
@@ -294,7 +205,7 @@ def _holds_numbers(cells: list[str]) -> bool:
 def _holds_measures(cells: list[str]) -> bool:
     """An address such as 10.0.0.1 looks like a number at first sight."""
     try:
-        numbers(cells[:_HEAD_ROWS], shared_decimal([cells]) or "point")
+        numbers(cells[:HEAD_ROWS], shared_decimal([cells]) or "point")
     except CellError:
         return False
     return _holds_numbers(cells)

@@ -1,17 +1,19 @@
 """From a user's file or standard input to bytes, and from bytes to text."""
 
 import io
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import chardet
 
 from berth.errors import InputError
 
 _CHUNK_BYTES = 1 << 20
 _ARCHIVE_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")
 _NEVER_IN_TEXT = bytes(8)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
 
 def name_of(file: str | Path) -> str:
@@ -59,8 +61,9 @@ def check_is_text(data: bytes) -> None:
 def text_of(data: bytes, errors: str = "strict") -> str:
     """UTF-8, UTF-16 or UTF-32. Raises InputError."""
     check_is_text(data)
+    encoding = chardet.detect(data, max_bytes=4096, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
     try:
-        text = data.decode(json.detect_encoding(data), errors)
+        text = data.decode(encoding["encoding"] or "utf-8", errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None

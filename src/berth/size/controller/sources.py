@@ -7,12 +7,12 @@ from pathlib import Path
 from berth.api.sizing import CPU, GPU, MEMORY
 from berth.errors import InputError
 from berth.forecast.query import query_history
-from berth.forecast.table import MAX_BYTES
 from berth.http.client import HttpClient
 from berth.manifests.files import read_file
 from berth.prometheus.client import Prometheus
 from berth.score.agent.rounds import ScoringSettings
 from berth.size.core.history import KEPT_STEPS, Samples, read_samples
+from berth.tables import MAX_BYTES
 
 _FROM_BASE_UNITS = {CPU: 1000, MEMORY: 2**-20, GPU: 1}
 

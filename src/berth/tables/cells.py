@@ -7,31 +7,22 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from berth.forecast.history import MAX_VALUE, Floats
+from berth.text import seconds_in
 
 Decimal = Literal["point", "comma"]
+Floats = NDArray[np.float64]
 
-_GAPS = {
-    "",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    "null",
-    "none",
-    "nil",
-    "undefined",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "no data",
-}
+MAX_VALUE = 1e300
+_GAPS = {"", "-", "--", "\u2013", "\u2014", "null", "none", "nil", "undefined"}
+_GAPS |= {"na", "n/a", "#n/a", "nan", "no data"}
 _GAPS |= {"inf", "+inf", "-inf", "infinity", "-infinity", "#div/0!"}
 _NUMBER = re.compile(
     r"'?([-+\u2212(]?)[$€£]?\s?([-\u2212]?)([.,]?\d(?:[\d.,]|[\s'\u2019](?=\d{3}))*+)([eE][-+]?\d+)?\s*([^\d)]{0,20})\)?"
 )
+_ELAPSED = re.compile(r"(?:(\d{1,9})(?:-| days?,? ))?(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d{1,9})?)")
+_NOT_A_DURATION = "is not a number of seconds; write one like 5400, 1h30m or 01:30:00"
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _SCALED = re.compile(r"([KMGTPE]i|[nuμmkKMGTP])? ?((?:[BbWsVA]|Hz|Wh|bit|ops|req|rps|cores?)?(?:/s)?)")
 _FACTORS = {"n": 1e-9, "u": 1e-6, "μ": 1e-6, "m": 1e-3, "k": 1e3}
@@ -68,6 +59,23 @@ def numbers(cells: list[str], decimal: Decimal | None = None) -> Floats:
             values = _spelled(cells, decimal)
     if len(huge := np.flatnonzero(np.isfinite(values) & (np.abs(values) > MAX_VALUE))):
         raise CellError(int(huge[0]), cells[huge[0]], f"is beyond {MAX_VALUE:g}; use a larger unit")
+    return values
+
+
+def durations(cells: list[str], decimal: Decimal | None = None) -> Floats:
+    """In seconds. Unlike in other numbers, an m is a minute. Raises CellError."""
+    spelled = {}
+    for row, cell in enumerate(cells):
+        if clock := ":" in cell and _ELAPSED.fullmatch(cell):
+            spelled[row] = float(np.dot([float(part) for part in clock.groups("0")], [86_400, 3600, 60, 1]))
+        elif cell[-1:].isalpha() and not is_gap(cell):
+            if (seconds := seconds_in(cell.replace(" ", ""))) is None:
+                raise CellError(row, cell, _NOT_A_DURATION)
+            spelled[row] = seconds
+        elif ":" in cell or (cell.startswith(("-", "\u2212", "(")) and not is_gap(cell)):
+            raise CellError(row, cell, _NOT_A_DURATION)
+    values = numbers(["" if row in spelled else cell for row, cell in enumerate(cells)], decimal)
+    values[list(spelled)] = list(spelled.values())
     return values
 
 

@@ -8,8 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from berth.forecast.cells import CellError, Decimal, is_number, numbers
-from berth.forecast.history import DAY, Floats
+from berth.tables.cells import CellError, Decimal, Floats, is_number, numbers
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -41,7 +40,7 @@ def is_date(cell: str) -> bool:
 
 
 def seconds(
-    cells: list[str], order: DateOrder | None, zone: tzinfo | None, decimal: Decimal | None
+    cells: list[str], order: DateOrder | None, decimal: Decimal | None, zone: tzinfo | None
 ) -> Floats:
     """Unix time. Without an offset or a `zone`, a time is in UTC. Raises CellError."""
     if all(map(_COMPACT.fullmatch, cells)):
@@ -62,7 +61,7 @@ def _counted(cells: list[str], zone: tzinfo | None, decimal: Decimal | None) -> 
     if all(map(_YEAR.fullmatch, cells)):
         raise CellError(0, cells[0], "may be a year or Unix seconds; write whole dates, like 2026-01-31")
     if _SPREADSHEET_DAYS[0] <= counts.min() and counts.max() <= _SPREADSHEET_DAYS[1]:
-        wall = np.rint((counts - _SPREADSHEET_EPOCH) * DAY)
+        wall = np.rint((counts - _SPREADSHEET_EPOCH) * 86_400)
         return _unix([datetime.fromtimestamp(each, UTC).replace(tzinfo=None) for each in wall], zone or UTC)
     # Seconds, or their thousandths, millionths or billionths: only one gives a date in these centuries.
     times: Floats = counts / 1e3 ** np.searchsorted([1e11, 1e14, 1e17], counts, side="right")
