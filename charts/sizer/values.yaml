@@ -7,6 +7,13 @@ resources:
 installCRDs: true
 # A ConfigMap whose keys are the files that a policy may name as its history.
 historyConfigMap: ""
+# The resources of infrastructure.cluster.x-k8s.io whose status.capacity the sizer may read.
+machineTemplates:
+  - awsmachinetemplates
+  - azuremachinetemplates
+  - gcpmachinetemplates
+  - openstackmachinetemplates
+  - vspheremachinetemplates
 
 # For the queries of policies. The authorities count for predictors too.
 prometheus:

@@ -25,6 +25,7 @@ from berth.registration import credential
 from berth.registration.join import Membership, join
 from berth.runtime import logs, process
 from berth.runtime import permissions as access
+from berth.runtime.permissions import Permission
 from berth.sandbox.nodes import node_manifest
 from berth.schedule.config.api import API_VERSION, KIND
 from berth.schedule.plugins.catalogue import PROFILES
@@ -112,6 +113,12 @@ VARIANTS = {
     "sizer": ("sizer", {}),
 }
 
+# The sizer starts without these, and names one that is missing in the policy that needs it.
+FOR_SOME_POLICIES = [
+    Permission(Resource("infrastructure.cluster.x-k8s.io/v1", "", f"{provider}machinetemplates"), ("list",))
+    for provider in ("aws", "azure", "gcp", "openstack", "vsphere")
+]
+
 
 class AskedError(Exception): ...
 
@@ -172,6 +179,8 @@ async def test_each_process_is_granted_exactly_what_it_asks_for(site, client, mo
         asked, granted = await asked_for(arguments, monkeypatch), charts.granted(manifests, workload)
         if arguments[0] == "hub" and "--disable=dispatch" not in arguments:
             asked += _shared_permissions("kueue-system")  # Beside Kueue, it asks once it is wanted.
+        if arguments[0] == "sizer":
+            asked += FOR_SOME_POLICIES
         assert beyond(asked, granted) == [], f"the chart withholds these from {arguments[0]}"
         assert beyond(granted, asked) == [], f"{arguments[0]} does not ask for these"
 

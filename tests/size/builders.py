@@ -27,9 +27,9 @@ def predicting(**peaks):
     return Forecasts({name: ForecastPeak(peak, "Forecast") for name, peak in peaks.items()})
 
 
-def policy(*groups, name="policy", status=None, **spec):
+def policy(*groups, name="policy", status=None, kind="MachineSet", **spec):
     """A group is a name, or the fields that differ."""
-    usual = {"kind": "MachineSet", "namespace": "default", "maxReplicas": 20}
+    usual = {"kind": kind, "namespace": "default", "maxReplicas": 20}
     named = [usual | (each if isinstance(each, dict) else {"name": each}) for each in groups]
     spec = {"mode": "Act", "headroom": 0, "holdSeconds": 0, "groups": named} | spec
     made = convert({"metadata": {"name": name, "creationTimestamp": ago(5)}, "spec": spec}, SizingPolicy)
@@ -39,13 +39,14 @@ def policy(*groups, name="policy", status=None, **spec):
 class World:
     """Its objects are plain manifests, which a test may change."""
 
-    def __init__(self):
+    def __init__(self, api=OPENSHIFT):
+        self.api, self.infrastructure = api, {}
         self.groups, self.machines, self.nodes, self.pods = {}, {}, {}, []
         self.others, self.usage = [], {}
         self._shapes, self._serial = {}, itertools.count()
 
     def group(self, name, ready=0, booting=0, age=86400, **shape):
-        self.groups[name] = group_manifest(OPENSHIFT, name, **shape)
+        self.groups[name] = group_manifest(self.api, name, **shape)
         self._shapes[name] = {"cpu": 4, "memory": "16Gi"} | {
             k: v for k, v in shape.items() if k in ("cpu", "memory", "gpus")
         }
@@ -55,7 +56,7 @@ class World:
 
     def machine(self, group, name, *, ready=True, age=86400):
         self.groups[group]["spec"]["replicas"] += 1
-        owner = {"kind": "MachineSet", "name": group, "controller": True}
+        owner = {"kind": self.api.kind, "name": group, "controller": True}
         metadata = {"name": name, "namespace": "default", "ownerReferences": [owner], "annotations": {}}
         self.machines[name] = {
             "metadata": metadata | {"creationTimestamp": ago(age)},
@@ -102,12 +103,14 @@ class World:
         machines = [convert(each, Machine) for each in self.machines.values()]
         nodes, pods = convert(list(self.nodes.values()), list[NodeView]), convert(self.pods, list[PodView])
         usage = {name: ResourceList.from_json(each) for name, each in self.usage.items()}
-        return ClusterSnapshot(
-            [*nodes, *pods, *self.others], [Inventory(OPENSHIFT, "v1beta1", groups, machines, [])], usage
-        )
+        inventory = Inventory(self.api, self.api.versions[0], groups, machines, [], self.infrastructure)
+        return ClusterSnapshot([*nodes, *pods, *self.others], [inventory], usage)
+
+    def policy(self, *groups, **spec):
+        return policy(*groups or self.groups, kind=self.api.kind, **spec)
 
     def decision(self, asked=None, forecasts=None, holds=None, now=NOW, clock=0):
-        question = PolicyInput(asked or policy(*self.groups), forecasts or Forecasts(), holds or {})
+        question = PolicyInput(asked or self.policy(), forecasts or Forecasts(), holds or {})
         return decide(self.snapshot(), [question], now, clock)[0]
 
     def sizes(self, *arguments, **more):

@@ -10,14 +10,14 @@ from berth.api.machines import OPENSHIFT, OWN_MARK
 from berth.sandbox.nodes import node_manifest
 from berth.size.core.decide import PolicyInput, decide
 from berth.size.core.eviction import SAFE_TO_EVICT, SCALE_DOWN_DISABLED
-from berth.size.core.groups import GroupProblem
+from berth.size.core.groups import Cause
 from berth.size.core.marks import stale_marks
 from berth.size.core.plan import Forecasts
 from berth.size.core.templates import CAPACITY
 from tests.size.builders import NOW, World, ago, condition, policy, predicting
 
 PUBLISHED = predicting(cpu=39702, memory=158808)
-BLIND = Forecasts(doubt=GroupProblem("PredictorFailed", "it is down"))
+BLIND = Forecasts(unknown=Cause("PredictorFailed", "it is down"))
 MARKS = {OPENSHIFT.delete_mark: "true", OWN_MARK: "policy"}
 
 
@@ -122,7 +122,7 @@ def gpu_groups():
         ({"gpus": 1, "count": 3}, [0, 3, 0, 0]),
         ({"gpus": 4, "count": 3, "metadata": gang(3)}, [0, 0, 0, 2]),
         ({"gpus": 4, "count": 2, "metadata": gang(3)}, [0, 0, 0, 0]),
-        ({"gpus": 8, "count": 21, "metadata": gang(21)}, [0, 0, 0, 0]),
+        ({"gpus": 8, "count": 41, "metadata": gang(41)}, [0, 0, 0, 0]),
         ({"gpus": 16}, [0, 0, 0, 0]),
         ({"gpus": 8, "schedulingGates": [{"name": "wait"}]}, [0, 0, 0, 0]),
         ({"cpu": "3", "count": 2}, [2, 0, 0, 0]),

@@ -1,4 +1,4 @@
-"""Histories and predictors, good and bad. A doubt is what keeps a policy from shrinking."""
+"""Histories and predictors, good and bad. A unknown is what keeps a policy from shrinking."""
 
 import asyncio
 import math
@@ -28,7 +28,7 @@ def sine(end=0):
 async def foresee(folder=None, observed=None, **spec):
     async with HttpClient() as caller:
         feed = Forecaster(policy("w", **spec).spec, Sources(folder=folder), caller)
-        assert feed.forecasts.doubt.reason == "Pending"
+        assert feed.forecasts.unknown.reason == "Pending"
         await feed.renew(observed or {})
         return feed.forecasts
 
@@ -53,7 +53,7 @@ async def test_a_file_is_forecast_by_berth_or_uploaded_to_a_predictor(tmp_path):
     async with serving() as port:
         for external in {}, {"predictor": {"url": f"http://127.0.0.1:{port}"}}:
             seen = await foresee(tmp_path, history={"file": "d.csv"}, bootSeconds=3600, **external)
-            assert seen.doubt is None
+            assert seen.unknown is None
             assert seen.peaks["memory"].peak == pytest.approx(12_000, rel=0.05)
 
 
@@ -77,16 +77,16 @@ async def test_a_bad_answer_is_no_forecast(answer, monkeypatch):
     monkeypatch.setattr(predictor, "PREDICT_SECONDS", 0.3)
     async with answering(**answer) as address:
         seen = await foresee(predictor=address)
-    assert (seen.doubt.reason, seen.peaks["cpu"].peak) == ("PredictorFailed", None)
+    assert (seen.unknown.reason, seen.peaks["cpu"].peak) == ("PredictorFailed", None)
 
 
 async def test_a_dead_predictor_and_a_refused_upload_are_doubts(tmp_path):
     (tmp_path / "d.csv").write_text(sine())
     async with answering('{"cpu": 1, "memory": 1}', fitted='{"error": "no columns"}') as address:
-        assert (await foresee(predictor=address)).doubt is None
+        assert (await foresee(predictor=address)).unknown is None
         refused = await foresee(tmp_path, history={"file": "d.csv"}, predictor=address)
-    assert "no columns" in refused.doubt.message
-    assert "cannot reach" in (await foresee(predictor=address)).doubt.message
+    assert "no columns" in refused.unknown.message
+    assert "cannot reach" in (await foresee(predictor=address)).unknown.message
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ async def test_a_dead_predictor_and_a_refused_upload_are_doubts(tmp_path):
 )
 async def test_an_empty_or_stale_history_is_a_doubt(tmp_path, text, reason):
     (tmp_path / "d.csv").write_text(text)
-    assert (await foresee(tmp_path, history={"file": "d.csv"})).doubt.reason == reason
+    assert (await foresee(tmp_path, history={"file": "d.csv"})).unknown.reason == reason
 
 
 @pytest.mark.parametrize(("cell", "fix"), [("38.5", "whole millicores"), ("38,000", "plain numbers")])
@@ -117,16 +117,16 @@ async def test_observations_continue_a_file_that_has_ended(tmp_path):
     (tmp_path / "d.csv").write_text(sine(end=-7200))
     (observations := Observations()).note(time.time() - 300, 300, {"cpu": 2000, "memory": 8000})
     seen = await foresee(tmp_path, observations.samples(), history={"file": "d.csv"})
-    assert (seen.doubt, seen.peaks["cpu"].reason) == (None, "Forecast")
+    assert (seen.unknown, seen.peaks["cpu"].reason) == (None, "Forecast")
 
 
 async def test_a_policy_reads_only_what_the_flags_offer(tmp_path):
     (tmp_path / "outside.csv").write_text(sine())
     (folder := tmp_path / "offered").mkdir()
     (folder / "link.csv").symlink_to(tmp_path / "outside.csv")
-    assert "not a file within" in (await foresee(folder, history={"file": "link.csv"})).doubt.message
-    assert "--history-dir" in (await foresee(history={"file": "link.csv"})).doubt.message
-    assert "--prometheus" in (await foresee(history={"queries": {"cpu": "up"}})).doubt.message
+    assert "not a file within" in (await foresee(folder, history={"file": "link.csv"})).unknown.message
+    assert "--history-dir" in (await foresee(history={"file": "link.csv"})).unknown.message
+    assert "--prometheus" in (await foresee(history={"queries": {"cpu": "up"}})).unknown.message
     with pytest.raises(InputError, match=r"history\.file"):
         policy("w", history={"file": "../outside.csv"})
 

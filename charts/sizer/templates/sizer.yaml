@@ -28,9 +28,12 @@ rules:
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
   - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [sizingpolicies/status], verbs: [patch]}
-  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machines], verbs: [list, patch]}
-  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments/scale], verbs: [patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinepools, machines], verbs: [list, patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments/scale, machinepools/scale], verbs: [patch]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list]}
+  {{- with .Values.machineTemplates }}
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: {{ toJson . }}, verbs: [list]}
+  {{- end }}
   - {apiGroups: [machine.openshift.io], resources: [machinesets, machines], verbs: [list, patch]}
   - {apiGroups: [machine.openshift.io], resources: [machinesets/scale], verbs: [patch]}
 {{- end }}

@@ -1,5 +1,6 @@
-"""The two machine APIs, as far as sizing reads them."""
+"""The machine APIs, as far as sizing reads them."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import field
@@ -7,6 +8,7 @@ from msgspec import field
 from berth.api.meta import NO_LABELS, Labels, Model, Object, ObjectMeta, Resource
 from berth.api.node import Taint
 from berth.api.pod import Named
+from berth.api.quantity import NO_RESOURCES, ResourceList
 from berth.api.selectors import LabelSelector
 
 OWN_MARK = "berth.dev/scale-in"
@@ -20,6 +22,8 @@ class MachineApi(NamedTuple):
     """Of what is scaled."""
     versions: tuple[str, ...]
     """Newest first."""
+    label: str = ""
+    """On a Machine, with the name of its group."""
 
     @property
     def delete_mark(self) -> str:
@@ -30,15 +34,43 @@ class MachineApi(NamedTuple):
 
 
 OPENSHIFT = MachineApi("machine.openshift.io", "MachineSet", ("v1beta1",))
-CLUSTER_API = MachineApi("cluster.x-k8s.io", "MachineDeployment", ("v1beta2", "v1beta1"))
+CLUSTER_API = MachineApi("cluster.x-k8s.io", "MachineDeployment", ("v1beta2", "v1beta1"), DEPLOYMENT_LABEL)
+MACHINE_POOLS = CLUSTER_API._replace(kind="MachinePool", label="cluster.x-k8s.io/pool-name")
 APIS = OPENSHIFT, CLUSTER_API
+SCALED = (*APIS, MACHINE_POOLS)
 
 
 class Labelled(Model):
     labels: Labels = NO_LABELS
 
 
+class InfrastructureRef(Model):
+    """v1beta1 has the apiVersion, and v1beta2 the apiGroup."""
+
+    api_group: str = ""
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+
+
+class _NodeInfo(Model):
+    architecture: str = ""
+    operating_system: str = ""
+
+
+class InfrastructureStatus(Model):
+    capacity: ResourceList = NO_RESOURCES
+    node_info: _NodeInfo = _NodeInfo()
+
+
+class InfrastructureTemplate(Object):
+    """A provider's machine template, of any kind."""
+
+    status: InfrastructureStatus = InfrastructureStatus()
+
+
 class MachineSpec(Model):
+    infrastructure_ref: InfrastructureRef = InfrastructureRef()
     provider_id: str = field(default="", name="providerID")
     metadata: Labelled = Labelled()
     """OpenShift's, for the node."""
@@ -75,10 +107,14 @@ class ScalableSpec(Model):
     paused: bool = False
     selector: LabelSelector = LabelSelector()
     template: MachineTemplate = MachineTemplate()
+    provider_ids: tuple[str, ...] = field(default=(), name="providerIDList")
+    """A MachinePool's."""
 
 
 class ScalableStatus(Model):
     observed_generation: int = 0
+    node_refs: tuple[Named, ...] = ()
+    """A MachinePool's."""
 
 
 class _ManagedSpec(Model):
@@ -99,7 +135,7 @@ class _ManagedMeta(ObjectMeta):
 
 
 class Scalable(Object):
-    """A MachineSet or a MachineDeployment."""
+    """A MachineSet, a MachineDeployment or a MachinePool."""
 
     metadata: _ManagedMeta
     spec: ScalableSpec = ScalableSpec()
@@ -124,3 +160,5 @@ class Inventory(NamedTuple):
     machines: list[Machine]
     sets: list[Scalable]
     """Cluster API's MachineSets, which stand between a group and its Machines."""
+    infrastructure: Mapping[str, InfrastructureStatus | str] = {}
+    """By a group's key: the status of its machine template, or why that cannot be read."""

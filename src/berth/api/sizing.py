@@ -33,7 +33,7 @@ class GroupKey(NamedTuple):
 
 
 class GroupName(Model):
-    kind: Literal["MachineSet", "MachineDeployment"]
+    kind: Literal["MachineSet", "MachineDeployment", "MachinePool"]
     namespace: NamespaceName
     name: Annotated[str, Meta(min_length=1, max_length=253)]
 
@@ -43,8 +43,8 @@ class GroupName(Model):
 
 
 class GroupSpec(GroupName):
-    """An OpenShift MachineSet or a Cluster API MachineDeployment. The price is of one node for an hour.
-    The nodeSelector finds its nodes where no Machine names them."""
+    """An OpenShift MachineSet, or a Cluster API MachineDeployment or MachinePool. The price is of one node
+    for an hour. The nodeSelector finds its nodes where no Machine names them."""
 
     max_replicas: _Replicas
     min_replicas: _Replicas = 0
@@ -189,6 +189,8 @@ class GroupStatus(GroupName):
     template: NodeTemplate | None = None
     """What a new node is taken to be like, if that is known."""
     last_node: NodeTemplate | None = None
+    lasting_taints: tuple[str, ...] = ()
+    """The keys of the taints that its latest new node came with."""
     last_scale_time: Time | None = None
     last_write: Write | None = None
     reset: ReplicasReset | None = None

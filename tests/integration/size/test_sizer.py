@@ -10,7 +10,7 @@ import pytest_asyncio
 import yaml
 
 from berth.api.config import ConfigMap
-from berth.api.machines import APIS, CLUSTER_API, OPENSHIFT, OWN_MARK
+from berth.api.machines import APIS, CLUSTER_API, MACHINE_POOLS, OPENSHIFT, OWN_MARK, MachineApi
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
@@ -21,7 +21,7 @@ from berth.kube.kubeconfig import load_connection
 from berth.kube.paths import path_of
 from berth.runtime.events import EVENTS
 from berth.runtime.informer import Reflector
-from berth.sandbox.machines.manifests import group_manifest
+from berth.sandbox.machines.manifests import crd, group_manifest
 from berth.sandbox.nodes import node_manifest
 from berth.score.agent.rounds import ScoringSettings
 from berth.size.controller.history_store import KEY
@@ -192,6 +192,28 @@ async def test_after_a_stop_between_marking_and_scaling_the_marks_are_repaired(
             "DELETE", path_of(Pod.resource, "default"), query={"fieldSelector": f"spec.nodeName={second}"}
         )
         assert await nodes_once(client, 1) == [first]
+
+
+async def test_a_machine_pool_at_zero_grows_by_the_capacity_of_its_machine_template(sized, client):
+    provider = MachineApi("infrastructure.cluster.x-k8s.io", "", ("v1beta2",))
+    templates, pools = provider.resource("AWSMachineTemplate"), MACHINE_POOLS.resource("MachinePool")
+    await client.apply_manifest(crd(provider, templates.kind))
+    await client.apply_manifest(crd(MACHINE_POOLS, pools.kind))
+    await client.apply(templates, {"metadata": {"name": "gpus"}}, "default")
+    capacity = {"status": {"capacity": {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "4"}}}
+    await client.patch(templates, "gpus", capacity, "default", subresource="status")
+    ref = {"apiGroup": provider.prefix, "kind": templates.kind, "name": "gpus"}
+    spec = {"replicas": 0, "template": {"spec": {"infrastructureRef": ref}}}
+    await client.apply(pools, {"metadata": {"name": "p"}, "spec": spec}, "default")
+    container = {"name": "main", "image": "app", "resources": {"limits": {"nvidia.com/gpu": "3"}}}
+    for name in "ab":
+        await client.create(
+            Pod.resource, {"metadata": {"name": name}, "spec": {"containers": [container]}}, "default"
+        )
+    await apply_policy(client, MACHINE_POOLS, "p")
+    async with sizing(client):
+        await status_once(client, lambda status: (status.replicas, status.desired) == (2, 2))
+    await client.delete(pools, "p", "default")
 
 
 async def test_a_watch_that_misses_a_pod_does_not_cost_that_pod_its_node(sized, client, monkeypatch):

@@ -14,7 +14,7 @@ from berth.http.client import CallError, HttpClient
 from berth.size.controller import predictor
 from berth.size.controller.sources import HistoryFile, Sources
 from berth.size.core import rule
-from berth.size.core.groups import GroupProblem
+from berth.size.core.groups import Cause
 from berth.size.core.history import NO_SAMPLES, Samples, for_predictor
 from berth.size.core.plan import Forecasts
 from berth.size.core.rule import ForecastPeak
@@ -46,22 +46,22 @@ class Forecaster:
     @property
     def forecasts(self) -> Forecasts:
         if time.monotonic() - self._begun > FRESH_SECONDS:
-            return Forecasts(doubt=GroupProblem("Pending", "the history and the forecast are being read"))
+            return Forecasts(unknown=Cause("Pending", "the history and the forecast are being read"))
         return self._latest
 
     async def renew(self, observed: Mapping[str, Samples]) -> None:
         begun, now = time.monotonic(), time.time()
         try:
-            self._latest = await self._foresee(observed, now)
+            self._latest = await self._forecast(observed, now)
         except Exception:  # A bug that one policy brings out must not stop the others.
             log.exception("forecasting crashed")
-            self._latest = Forecasts(doubt=GroupProblem("HistoryFailed", "forecasting crashed; see the log"))
+            self._latest = Forecasts(unknown=Cause("HistoryFailed", "forecasting crashed; see the log"))
         self._begun = begun
 
-    async def _foresee(self, observed: Mapping[str, Samples], now: float) -> Forecasts:
-        samples, latest, doubt = await self._histories(observed, now)
+    async def _forecast(self, observed: Mapping[str, Samples], now: float) -> Forecasts:
+        samples, latest, unknown = await self._histories(observed, now)
         if not self.spec.forecast:
-            return Forecasts(dict.fromkeys(RESOURCES, rule.DISABLED), latest, doubt)
+            return Forecasts(dict.fromkeys(RESOURCES, rule.DISABLED), latest, unknown)
         own = {
             name: each
             for name, each in samples.items()
@@ -70,50 +70,50 @@ class Forecaster:
         peaks = await asyncio.to_thread(self._peaks, own, now)
         for name, expected in peaks.items():
             if expected.reason == "StaleHistory":
-                doubt = doubt or GroupProblem(expected.reason, f"{name}: {expected.message}")
+                unknown = unknown or Cause(expected.reason, f"{name}: {expected.message}")
         if self.spec.predictor:
             url = self.spec.predictor.url
-            if not doubt:
+            if not unknown:
                 await self._upload(url, samples)
             try:
                 peak = await predictor.peak(self._http, url, now, self.spec.boot_seconds, self._step)
                 peaks |= {name: ForecastPeak(n, "Forecast", "from the predictor") for name, n in peak.items()}
             except CallError as error:
                 peaks |= dict.fromkeys((CPU, MEMORY), ForecastPeak(None, "PredictorFailed", str(error)))
-                doubt = doubt or GroupProblem("PredictorFailed", str(error))
+                unknown = unknown or Cause("PredictorFailed", str(error))
                 self._upload_due = min(
                     self._upload_due, self._uploaded + RETRY_SECONDS
                 )  # It may have restarted.
             if self._upload_error:
-                doubt = doubt or GroupProblem("PredictorFailed", self._upload_error)
-        return Forecasts(peaks, latest, doubt)
+                unknown = unknown or Cause("PredictorFailed", self._upload_error)
+        return Forecasts(peaks, latest, unknown)
 
     async def _histories(
         self, observed: Mapping[str, Samples], now: float
-    ) -> tuple[dict[str, Samples], dict[str, float], GroupProblem | None]:
-        samples, latest, doubt = {name: each.until(now) for name, each in observed.items()}, {}, None
+    ) -> tuple[dict[str, Samples], dict[str, float], Cause | None]:
+        samples, latest, unknown = {name: each.until(now) for name, each in observed.items()}, {}, None
         if file := self.spec.history.file:
             try:
                 for name, read in (await asyncio.to_thread(self._file.samples)).items():
                     if not len((past := read.until(now + self._step / 2)).times):
-                        doubt = GroupProblem(
+                        unknown = Cause(
                             "HistoryFailed", f"history.file {file}: its times are all in the future"
                         )
                     samples[name] = past.continued_by(samples.get(name, NO_SAMPLES))
             except BerthError as error:
-                doubt = GroupProblem("HistoryFailed", f"history.file {file}: {error}")
+                unknown = Cause("HistoryFailed", f"history.file {file}: {error}")
         for name in RESOURCES:
             if query := getattr(self.spec.history.queries, name):
                 try:
                     samples[name] = found = await self._query(name, query, now // self._step * self._step)
                 except BerthError as error:
-                    doubt = GroupProblem("HistoryFailed", f"history.queries.{name}: {error}")
+                    unknown = Cause("HistoryFailed", f"history.queries.{name}: {error}")
                     continue
                 if len(found.times) and now - found.times[-1] <= rule.MAX_AGE_STEPS * self._step:
                     latest[name] = float(found.values[-1])
                 else:
-                    doubt = GroupProblem("StaleHistory", f"history.queries.{name} has no recent value")
-        return samples, latest, doubt
+                    unknown = Cause("StaleHistory", f"history.queries.{name} has no recent value")
+        return samples, latest, unknown
 
     async def _query(self, name: str, query: str, end: float) -> Samples:
         if name not in self._queried or self._queried[name][0] != end:

@@ -6,14 +6,28 @@ their word: `listed` asks the server.
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from berth.api.batch import Job
 from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
-from berth.api.machines import APIS, CLUSTER_API, Inventory, Machine, MachineApi, Scalable
-from berth.api.meta import Object, Resource
+from berth.api.machines import (
+    CLUSTER_API,
+    MACHINE_POOLS,
+    SCALED,
+    InfrastructureRef,
+    InfrastructureStatus,
+    InfrastructureTemplate,
+    Inventory,
+    Machine,
+    MachineApi,
+    Scalable,
+)
+from berth.api.meta import Model, Object, Resource, object_key
 from berth.api.pod import UNFINISHED
 from berth.api.quantity import ResourceList
 from berth.kube.client import ApiError, Client, NotFound
@@ -27,6 +41,16 @@ ObjectT = TypeVar("ObjectT", bound=Object)
 
 _USAGE_SECONDS = 5
 _ENDED = {SucceededPod: "status.phase=Succeeded", FailedPod: "status.phase=Failed,spec.nodeName!="}
+_API_GROUP = re.compile(r"[a-z0-9][-a-z0-9.]*")
+
+
+class _Version(Model):
+    group_version: str
+
+
+class _ApiGroup(Model):
+    versions: tuple[_Version, ...] = ()
+    """The preferred one first."""
 
 
 class ClusterReader:
@@ -56,7 +80,7 @@ class ClusterReader:
         return await asyncio.to_thread(ClusterSnapshot, objects, inventories, *usage)
 
     async def listed(self) -> ClusterSnapshot:
-        inventories, (usage, doubt) = await self._inventories(), await self._usage()
+        inventories, (usage, read_error) = await self._inventories(), await self._usage()
         objects = await self._of_schedulers()
         objects += [item for informer in self._of_gangs for item in informer.store.values()]
         for kind in KINDS:
@@ -64,8 +88,8 @@ class ClusterReader:
                 objects += await _list_all(self._client, kind.resource, kind, _fields(kind))
             except ApiError as error:
                 objects += self._by_kind[kind].store.values()
-                doubt = str(error)
-        return await asyncio.to_thread(ClusterSnapshot, objects, inventories, usage, doubt)
+                read_error = str(error)
+        return await asyncio.to_thread(ClusterSnapshot, objects, inventories, usage, read_error)
 
     async def _of_schedulers(self) -> list[Object]:
         objects: list[Object] = [*await scheduler_leases(self._client)]
@@ -74,7 +98,37 @@ class ClusterReader:
         return objects
 
     async def _inventories(self) -> list[Inventory]:
-        return [found for api in APIS if (found := await inventory_of(self._client, api))]
+        found = [each for api in SCALED if (each := await inventory_of(self._client, api))]
+        return [each._replace(infrastructure=await self._infrastructure(each.groups)) for each in found]
+
+    async def _infrastructure(self, groups: list[Scalable]) -> dict[str, InfrastructureStatus | str]:
+        """One list for each kind of machine template."""
+        of_kind: dict[InfrastructureRef, dict[str, InfrastructureStatus] | str] = {}
+        found: dict[str, InfrastructureStatus | str] = {}
+        for group in groups:
+            if not (ref := group.spec.template.spec.infrastructure_ref).name:
+                continue
+            if (kind := replace(ref, name="")) not in of_kind:
+                of_kind[kind] = await self._templates(kind)
+            listed, key = of_kind[kind], object_key(group.namespace, ref.name)
+            found[group.key] = listed if isinstance(listed, str) else listed.get(key, "it does not exist")
+        return found
+
+    async def _templates(self, ref: InfrastructureRef) -> dict[str, InfrastructureStatus] | str:
+        """Their statuses by key, or why they cannot be read."""
+        api_group = ref.api_group or ref.api_version.partition("/")[0]
+        if not _API_GROUP.fullmatch(api_group):
+            return f"{api_group[:80]!r} is no API group"
+        try:
+            served = self._client.read(await self._client.request("GET", f"/apis/{api_group}"), _ApiGroup)
+            for version in served.versions:
+                with suppress(NotFound):
+                    resource = await self._client.discover(version.group_version, ref.kind)
+                    listed = self._client.scan(InfrastructureTemplate, resource=resource)
+                    return {each.key: each.status async for each in listed}
+        except ApiError as error:
+            return str(error)
+        return f"the cluster has no kind {ref.kind}"
 
     async def _usage(self) -> tuple[dict[str, ResourceList], str]:
         """A cluster without that API is sized by requests. One whose API fails has an unknown demand."""
@@ -96,6 +150,8 @@ async def inventory_of(client: Client, api: MachineApi) -> Inventory | None:
         except NotFound:
             continue
         found = Inventory(api, version, groups, [], [])
+        if not groups and api is MACHINE_POOLS:  # Their Machines would be a second list of the same kind.
+            return found
         with suppress(NotFound):
             found.machines.extend(await _list_all(client, api.resource("Machine", version), Machine))
             if api is CLUSTER_API:

@@ -99,7 +99,7 @@ class SizingLoop:
             with self._attempt(decision.policy):
                 await self._carry_out(decision, closed)
         await self._tidy(snapshot, decisions)
-        for decision in decisions if not snapshot.doubt else ():
+        for decision in decisions if not snapshot.read_error else ():
             store, step = (
                 self._states[decision.policy.metadata.uid].store,
                 decision.policy.spec.history.step_seconds,

@@ -4,7 +4,7 @@ from berth.api.batch import Job
 from berth.api.config import ConfigMap
 from berth.api.gang import PodGroup
 from berth.api.lease import Lease
-from berth.api.machines import APIS, CLUSTER_API
+from berth.api.machines import CLUSTER_API, MACHINE_POOLS, SCALED
 from berth.api.sizing import SizingPolicy
 from berth.kube.client import Client, NotFound
 from berth.runtime.events import EventRecorder
@@ -33,10 +33,11 @@ def permissions(namespace: str) -> list[Permission]:
         Permission(NodeMetrics.resource, ("list",)),
         *(
             Permission(api.resource(kind), ("list", "patch"))
-            for api in APIS
+            for api in SCALED
             for kind in (api.kind, "Machine")
+            if (api, kind) != (MACHINE_POOLS, "Machine")
         ),
-        *(Permission(api.resource(api.kind), ("patch",), "scale") for api in APIS),
+        *(Permission(api.resource(api.kind), ("patch",), "scale") for api in SCALED),
         Permission(CLUSTER_API.resource("MachineSet"), ("list",)),
         Permission(ConfigMap.resource, ("get", "create", "patch"), namespace=namespace),
         *leader_permissions(namespace, NAME),

@@ -24,5 +24,5 @@ def remembered(backoff: Backoff | None, spec: PolicySpec, now: float) -> Backoff
     return backoff if backoff and abs(backoff.until.timestamp() - now) <= reach else None
 
 
-def told(backoff: Backoff) -> str:
+def describe(backoff: Backoff) -> str:
     return f"{backoff.message}; the next try is after {backoff.until:%Y-%m-%d %H:%M:%S} UTC"

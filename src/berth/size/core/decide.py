@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from berth.api.sizing import RESOURCES, GroupKey, PolicyStatus, SizingPolicy
-from berth.size.core import failed_scale_ups, rule, scale_up
+from berth.size.core import failed_scale_ups, rule, scale_up, shortfall
 from berth.size.core import status as report
-from berth.size.core.groups import GroupProblem, GroupStates, NodeGroup
+from berth.size.core.groups import Cause, GroupStates, NodeGroup
 from berth.size.core.plan import SCALE, Forecasts, GroupPlan, PolicyPlan, Resize
 from berth.size.core.replicas import Replica
 from berth.size.core.rule import Recommendation
@@ -58,8 +58,8 @@ def decide(
             passed_over = {key for plan in together for key in failed_scale_ups.passed_over(plan.policy, now)}
             distinct = list({each.spec.key: each for each in groups}.values())
             simulation = Simulation(snapshot, distinct, passed_over, now)
-            heeded = (group_plan.group for plan in (*together, *acting) for group_plan in plan.group_plans)
-            simulation.unsettled = next((group for group in heeded if group.loses_nodes), None)
+            relevant = (group_plan.group for plan in (*together, *acting) for group_plan in plan.group_plans)
+            simulation.shrinking = next((group for group in relevant if group.loses_nodes), None)
             _simulate(together, simulation, now)
     return [_concluded(plan, each.holds, now, clock) for plan, each in zip(plans, inputs, strict=True)]
 
@@ -70,16 +70,19 @@ def _simulate(plans: Sequence[PolicyPlan], simulation: Simulation, now: float) -
     for plan in plans:
         scale_up.cancel_scale_ins(plan)
         scale_up.grow_to_minimum(plan, simulation)
+    unserved = set()
     for batch in simulation.batches:
-        scale_up.place_waiting(simulation, batch)
-        for plan in plans:
-            scale_up.grow_for_pods(plan, simulation, batch)
+        if simulation.has_budget and (kind := simulation.kind_of(batch)) not in unserved:
+            scale_up.grow_for_pods(plans, simulation, batch)
+            if batch.pods:
+                unserved.add(kind)
     for plan in plans:
-        scale_up.note_unplaced(plan, simulation)
+        shortfall.note_limits(plan, simulation)
         scale_up.measure(plan, simulation)
         scale_up.grow_for_amounts(plan)
         failed_scale_ups.review_pods(plan, simulation, now)
         failed_scale_ups.note_waiting(plan, simulation, now)
+        shortfall.note_unserved(plan, simulation)
     simulation.close_new_nodes()
     for plan in plans:
         shrink(plan, simulation)
@@ -114,7 +117,7 @@ def _held(
     group, spec = group_plan.group, plan.policy.spec
     if group.left_alone:
         return Resize(
-            group, group.replicas, group.replicas, GroupProblem("LeftAlone", group.left_alone.message), []
+            group, group.replicas, group.replicas, Cause("LeftAlone", group.left_alone.message), []
         ), ()
     # A size that is kept only for want of knowledge was not wanted.
     unknown = (
@@ -137,15 +140,15 @@ def _held(
         clock,
     )
     replicas = group_plan.wanted if need.provide is None else round(need.provide)
-    why = group_plan.why or GroupProblem("Demand", "no more are needed")
+    why = group_plan.why or Cause("Demand", "no more are needed")
     if failed and group.failure:
         why = group.failure
     elif replicas > group_plan.wanted:
-        why = GroupProblem("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
+        why = Cause("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
     if group_plan.one_at_a_time and replicas < group.replicas - 1:
         replicas, why = (
             group.replicas - 1,
-            GroupProblem("Settling", "nodes without Machines go one at a time"),
+            Cause("Settling", "nodes without Machines go one at a time"),
         )
     victims: list[Replica] = group_plan.removable[: max(group.replicas - replicas, 0)]
     return Resize(group, group_plan.wanted, replicas, why, victims), need.recommendations

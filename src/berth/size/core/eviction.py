@@ -21,7 +21,7 @@ class Evictions:
             each for each in snapshot.objects if isinstance(each, PodDisruptionBudget)
         )
 
-    def objection(self, node: NodeView) -> str:
+    def blocker(self, node: NodeView) -> str:
         if _says(node.metadata.annotations, SCALE_DOWN_DISABLED) == "true":
             return "it is annotated scale-down-disabled"
         return self.unmovable(node) or self._budgets.objection(self._snapshot.workload(node.name))

@@ -10,7 +10,7 @@ from berth.api.pod import Pod
 from berth.api.requests import pod_requests
 from berth.api.sizing import Backoff, SizingPolicy, Unscheduled
 from berth.size.core import backoff, templates
-from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.plan import PolicyPlan
 from berth.size.core.simulation import PodBatch, Simulation
 
@@ -26,15 +26,13 @@ def review_groups(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
             continue
         group.backoff = current = _reviewed(plan, simulation, group, now)
         if current and backoff.lasts(current, now):
-            group.failure = GroupProblem(current.reason, backoff.told(current))
+            group.failure = Cause(current.reason, backoff.describe(current))
             if current.template:
                 group.shape = templates.shape_of(current.template, plan.snapshot.daemon_sets)
             else:
                 group_plan.may_grow = False
         elif failed := group.having("Failed"):
-            group.failure = GroupProblem(
-                "MachinesFailed", f"{failed[0].name or 'a replica'} {failed[0].lack}"
-            )
+            group.failure = Cause("MachinesFailed", f"{failed[0].name or 'a replica'} {failed[0].lack}")
 
 
 def _reviewed(plan: PolicyPlan, simulation: Simulation, group: NodeGroup, now: float) -> Backoff | None:
@@ -54,7 +52,7 @@ def _reviewed(plan: PolicyPlan, simulation: Simulation, group: NodeGroup, now: f
         return _while_nodes_differ(plan, group, earlier)
     predicted = group.before.template if group.before else None
     for node in [each.node for each in started if each.node][:_NODES_COMPARED]:
-        actual = templates.observed([node])
+        actual = templates.of_node(node)
         if predicted and (pod := _pod_that_does_not_fit(plan, simulation, predicted, actual)):
             how = ", ".join(_differences(pod, predicted, actual)) or "is not as expected"
             message = f"the new node {node.name} {how}, so pod {pod.key} does not fit on it"
@@ -70,7 +68,7 @@ def _while_nodes_differ(plan: PolicyPlan, group: NodeGroup, earlier: Backoff) ->
             waits = any(pod.key == earlier.pod for pod in plan.snapshot.workload(""))
             if plan.snapshot.workload(earlier.node) and not waits:
                 return None
-            return replace(earlier, template=templates.observed([member.node]))
+            return replace(earlier, template=templates.of_node(member.node))
     return earlier
 
 
@@ -138,7 +136,7 @@ def note_waiting(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
     causes = [each for each in groups if each and each.pod in waiting]
     causes += [each.backoff for each in plan.unscheduled if each.backoff]
     if cause := next((each for each in causes if backoff.lasts(each, now)), None):
-        plan.shortfall = plan.shortfall or GroupProblem(cause.reason, backoff.told(cause))
+        plan.shortfall = plan.shortfall or Cause(cause.reason, backoff.describe(cause))
 
 
 def _recalled(policy: SizingPolicy, now: float) -> list[Unscheduled]:

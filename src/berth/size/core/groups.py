@@ -5,8 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.api.machines import APIS, DEPLOYMENT_LABEL, Inventory, Machine, Scalable
+from msgspec.structs import replace
+
+from berth.api.machines import APIS, CLUSTER_API, MACHINE_POOLS, Inventory, Machine, Scalable
 from berth.api.meta import object_key
+from berth.api.node import Taint
 from berth.api.node_groups import NodeTemplate
 from berth.api.selectors import equal_to, matches
 from berth.api.sizing import (
@@ -44,8 +47,13 @@ class FoundGroup(NamedTuple):
         """How many machines its controller has yet to delete. Negative if it has yet to make some."""
         return len(self.staying) - self.object.spec.replicas
 
+    @property
+    def deferred(self) -> int:
+        """Cluster API counts a Machine that is being deleted as a replica, and replaces it afterwards."""
+        return len(self.machines) - len(self.staying) if self.inventory.api is CLUSTER_API else 0
 
-class GroupProblem(NamedTuple):
+
+class Cause(NamedTuple):
     reason: str
     message: str
 
@@ -60,12 +68,15 @@ class NodeGroup:
     last_node: NodeTemplate | None = None
     shape: templates.NodeShape | None = None
     no_shape: str = "it has no Ready node, and no capacity annotations"
-    left_alone: GroupProblem | None = None
+    lasting_taints: tuple[str, ...] = ()
+    unconfirmed_taints: tuple[Taint, ...] = ()
+    """Its nodes have them, but perhaps by hand. So they are not in its shape."""
+    left_alone: Cause | None = None
     last_write: Write | None = None
     reset: ReplicasReset | None = None
     backoff: Backoff | None = None
     """The last one, which may have ended."""
-    failure: GroupProblem | None = None
+    failure: Cause | None = None
     """How its nodes fail to help."""
     late_pod: str = ""
     """One that must stay, and has reached a node that the provider may take and has not taken yet."""
@@ -96,7 +107,7 @@ class NodeGroup:
         return bool(self.excess or (self.found and self.found.object.metadata.deletion_timestamp))
 
     @property
-    def is_anonymous(self) -> bool:
+    def lacks_machines(self) -> bool:
         """Some node has no Machine to mark, so the provider would choose which one goes."""
         return any(member.node and not member.machine for member in self.members)
 
@@ -104,7 +115,7 @@ class NodeGroup:
     def unchosen(self) -> int:
         """How many nodes without Machines the provider has yet to choose for the sizer's scale-in."""
         return (
-            min(self.unseen_excess, self.last_write.removed) if self.is_anonymous and self.last_write else 0
+            min(self.unseen_excess, self.last_write.removed) if self.lacks_machines and self.last_write else 0
         )
 
     def having(self, state: State) -> list[Replica]:
@@ -134,7 +145,7 @@ def _owners(inventory: Inventory) -> Iterator[tuple[Machine, str]]:
         name = (
             owner(machine, kind)
             or above.get(object_key(machine.namespace, owner(machine, "MachineSet")))
-            or labels.get(DEPLOYMENT_LABEL)
+            or labels.get(inventory.api.label)
         )
         if not (name or machine.metadata.owner_references):  # A group adopts the orphans that it selects.
             selecting = (
@@ -170,27 +181,27 @@ class GroupStates:
             for machine in inventory.machines
             if (machine_node := self._node_of(machine))
         }
+        pooled = (each for found in self._found.values() for each in found.object.spec.provider_ids)
+        self._pooled = {self._by_link[each].name for each in pooled if each in self._by_link}
         self._unlinked = [node for node in snapshot.nodes.values() if node.name not in linked]
 
     def group(self, policy: SizingPolicy, spec: GroupSpec) -> NodeGroup:
         group = NodeGroup(spec, policy.status.group(spec.key), self._found.get(spec.key))
         group.last_node = group.before.last_node if group.before else None
         if not (found := group.found):
-            group.left_alone = GroupProblem("GroupNotFound", "it does not exist")
+            group.left_alone = Cause("GroupNotFound", "it does not exist")
             return group
-        try:
-            annotated = templates.declared(found.object)
-        except ValueError as error:
-            annotated, group.no_shape = None, f"a capacity annotation cannot be read: {error}"
+        annotated = _declared(group, found)
         if template := templates.without_nodes(found.object, annotated, group.last_node):
             template = templates.once_started(template, policy.spec.startup_taints)
-        self._enlist(group, found)
-        self._judge(group, policy, template)
+        self._find_members(group, found)
+        self._set_states(group, policy, template)
         if ready := [member.node for member in group.having("Ready") if member.node]:
-            template = templates.observed(ready)
+            template = templates.observed(ready, annotated)
             if group.found_by != "Elimination":
                 group.last_node = template
         kept = None if policy.is_edited else group.before
+        template = template and self._without_unconfirmed_taints(group, kept, template, annotated)
         group.last_write, group.reset = ownership.follow(found.object, kept, self._now)
         nodes = [each.node for each in group.members if each.node] if group.unchosen else []
         # A node that is not Ready may be one that the provider has taken without a cordon.
@@ -201,10 +212,29 @@ class GroupStates:
             template = group.backoff.template or template
         if template:
             group.shape = templates.shape_of(template, self._snapshot.daemon_sets)
-        group.left_alone = self._objection(group, found)
+        group.left_alone = self._why_left_alone(group, found)
         return group
 
-    def _enlist(self, group: NodeGroup, found: FoundGroup) -> None:
+    def _without_unconfirmed_taints(
+        self, group: NodeGroup, kept: GroupStatus | None, seen: NodeTemplate, annotated: NodeTemplate | None
+    ) -> NodeTemplate:
+        """A new node gets a taint that is declared, that the last one came with, or that its pods expect."""
+        assert group.found
+        group.lasting_taints = kept.lasting_taints if kept else ()
+        if started := [each.node for each in group.members if each.node and each.has_just_started]:
+            group.lasting_taints = tuple(sorted({each.key for each in started[0].spec.taints}))
+        declared = (*group.found.object.spec.template.spec.taints, *(annotated.taints if annotated else ()))
+        lasting = {*group.lasting_taints, *seen.allocatable, *(each.key for each in declared)}
+        if any(each.key not in lasting for each in seen.taints):
+            pods = (
+                pod for one in group.members if one.node for pod in self._snapshot.workload(one.node.name)
+            )
+            lasting.update(each.key for pod in pods for each in pod.spec.tolerations)
+        unconfirmed = (each for each in seen.taints if each.key not in lasting)
+        group.unconfirmed_taints = tuple(each for each in unconfirmed if each.effect != "PreferNoSchedule")
+        return replace(seen, taints=tuple(each for each in seen.taints if each.key in lasting))
+
+    def _find_members(self, group: NodeGroup, found: FoundGroup) -> None:
         members = [Replica.of(each, self._node_of(each), self._now) for each in found.machines]
         marked = [
             each
@@ -226,28 +256,34 @@ class GroupStates:
         twice = [each for each in members if not each.node and each.state != "Leaving"]
         twice = twice[: min(max(-missing, 0), len(nodes))]
         group.members = [each for each in members if each not in twice] + [
-            Replica.of(None, None, self._now) for _ in range(min(missing, 2 * MAX_REPLICAS))
+            Replica.of(None, None, self._now) for _ in range(min(missing - found.deferred, 2 * MAX_REPLICAS))
         ]
 
-    def _judge(self, group: NodeGroup, policy: SizingPolicy, template: NodeTemplate | None) -> None:
+    def _set_states(self, group: NodeGroup, policy: SizingPolicy, template: NodeTemplate | None) -> None:
         staying = [each for each in group.members if each.state != "Leaving"]
         if group.before:
             recall(staying, group.before, group.replicas)
-        expectation = Expectation.of(self._snapshot, policy.spec, self._now, template, staying)
+        expectation = Expectation.of(self._snapshot, policy.spec, self._now, template, staying, group.before)
         for member in staying:
-            member.state, member.lack = expectation.judge(member)
+            member.state, member.lack = expectation.state_of(member)
 
     def _without_machines(self, group: NodeGroup, found: FoundGroup) -> tuple[str, list[NodeView]]:
+        if found.inventory.api is MACHINE_POOLS:
+            ids = set(found.object.spec.provider_ids)
+            nodes = [node for node in self._unlinked if node.spec.provider_id in ids]
+            return "ProviderIDs" if nodes else "Machines", nodes
         if selector := equal_to(group.spec.node_selector):
             nodes = [node for node in self._unlinked if matches(selector, node.metadata.labels)]
             return "Selector" if nodes else "Machines", nodes
-        lacking = [each for each in self._found.values() if each.surplus < 0]
+        others = (each for each in self._found.values() if each.inventory.api is not MACHINE_POOLS)
+        lacking = [each for each in others if each.surplus + each.deferred < 0]
         if len(lacking) != 1 or lacking[0] is not found or found.object.awaits_controller:
             return "Machines", []
         nodes = [
             node
             for node in self._unlinked
             if not _CONTROL_PLANE & node.metadata.labels.keys()
+            and node.name not in self._pooled
             and not any(matches(other, node.metadata.labels) for other in self._selectors)
         ]
         return "Elimination" if nodes else "Machines", nodes
@@ -260,24 +296,35 @@ class GroupStates:
             return node if len(ids) < 2 else None
         return self._by_link.get(machine.spec.provider_id) or self._by_link.get(machine.key)
 
-    def _objection(self, group: NodeGroup, found: FoundGroup) -> GroupProblem | None:
+    def _why_left_alone(self, group: NodeGroup, found: FoundGroup) -> Cause | None:
         metadata = found.object.metadata
         if other := ownership.autoscaler(found.object):
-            return GroupProblem(
-                "AnotherAutoscaler", f"another autoscaler sizes it; remove {other} to end that"
-            )
+            return Cause("AnotherAutoscaler", f"another autoscaler sizes it; remove {other} to end that")
         if owner := ownership.owner(found.object, group.reset):
-            return GroupProblem("AnotherController", owner)
+            return Cause("AnotherController", owner)
         if self._claims[group.spec.key] > 1:
-            return GroupProblem("ClaimedTwice", "another SizingPolicy names it too; remove it from one")
+            return Cause("ClaimedTwice", "another SizingPolicy names it too; remove it from one")
         if found.object.spec.paused or "cluster.x-k8s.io/paused" in metadata.annotations:
-            return GroupProblem("Paused", "it is paused")
+            return Cause("Paused", "it is paused")
         if metadata.deletion_timestamp:
-            return GroupProblem("Deleting", "it is being deleted")
-        if any(each.status.node_ref.name for each in found.staying) and not any(
-            member.node for member in group.members
-        ):
-            return GroupProblem("NodesNotFound", "the nodes that its Machines name are not in this cluster")
+            return Cause("Deleting", "it is being deleted")
+        names_nodes = (
+            any(each.status.node_ref.name for each in found.staying) or found.object.status.node_refs
+        )
+        if names_nodes and group.replicas and not any(member.node for member in group.members):
+            return Cause("NodesNotFound", "the nodes that its Machines name are not in this cluster")
+        return None
+
+
+def _declared(group: NodeGroup, found: FoundGroup) -> NodeTemplate | None:
+    infrastructure = found.inventory.infrastructure.get(found.object.key)
+    if isinstance(infrastructure, str):
+        group.no_shape += f", and its machine template cannot be read: {infrastructure}"
+        infrastructure = None
+    try:
+        return templates.declared(found.object, infrastructure)
+    except ValueError as error:
+        group.no_shape = f"a capacity annotation cannot be read: {error}"
         return None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from berth.api.sizing import CPU, GPU, MEMORY, RESOURCES, SizingPolicy, Unscheduled
-from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.replicas import Replica
 from berth.size.core.rule import ForecastPeak
 from berth.size.core.snapshot import Amounts, ClusterSnapshot, amounts, total
@@ -21,7 +21,7 @@ class Forecasts(NamedTuple):
     peaks: Mapping[str, ForecastPeak] = {}
     latest: Mapping[str, float] = {}
     """The demand now, where a query gives it."""
-    doubt: GroupProblem | None = None
+    unknown: Cause | None = None
     """With one, no node is removed."""
 
 
@@ -48,7 +48,7 @@ class GroupPlan:
     removable: list[Replica] = field(default_factory=list)
     """In the order in which they should go."""
     one_at_a_time: bool = False
-    why: GroupProblem | None = None
+    why: Cause | None = None
     """For the last node that was added, or else for the first that had to stay."""
 
     @property
@@ -66,7 +66,7 @@ class Resize(NamedTuple):
     wanted: int
     replicas: int
     """After the hold. It may be what the group has."""
-    why: GroupProblem
+    why: Cause
     victims: list[Replica]
 
     @property
@@ -76,7 +76,7 @@ class Resize(NamedTuple):
     @property
     def nodes_at_risk(self) -> set[str]:
         """Of a scale-in. Without Machines to mark, the provider may take any."""
-        members = self.group.members if self.group.is_anonymous else self.victims
+        members = self.group.members if self.group.lacks_machines else self.victims
         return {each.node.name for each in members if each.node}
 
 
@@ -89,9 +89,9 @@ class PolicyPlan:
         forecasts: Forecasts,
     ) -> None:
         self.snapshot, self.policy, self.forecasts = snapshot, policy, forecasts
-        self.doubt = GroupProblem("ReadFailed", snapshot.doubt) if snapshot.doubt else forecasts.doubt
+        self.unknown = Cause("ReadFailed", snapshot.read_error) if snapshot.read_error else forecasts.unknown
         self.demand: dict[str, ResourceDemand] = {}
-        self.shortfall: GroupProblem | None = None
+        self.shortfall: Cause | None = None
         self.unscheduled: tuple[Unscheduled, ...] = ()
         only_gpus = all(group.has_gpus for group in groups if group.shape)
         priced = all(group.spec.price is not None for group in groups)

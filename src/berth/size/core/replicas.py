@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from berth.api.machines import Machine
 from berth.api.node_groups import NodeTemplate
+from berth.api.quantity import NO_RESOURCES
 from berth.api.sizing import GPU, GroupStatus, PolicySpec, Starting
 from berth.size.core import taints
 from berth.size.core.snapshot import ClusterSnapshot, NodeView, amounts
@@ -52,20 +53,22 @@ class Replica:
 def recall(staying: Sequence[Replica], before: GroupStatus, replicas: int) -> None:
     """A machine that went before it started leaves its time to the next, so replacing it hides nothing."""
     named = {each.name: each for each in staying if each.name}
-    vacancies = []
+    of_deleted = []
     for entry in before.starting:
         if member := named.get(entry.name):
             member.since, member.awaited = entry.since.timestamp(), True
         else:
-            vacancies.append(entry.since.timestamp())
-    vacancies = sorted(vacancies)[max(before.replicas - replicas, 0) :]  # What was given back has no heir.
-    heirs = sorted(
+            of_deleted.append(entry.since.timestamp())
+    of_deleted = sorted(of_deleted)[
+        max(before.replicas - replicas, 0) :
+    ]  # What was given back has no replacement.
+    replacements = sorted(
         (each for each in staying if not each.awaited),
         key=lambda each: (bool(each.node), bool(each.node and each.node.ready), -each.since),
     )
-    for since, heir in zip(vacancies, heirs, strict=False):
-        if heir.since >= since - _SKEW_SECONDS:
-            heir.since, heir.awaited = min(heir.since, since), True
+    for since, replacement in zip(of_deleted, replacements, strict=False):
+        if replacement.since >= since - _SKEW_SECONDS:
+            replacement.since, replacement.awaited = min(replacement.since, since), True
 
 
 def to_remember(members: Iterable[Replica], added: int, now: float) -> tuple[Starting, ...]:
@@ -87,6 +90,10 @@ class Expectation(NamedTuple):
     gpus: bool
     lasting: set[str]
     """The keys of the taints that its nodes are known to keep."""
+    devices: list[str]
+    """Those that its nodes should have, and that waiting pods ask for."""
+    tracks_all: bool
+    """Whether the status had room for every replica that had not started."""
 
     @classmethod
     def of(
@@ -96,6 +103,7 @@ class Expectation(NamedTuple):
         now: float,
         template: NodeTemplate | None,
         members: Sequence[Replica],
+        before: GroupStatus | None,
     ) -> "Expectation":
         """A taint lasts if the template or a settled node has it, or if pods name it in a toleration."""
         nodes = [(each, each.node) for each in sorted(members, key=lambda each: each.since) if each.node]
@@ -104,29 +112,32 @@ class Expectation(NamedTuple):
         ]
         if not template:
             settled += [node for _, node in nodes[:1]]
-        lasting = {key for node in settled for key in taints.barring(node)}
+        lasting = {key for node in settled for key in taints.hard_keys(node)}
         lasting.update(taint.key for taint in (template.taints if template else ()))
         lasting.update(taint.key for each in members if each.machine for taint in each.machine.spec.taints)
-        if {key for _, node in nodes for key in taints.barring(node)} - lasting:
+        if {key for _, node in nodes for key in taints.hard_keys(node)} - lasting:
             for name in ("", *(node.name for _, node in nodes)):
                 lasting.update(each.key for pod in snapshot.workload(name) for each in pod.spec.tolerations)
-        return cls(snapshot, spec, now, bool(template and amounts(template.allocatable)[GPU]), lasting)
+        resources = template.allocatable if template else NO_RESOURCES
+        devices = sorted(name for name in snapshot.wanted_devices if resources.get(name))
+        tracks_all = not before or len(before.starting) < MAX_STARTING
+        return cls(snapshot, spec, now, bool(amounts(resources)[GPU]), lasting, devices, tracks_all)
 
-    def judge(self, member: Replica) -> tuple[State, str]:
+    def state_of(self, member: Replica) -> tuple[State, str]:
         """Its state, and what it lacks."""
         young = self.now - member.since < self.spec.boot_timeout_seconds
         unstarted: State = "Booting" if young else "Failed"
         if member.node:
-            return self._judge_node(member, member.node, unstarted)
+            return self._state_of_node(member, member.node, unstarted)
         status = member.machine.status if member.machine else None
         if status and status.phase == "Failed":
             return "Failed", f"is in phase Failed: {status.error_message[:200]}".removesuffix(": ")
         has_served = status and status.node_ref.name and not (young or member.awaited)
         return "Unusable" if has_served else unstarted, "has no node"
 
-    def _judge_node(self, member: Replica, node: NodeView, unstarted: State) -> tuple[State, str]:
+    def _state_of_node(self, member: Replica, node: NodeView, unstarted: State) -> tuple[State, str]:
         young, in_use = unstarted == "Booting", bool(self.snapshot.workload(node.name))
-        keys = taints.barring(node)
+        keys = taints.hard_keys(node)
         if node.metadata.deletion_timestamp:
             return "Unusable", "is being deleted"
         if node.spec.unschedulable:
@@ -146,7 +157,11 @@ class Expectation(NamedTuple):
         # A node is Ready before its device plugin has reported the GPUs.
         if self.gpus and not amounts(node.allocatable)[GPU]:
             return unstarted, "reports no GPUs"
-        if (unknown := [key for key in keys if key not in self.lasting]) and (member.awaited or not in_use):
+        if not (member.awaited or not (self.tracks_all or in_use)):
+            return "Ready", ""  # What it lacks now, it has lost since it started.
+        if absent := [name for name in self.devices if not node.allocatable.get(name)]:
+            return unstarted, f"reports no {absent[0]}"
+        if unknown := [key for key in keys if key not in self.lasting]:
             return unstarted, f"still has the taint {unknown[0]}, which its group does not declare"
         return "Ready", ""
 

@@ -1,7 +1,7 @@
 """Finding the members that a policy can do without."""
 
 from berth.api.sizing import CPU, GPU, MEMORY
-from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.plan import GroupPlan, PolicyPlan
 from berth.size.core.replicas import Replica
 from berth.size.core.scale_up import because_of
@@ -22,12 +22,12 @@ def shrink(plan: PolicyPlan, simulation: Simulation) -> None:
     ]
     for group_plan in list(group_plans):
         if group_plan.group.replicas <= group_plan.group.spec.min_replicas:
-            group_plan.why = group_plan.why or GroupProblem(
+            group_plan.why = group_plan.why or Cause(
                 "Minimum", f"minReplicas is {group_plan.group.spec.min_replicas}"
             )
             group_plans.remove(group_plan)
-        elif objection := _objection_to_any(plan, simulation, group_plan):
-            group_plan.why = objection
+        elif blocker := _why_none_may_go(plan, simulation, group_plan):
+            group_plan.why = blocker
             group_plans.remove(group_plan)
 
     def order(candidate: tuple[GroupPlan, Replica]) -> tuple[object, ...]:
@@ -52,52 +52,48 @@ def shrink(plan: PolicyPlan, simulation: Simulation) -> None:
     for group_plan, member in sorted(candidates, key=order):
         spec, capacity = group_plan.group.spec, plan.capacity(group_plan, member)
         if group_plan.wanted <= spec.min_replicas:
-            group_plan.why = GroupProblem("Minimum", f"minReplicas is {spec.min_replicas}")
+            group_plan.why = Cause("Minimum", f"minReplicas is {spec.min_replicas}")
             continue
         left = ready - capacity if member.state == "Ready" else ready + coming - capacity
         short = [name for name in plan.short_of(left) if capacity[name]]
         if short and group_plan.wanted <= spec.max_replicas:
             group_plan.why = group_plan.why or because_of(plan, short[0])
         elif refusals < MAX_REFUSALS and (why := _why_it_stays(simulation, group_plan.group, member)):
-            group_plan.why = group_plan.why or GroupProblem(
-                "Pods", f"{member.name or 'a replica'} stays: {why}"
-            )
+            group_plan.why = group_plan.why or Cause("Pods", f"{member.name or 'a replica'} stays: {why}")
             refusals += 1
         elif refusals < MAX_REFUSALS:
             group_plan.removable.append(member)
             (ready if member.state == "Ready" else coming).subtract(capacity)
     for group_plan in group_plans:
-        _spare_what_is_not_certain(group_plan)
+        _respect_foreign_marks(group_plan)
     if alone := next(
         (group_plan for group_plan in group_plans if group_plan.one_at_a_time and group_plan.removable), None
     ):
         # Any of its nodes may be the one that goes, so no other group may count on them.
-        simulation.unsettled = alone.group
+        simulation.shrinking = alone.group
         for group_plan in group_plans:
             if group_plan is not alone and group_plan.removable:
                 group_plan.removable, group_plan.why = (
                     [],
-                    GroupProblem("Settling", f"{alone.group.spec.key} shrinks first"),
+                    Cause("Settling", f"{alone.group.spec.key} shrinks first"),
                 )
 
 
-def _objection_to_any(plan: PolicyPlan, simulation: Simulation, group_plan: GroupPlan) -> GroupProblem | None:
+def _why_none_may_go(plan: PolicyPlan, simulation: Simulation, group_plan: GroupPlan) -> Cause | None:
     group = group_plan.group
     assert group.found
-    if plan.doubt:
-        return GroupProblem("Unknown", plan.doubt.message)
+    if plan.unknown:
+        return Cause("Unknown", plan.unknown.message)
     if simulation.overflows:
-        return GroupProblem("Pods", "too many pods wait to be sure of them all")
+        return Cause("Pods", "too many pods wait to be sure of them all")
     sets = {owner.name for each in group.found.staying if (owner := each.metadata.controller)}
-    if simulation.unsettled:
-        return GroupProblem("Settling", f"a scale-in of {simulation.unsettled.spec.key} has not finished")
+    if simulation.shrinking:
+        return Cause("Settling", f"a scale-in of {simulation.shrinking.spec.key} has not finished")
     if len(sets) > 1:
-        return GroupProblem("Settling", "a rollout has not finished")
-    for member in group.members if group.is_anonymous else ():
+        return Cause("Settling", "a rollout has not finished")
+    for member in group.members if group.lacks_machines else ():
         if member.node and (why := simulation.drain(member.node, for_good=False)):
-            return GroupProblem(
-                "Pods", f"its nodes have no Machines to mark, and {member.name} must stay: {why}"
-            )
+            return Cause("Pods", f"its nodes have no Machines to mark, and {member.name} must stay: {why}")
         group_plan.one_at_a_time |= bool(member.node and plan.snapshot.workload(member.node.name))
     return None
 
@@ -114,13 +110,13 @@ def _why_it_stays(simulation: Simulation, group: NodeGroup, member: Replica) -> 
     return "its node is not seen" if member.machine and member.machine.status.node_ref.name else ""
 
 
-def _spare_what_is_not_certain(group_plan: GroupPlan) -> None:
+def _respect_foreign_marks(group_plan: GroupPlan) -> None:
     """The provider takes a machine that someone else has marked as readily as one of ours."""
     for member in group_plan.group.members:
         marked = member.state != "Leaving" and _has_foreign_mark(group_plan.group, member)
         if group_plan.removable and marked and member not in group_plan.removable:
             group_plan.removable = []
-            group_plan.why = GroupProblem(
+            group_plan.why = Cause(
                 "Pods", f"{member.name} is still needed; remove its delete-machine annotation"
             )
 

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from berth.api.pod import tolerated
 from berth.api.sizing import GPU
-from berth.size.core import rule
-from berth.size.core.groups import GroupProblem
+from berth.size.core import rule, shortfall
+from berth.size.core.groups import Cause
 from berth.size.core.plan import SCALE, GroupPlan, PolicyPlan, ResourceDemand, served
 from berth.size.core.simulation import PodBatch, Simulation
 from berth.size.core.snapshot import Amounts, ClusterSnapshot, NodeView, amounts, requested, total
@@ -21,7 +23,7 @@ def cancel_scale_ins(plan: PolicyPlan) -> None:
     for group_plan in plan.group_plans:
         if (group := group_plan.group).late_pod and group.found and not group.left_alone:
             group_plan.added = max(group.found.surplus, group.unchosen)
-            group_plan.why = GroupProblem("Pods", f"the scale-in is cancelled: {group.late_pod}")
+            group_plan.why = Cause("Pods", f"the scale-in is cancelled: {group.late_pod}")
 
 
 def grow_to_minimum(plan: PolicyPlan, simulation: Simulation) -> None:
@@ -29,44 +31,88 @@ def grow_to_minimum(plan: PolicyPlan, simulation: Simulation) -> None:
         group = group_plan.group
         if not group.left_alone and (lack := group.spec.min_replicas - group_plan.wanted) > 0:
             group_plan.added += lack
-            group_plan.why = GroupProblem("Minimum", f"minReplicas is {group.spec.min_replicas}")
+            group_plan.why = Cause("Minimum", f"minReplicas is {group.spec.min_replicas}")
             if group.shape and simulation.batches:
                 group_plan.new_nodes += [simulation.add_node(group.shape) for _ in range(lack)]
 
 
-def place_waiting(simulation: Simulation, batch: PodBatch) -> None:
-    """On the nodes that there are or will be."""
+def grow_for_pods(plans: Sequence[PolicyPlan], simulation: Simulation, batch: PodBatch) -> None:
+    """After the nodes that there are or will be, policies are tried in order. A gang may need several."""
     if (fit := simulation.pack(batch)).fits:
         simulation.keep(batch, fit)
+    _grow_one_at_a_time(plans, simulation, batch)
+    if batch.is_gang and batch.at_least:
+        _grow_together([each for plan in plans for each in plan.group_plans], simulation, batch)
 
 
-def grow_for_pods(plan: PolicyPlan, simulation: Simulation, batch: PodBatch) -> None:
-    """Each time, the group that takes them at the least cost a pod."""
-    while batch.pods:
-        options: list[tuple[float, int, int]] = []
-        for index, group_plan in enumerate(plan.group_plans):
-            if group_plan.group.shape and group_plan.space:
-                with simulation.pack(batch, group_plan.group.shape, group_plan.space) as fit:
-                    if fit.fits and fit.new_nodes:
-                        options.append((group_plan.cost * len(fit.new_nodes) / fit.found, -fit.found, index))
-        if not options:
-            return
-        group_plan, first = plan.group_plans[min(options)[2]], batch.pods[0]
-        fit = simulation.pack(batch, group_plan.group.shape, group_plan.space)
-        simulation.keep(batch, fit)
-        group_plan.added += len(fit.new_nodes)
-        group_plan.new_nodes += fit.new_nodes
-        group_plan.why = GroupProblem(
-            "Pods", f"waiting pods, such as {first.key}, fit on no node that there is"
-        )
+def _grow_one_at_a_time(plans: Sequence[PolicyPlan], simulation: Simulation, batch: PodBatch) -> None:
+    for plan in plans:
+        while batch.pods and simulation.has_budget:
+            spaces = {each: _space_for(each, batch) for each in plan.group_plans}
+            if not (group_plan := _cheapest(spaces, simulation, batch)):
+                break
+            fit = simulation.pack(batch, group_plan.group.shape, spaces[group_plan])
+            _add(group_plan, batch, fit.new_nodes)
+            simulation.keep(batch, fit)
 
 
-def note_unplaced(plan: PolicyPlan, simulation: Simulation) -> None:
-    """A pod that fits no group of the policy is not its concern."""
-    for batch in simulation.batches:
-        for group_plan in plan.group_plans if batch.pods and not plan.shortfall else ():
-            if group_plan.group.shape and simulation.fits(batch.pods[0], group_plan.group.shape):
-                plan.shortfall = _limit(group_plan, f"pod {batch.pods[0].key} waits")
+def _grow_together(group_plans: Sequence[GroupPlan], simulation: Simulation, gang: PodBatch) -> None:
+    """Each kind of member chooses its groups. They grow only if the whole gang then fits."""
+    spaces, parts = {each: each.space for each in group_plans}, gang.parts()
+    with simulation.transaction() as trial:
+        for part in parts * 2:  # One may need the company of a later one.
+            if part.pods:
+                trial.include(fit := simulation.pack(part))
+                part.remove(fit)
+            while part.pods and (group_plan := _cheapest(spaces, simulation, part)):
+                trial.include(fit := simulation.pack(part, group_plan.group.shape, spaces[group_plan]))
+                part.remove(fit)
+                spaces[group_plan] -= len(fit.new_nodes)
+    if len(gang.pods) - sum(len(part.pods) for part in parts) < gang.at_least:
+        return
+    growth = simulation.transaction()
+    nodes = {
+        each: [simulation.try_node(each.group.shape, growth) for _ in range(each.space - left)]
+        for each, left in spaces.items()
+        if each.group.shape and left < each.space
+    }
+    if not (fit := simulation.pack(gang)).fits:
+        growth.undo()
+        return
+    for group_plan, names in nodes.items():
+        _add(group_plan, gang, names)
+        simulation.new_nodes += names
+    simulation.keep(gang, fit)
+
+
+def _cheapest(spaces: dict[GroupPlan, int], simulation: Simulation, batch: PodBatch) -> GroupPlan | None:
+    """The group that takes the pods at the least cost a pod."""
+    options = {}
+    for group_plan, space in spaces.items():
+        if group_plan.group.shape and space > 0:
+            with simulation.pack(batch, group_plan.group.shape, space) as fit:
+                if fit.fits and fit.new_nodes:
+                    cost = group_plan.cost * len(fit.new_nodes) / fit.found
+                    options[group_plan] = _may_be_tainted(group_plan, batch), cost, -fit.found
+    return min(options, key=options.__getitem__, default=None)
+
+
+def _space_for(group_plan: GroupPlan, batch: PodBatch) -> int:
+    """One node is enough to show whether new ones have a taint."""
+    if batch.is_gang or not _may_be_tainted(group_plan, batch):
+        return group_plan.space
+    return min(group_plan.space, 1 - group_plan.added - len(group_plan.group.having("Booting")))
+
+
+def _may_be_tainted(group_plan: GroupPlan, batch: PodBatch) -> bool:
+    tolerations = batch.pods[0].spec.tolerations
+    return not all(tolerated(taint, tolerations) for taint in group_plan.group.unconfirmed_taints)
+
+
+def _add(group_plan: GroupPlan, batch: PodBatch, nodes: list[str]) -> None:
+    group_plan.added += len(nodes)
+    group_plan.new_nodes += nodes
+    group_plan.why = Cause("Pods", f"waiting pods, such as {batch.pods[0].key}, fit on no node that there is")
 
 
 def measure(plan: PolicyPlan, simulation: Simulation) -> None:
@@ -125,7 +171,7 @@ def grow_for_amounts(plan: PolicyPlan) -> None:
             name = next(iter(short))
             for group_plan in plan.group_plans:
                 if name in group_plan.serves and group_plan.group.shape:
-                    plan.shortfall = _limit(group_plan, f"more {name} is wanted")
+                    plan.shortfall = shortfall.limit(group_plan, f"more {name} is wanted")
             return
         *_, index, nodes = min(options)
         group_plan = plan.group_plans[index]
@@ -136,22 +182,9 @@ def grow_for_amounts(plan: PolicyPlan) -> None:
         )
 
 
-def because_of(plan: PolicyPlan, name: str) -> GroupProblem:
+def because_of(plan: PolicyPlan, name: str) -> Cause:
     decided_by = plan.demand[name].decided_by
-    return GroupProblem(decided_by, f"the {decided_by.lower()} of {name} needs that many")
-
-
-def _limit(group_plan: GroupPlan, need: str) -> GroupProblem:
-    key = group_plan.group.spec.key
-    if group_plan.group.left_alone:
-        return GroupProblem("LeftAlone", f"{need}, and {key} is left alone")
-    if not group_plan.may_grow and (failure := group_plan.group.failure):
-        group_plan.why = GroupProblem(failure.reason, f"{need}, and {key} does not grow: {failure.message}")
-    elif group_plan.space:
-        return GroupProblem("Maximum", f"{need}, and {key} cannot take its whole gang")
-    else:
-        group_plan.why = GroupProblem("Maximum", f"{need}, and {key} is at maxReplicas")
-    return group_plan.why
+    return Cause(decided_by, f"the {decided_by.lower()} of {name} needs that many")
 
 
 def _use(snapshot: ClusterSnapshot, node: NodeView) -> Amounts:

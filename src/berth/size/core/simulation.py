@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from berth.api.gang import gang_key
-from berth.api.node import Node
+from berth.api.node import HOSTNAME, Node
 from berth.api.pod import Pod
 from berth.api.requests import pod_requests
 from berth.api.sizing import CPU, GPU, MEMORY
@@ -31,7 +31,7 @@ from berth.size.core.templates import NodeShape, node_like
 
 SCHEDULER_NAME = "berth"
 MAX_WAITING = 5000
-"""More are left for a later round."""
+"""Once so many have been given a node, the rest are left for a later round."""
 
 
 class _FirstFit(ScorePlugin[bool]):
@@ -57,6 +57,17 @@ class PodBatch:
     nodes: set[str] = field(default_factory=set)
     """Those that its pods got."""
 
+    def parts(self) -> list["PodBatch"]:
+        """Its pods that are alike, as if they were no gang."""
+        alike = defaultdict[Hashable, PodBatch](PodBatch)
+        for pod in self.pods:
+            alike[_likeness(pod)].pods.append(pod)
+        return list(alike.values())
+
+    def remove(self, fit: Fit) -> None:
+        self.pods = [pod for pod in self.pods if pod.key not in fit.placed]
+        self.at_least = max(self.at_least - len(fit.placed), 0)
+
 
 class Simulation:
     def __init__(
@@ -69,9 +80,12 @@ class Simulation:
         self.upcoming_nodes: dict[Replica, str] = {}
         """The node that stands for each replica that boots."""
         self.new_nodes: list[str] = []
-        self.unsettled: NodeGroup | None = None
+        self.shrinking: NodeGroup | None = None
         """One that loses a node, and it is not known which. No pod may be counted onto any of them."""
         self.passed_over: list[PodBatch] = []
+        self.incomplete_gang = ""
+        """Why some gang would not start, whatever the nodes."""
+        self._placed = 0
         self._snapshot, self._now = snapshot, now
         self._serial = itertools.count()
         self._schedulers: dict[tuple[str, bool], Scheduler] = {}
@@ -91,12 +105,11 @@ class Simulation:
         }
         for name in leaving:
             self.evictions.spend(name)
-        self._waiting = waiting = [
+        self._waiting = [
             *(pod for pod in snapshot.workload("") if pod.lacks_node),
             *(pod for name in leaving for pod in self._successors(name)),
         ]
         self.batches = self._batched(passed_over)
-        self.overflows = len(waiting) - sum(len(each.pods) for each in self.passed_over) > MAX_WAITING
         for group in groups if self.batches else ():
             for member in group.having("Booting"):
                 if group.shape:
@@ -104,17 +117,44 @@ class Simulation:
                     for pod in snapshot.workload(member.node.name) if member.node else ():
                         self._cluster.place(f"{name} {pod.key}", Footprint.of(pod), name)
 
+    @property
+    def overflows(self) -> bool:
+        return self._placed >= MAX_WAITING and any(batch.pods for batch in self.batches)
+
+    @property
+    def has_budget(self) -> bool:
+        return self._placed < MAX_WAITING
+
+    def kind_of(self, batch: PodBatch) -> Hashable:
+        """Where no node is found for one batch, none is found for a later one of its kind."""
+        if batch.is_gang:
+            return batch
+        return _likeness(batch.pods[0], by_controller=self._labels_matter)
+
+    @cached_property
+    def _labels_matter(self) -> bool:
+        """Anti-affinity by host name keeps no pod off a new node."""
+        pods = (pod for on_node in self._snapshot.pods.values() for pod in on_node)
+        terms = (term for pod in pods for term in pod.spec.affinity.pod_anti_affinity.required)
+        return any(term.topology_key != HOSTNAME for term in terms)
+
+    def transaction(self) -> Transaction:
+        return Transaction(self._cluster)
+
     def add_node(self, shape: NodeShape) -> str:
+        self.new_nodes.append(name := self.try_node(shape, self.transaction()))
+        return name
+
+    def try_node(self, shape: NodeShape, within: Transaction) -> str:
         node, daemons = next(self._nodes_like(shape))
-        Transaction(self._cluster).add_node(node, daemons)
-        self.new_nodes.append(node.name)
+        within.add_node(node, daemons)
         return node.name
 
     def pack(self, batch: PodBatch, shape: NodeShape | None = None, most: int = 0) -> Fit:
         """As many of the pods as fit, on up to `most` new nodes too. Undo it, or `keep` it."""
         return place(
             self._scheduler(batch.pods[0].spec.scheduler_name, first_fit=not batch.is_gang),
-            batch.pods,
+            batch.pods if batch.is_gang else batch.pods[: max(MAX_WAITING - self._placed, 1)],
             at_least=batch.at_least,
             new_nodes=itertools.islice(self._nodes_like(shape), most) if shape else None,
             alike=not batch.is_gang,
@@ -125,13 +165,20 @@ class Simulation:
         with self.pack(PodBatch([pod], at_least=1), shape, 1) as fit:
             return fit.fits
 
+    def refusal(self, pod: Pod, shape: NodeShape) -> str:
+        """Why the pod does not fit on a new node of that shape, in the scheduler's words."""
+        others = (each for each in self._snapshot.objects if not isinstance(each, NodeView | PodView))
+        self.try_node(shape, Transaction(cluster := Cluster(others)))
+        profile = self._snapshot.profiles.get(pod.spec.scheduler_name, DEFAULT_PROFILE)
+        return Scheduler(cluster, profile).filter(pod).message
+
     def keep(self, batch: PodBatch, fit: Fit) -> None:
         for pod in batch.pods:
             if (decision := fit.placed.get(pod.key)) and decision.node:
                 self.arrivals[decision.node].append(pod)
                 batch.nodes.add(decision.node)
-        batch.pods = [pod for pod in batch.pods if pod.key not in fit.placed]
-        batch.at_least = max(batch.at_least - len(fit.placed), 0)
+        batch.remove(fit)
+        self._placed += len(fit.placed)
         self.new_nodes += fit.new_nodes
 
     def close_new_nodes(self) -> None:
@@ -143,8 +190,8 @@ class Simulation:
         """Why the node must stay. If there is no reason, it goes and its pods move."""
         if self.arrivals.get(node.name) or node.name in self._destinations:
             return "other pods need it"
-        if objection := self.evictions.objection(node):
-            return objection
+        if blocker := self.evictions.blocker(node):
+            return blocker
         if not (pods := self._successors(node.name)):
             if for_good:
                 self._remove(node)
@@ -210,15 +257,12 @@ class Simulation:
         for batch in found:
             batch.unbound = [pod for pod in batch.pods if pod.key in unbound]
             batch.pods.sort(key=lambda pod: (_size(pod), pod.key), reverse=True)
-        batches, left = [], MAX_WAITING
+        batches = []
         for batch in sorted(found, key=lambda each: (_size(each.pods[0]), each.pods[0].key), reverse=True):
             if any(pod.key in passed_over for pod in batch.unbound):
                 self.passed_over.append(batch)
-                continue
-            del batch.pods[left:]
-            if len(batch.pods) >= max(batch.at_least, 1):
+            elif len(batch.pods) >= batch.at_least:
                 batches.append(batch)
-                left -= len(batch.pods)
         return batches
 
     def _grouped(self) -> Iterator[PodBatch]:
@@ -236,6 +280,7 @@ class Simulation:
             start, members = gang_start(self._cluster, gang, pod), gangs.peers(gang, pod)
             members = [each for each in members if each.key not in seen]
             seen.update(each.key for each in members)
+            self.incomplete_gang = self.incomplete_gang or start.waits_for.removesuffix(".")
             if members and not start.waits_for:
                 yield PodBatch(members, start.at_least, is_gang=True)
         yield from by_likeness.values()
@@ -246,12 +291,12 @@ def _size(*pods: Pod) -> tuple[int, int, int]:
     return amounts[GPU], amounts[CPU], amounts[MEMORY]
 
 
-def _likeness(pod: Pod) -> Hashable:
+def _likeness(pod: Pod, *, by_controller: bool = True) -> Hashable:
     spec, footprint = pod.spec, Footprint.of(pod)
     selects_pods = bool(footprint.terms or spec.topology_spread_constraints)
     return (
         (pod.namespace, spec.scheduler_name, pod_requests(pod)),
         (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
         (footprint.ports, footprint.claims, footprint.disks, spec.resource_claims),
-        footprint.label_class if selects_pods or pod.metadata.controller else None,
+        footprint.label_class if selects_pods or (by_controller and pod.metadata.controller) else None,
     )

@@ -1,9 +1,10 @@
 """A cluster at one moment, and the fields of its objects that only sizing reads."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from msgspec import field
@@ -18,7 +19,7 @@ from berth.api.meta import Condition, Model, Object, Resource, Time
 from berth.api.node import Node, NodeSpec, NodeStatus
 from berth.api.pod import Pod, PodSpec
 from berth.api.quantity import NO_RESOURCES, ResourceList
-from berth.api.requests import in_units, pod_requests
+from berth.api.requests import in_units, is_extended, pod_requests
 from berth.api.sizing import CPU, GPU, MEMORY
 from berth.api.storage import Volume
 from berth.schedule.config.announcement import announced_profiles
@@ -27,6 +28,10 @@ from berth.size.core.taints import SCALE_IN
 
 Amounts: TypeAlias = Counter[str]
 """Millicores, bytes and GPUs."""
+_ACCELERATOR = re.compile(
+    r".+/gpu(\.shared)?|nvidia\.com/mig-.+|gpu\.intel\.com/(i915|xe)"
+    r"|google\.com/tpu|aws\.amazon\.com/neuron|habana\.ai/gaudi"
+)
 
 
 class _NodeSpec(NodeSpec):
@@ -129,7 +134,7 @@ class ClusterSnapshot:
     inventories: Sequence[Inventory]
     usage: Mapping[str, ResourceList]
     """By node."""
-    doubt: str = ""
+    read_error: str = ""
     """Why some demand may be missing from it."""
 
     @cached_property
@@ -153,6 +158,12 @@ class ClusterSnapshot:
         return announced_profiles(each for each in self.objects if isinstance(each, Lease))
 
     @cached_property
+    def wanted_devices(self) -> set[str]:
+        """The extended resources that waiting pods ask for."""
+        requests = {pod_requests(pod).amounts for pod in self.workload("")}
+        return {name for each in requests for name, _ in each if is_extended(name)}
+
+    @cached_property
     def daemon_sets(self) -> list[DaemonSet]:
         return [each for each in self.objects if isinstance(each, DaemonSet)]
 
@@ -170,6 +181,12 @@ class ClusterSnapshot:
 
     def overhead(self, node: Node) -> Amounts:
         return requested(pod for pod in self.pods.get(node.name, ()) if pod.is_daemon)
+
+
+@lru_cache(maxsize=1024)
+def is_accelerator(resource: str) -> bool:
+    """Each unit of one counts as a GPU, also a MIG slice."""
+    return bool(_ACCELERATOR.fullmatch(resource))
 
 
 def amounts(resources: ResourceList) -> Amounts:
@@ -192,6 +209,6 @@ def _sum(resources: Iterable[tuple[str, int]]) -> Amounts:
     for name, amount in resources:
         if name in (CPU, MEMORY):
             result[name] += amount
-        elif name.endswith("/gpu"):
+        elif is_accelerator(name):
             result[GPU] += amount
     return result

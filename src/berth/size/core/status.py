@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from berth.api.conditions import condition, merged
 from berth.api.managed_clusters import ObservedCondition
 from berth.api.sizing import UNITS, GroupStatus, PolicyStatus, ResourceStatus, Write
-from berth.size.core.groups import GroupProblem, NodeGroup
+from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.plan import SCALE, PolicyPlan, Resize
 from berth.size.core.replicas import to_remember
 
@@ -80,6 +80,7 @@ def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
         victims=tuple([each.machine.name for each in resize.victims if each.machine][:_NAMED_VICTIMS]),
         template=group.shape.template if group.shape else None,
         last_node=group.last_node,
+        lasting_taints=group.lasting_taints,
         last_scale_time=now if change else earlier,
         last_write=write or (group.last_write if acts else None),
         reset=group.reset,
@@ -88,11 +89,9 @@ def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
     )
 
 
-def _fault(group: NodeGroup) -> GroupProblem | None:
+def _fault(group: NodeGroup) -> Cause | None:
     return (
-        group.left_alone
-        or group.failure
-        or (None if group.shape else GroupProblem("UnknownShape", group.no_shape))
+        group.left_alone or group.failure or (None if group.shape else Cause("UnknownShape", group.no_shape))
     )
 
 
@@ -107,25 +106,23 @@ def _sufficiency(plan: PolicyPlan) -> str:
 
 
 def _conditions(plan: PolicyPlan) -> Iterator[ObservedCondition]:
-    def unless(kind: str, objection: GroupProblem | None, reason: str, message: str) -> ObservedCondition:
-        return condition(
-            kind, not objection, *objection or (reason, message), plan.policy.metadata.generation
-        )
+    def unless(kind: str, blocker: Cause | None, reason: str, message: str) -> ObservedCondition:
+        return condition(kind, not blocker, *blocker or (reason, message), plan.policy.metadata.generation)
 
     faults = [
-        GroupProblem(fault.reason, f"{group.spec.key}: {fault.message}")
+        Cause(fault.reason, f"{group.spec.key}: {fault.message}")
         for group in (group_plan.group for group_plan in plan.group_plans)
         if (fault := _fault(group))
     ]
-    joined = GroupProblem(faults[0].reason, "; ".join(each.message for each in faults)) if faults else None
+    joined = Cause(faults[0].reason, "; ".join(each.message for each in faults)) if faults else None
     if plan.policy.acts:
         yield unless("Ready", joined, "Acting", "the groups are resized")
     else:
         yield unless("Ready", joined, "Recommending", "nothing is resized until spec.mode is Act")
-    yield unless("DemandKnown", plan.doubt, "Known", "nodes that are not needed may be removed")
+    yield unless("DemandKnown", plan.unknown, "Known", "nodes that are not needed may be removed")
     peaks = {name: demand.forecast for name, demand in plan.demand.items()}
     said = "; ".join(f"{name}: {each.message}" for name, each in peaks.items())
     forecasts = any(each.peak is not None for each in peaks.values())
-    reactive = None if forecasts else GroupProblem(next(iter(peaks.values())).reason, f"reactive; {said}")
+    reactive = None if forecasts else Cause(next(iter(peaks.values())).reason, f"reactive; {said}")
     yield unless("Forecasting", reactive, "Forecast", said)
     yield unless("Sufficient", plan.shortfall, "Sufficient", _sufficiency(plan))

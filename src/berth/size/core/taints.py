@@ -30,7 +30,7 @@ _UNHEALTHY = {
 }
 
 
-def barring(node: Node) -> list[str]:
+def hard_keys(node: Node) -> list[str]:
     """The keys of those that keep pods off it."""
     return [taint.key for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
 

@@ -7,22 +7,22 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.api.codec import FieldError
-from berth.api.machines import OPENSHIFT, Scalable
+from berth.api.machines import OPENSHIFT, InfrastructureStatus, Scalable
 from berth.api.meta import Labels, ObjectMeta
 from berth.api.node import HOSTNAME, Node, NodeSpec, NodeStatus, Taint
 from berth.api.node_groups import NodeTemplate
 from berth.api.pod import Pod
 from berth.api.quantity import ResourceList
-from berth.api.sizing import GPU
+from berth.api.requests import is_extended
+from berth.api.sizing import CPU, GPU, MEMORY
 from berth.manifests.defaulting import PodAdmission
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
-from berth.size.core.snapshot import Amounts, DaemonSet, NodeView, amounts, requested
+from berth.size.core.snapshot import Amounts, DaemonSet, NodeView, amounts, is_accelerator, requested
 from berth.size.core.taints import is_for_startup
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
-_USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _LEAST_ALLOCATABLE_SHARE = 0.6
 
 
@@ -33,20 +33,31 @@ class NodeShape(NamedTuple):
     """What the daemons leave."""
 
 
-def observed(nodes: Sequence[NodeView]) -> NodeTemplate:
-    """The smallest of some Ready nodes, with only the labels that they all have."""
-    smallest = min(nodes, key=lambda node: (-amounts(node.allocatable)[GPU], _size(node)))
+def of_node(node: NodeView) -> NodeTemplate:
+    """Just as it is."""
+    labels = {key: value for key, value in node.metadata.labels.items() if key != HOSTNAME}
+    return NodeTemplate(_with_pods(node.allocatable), Labels(labels), node.spec.taints)
+
+
+def observed(nodes: Sequence[NodeView], annotated: NodeTemplate | None) -> NodeTemplate:
+    """The smallest of some Ready nodes, with all of its devices, and the labels and taints that all have."""
+    smallest = min(nodes, key=lambda node: (-amounts(_when_healthy(node))[GPU], _size(node)))
+    own, resources = of_node(smallest), _when_healthy(smallest)
+    has = {name for name, amount in resources.items() if amount and is_accelerator(name)}
+    # A GPU that has failed can vanish from the capacity too. Several nodes with the same number are believed.
+    if annotated and (len(nodes) == 1 or not has) and has <= annotated.allocatable.keys():
+        gpus = {name: amount for name, amount in annotated.allocatable.items() if is_accelerator(name)}
+        resources = ResourceList({**resources, **{n: max(gpus[n], resources.get(n, 0)) for n in gpus}})
     labels = {
-        key: value
-        for key, value in smallest.metadata.labels.items()
-        if key != HOSTNAME and all(key in node.metadata.labels for node in nodes)
+        key: value for key, value in own.labels.items() if all(key in node.metadata.labels for node in nodes)
     }
-    taints = tuple(each for each in smallest.spec.taints if all(each in node.spec.taints for node in nodes))
-    return NodeTemplate(_with_pods(smallest.allocatable), Labels(labels), taints)
+    taints = tuple(each for each in own.taints if all(each in node.spec.taints for node in nodes))
+    return NodeTemplate(resources, Labels(labels), taints)
 
 
-def declared(group: Scalable) -> NodeTemplate | None:
-    """From the capacity annotations. Raises ValueError if one cannot be read."""
+def declared(group: Scalable, infrastructure: InfrastructureStatus | None = None) -> NodeTemplate | None:
+    """From the capacity annotations, over the machine template's. Raises ValueError for a bad annotation."""
+    infrastructure = infrastructure or InfrastructureStatus()
     notes, machine = group.metadata.annotations, group.spec.template.spec
 
     def note(name: str, older: str, unit: str = "") -> str:
@@ -60,12 +71,17 @@ def declared(group: Scalable) -> NodeTemplate | None:
         "ephemeral-storage": notes.get(CAPACITY + "ephemeral-disk", ""),
         notes.get(CAPACITY + "gpu-type") or "nvidia.com/gpu": note("gpu-count", "GPU"),
     }
-    if not (sizes["cpu"] and sizes["memory"]):
+    annotated = ResourceList.from_json({name: size for name, size in sizes.items() if size})
+    given = {**infrastructure.capacity, **annotated}
+    if not (CPU in given and MEMORY in given):
         return None
-    given = ResourceList.from_json({name: size for name, size in sizes.items() if size})
+    platform = {
+        "kubernetes.io/os": infrastructure.node_info.operating_system or "linux",
+        "kubernetes.io/arch": infrastructure.node_info.architecture or "amd64",
+    }
     return NodeTemplate(
         _with_pods({name: size for name, size in given.items() if size}),
-        Labels(_USUAL_LABELS | _declared_labels(group)),
+        Labels(platform | _declared_labels(group)),
         tuple(dict.fromkeys([*machine.taints, *map(_taint, _items(notes.get(CAPACITY + "taints", "")))])),
     )
 
@@ -77,9 +93,10 @@ def without_nodes(
     if not (annotated and last):
         return annotated or last
     had, has = amounts(last.allocatable), amounts(annotated.allocatable)
-    if had[GPU] == has[GPU] and all(
-        _LEAST_ALLOCATABLE_SHARE * size <= had[name] <= size for name, size in has.items()
-    ):
+    # MIG and time-slicing make several devices of one GPU. Annotations seldom count other accelerators.
+    whole = any(amount and name.endswith("/gpu") for name, amount in last.allocatable.items())
+    same_gpus = had[GPU] >= has[GPU] if has[GPU] else not whole
+    if same_gpus and all(_LEAST_ALLOCATABLE_SHARE * has[n] <= had[n] <= has[n] for n in (CPU, MEMORY)):
         labels = Labels(last.labels | _declared_labels(group))
         return replace(last, labels=labels, taints=tuple(dict.fromkeys(last.taints + annotated.taints)))
     return annotated
@@ -110,6 +127,13 @@ def shape_of(template: NodeTemplate, daemon_sets: Iterable[DaemonSet]) -> NodeSh
         if scheduler.schedule(pod).node:
             daemons.append(pod)
     return NodeShape(template, daemons, amounts(template.allocatable) - requested(daemons))
+
+
+def _when_healthy(node: NodeView) -> ResourceList:
+    """An unhealthy device is in the capacity, and is not allocatable."""
+    capacity = node.status.capacity
+    devices = {n: max(capacity[n], node.allocatable.get(n, 0)) for n in capacity if is_extended(n)}
+    return _with_pods({**node.allocatable, **devices})
 
 
 def _size(node: NodeView) -> tuple[int, int, str]:
