@@ -4,9 +4,10 @@ import json
 
 from berth.api.codec import convert
 from berth.api.managed_clusters import ManagedCluster
+from berth.cel import addresses, formats, lists, ordered, text, urls
+from berth.cel.engine import MAX_MESSAGE
 from berth.errors import InputError
-from berth.place.core.cel import addresses, formats, lists, ordered, text, urls
-from berth.place.core.cel.program import MAX_MESSAGE, compile_selector
+from berth.place.core.cel import compile_selector
 from tests.fuzz.mutations import fuzz, mistyped
 
 CLUSTER = convert({"metadata": {"name": "a", "labels": {"env": "prod"}}}, ManagedCluster)

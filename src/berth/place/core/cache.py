@@ -28,7 +28,7 @@ from berth.place.core.scores import ScoreColumn
 from berth.place.core.taints import TaintTable
 
 if TYPE_CHECKING:
-    from berth.place.core.cel.program import Program
+    from berth.place.core.cel import Program
 
 Rows: TypeAlias = NDArray[np.intp]
 

@@ -19,7 +19,7 @@ from berth.api.selectors import Selector
 from berth.place.core.options import DWELL, PlacementOptions, options_of
 
 if TYPE_CHECKING:
-    from berth.place.core.cel.program import Program
+    from berth.place.core.cel import Program
 
 BUILT_INS = ("Steady", "Balance", "ResourceAllocatableCPU", "ResourceAllocatableMemory")
 MAX_NAME = 63
@@ -138,7 +138,7 @@ def _predicates(spec: PlacementSpec) -> Iterator[Match]:
         field = f"spec.predicates[{index}].requiredClusterSelector"
         programs: tuple[Program, ...] = ()
         if expressions := selector.cel_selector.cel_expressions:
-            from berth.place.core.cel.program import compile_selector
+            from berth.place.core.cel import compile_selector
 
             programs = compile_selector(expressions, f"{field}.celSelector.celExpressions")
         yield _match(selector, field, programs)

@@ -8,4 +8,4 @@ PROPOSED = Counter("berth_worker_proposed_pods", "Pods for which this worker has
 
 BACKLOG = Gauge("berth_coordinator_backlog_pods", "Pods that wait for their first decision.", ["queue"])
 WORKERS = Gauge("berth_coordinator_workers", "Consumers of a work queue.", ["queue"])
-DECISIONS = Counter("berth_coordinator_decisions", "Turns, by what became of the proposal.", ["proposal"])
+DECISIONS = Counter("berth_coordinator_decisions", "Decisions, by what became of the proposal.", ["proposal"])

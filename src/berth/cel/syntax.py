@@ -10,7 +10,7 @@ from typing import Literal
 class Expression:
     kind: Literal["constant", "variable", "select", "call", "collection", "loop"]
     text: str = ""
-    """The value of a string, or the name of a variable, a function or a loop's variable."""
+    """The value of a string, or the name of a variable, a field, a function or a loop's variable."""
     children: tuple["Expression", ...] = ()
     """A call's receiver and arguments. A loop's range, start, step and result."""
     accumulator: str = ""
@@ -44,7 +44,7 @@ def _node(message: bytes) -> Expression:
         case 4:
             return Expression("variable", text(1))
         case 5:
-            return Expression("select", children=nodes(1))
+            return Expression("select", text(2), nodes(1))
         case 6:
             return Expression("call", text(2), nodes(1, 3))
         case 7:

@@ -7,7 +7,7 @@ from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
-from berth.place.core.cel.library import method
+from berth.cel.library import method
 
 SUFFIXES = {"format": '.split(" ", 1).map(s, string(bytes(s)))[0]'}
 """`%s` of bytes can give text that is not UTF-8, on which the engine would crash. This makes it an error."""

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from berth.place.core.cel.library import method
+from berth.cel.library import method
 
 _SUMMABLE = ("int", "uint", "double", "duration")
 _COMPARABLE = (*_SUMMABLE, "bool", "timestamp", "string", "bytes")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 
-from berth.place.core.cel.library import function, method, parses
-from berth.place.core.cel.urls import parse_request_uri
+from berth.cel.library import function, method, parses
+from berth.cel.urls import parse_request_uri
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"

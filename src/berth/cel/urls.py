@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 
-from berth.place.core.cel.library import function, method, parses
+from berth.cel.library import function, method, parses
 
 _URL = re.compile(r"(?:([A-Za-z][-+.A-Za-z0-9]*):(?://([^/?]*))?)?([^?]*)(?:\?(.*))?")
 _HOST_TEXT = r"-\w.~!$&'()*+,;=<>\"%\x80-\U0010ffff"

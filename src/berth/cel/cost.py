@@ -1,18 +1,18 @@
 """Refusing, before it runs, an expression that multiplies its data.
 
 The engine stops after MAX_ITERATIONS turns of all loops, and meters nothing else: a few calls of `replace`
-or `map` could fill the memory. So sizes are estimated from above, for a cluster of a nominal size.
+or `map` could fill the memory. So sizes are estimated from above, for an object of a nominal size.
 """
 
 from collections.abc import Mapping
 
-from berth.place.core.cel.syntax import Expression
+from berth.cel.syntax import Expression
 
 MAX_ITERATIONS = 10_000
 MAX_SIZE = 10**7
 MAX_COST = 10**9
 MAX_STEPS = 200_000
-CLUSTER_SIZE = 1000
+OBJECT_SIZE = 1000
 
 _SCALAR = {
     *("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "_&&_", "_||_", "!_", "@in", "_-_", "_*_", "_/_", "_%_"),
@@ -22,10 +22,10 @@ _SCALAR = {
 _MOST_GROWTH = {"quote": 2, "format": 10}
 
 
-def cost_of(expression: Expression) -> float:
+def cost_of(expression: Expression, variable: str) -> float:
     """Roughly, the most bytes that its calls can read. Raises ValueError if that is too much."""
     estimate = _Estimate()
-    estimate.size(expression, {"managedCluster": CLUSTER_SIZE}, runs=1)
+    estimate.size(expression, {variable: OBJECT_SIZE}, runs=1)
     return estimate.cost
 
 

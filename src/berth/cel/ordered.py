@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from berth.api.quantity import MAX_VALUE, parse_quantity
-from berth.place.core.cel.library import function, method, parses
+from berth.cel.library import function, method, parses
 
 _NUMBER = "(?:0|[1-9][0-9]{0,19})"
 _IDENTIFIER = f"(?:{_NUMBER}|[0-9]*+[A-Za-z-][0-9A-Za-z-]*+)"

@@ -5,7 +5,7 @@ Nothing can catch that, so an expression in which it could happen is refused.
 
 from collections.abc import Collection
 
-from berth.place.core.cel.syntax import Expression
+from berth.cel.syntax import Expression
 
 _WRAPPING = ("of", "ofNonZeroValue")
 _GIVING = {*_WRAPPING, "none", "or", "first", "last", "_?._", "_[?_]", "named", "validate"}

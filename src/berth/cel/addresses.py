@@ -3,7 +3,7 @@
 import re
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
-from berth.place.core.cel.library import function, method, parses
+from berth.cel.library import function, method, parses
 
 _CIDR = re.compile(r"([^/]+)/(0|[1-9][0-9]{0,2})")
 _LINK_LOCAL_MULTICAST = ip_network("224.0.0.0/24")

@@ -1,1 +1,0 @@
-"""CEL expressions over a ManagedCluster, with the functions that Open Cluster Management offers."""
