@@ -27,7 +27,6 @@ from berth.dispatch.jobs.batch_job import Job, workload_for
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
-from berth.kube.transport import expect_many_connections
 from berth.registration.job_access import JobAccess
 from berth.registration.join import Membership, join
 from berth.runtime import process
@@ -154,7 +153,6 @@ async def burst(made: Rig, count: int, *, pods_run: bool) -> bool:
 
 async def fit(clusters: int, nodes: int, pods: int) -> bool:
     """One real cluster is watched under many names. Only the last has room, so each Job tries them all."""
-    expect_many_connections()
     async with Sandbox() as sandbox:
         cluster = await sandbox.add_cluster("spoke", controller_manager=False, kubelets=False)
         connection = load_connection(cluster.kubeconfig)

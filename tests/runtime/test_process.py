@@ -29,7 +29,7 @@ async def main():
         await asyncio.sleep(float(sys.argv[1]))
         print("clean")
 
-process.run(main())
+process.serve(main())
 """
 
 
@@ -119,6 +119,6 @@ async def main():
 
 gc.disable()
 memory.SHORTEST_PAUSE_SECONDS = 0.01
-process.run(main())
+process.serve(main())
 """
     assert subprocess.run([sys.executable, "-c", code], timeout=60, check=False).returncode == 0

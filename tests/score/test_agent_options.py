@@ -4,7 +4,7 @@ from berth.api import scoring as api
 from berth.api.codec import convert
 from berth.app import agent
 from berth.errors import InputError
-from berth.score.agent.rounds import ScoringSettings
+from berth.prometheus.settings import PrometheusSettings
 from berth.score.core.options import AGGREGATION_ANNOTATION, TOKEN_HOSTS_ANNOTATION, options_of
 from tests.score.stand_ins import summary
 
@@ -53,7 +53,7 @@ def test_resource_scores_can_be_switched_off():
 
 
 def test_the_token_file_is_checked_at_the_start_and_read_again(tmp_path):
-    settings = ScoringSettings(PROMETHEUS, tmp_path / "token")
+    settings = PrometheusSettings(PROMETHEUS, tmp_path / "token")
     with pytest.raises(InputError, match="token"):
         settings.check()
     for token in "first", "second":

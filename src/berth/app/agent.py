@@ -11,12 +11,12 @@ from berth.api.config import ConfigMap, Secret
 from berth.api.managed_clusters import ClusterClaim
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.prometheus.settings import PrometheusSettings
 from berth.registration import heartbeat, policies
 from berth.registration.core.compliance import PolicyCompliance
 from berth.runtime.permissions import Permission
 from berth.runtime.runnables import AgentContext, AgentRunnable, keep_running
 from berth.score.agent import delivery, resources, scoring
-from berth.score.agent.rounds import ScoringSettings
 
 _FOLLOW = ("list", "watch")
 _OWN_ACCOUNTS = ("berth-agent", "berth-dispatch")
@@ -30,7 +30,7 @@ class AgentSettings:
     """What the flags of `berth agent` choose."""
 
     policy_watcher: policies.PolicyWatcherSettings | None = None
-    scoring: ScoringSettings = field(default_factory=ScoringSettings)
+    scoring: PrometheusSettings = field(default_factory=PrometheusSettings)
     resource_scores: bool = True
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from berth.cli.connected import run_connected
+from berth.cli.connected import serve_connected
 from berth.cli.options import (
     AddonName,
     AddonNamespace,
@@ -54,17 +54,17 @@ def agent(
     from berth.app import agent as service
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
+    from berth.prometheus.settings import PrometheusSettings
     from berth.registration import policies
     from berth.registration.credential import secret_name, stored_connection
     from berth.runtime.health import serve_health
     from berth.runtime.permissions import require
     from berth.runtime.runnables import AgentContext
-    from berth.score.agent.rounds import ScoringSettings
 
     watching = policies.PolicyWatcherSettings(policy_namespace, policy_claim, policy_stable_seconds)
     options = service.AgentSettings(
         policy_watcher=watching if policy_watcher else None,
-        scoring=ScoringSettings(prometheus, prometheus_token_file, ca_file),
+        scoring=PrometheusSettings(prometheus, prometheus_token_file, ca_file),
         resource_scores=resource_scores,
     )
     options.scoring.check()
@@ -84,4 +84,4 @@ def agent(
             async with serve_health(port, lambda: True, host):
                 await service.run(place, runnables)
 
-    run_connected(main, kubeconfig, context, log_level)
+    serve_connected(main, kubeconfig, context, log_level)

@@ -90,10 +90,10 @@ class Source:
         from berth.forecast.query import query_history
         from berth.http.client import HttpClient
         from berth.prometheus.client import Prometheus
+        from berth.prometheus.settings import PrometheusSettings
         from berth.runtime import process
-        from berth.score.agent.rounds import ScoringSettings
 
-        settings = ScoringSettings(url, self.prometheus_token_file, self.ca_file)
+        settings = PrometheusSettings(url, self.prometheus_token_file, self.ca_file)
         settings.check()
         end = time.time() // 1 if self.until is None else parse_time("--until", self.until).timestamp()
         start = max(end - parse_seconds("--since", self.since), 0)

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.connected import run_connected
+from berth.cli.connected import serve_connected
 from berth.cli.options import Context, Host, Kubeconfig, KueueNamespace, LeaseNamespace, LogLevel, Port
 from berth.errors import InputError
 
@@ -58,7 +58,6 @@ def hub(
     from berth.dispatch.lifecycle.failover import parse_timeout
     from berth.dispatch.timeouts import Timeouts
     from berth.dispatch.webhook.endpoint import endpoint_of
-    from berth.kube.transport import expect_many_connections
     from berth.runtime.health import serve_health
     from berth.text import parse_seconds
 
@@ -89,5 +88,4 @@ def hub(
         async with service.serving_webhooks(), serve_health(port, lambda: True, host):
             await service.run()
 
-    expect_many_connections()  # Dispatch holds some 20 watches on each cluster.
-    run_connected(main, kubeconfig, context, log_level)
+    serve_connected(main, kubeconfig, context, log_level)

@@ -45,9 +45,9 @@ def install(
         await require(client, installing.permissions(standalone=standalone, sizer=sizer))
         return await installing.install(client, standalone=standalone, sizer=sizer, downgrade=downgrade)
 
-    outcomes = run_connected(main, kubeconfig, context)
-    if outcomes is None:
-        raise BerthError("stopped before every CRD was installed; run `berth install` again")
+    outcomes = run_connected(
+        main, kubeconfig, context, "stopped before every CRD was installed; run `berth install` again"
+    )
     print(*table((outcome.name, outcome.note or outcome.action) for outcome in outcomes), sep="\n")
     if failed := [outcome.name for outcome in outcomes if outcome.failed]:
         raise BerthError(f"could not install {', '.join(failed)}")

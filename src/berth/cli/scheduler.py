@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.connected import run_connected
+from berth.cli.connected import serve_connected
 from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLevel, Port
 
 if TYPE_CHECKING:
@@ -75,4 +75,4 @@ def run_scheduling(
         async with serve_health(port, service.ready, host):
             await service.run()
 
-    run_connected(main, kubeconfig or settings.kubeconfig, context, log_level)
+    serve_connected(main, kubeconfig or settings.kubeconfig, context, log_level)

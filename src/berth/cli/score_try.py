@@ -59,11 +59,11 @@ def try_score(
     """
 
     from berth.http.client import HttpClient
+    from berth.prometheus.settings import PrometheusSettings
     from berth.runtime import process
     from berth.score.agent.dry_run import DryRun, check_one_scorer_gets_the_token, read_definitions
-    from berth.score.agent.rounds import ScoringSettings
 
-    settings = ScoringSettings(prometheus or "", prometheus_token_file, ca_file)
+    settings = PrometheusSettings(prometheus or "", prometheus_token_file, ca_file)
     settings.check()
     times = _times(since, step, until)
     manifests = read_definitions(filename)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.connected import run_connected
+from berth.cli.connected import serve_connected
 from berth.cli.options import Context, Kubeconfig, KueueNamespace, LogLevel
 from berth.errors import InputError
 
@@ -86,4 +86,4 @@ def serve(
         else:
             await server.serve(shared, host, port, certificate)
 
-    run_connected(main, kubeconfig, context, log_level)
+    serve_connected(main, kubeconfig, context, log_level)

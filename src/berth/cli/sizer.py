@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from berth.cli.connected import run_connected
+from berth.cli.connected import serve_connected
 from berth.cli.options import Context, Host, Kubeconfig, LogLevel, Port, PrometheusTokenFile
 
 if TYPE_CHECKING:
@@ -31,12 +31,12 @@ def sizer(
     log_level: LogLevel = "info",
 ) -> None:
     """Size the node groups that SizingPolicies name, until stopped."""
+    from berth.prometheus.settings import PrometheusSettings
     from berth.runtime.health import serve_health
-    from berth.score.agent.rounds import ScoringSettings
     from berth.size.controller.service import SizerService
     from berth.size.controller.sources import Sources
 
-    sources = Sources(ScoringSettings(prometheus, prometheus_token_file, ca_file), history_dir)
+    sources = Sources(PrometheusSettings(prometheus, prometheus_token_file, ca_file), history_dir)
     sources.check()
 
     async def main(client: "Client") -> None:
@@ -45,4 +45,4 @@ def sizer(
         async with serve_health(port, service.ready, host):
             await service.run()
 
-    run_connected(main, kubeconfig, context, log_level)
+    serve_connected(main, kubeconfig, context, log_level)

@@ -1,8 +1,8 @@
 """URLs that users give, and the way to them."""
 
 import ipaddress
+import os
 from contextlib import suppress
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from yarl import URL
 
@@ -40,17 +40,24 @@ def is_under(address: str, base: str) -> bool:
 
 def proxy_from_environment(server: URL) -> str:
     """HTTPS_PROXY, HTTP_PROXY and NO_PROXY as kubectl reads them: with CIDR ranges, never for loopback."""
-    proxies = getproxies_environment()
-    proxy = proxies.get(server.scheme, "")
-    if not proxy or is_loopback(server):
+    proxy, exempt = _variable(f"{server.scheme}_proxy"), _variable("no_proxy").lower().split(",")
+    if not proxy or is_loopback(server) or any(_covers(entry.strip(), server) for entry in exempt):
         return ""
-    for entry in map(str.strip, proxies.get("no", "").split(",")):
-        if proxy_bypass_environment(f"{server.host}:{server.port}", {"no": entry.replace("*.", ".")}):
-            return ""
-        with suppress(ValueError):
-            if ipaddress.ip_address(server.host or "") in ipaddress.ip_network(entry, strict=False):
-                return ""
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, os.environ.get(name.upper(), ""))
+
+
+def _covers(entry: str, server: URL) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(server.host or "") in ipaddress.ip_network(entry, strict=False)
+    suffix = "." + entry.removeprefix("*.").lstrip(".")
+    return entry == "*" or (
+        suffix != "."
+        and any(f".{name}".endswith(suffix) for name in (server.raw_host, f"{server.raw_host}:{server.port}"))
+    )
 
 
 def is_loopback(server: URL) -> bool:

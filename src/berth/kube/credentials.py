@@ -126,7 +126,7 @@ class ExecPlugin:
                 env={**os.environ, **self.env, "KUBERNETES_EXEC_INFO": request.decode()},
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
-                process_group=0,  # so that a wrapper script's children can be ended with it
+                start_new_session=True,  # so that a wrapper script's children can be ended with it
             )
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error

@@ -7,7 +7,6 @@ import asyncio
 import math
 import ssl
 import time
-from asyncio import sslproto
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,10 +20,10 @@ from yarl import URL
 from berth.backoff import backoff
 from berth.errors import InputError
 from berth.kube import errors
-from berth.kube.bind_client import BindClient, Reply, ReplyTooLargeError
 from berth.kube.connection import Connection
 from berth.kube.credentials import Credential
 from berth.kube.errors import TooLarge, Unauthorized
+from berth.kube.post_client import PostClient, Reply, ReplyTooLargeError
 
 TIMEOUT_SECONDS = 30.0
 SIZE_LIMIT = 64 << 20
@@ -32,7 +31,6 @@ JSON = "application/json"
 _CONNECT_SECONDS = 10.0
 _REFRESH_PAUSE_SECONDS = 1.0
 _RENEW_AGAIN_SECONDS = 10.0
-_SMALL_TLS_BUFFER = 32 << 10
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 
 Query = Mapping[str, str | int]
@@ -40,17 +38,12 @@ Query = Mapping[str, str | int]
 log = structlog.get_logger()
 
 
-def expect_many_connections() -> None:
-    """For the whole process. asyncio gives each TLS connection 256 KiB, and has no argument for less."""
-    sslproto.SSLProtocol.max_size = _SMALL_TLS_BUFFER
-
-
 @dataclass(frozen=True, repr=False)
 class _Login:
     credential: Credential
     headers: CIMultiDict[str]
     tls: ssl.SSLContext
-    lane: BindClient
+    posts: PostClient
 
 
 class Transport:
@@ -75,7 +68,7 @@ class Transport:
             self._refreshing.cancel()
             await asyncio.wait([self._refreshing])
         if self._login:
-            self._login.lane.close()
+            self._login.posts.close()
         await self._session.close()
 
     async def request(
@@ -174,9 +167,9 @@ class Transport:
         stream: bool,
     ) -> Reply | aiohttp.ClientResponse:
         """A stream that has opened is returned unread."""
-        # Where the lane cannot connect, aiohttp tries too: its errors say why.
+        # Where the PostClient cannot connect, aiohttp tries too: its errors say why.
         is_plain_post = method == "POST" and content_type == JSON and not (query or self._proxy)
-        if is_plain_post and (reply := await login.lane.post(self._prefix + path, body or b"")):
+        if is_plain_post and (reply := await login.posts.post(self._prefix + path, body or b"")):
             return reply
         url = URL.build(
             scheme=self._server.scheme,
@@ -267,6 +260,6 @@ class Transport:
         if credential.token:
             headers["Authorization"] = f"Bearer {credential.token}"
         if old:
-            old.lane.close()
-        lane = BindClient(self._server, headers, tls, self._connection.tls_server_name, self._size_limit)
-        return _Login(credential, headers, tls, lane)
+            old.posts.close()
+        posts = PostClient(self._server, headers, tls, self._connection.tls_server_name, self._size_limit)
+        return _Login(credential, headers, tls, posts)

@@ -4,7 +4,6 @@ PyYAML parses. Values are built here, straight from its events: its own builder 
 differently from kubectl (`12:30`, `1e3`, `y`), has no limits, and takes several times as long.
 """
 
-import gc
 import json
 import math
 import re
@@ -85,9 +84,9 @@ def _json_documents(text: str) -> list[Any] | None:
 
 
 def _depth(level: list[Any]) -> int:
-    """The collector lists what dicts and lists hold many times faster than a loop could."""
     depth = 0
-    while level := gc.get_referents(*level):
+    while level := [each for each in level if type(each) is dict or type(each) is list]:
+        level = list(chain.from_iterable(each.values() if type(each) is dict else each for each in level))
         depth += 1
     return depth
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 import structlog
@@ -17,7 +17,27 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 
-def run(main: Coroutine[Any, Any, T]) -> T | None:
+def serve(main: Coroutine[Any, Any, object]) -> None:
+    """`run` for a controller, on uvloop: a TLS connection takes a seventh of the memory that asyncio's does."""
+    import uvloop
+
+    run(main, uvloop.new_event_loop)
+
+
+def run_to_end(main: Coroutine[Any, Any, T], unfinished: str) -> T:
+    """`run` for a command that ends. If a signal stops it, this raises BerthError with `unfinished`."""
+
+    async def boxed() -> tuple[T]:
+        return (await main,)
+
+    if not (result := run(boxed())):
+        raise BerthError(unfinished)
+    return result[0]
+
+
+def run(
+    main: Coroutine[Any, Any, T], new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None
+) -> T | None:
     """Gives what `main` returns, or None if a signal stopped it.
 
     SIGTERM or SIGINT cancels `main` and waits for its clean-up; a second one ends the process at once.
@@ -26,7 +46,8 @@ def run(main: Coroutine[Any, Any, T]) -> T | None:
     if not structlog.is_configured():
         logs.configure()
     try:
-        return asyncio.run(_until_stopped(main))
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(_until_stopped(main))
     except ExceptionGroup as group:
         failures = list(_leaves(group))
         if all(isinstance(failure, BerthError) for failure in failures):

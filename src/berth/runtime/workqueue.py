@@ -32,7 +32,7 @@ class WorkQueue:
         self._retry_range = first_retry, longest_retry
         self._ready: OrderedDict[str, None] = OrderedDict()
         self._active: dict[str, bool] = {}  # key -> whether it was added again meanwhile
-        self._delayed: dict[str, asyncio.TimerHandle] = {}
+        self._delayed: dict[str, tuple[float, asyncio.Handle]] = {}  # key -> when it is due, and its timer
         self._failures: dict[str, int] = {}
         self._tickets = asyncio.Semaphore(0)  # one for each ready key
 
@@ -41,8 +41,8 @@ class WorkQueue:
         return len(self._ready) + len(self._active) + len(self._delayed)
 
     def add(self, key: str) -> None:
-        if timer := self._delayed.pop(key, None):
-            timer.cancel()
+        if delayed := self._delayed.pop(key, None):
+            delayed[1].cancel()
         if key in self._active:
             self._active[key] = True
         elif key not in self._ready:
@@ -56,13 +56,13 @@ class WorkQueue:
             return
         loop = asyncio.get_running_loop()
         due = loop.time() + seconds
-        if timer := self._delayed.get(key):
-            if timer.when() <= due:
+        if delayed := self._delayed.get(key):
+            if delayed[0] <= due:
                 return
-            timer.cancel()
+            delayed[1].cancel()
         elif key not in self._active:
             self._check_limit()
-        self._delayed[key] = loop.call_at(due, self.add, key)
+        self._delayed[key] = due, loop.call_at(due, self.add, key)
 
     async def run(self, reconcile: Reconcile, workers: int = 1) -> None:
         """Runs until cancelled."""

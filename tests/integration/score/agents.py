@@ -9,9 +9,9 @@ from berth.api.config import ConfigMap, Secret
 from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.scoring import CONFIG_NAME
 from berth.kube.client import NotFound
+from berth.prometheus.settings import PrometheusSettings
 from berth.runtime.runnables import AgentContext
 from berth.score.agent import scoring
-from berth.score.agent.rounds import ScoringSettings
 from tests.score.stand_ins import config_data
 from tests.waiting import eventually
 
@@ -30,7 +30,7 @@ class Agent:
         self.context = AgentContext(client, client, cluster, cluster)
 
     def scoring(self, **settings):
-        return running(scoring.run(self.context, ScoringSettings(**settings)))
+        return running(scoring.run(self.context, PrometheusSettings(**settings)))
 
     async def configure(self, *summaries, **more):
         body = {"metadata": {"name": CONFIG_NAME}, "data": config_data(*summaries, **more)}

@@ -19,11 +19,11 @@ from berth.forecast.table import TableOptions, read_table
 from berth.kube.client import ApiError, Client, Conflict, Forbidden, NotFound
 from berth.kube.kubeconfig import load_connection
 from berth.kube.paths import path_of
+from berth.prometheus.settings import PrometheusSettings
 from berth.runtime.events import EVENTS
 from berth.runtime.informer import Reflector
 from berth.sandbox.machines.manifests import crd, group_manifest
 from berth.sandbox.nodes import node_manifest
-from berth.score.agent.rounds import ScoringSettings
 from berth.size.controller.history_store import KEY
 from berth.size.controller.service import SizerService
 from berth.size.controller.sources import Sources
@@ -266,7 +266,7 @@ async def test_history_comes_from_prometheus_and_observations_outlast_a_restart(
     prometheus = await sized.start_prometheus()
     history = {"stepSeconds": 1, "queries": {"cpu": "vector(7)", "memory": "vector(2^30)"}}
     await apply_policy(client, OPENSHIFT, "w", name="kept", history=history, forecast=False)
-    async with sizing(client, prometheus=ScoringSettings(prometheus.url)):
+    async with sizing(client, prometheus=PrometheusSettings(prometheus.url)):
         status = await status_once(client, lambda status: status.replicas == 2, "kept")
         assert [each.current for each in status.resources] == [7000, 1024]
         before = await eventually(stored)

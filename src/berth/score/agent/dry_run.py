@@ -15,7 +15,8 @@ from berth.http.client import CallError, HttpClient, Token
 from berth.http.errors import printable
 from berth.kube.credentials import Stored
 from berth.manifests.reader import Manifest, read_manifests
-from berth.score.agent.rounds import Rounds, ScoringSettings
+from berth.prometheus.settings import PrometheusSettings
+from berth.score.agent.rounds import Rounds
 from berth.score.core import metric, resolve
 from berth.score.core.entries import Entry, ScorerEntry
 from berth.score.core.options import options_of
@@ -77,7 +78,7 @@ def check_one_scorer_gets_the_token(manifests: Iterable[Manifest]) -> None:
 
 class DryRun:
     def __init__(
-        self, http: HttpClient, cluster: str, settings: ScoringSettings, scorer_token_file: Path | None
+        self, http: HttpClient, cluster: str, settings: PrometheusSettings, scorer_token_file: Path | None
     ) -> None:
         self._http = http
         self._prometheus = settings.prometheus.rstrip("/")

@@ -6,18 +6,16 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 
 from berth.api import scoring as api
 from berth.api.scorer_protocol import NO_SOURCE, QUERY_RANGE_PATH
 from berth.api.scoring import MetricEntry, SecretRef
-from berth.errors import BerthError, InputError
-from berth.http.addresses import http_url
+from berth.errors import BerthError
 from berth.http.client import NO_TOKEN, CallError, HttpClient, Token
-from berth.kube.credentials import Stored
 from berth.prometheus.client import SIZE_LIMIT, Prometheus
+from berth.prometheus.settings import PrometheusSettings
 from berth.score.agent import metrics
 from berth.score.core import metric
 from berth.score.core.entries import Entry, ScorerEntry
@@ -43,33 +41,10 @@ _BARE_HOST = re.compile(r"https?://[^/]+/?")
 
 
 @dataclass(frozen=True)
-class ScoringSettings:
-    prometheus: str = ""
-    """For MetricScores that name none."""
-    prometheus_token_file: Path | None = None
-    ca_file: Path | None = None
-
-    def check(self) -> None:
-        """Raises InputError."""
-        if self.prometheus:
-            http_url("--prometheus", self.prometheus, "http://prometheus.monitoring.svc:9090")
-        elif self.prometheus_token_file:
-            raise InputError("--prometheus-token-file goes only to --prometheus; give that too")
-        self.prometheus_token()
-        HttpClient(self.ca_file)
-
-    def prometheus_token(self) -> Token:
-        """Read each time, as the kubelet rotates such files."""
-        if not self.prometheus_token_file:
-            return Token(absence="give a token with --prometheus-token-file")
-        return Token(Stored(self.prometheus_token_file).read().token)
-
-
-@dataclass(frozen=True)
 class Rounds:
     http: HttpClient
     cluster: str
-    settings: ScoringSettings
+    settings: PrometheusSettings
     token_of: Callable[[SecretRef, str, str], Token]
     """Takes the URL to be called, and the host that may have a Secret which names none."""
 

@@ -17,13 +17,14 @@ from berth.api.node_scores import NodeSample
 from berth.errors import InputError
 from berth.http.client import HttpClient, Token
 from berth.kube.paths import named
+from berth.prometheus.settings import PrometheusSettings
 from berth.runtime.debounce import Debouncer
 from berth.runtime.informer_set import InformerSet
 from berth.runtime.runnables import AgentContext
 from berth.score.agent import metrics
 from berth.score.agent.nodes import NodePublisher
 from berth.score.agent.publisher import Publisher, Target
-from berth.score.agent.rounds import Rounds, ScoringSettings
+from berth.score.agent.rounds import Rounds
 from berth.score.agent.secrets import TypedSecret, token_in
 from berth.score.core.entries import Entry, ScorerEntry, interval_of, read_entries, secrets_of
 from berth.score.core.publication import VALID_INTERVALS, LatestScore
@@ -34,7 +35,7 @@ _SCORER, _METRIC = api.DynamicScorer.resource.kind, api.MetricScore.resource.kin
 log = structlog.get_logger()
 
 
-async def run(context: AgentContext, settings: ScoringSettings, accounts: Collection[str] = ()) -> None:
+async def run(context: AgentContext, settings: PrometheusSettings, accounts: Collection[str] = ()) -> None:
     """`accounts` are the names of berth's own ServiceAccounts, whose tokens no score may send."""
     async with HttpClient(settings.ca_file) as http:
         await _Scoring(context, http, settings, accounts).run()
@@ -49,7 +50,7 @@ class _Loop:
 
 class _Scoring:
     def __init__(
-        self, context: AgentContext, http: HttpClient, settings: ScoringSettings, accounts: Collection[str]
+        self, context: AgentContext, http: HttpClient, settings: PrometheusSettings, accounts: Collection[str]
     ) -> None:
         self._context = context
         self._accounts = accounts

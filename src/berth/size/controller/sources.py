@@ -10,7 +10,7 @@ from berth.forecast.query import query_history
 from berth.http.client import HttpClient
 from berth.manifests.files import read_file
 from berth.prometheus.client import Prometheus
-from berth.score.agent.rounds import ScoringSettings
+from berth.prometheus.settings import PrometheusSettings
 from berth.size.core.history import KEPT_STEPS, Samples, read_samples
 from berth.tables import MAX_BYTES
 
@@ -19,7 +19,7 @@ _FROM_BASE_UNITS = {CPU: 1000, MEMORY: 2**-20, GPU: 1}
 
 @dataclass(frozen=True)
 class Sources:
-    prometheus: ScoringSettings = ScoringSettings()  # noqa: RUF009 - it is frozen
+    prometheus: PrometheusSettings = PrometheusSettings()  # noqa: RUF009 - it is frozen
     folder: Path | None = None
 
     def check(self) -> None:

@@ -6,10 +6,8 @@ It does nothing else: no proxy, redirect, compression or streaming. `transport` 
 import asyncio
 import ssl
 import time
-from asyncio.sslproto import SSLProtocol
 from collections import deque
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import httptools
@@ -35,14 +33,16 @@ class ReplyTooLargeError(Exception):
 class NotHttpError(OSError): ...
 
 
-class BindClient:
+class PostClient:
     """To one server, with one set of credentials."""
 
     def __init__(
         self, server: URL, headers: Mapping[str, str], tls: ssl.SSLContext, tls_name: str, size_limit: int
     ) -> None:
         self._server = server
-        self._tls, self._tls_name = tls, tls_name or server.raw_host
+        self._tls, self._tls_name = (
+            (tls, tls_name or server.raw_host) if server.scheme == "https" else (None, None)
+        )
         self._size_limit = size_limit
         lines = [f"{name}: {value}" for name, value in headers.items() if name != "Accept-Encoding"]
         self._head = "\r\n".join([f"Host: {server.host_port_subcomponent}", *lines]).encode()
@@ -85,45 +85,31 @@ class BindClient:
             self._idle.popleft()[1].close()
 
     async def _connect(self) -> "_Connection | None":
-        connection = _Connection(self._size_limit)
+        connection, host, port = _Connection(self._size_limit), self._server.raw_host, self._server.port
+        assert host
+        assert port
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                await self._open(connection)
+                await asyncio.get_running_loop().create_connection(
+                    lambda: connection, host, port, ssl=self._tls, server_hostname=self._tls_name
+                )
         except OSError:
             return None
         return connection
-
-    async def _open(self, connection: "_Connection") -> None:
-        loop, host, port = asyncio.get_running_loop(), self._server.raw_host, self._server.port
-        assert host
-        assert port
-        if self._server.scheme != "https":
-            await loop.create_connection(lambda: connection, host, port)
-            return
-        handshake = loop.create_future()
-        tls = _SmallTls(loop, connection, self._tls, handshake, server_hostname=self._tls_name)
-        with ExitStack() as unless_open:
-            unless_open.callback(handshake.cancel)
-            transport, _ = await loop.create_connection(lambda: tls, host, port)
-            unless_open.callback(transport.abort)
-            await handshake
-            unless_open.pop_all()
-
-
-class _SmallTls(SSLProtocol):
-    """asyncio's own takes 256 KiB a connection. A lane has many, and their replies are short."""
-
-    max_size = 8 << 10
 
 
 class _Connection(asyncio.Protocol):
     """One request at a time. The `on_` methods are the parser's."""
 
     def __init__(self, size_limit: int) -> None:
-        self.is_open = True
+        self._closed = False
         self._size_limit = size_limit
         self._parser = httptools.HttpResponseParser(self)
         self._reply: asyncio.Future[Reply] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._closed or self._transport.is_closing())
 
     def send(self, request: bytes) -> asyncio.Future[Reply]:
         self._reply = asyncio.get_running_loop().create_future()
@@ -132,7 +118,7 @@ class _Connection(asyncio.Protocol):
         return self._reply
 
     def close(self, error: Exception | None = None) -> None:
-        self.is_open = False
+        self._closed = True
         self._transport.abort()
         if self._reply and not self._reply.done():
             self._reply.set_exception(error or ConnectionError())
