@@ -4,17 +4,24 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import structlog
 
 from berth.api.config import ConfigMap, Secret
 from berth.api.managed_clusters import ClusterClaim
+from berth.api.manifest_work import AGENT_NAMESPACE
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.errors import InputError
+from berth.kube.client import Client
+from berth.kube.kubeconfig import load_connection
 from berth.prometheus.settings import PrometheusSettings
 from berth.registration import heartbeat, policies
 from berth.registration.core.compliance import PolicyCompliance
-from berth.runtime.permissions import Permission
+from berth.registration.credential import secret_name, stored_connection
+from berth.runtime.health import serve_health
+from berth.runtime.permissions import Permission, require
 from berth.runtime.runnables import AgentContext, AgentRunnable, keep_running
 from berth.score.agent import delivery, resources, scoring
 
@@ -32,6 +39,11 @@ class AgentSettings:
     policy_watcher: policies.PolicyWatcherSettings | None = None
     scoring: PrometheusSettings = field(default_factory=PrometheusSettings)
     resource_scores: bool = True
+    hub_kubeconfig: Path | None = None
+    """Without one, the way to the hub is the Secret that `berth join` made."""
+    cluster: str = ""
+    addon_namespace: str = AGENT_NAMESPACE
+    addon_name: str = "dynamic-scoring-framework"
 
 
 def runnables(options: AgentSettings) -> dict[str, AgentRunnable]:
@@ -59,6 +71,22 @@ def permissions(
     if credential:
         needed.append(Permission(Secret.resource, ("get",), namespace=context.namespace, name=credential))
     return needed
+
+
+async def serve(local: Client, options: AgentSettings, host: str, port: int) -> None:
+    """Finds the hub, checks the permissions, and runs until cancelled."""
+    if file := options.hub_kubeconfig:
+        connection = load_connection(file)
+    else:
+        connection = await stored_connection(local, options.addon_namespace, options.addon_name)
+    if not options.cluster and connection.namespace == "default":
+        raise InputError(f"{file} does not say which cluster this is; give --cluster-name")
+    async with Client(connection) as hub:
+        context = AgentContext(hub, local, options.cluster or connection.namespace, options.addon_namespace)
+        chosen = runnables(options)
+        await require(local, permissions(context, chosen, "" if file else secret_name(options.addon_name)))
+        async with serve_health(port, lambda: True, host):
+            await run(context, chosen)
 
 
 async def run(context: AgentContext, chosen: Mapping[str, AgentRunnable]) -> None:

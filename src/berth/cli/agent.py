@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +15,6 @@ from berth.cli.options import (
     Port,
     PrometheusTokenFile,
 )
-from berth.errors import InputError
 
 
 def agent(
@@ -52,36 +52,20 @@ def agent(
 ) -> None:
     """Report a cluster's heartbeat, size, claims and scores to its hub, until stopped."""
     from berth.app import agent as service
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
     from berth.prometheus.settings import PrometheusSettings
     from berth.registration import policies
-    from berth.registration.credential import secret_name, stored_connection
-    from berth.runtime.health import serve_health
-    from berth.runtime.permissions import require
-    from berth.runtime.runnables import AgentContext
 
     watching = policies.PolicyWatcherSettings(policy_namespace, policy_claim, policy_stable_seconds)
     options = service.AgentSettings(
         policy_watcher=watching if policy_watcher else None,
         scoring=PrometheusSettings(prometheus, prometheus_token_file, ca_file),
         resource_scores=resource_scores,
+        hub_kubeconfig=hub_kubeconfig,
+        cluster=cluster_name,
+        addon_namespace=addon_namespace,
+        addon_name=addon_name,
     )
     options.scoring.check()
-    runnables = service.runnables(options)
-
-    async def main(local: Client) -> None:
-        if hub_kubeconfig:
-            connection = load_connection(hub_kubeconfig)
-        else:
-            connection = await stored_connection(local, addon_namespace, addon_name)
-        if not cluster_name and connection.namespace == "default":
-            raise InputError(f"{hub_kubeconfig} does not say which cluster this is; give --cluster-name")
-        async with Client(connection) as hub:
-            place = AgentContext(hub, local, cluster_name or connection.namespace, addon_namespace)
-            credential = "" if hub_kubeconfig else secret_name(addon_name)
-            await require(local, service.permissions(place, runnables, credential))
-            async with serve_health(port, lambda: True, host):
-                await service.run(place, runnables)
-
-    serve_connected(main, kubeconfig, context, log_level)
+    serve_connected(
+        partial(service.serve, options=options, host=host, port=port), kubeconfig, context, log_level
+    )

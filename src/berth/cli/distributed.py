@@ -2,17 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from berth.cli.options import Context, Host, Kubeconfig, LeaseNamespace, LogLevel, Port
 from berth.cli.scheduler import ProfileName, SchedulerConfig, run_scheduling
 
-if TYPE_CHECKING:
-    from berth.schedule.config.settings import SchedulerSettings
-
-EPSILONS_NAME = "custom"
 WORK_QUEUE = "epsilon.distributed"
 
 SchedulerName = Annotated[
@@ -54,8 +50,9 @@ def coordinator(
     from berth.schedule.distributed.broker import Broker
     from berth.schedule.distributed.coordinator import CoordinatorService
     from berth.schedule.distributed.queues import BrokerQueues
+    from berth.schedule.distributed.settings import load_distributed_settings
 
-    settings = _settings(config, profile, scheduler_name)
+    settings = load_distributed_settings(config, profile, scheduler_name)
     queues = BrokerQueues(scheduler_name, default_queue, retry_queue, queue)
     broker = Broker(find_address(amqp_url, amqp_ca_file, os.environ), queues)
     run_scheduling(
@@ -90,9 +87,10 @@ def worker(
     from berth.schedule.distributed.address import find_address
     from berth.schedule.distributed.broker import Broker
     from berth.schedule.distributed.queues import BrokerQueues
+    from berth.schedule.distributed.settings import load_distributed_settings
     from berth.schedule.distributed.worker import Worker
 
-    settings = _settings(config, profile, scheduler_name)
+    settings = load_distributed_settings(config, profile, scheduler_name)
     broker = Broker(
         find_address(amqp_url, amqp_ca_file, os.environ), BrokerQueues(scheduler_name, receive_queue)
     )
@@ -106,12 +104,3 @@ def worker(
         port=port,
         log_level=log_level,
     )
-
-
-def _settings(config: Path | None, profile: str, name: str) -> "SchedulerSettings":
-    from berth.schedule.config.settings import load_settings
-
-    settings = load_settings(config, profile, name)
-    if config is None and name == "berth":  # One name only, or two Leases would share Epsilon's pods.
-        settings.profiles[EPSILONS_NAME] = settings.profiles[name]
-    return settings

@@ -1,6 +1,5 @@
 """What `berth forecast` and `berth replay` share: where a history comes from, and where a chart goes."""
 
-import io
 import os
 import shutil
 import sys
@@ -14,8 +13,8 @@ from cyclopts import Parameter
 
 from berth.cli.options import CaFile, PrometheusTokenFile
 from berth.cli.terminal import escaped
-from berth.cli.times import parse_time
-from berth.errors import BerthError, InputError
+from berth.cli.times import parse_time, parse_zone
+from berth.errors import InputError
 from berth.text import parse_seconds
 
 if TYPE_CHECKING:
@@ -62,18 +61,11 @@ class Source:
         return self._read(file, step)
 
     def _read(self, file: str, step: int | None) -> dict[str, "History"]:
-        from zoneinfo import ZoneInfo
-
         from berth.forecast.table import TableOptions, read_table
         from berth.manifests.files import name_of, naming, read_file
         from berth.tables import MAX_BYTES
 
-        try:
-            zone = ZoneInfo(self.timezone) if self.timezone else None
-        except (KeyError, ValueError, OSError):
-            raise InputError(
-                f"--timezone {self.timezone!r} is unknown; name one like Europe/Berlin"
-            ) from None
+        zone = parse_zone(self.timezone)
         with naming(name_of(file)):
             data = read_file(file, MAX_BYTES, "export a shorter range or a longer step")
             reading = TableOptions(
@@ -89,7 +81,6 @@ class Source:
     def _queried(self, query: str, url: str, step: int) -> "History":
         from berth.forecast.query import query_history
         from berth.http.client import HttpClient
-        from berth.prometheus.client import Prometheus
         from berth.prometheus.settings import PrometheusSettings
         from berth.runtime import process
 
@@ -99,13 +90,10 @@ class Source:
         start = max(end - parse_seconds("--since", self.since), 0)
 
         async def main() -> "History":
-            async with HttpClient(self.ca_file) as caller:
-                prometheus = Prometheus(caller, url, settings.prometheus_token())
-                return await query_history(prometheus, query, start, end, step)
+            async with HttpClient(self.ca_file) as http:
+                return await query_history(settings.client(http), query, start, end, step)
 
-        if (history := process.run(main())) is None:
-            raise BerthError("stopped before the query was done")
-        return history
+        return process.run_to_end(main(), "stopped before the query was done")
 
 
 def check_chart(file: Path | None) -> None:
@@ -125,8 +113,6 @@ def save_charts(file: Path, charts: Sequence["Chart"]) -> None:
 def print_chart(chart: "Chart") -> None:
     from berth.forecast.chart import text
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # The locale may have no Braille.
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     print(*text(chart, min(shutil.get_terminal_size().columns, 160), colour=colour), "", sep="\n")
 

@@ -1,5 +1,3 @@
-import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +5,7 @@ from cyclopts import Parameter
 
 from berth.cli.options import AddonName, AddonNamespace, Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.terminal import escaped
-from berth.errors import BerthError, InputError
+from berth.errors import InputError
 
 if TYPE_CHECKING:
     from berth.kube.connection import Connection
@@ -54,6 +52,7 @@ def join(
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.registration import join as joining
+    from berth.registration.credential import check_may_overwrite, save_credential
     from berth.registration.job_access import JobAccess
     from berth.runtime import process
 
@@ -65,7 +64,7 @@ def join(
     jobs = JobAccess(tuple(namespaces) if namespaces or no_jobs else None, kueue_namespace, cluster_server)
     to_hub = _hub_connection(kubeconfig, hub_kubeconfig, hub_context)
     if write_credential:
-        _refuse_to_overwrite(write_credential)
+        check_may_overwrite(write_credential)
 
     async def main() -> bytes:
         async with Client(to_hub) as hub, Client(load_connection(kubeconfig, context)) as local:
@@ -73,10 +72,9 @@ def join(
                 hub, local, membership, labels=labels, hub_server=hub_server, jobs=jobs, report=_say
             )
 
-    if (credential := process.run(main())) is None:
-        raise BerthError(f"stopped before {name} had joined; run the command again")
+    credential = process.run_to_end(main(), f"stopped before {name} had joined; run the command again")
     if write_credential:
-        _save_secretly(write_credential, credential)
+        save_credential(write_credential, credential)
     print(f"{name} has joined. Run `berth agent` against it.")
 
 
@@ -112,8 +110,7 @@ def leave(
             async with Client(load_connection(kubeconfig, context)) as local:
                 return await leaving.leave(hub, local, membership, _say, force=force)
 
-    if (was_member := process.run(main())) is None:
-        raise BerthError(f"stopped before {name} had left; run the command again")
+    was_member = process.run_to_end(main(), f"stopped before {name} had left; run the command again")
     print(f"{name} has left." if was_member else f"{name} is not a member of the hub at {to_hub.server}.")
 
 
@@ -139,26 +136,3 @@ def _labels(flags: tuple[str, ...]) -> dict[str, str]:
             raise InputError(f"--label: {pair!r} has no value; write KEY=VALUE")
         labels[key] = value
     return labels
-
-
-def _refuse_to_overwrite(path: Path) -> None:
-    """The likeliest slip is to name one's own kubeconfig."""
-    from berth.kube.kubeconfig_file import read_text
-    from berth.registration.credential import HEADER
-
-    if os.path.lexists(path) and not (
-        path.is_file() and (read_text(path).encode() or HEADER).startswith(HEADER)
-    ):
-        raise InputError(
-            f"--write-credential: {path} exists, and `berth join` did not write it; name a new file"
-        )
-
-
-def _save_secretly(path: Path, content: bytes) -> None:
-    try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:  # for its owner alone
-            draft.write(content)
-        Path(draft.name).replace(path)
-    except OSError as error:
-        fix = "The cluster has joined; run the command again with another path."
-        raise InputError(f"--write-credential: cannot write {path}: {error.strerror}. {fix}") from None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
@@ -17,7 +18,6 @@ from berth.text import parse_seconds
 
 if TYPE_CHECKING:
     from berth.api.meta import Object
-    from berth.api.optimize import OptimizeRequest
     from berth.optimize.plan import OptimizedPlan
 
 Switch = Annotated[bool, Parameter(negative=())]
@@ -61,6 +61,7 @@ def optimize(
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.optimize import hub, plan
+    from berth.optimize.inputs import read_request
     from berth.runtime import process
 
     if reset == bool(request) or (reset and (apply or filename)):
@@ -70,7 +71,7 @@ def optimize(
     if reset:
         _reset(namespace, output, kubeconfig, context)
         return
-    asked, seconds = _read_request(request), parse_seconds("--time-limit", time_limit)
+    asked, seconds = read_request(request), parse_seconds("--time-limit", time_limit)
     connection = None if filename else load_connection(kubeconfig, context)
     asked = replace(
         asked, namespace=asked.namespace or namespace or (connection.namespace if connection else "default")
@@ -97,21 +98,11 @@ def optimize(
                 )
 
     if connection:
-        process.run(on_the_hub())
+        process.run_to_end(on_the_hub(), "stopped before it was done; run it again")
     else:
         decide(list(_read_objects(filename, asked.namespace, errors)))
     if errors:
         raise InputError("\nerror: ".join(escaped(str(each)) for each in errors))
-
-
-def _read_request(file: str) -> "OptimizeRequest":
-    from berth.api.codec import convert
-    from berth.api.optimize import MAX_REQUEST_BYTES, OptimizeRequest
-    from berth.manifests.files import name_of, naming, read_file
-    from berth.manifests.yaml import load_document
-
-    with naming(name_of(file)):
-        return convert(load_document(read_file(file, MAX_REQUEST_BYTES)), OptimizeRequest)
 
 
 def _read_objects(paths: tuple[str, ...], namespace: str, errors: list[InputError]) -> "Iterator[Object]":
@@ -157,17 +148,14 @@ def _show(plan: "OptimizedPlan", output: Output) -> None:
 
 
 def _reset(namespace: str, output: Output, kubeconfig: Path | None, context: str | None) -> None:
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
     from berth.optimize import hub
-    from berth.runtime import process
 
-    async def main() -> hub.ResetResult:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            return await hub.reset(client, namespace or client.connection.namespace)
-
-    if (outcome := process.run(main())) is None:
-        raise BerthError("stopped before everything was deleted; run it again")
+    outcome = run_connected(
+        lambda client: hub.reset(client, namespace or client.connection.namespace),
+        kubeconfig,
+        context,
+        "stopped before everything was deleted; run it again",
+    )
     if output:
         print_as(output, outcome)
     else:

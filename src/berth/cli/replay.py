@@ -1,23 +1,16 @@
 """`berth replay`."""
 
-import math
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from berth.cli.forecast_source import ChartFile, File, Source, check_chart, duration, print_chart, save_charts
 from berth.cli.output import Output, print_as
 from berth.cli.replay_report import as_text, summary_of
-from berth.cli.terminal import Progress, escaped
+from berth.cli.terminal import Progress
 from berth.errors import InputError
 from berth.text import parse_seconds
-
-if TYPE_CHECKING:
-    from berth.api.sizing import PolicySpec, RuleSettings
-
-_DEFAULT_NODES = 50
-_WARM_UP_SHARE = 0.3
 
 
 def replay(
@@ -67,58 +60,31 @@ def replay(
 
     from dataclasses import replace
 
-    import numpy as np
-
     from berth.forecast.chart import Chart
+    from berth.size import replay_options as options
     from berth.size.core import replay as sizing
 
     check_chart(chart)
-    spec, shape = None if policy is None else _policy(policy), _shape(node)
-    settings = _settings(spec, boot, hold, quantile, headroom)
-    if spec:
-        if not shape:
-            raise InputError("--policy does not say what a node holds; add --node cpu=4000,memory=16384")
-        min_nodes = spec.groups[0].min_replicas if min_nodes is None else min_nodes
-        max_nodes = spec.groups[0].max_replicas if max_nodes is None else max_nodes
-        price = spec.groups[0].price if price is None else price
-    min_nodes = min_nodes or 0
-    if min_nodes < 0 or (max_nodes is not None and max_nodes < min_nodes):
-        raise InputError("--min-nodes must be from 0 to --max-nodes")
-    if price is not None and not 0 <= price < 1e15:
-        raise InputError(f"--price {price:g}: write what a node costs for an hour, like 0.75")
+    spec, shape = None if policy is None else options.read_policy(policy), options.parse_node(node)
+    settings = options.rule_settings(
+        spec, _seconds("--boot", boot), _seconds("--hold", hold), quantile, headroom
+    )
+    group, price = options.replayed_group(spec, shape, min_nodes, max_nodes, price)
     if shape and "" not in shape and not source.column:
         source = replace(source, column=tuple(shape))
     histories = source.histories(file)
     whole = next(iter(histories.values()))
-    first = (
-        int(_WARM_UP_SHARE * len(whole))
-        if warm_up is None
-        else int(_seconds("--warm-up", warm_up) / whole.step)
-    )
+    first = options.warm_up_rows(whole, _seconds("--warm-up", warm_up))
     if first > len(whole) - 2:
         raise InputError(f"the history spans {duration(whole.end - whole.start)}; shorten --warm-up")
-    sizes = {}
-    for name, history in histories.items():
-        if size := shape.get(name.casefold(), shape.get("") if len(histories) == 1 else None):
-            sizes[name] = size
-        elif shape:
-            raise InputError(
-                f"--node has no size for the column {name[:60]!r}; write --node {escaped(name[:60])}=16"
-            )
-        else:
-            values = history.values[first:][~np.isnan(history.values[first:])].clip(0)
-            sizes[name] = float(values.sum()) / max(len(values), 1) / _DEFAULT_NODES or 1
-    group, progress = (
-        sizing.ReplayedGroup(sizes, min_nodes, math.inf if max_nodes is None else max_nodes),
-        Progress(),
-    )
+    group, progress = group._replace(node=options.node_sizes(shape, histories, first)), Progress()
     try:
         result = sizing.replay(
             settings, group, histories, first, partial(progress.show, "Replayed {:,} of {:,}")
         )
     finally:
         progress.clear()
-    summary = summary_of(result, price) | {"settings": _spelled_out(settings), "node": sizes}
+    summary = summary_of(result, price) | {"settings": options.spelled_out(settings), "node": group.node}
     ready = {
         name: replace(result.demand, values=getattr(result, name).ready) for name in ("reactive", "policy")
     }
@@ -132,72 +98,5 @@ def replay(
         print(*as_text(summary), sep="\n")
 
 
-def _seconds(flag: str, text: str) -> int:
-    return 0 if text in ("0", "0s", "0m") else parse_seconds(flag, text)
-
-
-def _policy(file: str) -> "PolicySpec":
-    from berth.api.sizing import SizingPolicy
-    from berth.manifests.reader import read_manifests
-
-    def refuse(error: InputError) -> None:
-        raise error
-
-    found = [each for each in read_manifests([file], refuse) if each.kind == SizingPolicy.resource.kind]
-    if len(found) != 1:
-        raise InputError(f"--policy {escaped(file)} has {len(found)} SizingPolicies; give a file with one")
-    spec = found[0].to(SizingPolicy).spec
-    if len(spec.groups) > 1:
-        raise found[0].error("spec.groups: a replay has one shape of node; keep one group")
-    if spec.predictor:
-        raise found[0].error("spec.predictor: a replay uses berth's own forecast; remove it")
-    return spec
-
-
-def _settings(
-    base: "RuleSettings | None",
-    boot: str | None,
-    hold: str | None,
-    quantile: float | None,
-    headroom: float | None,
-) -> "RuleSettings":
-    from berth.api.codec import FieldError, convert
-    from berth.api.sizing import RuleSettings
-
-    given = {
-        "bootSeconds": None if boot is None else _seconds("--boot", boot),
-        "holdSeconds": None if hold is None else _seconds("--hold", hold),
-        "quantile": quantile,
-        "headroom": headroom,
-    }
-    chosen = {field: value for field, value in given.items() if value is not None}
-    try:
-        return convert(_spelled_out(base or RuleSettings()) | chosen, RuleSettings)
-    except FieldError as error:
-        raise InputError("--" + str(error).replace("Seconds", ", in seconds", 1)) from None
-
-
-def _shape(flags: tuple[str, ...]) -> dict[str, float]:
-    from berth.tables.cells import CellError, numbers
-
-    shape = {}
-    for part in (part for flag in flags for part in flag.split(",")):
-        name, _, amount = part.rpartition("=")
-        try:
-            size = float(numbers([amount.strip()], "point")[0])
-        except CellError:
-            size = math.nan
-        if not 0 < size < math.inf or (name := name.strip().casefold()) in shape:
-            raise InputError(
-                f"--node {part!r}: write one size above 0 for each column, like cpu=16,memory=64Gi"
-            )
-        shape[name] = size
-    return shape
-
-
-def _spelled_out(settings: "RuleSettings") -> dict[str, Any]:
-    from msgspec.structs import fields
-
-    from berth.api.sizing import RuleSettings
-
-    return {field.encode_name: getattr(settings, field.name) for field in fields(RuleSettings)}
+def _seconds(flag: str, text: str | None) -> int | None:
+    return None if text is None else 0 if text in ("0", "0s", "0m") else parse_seconds(flag, text)

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped
-from berth.errors import BerthError
 
 app = App(name="score", help="List, set and try out the scores of clusters.")
 app.command("berth.cli.score_try:try_score", name="try", help="Evaluate a score before it is applied.")
@@ -40,33 +40,20 @@ def list_scores(
     """
 
     from berth.cli import score_report
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
-    from berth.runtime import process
-    from berth.score.hub.listing import ScoreRow, list_scores
-    from berth.score.hub.setting import require_cluster
+    from berth.score.hub.listing import list_scores
 
     now = datetime.now(UTC)
     resource_name, _, item = name.partition("/")
     progress = Progress()
     show = partial(progress.show, "Read {:,} values")
 
-    async def main() -> tuple[list[str], list[ScoreRow]]:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            listed = await list_scores(
-                client, now, show, cluster=cluster, resource_name=resource_name, selector=selector
-            )
-            if cluster and not listed[0]:
-                await require_cluster(client, cluster)
-            return listed
-
+    read = partial(
+        list_scores, now=now, progress=show, cluster=cluster, resource_name=resource_name, selector=selector
+    )
     try:
-        listed = process.run(main())
+        clusters, rows = run_connected(read, kubeconfig, context, "stopped before the scores were read")
     finally:
         progress.clear()
-    if listed is None:
-        raise BerthError("stopped before the scores were read")
-    clusters, rows = listed
     rows = [row for row in rows if not item or row.score_name in (item, None)]
     if output:
         print_as(output, {"scores": rows})
@@ -102,19 +89,16 @@ def set_value(
     value
         A whole number from -100 to 100. Higher is better.
     """
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
-    from berth.runtime import process
     from berth.score.hub.setting import parse_score, set_score
 
     resource_name, score = parse_score(name, value)
 
-    async def main() -> list[str]:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            return await set_score(client, cluster, resource_name, score)
-
-    if (warnings := process.run(main())) is None:
-        raise BerthError("stopped, perhaps before the value was written; run the command again")
+    warnings = run_connected(
+        lambda client: set_score(client, cluster, resource_name, score),
+        kubeconfig,
+        context,
+        "stopped, perhaps before the value was written; run the command again",
+    )
     print(escaped(f"{cluster}: {resource_name}/{score.name} is {score.value}"))
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)

@@ -1,7 +1,5 @@
 """`berth score try`."""
 
-import io
-import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -71,24 +69,20 @@ def try_score(
         check_one_scorer_gets_the_token(manifests)
     progress, rounds, failed = Progress(), [], []
 
-    async def main() -> bool:
+    async def main() -> None:
         async with HttpClient(ca_file) as caller:
-            trial = DryRun(caller, cluster_name, settings, scorer_token_file)
+            dry_run = DryRun(caller, cluster_name, settings, scorer_token_file)
             for manifest in manifests:
-                async for each in trial.run(manifest, times):
+                async for each in dry_run.run(manifest, times):
                     rounds.append(each)
                     progress.show("Scored {:,} of {:,}", len(rounds), len(manifests) * len(times))
                 if not any(each.scores for each in rounds[-len(times) :]):
                     failed.append(rounds[-1].name)
-        return True
 
     try:
-        if not process.run(main()):
-            raise BerthError("stopped before every round was done")
+        process.run_to_end(main(), "stopped before every round was done")
     finally:
         progress.clear()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Labels may hold what the locale cannot print.
     if output:
         print_as(output, {"rounds": rounds})
     else:

@@ -1,17 +1,13 @@
 """`berth snapshot`."""
 
 import shlex
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.terminal import Progress, escaped
-from berth.errors import BerthError, InputError
-
-if TYPE_CHECKING:
-    from berth.manifests.reader import Manifest
+from berth.errors import BerthError
 
 
 def snapshot(
@@ -29,67 +25,23 @@ def snapshot(
     folder
         A new or empty one.
     """
-    from berth.api.kueue import MultiKueueCluster
-    from berth.dispatch.queries import client_for
-    from berth.kube.client import Client, NotFound
-    from berth.kube.kubeconfig import load_connection
-    from berth.plan import collect
-    from berth.plan.snapshot import KINDS
-    from berth.registration.kueue_namespace import kueue_namespace_of
-    from berth.runtime import process
+    from berth.plan.save import check_is_empty, save_fleet
 
+    check_is_empty(folder)
+    progress = Progress()
+    show = partial(progress.show, "Saved {:,} objects in {}")
     try:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder} is not an empty folder; name a new one")
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}") from None
-    kinds = {model.resource: model for model in (*collect.HUB_KINDS, *KINDS.values())}.values()
-    failures: list[str] = []
-
-    async def main() -> str:
-        async with Client(load_connection(kubeconfig, context)) as hub:
-            namespace = await kueue_namespace_of(hub, kueue_namespace)
-            await _save(collect.of_kinds(hub, kinds), folder / "hub.json")
-            accesses = []
-            with suppress(NotFound):
-                accesses = await hub.list(MultiKueueCluster)
-            for access in accesses:
-                try:
-                    async with await client_for(hub, access.name, namespace) as remote:
-                        manifests = collect.of_cluster(remote, access, with_names=False)
-                        await _save(manifests, folder / "clusters" / f"{access.name}.json")
-                except BerthError as error:
-                    failures.append(f"{access.name} is not saved: {error}")
-        return namespace
-
-    if not (of_kueue := process.run(main())):
-        raise BerthError(f"stopped before {folder} was complete")
+        of_kueue, failures = run_connected(
+            lambda hub: save_fleet(hub, folder, kueue_namespace, show),
+            kubeconfig,
+            context,
+            f"stopped before {folder} was complete",
+        )
+    finally:
+        progress.clear()
     command = ["berth", "plan", "-f", str(folder / "hub.json")]
     if any(folder.glob("clusters/*")):
         command += ["--cluster", str(folder / "clusters"), "--kueue-namespace", of_kueue]
     print(f"Saved. To use it: {shlex.join(command)}")
     if failures:
         raise BerthError("\nerror: ".join(map(escaped, failures)))
-
-
-async def _save(manifests: "AsyncIterator[Manifest]", file: Path) -> None:
-    """One object a line. The file appears only when it is whole."""
-    from berth.api.codec import encode
-    from berth.plan.scrub import scrubbed
-
-    partial, progress, count = file.with_suffix(".partial"), Progress(), 0
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as stream:
-            stream.write(b'{"apiVersion": "v1", "kind": "List", "items": [')
-            async for manifest in manifests:
-                stream.write((b",\n" if count else b"\n") + encode(scrubbed(manifest.body)))
-                progress.show("Saved {:,} objects in {}", count := count + 1, file.name)
-            stream.write(b"\n]}\n")
-        partial.rename(file)
-    except OSError as error:
-        raise BerthError(f"cannot write {file}: {error.strerror}") from None
-    finally:
-        progress.clear()
-        with suppress(OSError):
-            partial.unlink()

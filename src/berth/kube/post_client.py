@@ -40,9 +40,8 @@ class PostClient:
         self, server: URL, headers: Mapping[str, str], tls: ssl.SSLContext, tls_name: str, size_limit: int
     ) -> None:
         self._server = server
-        self._tls, self._tls_name = (
-            (tls, tls_name or server.raw_host) if server.scheme == "https" else (None, None)
-        )
+        self._tls = tls if server.scheme == "https" else None
+        self._tls_name = (tls_name or server.raw_host) if self._tls else None
         self._size_limit = size_limit
         lines = [f"{name}: {value}" for name, value in headers.items() if name != "Accept-Encoding"]
         self._head = "\r\n".join([f"Host: {server.host_port_subcomponent}", *lines]).encode()

@@ -11,12 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import re2  # type: ignore[import-untyped]
 
+from berth.api.codec import convert
 from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.meta import Object, object_key
-from berth.api.optimize import ManifestWorkReplicaSet, OptimizeRequest, PlacementBinding, Policy
+from berth.api.optimize import (
+    MAX_REQUEST_BYTES,
+    ManifestWorkReplicaSet,
+    OptimizeRequest,
+    PlacementBinding,
+    Policy,
+)
 from berth.api.placement import Placement
 from berth.api.quantity import parse_quantity
 from berth.errors import InputError
+from berth.manifests.files import name_of, naming, read_file
+from berth.manifests.yaml import load_document
 from berth.optimize.program import Floats
 
 KINDS: tuple[type[Object], ...] = (
@@ -201,3 +210,8 @@ def _pattern(template: str, wanted: dict[str, Iterable[str]]) -> str:
             "preference.scoreDimensionFormat needs both ${app} and ${device}, like ${app};${device}"
         )
     return str(pattern)
+
+
+def read_request(file: str) -> OptimizeRequest:
+    with naming(name_of(file)):
+        return convert(load_document(read_file(file, MAX_REQUEST_BYTES)), OptimizeRequest)

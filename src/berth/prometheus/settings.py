@@ -7,6 +7,7 @@ from berth.errors import InputError
 from berth.http.addresses import http_url
 from berth.http.client import HttpClient, Token
 from berth.kube.credentials import Stored
+from berth.prometheus.client import Prometheus
 
 
 @dataclass(frozen=True)
@@ -29,3 +30,6 @@ class PrometheusSettings:
         if not self.prometheus_token_file:
             return Token(absence="give a token with --prometheus-token-file")
         return Token(Stored(self.prometheus_token_file).read().token)
+
+    def client(self, http: HttpClient) -> Prometheus:
+        return Prometheus(http, self.prometheus, self.prometheus_token())

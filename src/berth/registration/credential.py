@@ -1,9 +1,12 @@
 """A cluster's identity on the hub: what it may do there, and the Secret in which the cluster keeps it."""
 
 import base64
+import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
@@ -21,6 +24,7 @@ from berth.http.addresses import http_url, proxy_from_environment
 from berth.kube.client import ApiError, Client, Document, NotFound, Unauthorized
 from berth.kube.connection import Connection
 from berth.kube.credentials import Credential, Stored
+from berth.kube.kubeconfig_file import read_text
 from berth.manifests.yaml import dump, load_documents
 from berth.registration.accounts import Account
 from berth.runtime.events import EVENTS
@@ -166,3 +170,23 @@ class _InSecret:
         if (latest.server, latest.namespace) != (self.first.server, self.first.namespace):
             raise Unauthorized("the cluster has joined another hub, or under another name; restart the agent")
         return await latest.credentials.fetch()
+
+
+def check_may_overwrite(path: Path) -> None:
+    """The likeliest slip is to name one's own kubeconfig."""
+    if os.path.lexists(path) and not (
+        path.is_file() and (read_text(path).encode() or HEADER).startswith(HEADER)
+    ):
+        raise InputError(
+            f"--write-credential: {path} exists, and `berth join` did not write it; name a new file"
+        )
+
+
+def save_credential(path: Path, content: bytes) -> None:
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as temporary:  # for its owner alone
+            temporary.write(content)
+        Path(temporary.name).replace(path)
+    except OSError as error:
+        fix = "The cluster has joined; run the command again with another path."
+        raise InputError(f"--write-credential: cannot write {path}: {error.strerror}. {fix}") from None

@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 def serve(main: Coroutine[Any, Any, object]) -> None:
-    """`run` for a controller, on uvloop: a TLS connection takes a seventh of the memory that asyncio's does."""
+    """`run` for a controller, on uvloop. asyncio's own loop takes 256 KiB for each TLS connection."""
     import uvloop
 
     run(main, uvloop.new_event_loop)

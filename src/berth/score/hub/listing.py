@@ -11,6 +11,7 @@ from berth.api.scoring import SCORED
 from berth.kube.client import PAGE_SIZE, Client
 from berth.kube.installer import require_served
 from berth.kube.paths import named
+from berth.score.hub.setting import require_cluster
 
 
 class _OwnedStatus(Model):
@@ -54,7 +55,7 @@ class ScoreRow(Model, omit_defaults=False):
 async def list_scores(
     client: Client,
     now: datetime,
-    on_progress: Callable[[int], object],
+    progress: Callable[[int], object],
     *,
     cluster: str = "",
     resource_name: str = "",
@@ -63,11 +64,13 @@ async def list_scores(
     """The clusters, and their scores. A score in a namespace that is no cluster's counts for nothing."""
     await require_served(client, (ManagedCluster.resource, AddOnPlacementScore.resource))
     clusters = {each.name for each in await client.list(_Cluster, "", selector, named(cluster))}
+    if cluster and not clusters:
+        await require_cluster(client, cluster)
     rows, shown = list[ScoreRow](), 0
     async for score in client.scan(WrittenScore, cluster, "", named(resource_name)):
         rows += rows_of(score, now) if score.namespace in clusters else ()
         if len(rows) >= shown + PAGE_SIZE:
-            on_progress(shown := len(rows))
+            progress(shown := len(rows))
     rows.sort(key=lambda row: (row.cluster, row.resource_name))
     return sorted(clusters), rows
 
