@@ -1,5 +1,6 @@
 """Instant and range queries. Every failure is a CallError, and so is an answer that may lack some data."""
 
+import asyncio
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -63,12 +64,11 @@ class Prometheus:
             case "scalar":
                 return [self._series(_WireSeries({}, value=self._read(data.result, tuple[float, str])))]
             case "vector":
-                return [self._series(each) for each in self._read(data.result, list[_WireSeries])]
+                return await asyncio.to_thread(self._all_series, self._read(data.result, list[msgspec.Raw]))
         raise CallError("the query gives a range or a string; wrap a range in a function such as rate()")
 
     async def range(self, query: str, start: float, end: float, step: float) -> list[Series]:
-        raw = await self.raw_range(query, start, end, step)
-        return [self._series(self._read(each, _WireSeries)) for each in raw]
+        return await asyncio.to_thread(self._all_series, await self.raw_range(query, start, end, step))
 
     async def raw_range(
         self, query: str, start: float, end: float, step: float, path: str = QUERY_RANGE_PATH
@@ -101,6 +101,10 @@ class Prometheus:
             return msgspec.json.decode(data, type=shape)
         except (ValueError, RecursionError):
             raise self._not_prometheus() from None
+
+    def _all_series(self, raw: list[msgspec.Raw]) -> list[Series]:
+        """Of the largest answer, this takes seconds."""
+        return [self._series(self._read(each, _WireSeries)) for each in raw]
 
     def _series(self, wire: _WireSeries) -> Series:
         points = [wire.value] if wire.value else wire.values

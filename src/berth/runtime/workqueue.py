@@ -8,6 +8,7 @@ import structlog
 
 from berth.backoff import backoff
 from berth.errors import BerthError, InputError
+from berth.runtime.pacing import SharedSlice
 
 Reconcile = Callable[[str], Awaitable[float | None]]
 """Ends in one of four ways:
@@ -35,6 +36,7 @@ class WorkQueue:
         self._delayed: dict[str, tuple[float, asyncio.Handle]] = {}  # key -> when it is due, and its timer
         self._failures: dict[str, int] = {}
         self._tickets = asyncio.Semaphore(0)  # one for each ready key
+        self._slice = SharedSlice()
 
     def __len__(self) -> int:
         """Keys that are ready, being worked on, or due later."""
@@ -73,6 +75,7 @@ class WorkQueue:
     async def _work(self, reconcile: Reconcile) -> None:
         while True:
             await self._tickets.acquire()
+            await self._slice.wait()
             key, _ = self._ready.popitem(last=False)
             self._active[key] = False
             try:

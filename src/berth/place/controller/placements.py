@@ -23,12 +23,13 @@ from berth.place.controller import ocm
 from berth.place.controller.decisions import DecisionCache
 from berth.place.controller.informers import PERMISSIONS, ClusterInformers
 from berth.place.core.cache import KINDS, DecisionInterruptedError
-from berth.place.core.decide import decide
+from berth.place.core.decide import decide_in_steps
 from berth.place.core.decision import SCORES_KNOWN
 from berth.place.core.decision_writes import shows_selection
 from berth.place.core.options import seconds_of
 from berth.place.core.policy import CompiledPlacement, policy_for
 from berth.runtime.events import EventRecorder
+from berth.runtime.pacing import finish
 from berth.runtime.permissions import Permission
 from berth.runtime.runnables import Controller
 from berth.runtime.workqueue import WorkQueue
@@ -39,7 +40,7 @@ _SETTLE_SECONDS = 0.1
 """What was created just before a Placement comes by other watches, and Steady would keep a hasty choice."""
 _CATCH_UP_SECONDS = 0.2
 _CEL_SECONDS = 0.025
-"""For one attempt at a Placement. The workers together must not hold the event loop for long."""
+"""For one attempt at a Placement."""
 
 _DECISIONS = Counter("berth_placement_decisions", "Times that a Placement was decided, changed or not.")
 
@@ -73,6 +74,8 @@ class _PlacementController:
             Lease, self._ocm_lease_changed, self._ocm_lease_changed, field_selector=ocm.LEASE_SELECTOR
         )
         self._write_status = self._informers.placement_reflector.write_status
+        self._deciding = asyncio.Lock()
+        """One at a time, since Balance must see the last decision."""
         self._ocm_runs = False
         self._policies: dict[str, CompiledPlacement] = {}
         """Of the Placements that have been decided. The others are in the queue, or not berth's."""
@@ -154,8 +157,12 @@ class _PlacementController:
         return None
 
     async def _place(self, placement: Placement, now: datetime) -> float:
-        slice_ends = time.monotonic() + _CEL_SECONDS
-        result = decide(placement, self._informers.fleet, now, lambda: time.monotonic() > slice_ends)
+        async with self._deciding:
+            slice_ends = time.monotonic() + _CEL_SECONDS
+            fleet = self._informers.fleet
+            result = await finish(
+                decide_in_steps(placement, fleet, now, lambda: time.monotonic() > slice_ends)
+            )
         _DECISIONS.inc()
         status, current = result.status(now), self._decisions.of(placement)
         is_edited = placement.status.observed_generation != placement.metadata.generation

@@ -1,7 +1,8 @@
 """Sets, predicates, taints, scores, the best N, groups: each step works on all clusters at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +15,27 @@ from berth.place.core.explain import Trace
 from berth.place.core.groups import as_published, split_into_groups
 from berth.place.core.policy import policy_for
 from berth.place.core.predicates import Matched, match_any, members
-from berth.place.core.prioritizers import score
+from berth.place.core.prioritizers import Scored, score
 from berth.place.core.ranking import Ranking, best, by_priority
 from berth.place.core.spread import spread
 
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-def decide(
-    placement: Placement, fleet: ClusterCache, now: datetime, interrupt: Callable[[], bool] = lambda: False
-) -> PlacementResult:
-    """A Placement that cannot be followed keeps what it had, in a result that says so.
+def decide(placement: Placement, fleet: ClusterCache, now: datetime) -> PlacementResult:
+    """A Placement that cannot be followed keeps what it had, in a result that says so."""
+    steps = decide_in_steps(placement, fleet, now, lambda: False)
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return cast("PlacementResult", end.value)
+
+
+def decide_in_steps(
+    placement: Placement, fleet: ClusterCache, now: datetime, interrupt: Callable[[], bool]
+) -> Generator[None, None, PlacementResult]:
+    """It yields only once it has ranked the clusters, so `fleet` may change at a yield.
 
     `interrupt` is asked after each evaluation of CEL. If it is true, this raises DecisionInterruptedError.
     """
@@ -56,12 +67,20 @@ def decide(
     since = _selected_since(placement, fleet, now) if options.dwell_seconds else {}
     dwelling = _dwelling(since, clock - options.dwell_seconds, table)[feasible]
     ranking = Ranking(options, totals, decided[feasible], dwelling, unknown, soft_tolerated_until <= clock)
-    chosen = ranking.eligible() if policy.misconfiguration else _choose(spec, ranking, feasible, table)
+    score_warnings, scores_valid_until = _score_problems(
+        fleet, matched, scored, feasible, options.unknown, clock
+    )
+    ranked_clusters = table.clusters
+    chosen = (
+        ranking.eligible()
+        if policy.misconfiguration
+        else (yield from _choose(spec, ranking, feasible, table))
+    )
 
     trace = Trace(
         policy=policy,
         now=clock,
-        clusters=table.clusters,
+        clusters=ranked_clusters,
         sets=[item.name for item in sets],
         candidates=candidates,
         matched=matched,
@@ -84,7 +103,6 @@ def decide(
 
     selected_at = {name: since.get(name, now) for name in clusters} if options.dwell_seconds else {}
     dwell_ends = np.array([time.timestamp() + options.dwell_seconds for time in selected_at.values()])
-    score_warnings, scores_valid_until = _score_problems(fleet, trace)
     return PlacementResult(
         placement=placement,
         clusters=clusters,
@@ -102,13 +120,15 @@ def decide(
     )
 
 
-def _choose(spec: PlacementSpec, ranking: Ranking, feasible: Rows, table: ClusterTable) -> NDArray[np.intp]:
+def _choose(
+    spec: PlacementSpec, ranking: Ranking, feasible: Rows, table: ClusterTable
+) -> Generator[None, None, NDArray[np.intp]]:
     """Positions in `feasible`, ascending."""
     eligible, priority = ranking.eligible(), ranking.priority()
     if not (constraints := spec.spread_policy.spread_constraints):
         return best(eligible, priority, spec.number_of_clusters)
     ranked = by_priority(eligible, priority)
-    return np.sort(ranked[spread(constraints, feasible[ranked], spec.number_of_clusters, table)])
+    return np.sort(ranked[(yield from spread(constraints, feasible[ranked], spec.number_of_clusters, table))])
 
 
 def _selected_since(placement: Placement, fleet: ClusterCache, now: datetime) -> dict[str, datetime]:
@@ -165,17 +185,19 @@ def _next_change(clock: float, valid_until: float, *deadlines: NDArray[np.float6
     return datetime.fromtimestamp(valid_until, UTC) + timedelta.resolution
 
 
-def _score_problems(fleet: ClusterCache, trace: Trace) -> tuple[tuple[str, ...], float]:
+def _score_problems(
+    fleet: ClusterCache, matched: Matched, parts: Sequence[Scored], feasible: Rows, unknown: str, clock: float
+) -> tuple[tuple[str, ...], float]:
     """Warnings, and until when there will be no other."""
     names, warnings = fleet.table.names, list[str]()
-    valid_until = min((scored.valid_until for scored in trace.scored), default=np.inf)
-    for resource, readers in trace.matched.score_readers.items():
+    valid_until = min((scored.valid_until for scored in parts), default=np.inf)
+    for resource, readers in matched.score_readers.items():
         column, rows = fleet.scores(resource, None), np.flatnonzero(readers)
-        states = column.states(rows, trace.now)
+        states = column.states(rows, clock)
         warnings += column.warnings(states, names, rows)
         valid_until = column.valid_until[rows].min(initial=valid_until, where=states == 0)
-    for scored in trace.scored:
+    for scored in parts:
         if scored.problems:
             column, states = scored.problems
-            warnings += column.warnings(states, names, trace.feasible, trace.ranking.options.unknown)
+            warnings += column.warnings(states, names, feasible, unknown)
     return tuple(dict.fromkeys(warnings)), valid_until

@@ -1,6 +1,6 @@
 """Selecting clusters one at a time: each is the best of those that keep the domains even."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,11 @@ from berth.place.core.cache import ClusterTable, Rows
 
 def spread(
     constraints: Sequence[SpreadConstraintsTerm], ranked: Rows, wanted: int | None, table: ClusterTable
-) -> NDArray[np.intp]:
-    """Which of `ranked`, best first, are selected. The domains are those that any of them is in."""
+) -> Generator[None, None, NDArray[np.intp]]:
+    """Which of `ranked`, best first, are selected. The domains are those that any of them is in.
+
+    It yields after each cluster, and has read all that it needs of `table` by then.
+    """
     wanted = len(ranked) if wanted is None else min(wanted, len(ranked))
     # A hard constraint cannot give way, so it narrows the choice before any soft one does.
     constraints = sorted(constraints, key=lambda each: not each.is_hard)
@@ -41,6 +44,7 @@ def spread(
         heads[cell] += 1
         for tally in tallies:
             tally.count(cell)
+        yield
     return np.array(chosen, np.intp)
 
 
@@ -50,9 +54,8 @@ class _Tally:
     def __init__(self, constraint: SpreadConstraintsTerm, domain_of_cell: NDArray[np.intp]) -> None:
         self._constraint = constraint
         self._domain_of = domain_of_cell
-        self._counts = np.full(
-            domain_of_cell.max() + 1, 1 << 40
-        )  # A domain with no candidate is never the least.
+        # A domain with no candidate is never the least.
+        self._counts = np.full(domain_of_cell.max() + 1, 1 << 40)
         self._counts[domain_of_cell[domain_of_cell > 0]] = 0
         self._any_domain = bool(domain_of_cell.any())
 

@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from prometheus_client import REGISTRY, Counter
+from prometheus_client import Counter
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from berth.runtime.health import LARGE_REGISTRY
 from berth.score.core.results import DIMENSIONS, Dimensions
 
 _NAME = ["score_name"]
@@ -33,7 +34,7 @@ class _Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         labels = [f"ds_{name}" for name in ("cluster", "score_name", *DIMENSIONS)]
         family = GaugeMetricFamily("dynamic_score", "The latest scores, unrounded.", labels=labels)
-        for key, (values, expiry) in self._scores.items():
+        for key, (values, expiry) in self._scores.copy().items():
             if time.monotonic() < expiry:
                 for dimensions, value in values.items():
                     family.add_metric((*key, *dimensions), value)
@@ -41,7 +42,7 @@ class _Gauges(Collector):
 
 
 GAUGES = _Gauges()
-REGISTRY.register(GAUGES)
+LARGE_REGISTRY.register(GAUGES)
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from berth.api import scoring as api
 from berth.api.scorer_protocol import NO_SOURCE, QUERY_RANGE_PATH
 from berth.api.scoring import MetricEntry, SecretRef
 from berth.errors import BerthError
-from berth.http.client import NO_TOKEN, CallError, HttpClient, Token
-from berth.prometheus.client import SIZE_LIMIT, Prometheus
+from berth.http.client import NO_TOKEN, Answer, CallError, HttpClient, Token
+from berth.prometheus.client import SIZE_LIMIT, Prometheus, Series
 from berth.prometheus.settings import PrometheusSettings
 from berth.score.agent import metrics
 from berth.score.core import metric
@@ -91,15 +91,16 @@ class Rounds:
                 body=msgspec.json.encode({"data": series}),
                 token=token,
             )
-        template = summary.score_dimension_format or api.DEFAULT_FORMAT
+        return await asyncio.to_thread(self._scores_of, entry, answer, len(series))
+
+    def _scores_of(self, entry: ScorerEntry, answer: Answer, series: int) -> Scores:
+        template = entry.summary.score_dimension_format or api.DEFAULT_FORMAT
         results = read_results(answer.body)
         scores = scores_of(results, template, self.cluster, entry.name, entry.options.aggregation)
-        if scores.problem and not results:
-            cause = f" for {len(series)} series" + (f"; it says: {answer.warning}" if answer.warning else "")
-            return replace(
-                scores, problem=ScoreProblem(scores.problem.reason, scores.problem.message + cause)
-            )
-        return scores
+        if not scores.problem or results:
+            return scores
+        cause = f" for {series} series" + (f"; it says: {answer.warning}" if answer.warning else "")
+        return replace(scores, problem=ScoreProblem(scores.problem.reason, scores.problem.message + cause))
 
     async def _measure(self, entry: MetricEntry, now: float, token: Token) -> tuple[float, dict[str, int]]:
         """The value, and the scores by node."""
@@ -115,13 +116,7 @@ class Rounds:
                 series = await prometheus.range(spec.query, start, now, window.step_seconds)
             else:
                 series = await prometheus.instant(spec.query, now)
-        if ahead:
-            return await asyncio.to_thread(
-                metric.measure_ahead, spec, ahead, [each.points for each in series], now
-            ), {}
-        values = [[value for _, value in each.points] for each in series]
-        nodes = (each.labels.get("node", "") for each in series)
-        return metric.measure(spec, values), metric.by_node(spec, zip(nodes, values, strict=True))
+        return await asyncio.to_thread(_measured, spec, series, now)
 
     async def _fetch(self, entry: ScorerEntry, now: int, token: Token) -> list[msgspec.Raw]:
         summary = entry.summary
@@ -165,6 +160,14 @@ class Rounds:
         if entry.options.withhold_scoring_token:
             return _CHOSEN_BY_CONFIG
         return self.token_of(entry.scoring_secret, entry.summary.scoring_endpoint, "")
+
+
+def _measured(spec: api.MetricScoreSpec, series: list[Series], now: float) -> tuple[float, dict[str, int]]:
+    if spec.forecast:
+        return metric.measure_ahead(spec, spec.forecast, [each.points for each in series], now), {}
+    values = [[value for _, value in each.points] for each in series]
+    nodes = (each.labels.get("node", "") for each in series)
+    return metric.measure(spec, values), metric.by_node(spec, zip(nodes, values, strict=True))
 
 
 def _has_source(entry: ScorerEntry) -> bool:
