@@ -74,7 +74,7 @@ def check(source):
         [program] = compile_selector([source], "celExpressions")
     except InputError:
         return
-    assert len(program.objection(CLUSTER, {})) < 2 * MAX_MESSAGE
+    assert len(program.mismatch(CLUSTER, {})) < 2 * MAX_MESSAGE
 
 
 @fuzz(100, call)

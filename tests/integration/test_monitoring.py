@@ -17,7 +17,7 @@ from berth.http.server import listening
 from tests.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "monitoring"
-MODULES = ("fleet.hub", "schedule.distributed.coordinator", "size.live.metrics")
+MODULES = ("app.hub", "schedule.distributed.coordinator", "size.controller.metrics")
 LEADING = "berth_hub_leading", "berth_scheduler_leader"
 LABELS = '{reason="ClusterLost",condition="Ready"}'
 

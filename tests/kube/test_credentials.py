@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
+import uvloop
 
 from berth.kube.credentials import EXEC_API_VERSIONS, ExecPlugin
 from berth.kube.errors import Unauthorized
@@ -57,3 +58,11 @@ async def test_a_plugin_that_hangs_is_ended_with_its_children(tmp_path):
             return True
 
     await eventually(ended, seconds=10)
+
+
+def test_a_plugin_runs_and_is_ended_on_the_controllers_loop():
+    assert uvloop.run(printing({"token": "t"}).fetch()).token == "t"
+    with pytest.raises(Unauthorized, match="did not finish"):
+        uvloop.run(shell("sleep 60 & wait", timeout=0.1).fetch())
+    with pytest.raises(Unauthorized, match="No such file"):
+        uvloop.run(ExecPlugin(V1, "./absent").fetch())

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from berth.api.placement import SELECTED_AT_ANNOTATION
+from berth.place.core.cache import ClusterCache
+from berth.place.core.decide import decide, decide_in_steps
 from berth.place.core.decision_writes import shows_selection, steps
 from tests.place.builders import (
+    EVERYWHERE,
     NOW,
     add_on,
     at,
@@ -17,6 +20,7 @@ from tests.place.builders import (
     cluster,
     decided,
     exact,
+    placement,
     run,
     score,
     strategy,
@@ -170,6 +174,24 @@ def test_spread(count, term, selected):
     assert decision.clusters == tuple(selected)
     assert len(decision.ranking) == 6
     assert "0" in selected or reasons(decision)["0"].endswith("is missing")
+
+
+def test_the_fleet_may_change_between_the_steps_of_a_spread():
+    members = [cluster(name, {"region": name}) for name in "abcd"]
+    fleet = ClusterCache([*EVERYWHERE, *members, *(score(name, cpu=ord(name) - 97) for name in "abc")])
+    term = {"topologyKey": "region", "topologyKeyType": "Label", "maxSkew": 1}
+    asked = placement(
+        numberOfClusters=2, spreadPolicy={"spreadConstraints": [term]}, prioritizerPolicy=BY_CPU
+    )
+    expected, deciding = decide(asked, fleet, NOW), decide_in_steps(asked, fleet, NOW, lambda: False)
+    for member in members[:2]:
+        next(deciding)
+        fleet.remove(member)
+        assert member.name not in fleet.table.row_of
+    with pytest.raises(StopIteration) as end:
+        next(deciding)
+    assert end.value.value.clusters == expected.clusters == ("b", "c")
+    assert end.value.value.warnings == expected.warnings != ()
 
 
 def one_at_a_time(ranked, terms, count):

@@ -3,10 +3,12 @@ import time
 from itertools import pairwise
 
 import pytest
+import uvloop
 from structlog.testing import capture_logs
 
 from berth.backoff import backoff
 from berth.errors import BerthError, InputError
+from berth.runtime.pacing import SLICE_SECONDS
 from berth.runtime.workqueue import WorkQueue
 from tests.waiting import eventually
 
@@ -85,3 +87,34 @@ async def test_a_full_queue_says_so_and_drops_nothing():
 
 def test_back_off_stops_growing():
     assert 225 <= backoff(10**6, 0.05, 300) <= 300
+
+
+async def test_workers_that_are_ready_together_let_other_tasks_run_between_slow_reconciles():
+    queue, log = WorkQueue("test"), []
+
+    async def reconcile(key):
+        time.sleep(2 * SLICE_SECONDS)  # noqa: ASYNC251
+        log.append(key)
+
+    def tick():
+        log.append("tick")
+        if queue:
+            asyncio.get_running_loop().call_soon(tick)
+
+    for key in "abcd":
+        queue.add(key)
+    tick()
+    await drain(queue, reconcile)
+    assert set(log) == {*"abcd", "tick"}
+    assert all("tick" in pair for pair in pairwise(log))
+
+
+def test_a_key_that_is_due_at_once_can_be_asked_for_again_on_the_controllers_loop():
+    async def main():
+        queue, done = WorkQueue("test"), []
+        queue.add_after("a", 0)
+        queue.add_after("a", 60)
+        await drain(queue, lambda key: asyncio.sleep(0, done.append(key)))
+        return done
+
+    assert uvloop.run(main()) == ["a"]

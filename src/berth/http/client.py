@@ -55,7 +55,7 @@ class Answer:
     """The text of the first Warning header."""
 
 
-class _Complaint(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     error: object = None
     detail: object = None
 
@@ -221,9 +221,9 @@ async def _refusal(response: aiohttp.ClientResponse, token: Token) -> CallError:
     """Quotes only the fields in which APIs explain an error: the message may be shown far from here."""
     message = f"answered {response.status}"
     try:
-        complaint = msgspec.json.decode(await _read(response, _COMPLAINT_BYTES), type=_Complaint)
+        complaint = msgspec.json.decode(await _read(response, _COMPLAINT_BYTES), type=_ErrorBody)
     except (CallError, ValueError, RecursionError):
-        complaint = _Complaint()
+        complaint = _ErrorBody()
     if isinstance(text := complaint.error or complaint.detail, str):
         message += f": {quoted(text, token)}"
     if response.status in (401, 403) and not token.is_withheld:  # Whoever withheld it says so.

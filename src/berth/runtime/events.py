@@ -34,7 +34,7 @@ _WRITTEN, _DROPPED = _OUTCOMES.labels("written"), _OUTCOMES.labels("dropped")
 log = structlog.get_logger()
 
 
-class _Statement(msgspec.Struct, frozen=True, gc=False):
+class _EventKey(msgspec.Struct, frozen=True, gc=False):
     """Two equal ones are repeats."""
 
     resource: Resource
@@ -48,7 +48,7 @@ class _Statement(msgspec.Struct, frozen=True, gc=False):
 
 
 class _Series(msgspec.Struct, gc=False):
-    statement: _Statement
+    statement: _EventKey
     first: float
     last: float
     queued: float  # monotonic
@@ -87,9 +87,9 @@ class EventRecorder:
         self._longest_hold = longest_hold
         self._repeat_seconds = repeat_seconds
         self._flush_seconds = flush_seconds
-        self._new: OrderedDict[_Statement, _Series] = OrderedDict()
-        self._repeats: OrderedDict[_Statement, _Series] = OrderedDict()
-        self._recent: TTLCache[_Statement, _Series] = TTLCache(maxsize=8192, ttl=1800)
+        self._new: OrderedDict[_EventKey, _Series] = OrderedDict()
+        self._repeats: OrderedDict[_EventKey, _Series] = OrderedDict()
+        self._recent: TTLCache[_EventKey, _Series] = TTLCache(maxsize=8192, ttl=1800)
         self._in_flight = 0
         self._has_work = asyncio.Event()
         self._looking = asyncio.Lock()
@@ -105,7 +105,7 @@ class EventRecorder:
     ) -> None:
         """`reason` says why and `action` what was done, each as one word: Scheduled, Binding."""
         meta = regarding.metadata
-        statement = _Statement(
+        statement = _EventKey(
             regarding.resource, meta.namespace, meta.name, meta.uid, reason, action, _shortened(note), warning
         )
         now = time.time()

@@ -10,6 +10,7 @@ from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.scoring import CONFIG_NAME
 from berth.kube.client import NotFound
 from berth.prometheus.settings import PrometheusSettings
+from berth.runtime.health import LARGE_REGISTRY
 from berth.runtime.runnables import AgentContext
 from berth.score.agent import scoring
 from tests.score.stand_ins import config_data
@@ -66,7 +67,7 @@ class Agent:
 
     def gauges(self, name):
         wanted = {"ds_cluster": self.cluster, "ds_score_name": name}.items()
-        samples = (each for family in REGISTRY.collect() for each in family.samples)
+        samples = (each for family in LARGE_REGISTRY.collect() for each in family.samples)
         return [each for each in samples if each.name == "dynamic_score" and wanted <= each.labels.items()]
 
 

@@ -133,9 +133,9 @@ class _PlacementController:
             return None
         if not placement.scheduling_disabled:
             if self._beside_ocm:
-                return await self._hand_back(placement)
+                return await self._leave_to_ocm(placement)
             if seconds := self._seconds_left_to_ocm():
-                return await self._hand_back(placement) or seconds
+                return await self._leave_to_ocm(placement) or seconds
         self._policies[key], _ = policy_for(placement)
         try:
             return await self._place(placement, datetime.now(UTC))
@@ -147,7 +147,7 @@ class _PlacementController:
             self._events.record(placement, "DecisionNotWritten", "Placing", str(error), warning=True)
             raise
 
-    async def _hand_back(self, placement: Placement) -> float | None:
+    async def _leave_to_ocm(self, placement: Placement) -> float | None:
         """OCM keeps a condition that it does not know, and would never bring it up to date."""
         kept = tuple(each for each in placement.status.conditions if each.type != SCORES_KNOWN)
         try:
@@ -163,6 +163,8 @@ class _PlacementController:
             result = await finish(
                 decide_in_steps(placement, fleet, now, lambda: time.monotonic() > slice_ends)
             )
+        if self._informers.placements.get(placement.key) is not placement:  # It has changed meanwhile.
+            return 0
         _DECISIONS.inc()
         status, current = result.status(now), self._decisions.of(placement)
         is_edited = placement.status.observed_generation != placement.metadata.generation

@@ -192,7 +192,7 @@ class ClusterCache:
         if (verdicts := self._verdicts.get(program)) is None:
             verdicts = self._verdicts[program] = np.full(len(clusters), None)
         for row in rows[np.equal(verdicts[rows], None)].tolist():  # type: ignore[call-overload]
-            verdicts[row] = program.objection(clusters[row], self._scores)
+            verdicts[row] = program.mismatch(clusters[row], self._scores)
             if interrupt():
                 raise DecisionInterruptedError
         return verdicts[rows]

@@ -37,7 +37,7 @@ class Program:
         """Whether a change to an AddOnPlacementScore of this name can change a verdict."""
         return self._computes_score_names or score in self.named_scores
 
-    def objection(self, cluster: ManagedCluster, scores: Scores) -> str:
+    def mismatch(self, cluster: ManagedCluster, scores: Scores) -> str:
         """Empty if the expression is true of the cluster, or else why it is not."""
 
         def read_scores(receiver: Mapping[str, Any], name: str) -> list[dict[str, Any]]:

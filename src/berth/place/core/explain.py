@@ -20,7 +20,7 @@ from berth.place.core.policy import CompiledPlacement
 from berth.place.core.predicates import Matched
 from berth.place.core.prioritizers import RESOURCES, Scored
 from berth.place.core.ranking import Ranking, best, by_priority
-from berth.place.core.taints import added_at, repelling, tolerated_for
+from berth.place.core.taints import added_at, taints_in_effect, tolerated_for
 
 Stage: TypeAlias = Literal["sets", "misconfigured", "predicates", "taints", "scores", "spread", "rank"]
 
@@ -202,7 +202,7 @@ class Trace:
                 yield f"celExpressions[{position}] {verdict}"
 
     def _untolerated(self, row: int) -> Iterator[str]:
-        for taint in repelling(self.clusters[row]):
+        for taint in taints_in_effect(self.clusters[row]):
             seconds = tolerated_for(taint, self.policy.tolerations)
             overdue = self.now - (added_at(taint) + seconds)
             if overdue < 0 or (taint.effect == "NoSelectIfNew" and self.decided[row]):

@@ -32,7 +32,9 @@ def split_into_groups(
 ) -> tuple[ClusterGroup, ...]:
     """`selected` is in its final order. With nothing selected there is still one empty group."""
     size = _group_size(policy.group_size, len(selected))
-    pieces = [(name, piece) for name, lot in _lots(policy, selected, table) for piece in _cut(lot, size)]
+    pieces = [
+        (name, piece) for name, members in _by_group(policy, selected, table) for piece in _cut(members, size)
+    ]
     decision_names = (f"{placement}-decision-{number}" for number in count(1))
     return tuple(
         ClusterGroup(
@@ -68,7 +70,7 @@ def _group_size(size: int | str, selected: int) -> int:
     return size if size > 0 else max(selected, 1)
 
 
-def _lots(
+def _by_group(
     policy: CompiledPlacement, rows: Rows, table: ClusterTable
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
     for name, match in policy.groups:

@@ -30,25 +30,27 @@ def spread(
     members = np.argsort(cell_of, kind="stable")
     ends = np.cumsum(np.bincount(cell_of))
     heads = np.append(0, ends[:-1])
-    tallies = [_Tally(each, column[members[heads]]) for each, column in zip(constraints, codes, strict=True)]
+    domain_counts = [
+        _DomainCounts(each, column[members[heads]]) for each, column in zip(constraints, codes, strict=True)
+    ]
 
     chosen: list[int] = []
     while len(chosen) < wanted:
         cells = np.flatnonzero(heads < ends)
-        for tally in tallies:
-            cells = tally.narrow(cells)
+        for counts in domain_counts:
+            cells = counts.narrow(cells)
         if not len(cells):
             break
         cell = cells[members[heads[cells]].argmin()]
         chosen.append(members[heads[cell]])
         heads[cell] += 1
-        for tally in tallies:
-            tally.count(cell)
+        for counts in domain_counts:
+            counts.count(cell)
         yield
     return np.array(chosen, np.intp)
 
 
-class _Tally:
+class _DomainCounts:
     """How many are selected in each domain of one constraint. Domain 0 is for those that lack the key."""
 
     def __init__(self, constraint: SpreadConstraintsTerm, domain_of_cell: NDArray[np.intp]) -> None:

@@ -17,7 +17,9 @@ class TaintTable:
     """One line for each taint that can keep a Placement off a cluster or, if `soft`, rank it last."""
 
     def __init__(self, clusters: Sequence[ManagedCluster], *, soft: bool) -> None:
-        lines = [(row, taint) for row, cluster in enumerate(clusters) for taint in repelling(cluster, soft)]
+        lines = [
+            (row, taint) for row, cluster in enumerate(clusters) for taint in taints_in_effect(cluster, soft)
+        ]
         # In an outage many clusters get the same taint at different times. It is matched only once.
         kinds: dict[ClusterTaint, int] = {}
         codes = [kinds.setdefault(ClusterTaint(t.key, t.effect, t.value), len(kinds)) for _, t in lines]
@@ -40,7 +42,7 @@ class TaintTable:
         return until
 
 
-def repelling(cluster: ManagedCluster, soft: bool = False) -> list[ClusterTaint]:
+def taints_in_effect(cluster: ManagedCluster, soft: bool = False) -> list[ClusterTaint]:
     return [taint for taint in cluster.spec.taints if (taint.effect == "PreferNoSelect") == soft]
 
 

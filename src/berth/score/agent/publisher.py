@@ -50,7 +50,7 @@ class Publisher:
         self._queue = WorkQueue("scores", longest_retry=5)
         self._informers = InformerSet(hub)
         self._objects = self._informers.add_stored(
-            Published, lambda obj: self._seen(obj.key), self._seen, namespace=cluster
+            Published, lambda obj: self._enqueue(obj.key), self._enqueue, namespace=cluster
         )
 
     def expect(self, targets: Mapping[str, Target]) -> None:
@@ -62,7 +62,7 @@ class Publisher:
         self._targets = targets
         self._reports = {scoring.report_name(name): name for name in targets}
         for key in self._objects.store:
-            self._seen(key)
+            self._enqueue(key)
 
     def put(self, name: str, outcome: LatestScore) -> None:
         self._outcomes[name] = outcome
@@ -73,7 +73,7 @@ class Publisher:
             await self._informers.start(group)
             await self._queue.run(self._reconcile, _WRITERS)
 
-    def _seen(self, key: str) -> None:
+    def _enqueue(self, key: str) -> None:
         name = key.rpartition("/")[2]
         self._queue.add(self._reports.get(name, name))
 

@@ -44,7 +44,7 @@ class _Share(NamedTuple):
     amount: int
 
 
-class _Holding(NamedTuple):
+class _PodRequests(NamedTuple):
     node: str
     """Empty while the pod waits for one."""
     amounts: _Amounts
@@ -63,18 +63,20 @@ class ResourceUsageScores:
     """Keeps sums, and of a pod only its node and a few numbers. Events may come in any order."""
 
     def __init__(self) -> None:
-        self._offers: dict[str, _Amounts] = {}
-        self._pods: dict[str, _Holding] = {}
+        self._allocatable: dict[str, _Amounts] = {}
+        self._pods: dict[str, _PodRequests] = {}
         self._held: defaultdict[str, Counter[_Amounts]] = defaultdict(Counter)
         self._shares: dict[str, dict[str, _Share]] = {}
         """By node and pod."""
 
     def set_node(self, node: UsageNode) -> None:
         allocatable = in_units(node.status.allocatable)
-        self._offers[node.name] = tuple(allocatable.get(name, 0) * _offers(node, name) for name in _SCALES)
+        self._allocatable[node.name] = tuple(
+            allocatable.get(name, 0) * _is_usable(node, name) for name in _SCALES
+        )
 
     def remove_node(self, name: str) -> None:
-        self._offers.pop(name, None)
+        self._allocatable.pop(name, None)
 
     def set_pod(self, pod: Pod) -> None:
         self.remove_pod(pod.key)
@@ -82,25 +84,27 @@ class ResourceUsageScores:
             return
         requests = dict(pod_requests(pod).amounts)
         amounts = tuple(requests.get(name, 0) for name in _SCALES)
-        self._pods[pod.key] = _Holding(pod.spec.node_name, amounts)
+        self._pods[pod.key] = _PodRequests(pod.spec.node_name, amounts)
         self._held[pod.spec.node_name][amounts] += 1
         if 0 < (share := requests.get(GPU_SHARE, 0)) <= WHOLE:
             shares = self._shares.setdefault(pod.spec.node_name, {})
             shares[pod.key] = _Share(recorded_device(pod.metadata.annotations), share)
 
     def remove_pod(self, key: str) -> None:
-        if holding := self._pods.pop(key, None):
-            held = self._held[holding.node]
-            held[holding.amounts] -= 1
-            if not held[holding.amounts]:
-                del held[holding.amounts]
+        if requests := self._pods.pop(key, None):
+            held = self._held[requests.node]
+            held[requests.amounts] -= 1
+            if not held[requests.amounts]:
+                del held[requests.amounts]
             if not held:
-                del self._held[holding.node]
-            if (shares := self._shares.get(holding.node, {})).pop(key, None) and not shares:
-                del self._shares[holding.node]
+                del self._held[requests.node]
+            if (shares := self._shares.get(requests.node, {})).pop(key, None) and not shares:
+                del self._shares[requests.node]
 
     def scores(self) -> dict[str, int]:
-        largest = [max(column) for column in zip(*self._offers.values(), (0,) * len(_SCALES), strict=True)]
+        largest = [
+            max(column) for column in zip(*self._allocatable.values(), (0,) * len(_SCALES), strict=True)
+        ]
         # A pod that asks for more than any node has will take nothing, however long it waits.
         waiting = Counter(
             {
@@ -113,8 +117,11 @@ class ResourceUsageScores:
         for index, (resource, (prefix, scale)) in enumerate(_SCALES.items()):
             shared = self._shared_gpus() if resource == GPU else {}
             free = [
-                max(offer[index] - _total(self._held.get(node, Counter()), index) - shared.get(node, 0), 0)
-                for node, offer in self._offers.items()
+                max(
+                    allocatable[index] - _total(self._held.get(node, Counter()), index) - shared.get(node, 0),
+                    0,
+                )
+                for node, allocatable in self._allocatable.items()
             ]
             in_cluster = max(sum(free) - _total(waiting, index) - shared.get("", 0), 0)
             items[f"{prefix}ClusterAvailable"] = score_of(in_cluster, scale)
@@ -131,7 +138,7 @@ class ResourceUsageScores:
         return shared
 
 
-def _offers(node: UsageNode, resource: str) -> bool:
+def _is_usable(node: UsageNode, resource: str) -> bool:
     """A taint named after a resource only keeps off pods that do not ask for it."""
     return not (
         node.spec.unschedulable

@@ -52,12 +52,12 @@ class Distribution:
         self._informers = InformerSet(client)
         models: tuple[Any, ...] = DynamicScorer, MetricScore, _Config
         for model in models:
-            self._informers.add(model, self._see, partial(self._lose, model.resource.kind))
+            self._informers.add(model, self._put, partial(self._delete, model.resource.kind))
         self._catalogue = Catalogue((), ())
         self._titles: dict[reports.Subject, str] = {}
-        self._works = ManifestWorks(client, self._informers, self._hear_of_fleet)
-        self._reports = reports.AgentReports(client, self._hear_of_score)
-        self._fleet_has_news = False
+        self._works = ManifestWorks(client, self._informers, self._works_changed)
+        self._reports = reports.AgentReports(client, self._report_changed)
+        self._works_have_changed = False
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -72,7 +72,7 @@ class Distribution:
         await self._reports.reflector.synced.wait()
         await self._queue.run(self._reconcile, _WRITERS)
 
-    def _see(self, obj: Source | _Config) -> None:
+    def _put(self, obj: Source | _Config) -> None:
         before, self._objects[title(obj)] = self._objects.get(title(obj)), obj
         if before and _inputs(before) == _inputs(obj):
             self._queue.add_after(title(obj), _REPORT_SECONDS)
@@ -80,16 +80,16 @@ class Distribution:
             self._edited.add(title(obj))
             self._planning.request()
 
-    def _lose(self, kind: str, key: str) -> None:
+    def _delete(self, kind: str, key: str) -> None:
         del self._objects[f"{kind} {key}"]
         self._reporter.forget(f"{kind} {key}")
         self._planning.request()
 
-    def _hear_of_fleet(self) -> None:
-        self._fleet_has_news = True
+    def _works_changed(self) -> None:
+        self._works_have_changed = True
         self._planning.request()
 
-    def _hear_of_score(self, subject: reports.Subject) -> None:
+    def _report_changed(self, subject: reports.Subject) -> None:
         if name := self._titles.get(subject):
             self._queue.add_after(name, _REPORT_SECONDS)
 
@@ -106,10 +106,10 @@ class Distribution:
             verdicts = [(each.sent.get(name), each.refusals.get(name)) for each in (old, new)]
             if name in self._edited or verdicts[0] != verdicts[1] or obj.metadata.deletion_timestamp:
                 self._queue.add(name)
-            elif self._fleet_has_news or isinstance(obj, _Config):
+            elif self._works_have_changed or isinstance(obj, _Config):
                 self._queue.add_after(name, _REPORT_SECONDS)
         self._edited.clear()
-        self._fleet_has_news = False
+        self._works_have_changed = False
 
     async def _reconcile(self, name: str) -> float | None:
         if name in self._edited or not (obj := self._objects.get(name)):

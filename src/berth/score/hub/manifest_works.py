@@ -40,11 +40,11 @@ class _Work(Object):
     spec: _Spec = _Spec()
 
 
-class _Seen(NamedTuple):
+class _ObservedWork(NamedTuple):
     uid: str
     digest: bytes
     is_own: bool
-    is_leaving: bool
+    is_deleting: bool
 
 
 class ManifestWorks:
@@ -58,13 +58,13 @@ class ManifestWorks:
         self._on_change = on_change
         self._catalogue = Catalogue((), ())
         self._deletes_foreign = False
-        self._seen: dict[str, _Seen] = {}
+        self._seen: dict[str, _ObservedWork] = {}
         self._stored_as: dict[str, tuple[bytes, bytes]] = {}  # the last digest written, and what came of it
         self._attempts: dict[str, int] = {}
         self._behind: dict[str, object] = {}  # cluster -> a token of the latest reason to look at it
         self._queue = WorkQueue("score-works", longest_retry=_RETRY_SECONDS[1])
-        informers.add(_Cluster, self._see_cluster, self._lose_cluster)
-        informers.add(_Work, self._see_work, self._lose_work, field_selector=named(WORK_NAME))
+        informers.add(_Cluster, self._put_cluster, self._delete_cluster)
+        informers.add(_Work, self._put_work, self._delete_work, field_selector=named(WORK_NAME))
 
     @property
     def settled(self) -> bool:
@@ -77,44 +77,44 @@ class ManifestWorks:
         self._catalogue, self._deletes_foreign = catalogue, delete_foreign
         if before != (catalogue.is_wanted, catalogue.listings, delete_foreign):
             for cluster in sorted(self.clusters | self._seen.keys()):
-                self._look_at(cluster)
+                self._enqueue(cluster)
 
     async def run(self) -> None:
         """Call it after the first `send`, once the informers have synced."""
         await self._queue.run(self._reconcile, _WRITERS)
 
-    def _look_at(self, cluster: str) -> None:
+    def _enqueue(self, cluster: str) -> None:
         self._behind[cluster] = object()
         self._queue.add(cluster)
 
-    def _see_cluster(self, cluster: _Cluster) -> None:
+    def _put_cluster(self, cluster: _Cluster) -> None:
         if cluster.metadata.deletion_timestamp:  # OCM keeps a cluster until its works have gone.
-            self._lose_cluster(cluster.name)
+            self._delete_cluster(cluster.name)
         elif cluster.name not in self.clusters:
             self.clusters.add(cluster.name)
-            self._look_at(cluster.name)
+            self._enqueue(cluster.name)
             self._on_change()
 
-    def _lose_cluster(self, name: str) -> None:
+    def _delete_cluster(self, name: str) -> None:
         self.clusters.discard(name)
-        self._look_at(name)
+        self._enqueue(name)
         self._on_change()
 
-    def _see_work(self, work: _Work) -> None:
-        if self._seen.get(work.namespace) != (seen := _seen_of(work)):
+    def _put_work(self, work: _Work) -> None:
+        if self._seen.get(work.namespace) != (seen := _observed(work)):
             self._seen[work.namespace] = seen
-            self._look_at(work.namespace)
+            self._enqueue(work.namespace)
 
-    def _lose_work(self, key: str) -> None:
+    def _delete_work(self, key: str) -> None:
         cluster = key.partition("/")[0]
         del self._seen[cluster]
         self._stored_as.pop(cluster, None)
-        self._look_at(cluster)
+        self._enqueue(cluster)
 
     async def _reconcile(self, cluster: str) -> float | None:
         token = self._behind.get(cluster)
         try:
-            await self._converge(cluster)
+            await self._sync(cluster)
         except ApiError as error:
             attempts = self._attempts[cluster] = self._attempts.get(cluster, 0) + 1
             # At first these two mean only that the watch is behind, or that a namespace is on its way.
@@ -129,9 +129,9 @@ class ManifestWorks:
             self._on_change()
         return None
 
-    async def _converge(self, cluster: str) -> None:
+    async def _sync(self, cluster: str) -> None:
         seen = self._seen.get(cluster)
-        if seen and seen.is_leaving:
+        if seen and seen.is_deleting:
             return  # Its deletion brings the cluster back here.
         if cluster not in self.clusters or not (manifest := self._catalogue.manifest_for(cluster)):
             if seen and (seen.is_own or self._deletes_foreign):
@@ -157,7 +157,7 @@ class ManifestWorks:
             reply = await self._client.patch(_Work.resource, WORK_NAME, body, cluster)
         else:
             reply = await self._client.create(_Work.resource, body, cluster)
-        self._stored_as[cluster] = wanted, _seen_of(decode(reply, _Work)).digest
+        self._stored_as[cluster] = wanted, _observed(decode(reply, _Work)).digest
 
     def _note(self, cluster: str, failure: str) -> None:
         if self.failures.get(cluster, "") != failure:
@@ -171,9 +171,9 @@ class ManifestWorks:
             self._on_change()
 
 
-def _seen_of(work: _Work) -> _Seen:
+def _observed(work: _Work) -> _ObservedWork:
     meta = work.metadata
-    return _Seen(
+    return _ObservedWork(
         meta.uid, _digest(work.spec.workload), OWN_LABEL in meta.labels, bool(meta.deletion_timestamp)
     )
 

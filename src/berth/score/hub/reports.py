@@ -35,20 +35,20 @@ class AgentReports:
         self._reports: dict[Subject, dict[str, Report]] = {}  # by the object's key
         selector = f"{scoring.KIND_LABEL} in ({','.join(_KINDS)})"
         self._subjects: dict[str, Subject] = {}
-        self.reflector = Reflector(client, _Score, self._see, self._lose, label_selector=selector)
+        self.reflector = Reflector(client, _Score, self._put, self._delete, label_selector=selector)
 
     def about(self, subject: Subject) -> dict[str, Report]:
         """By cluster. Where a cluster has two objects for one score, the one with a problem wins."""
         reports = sorted(self._reports.get(subject, {}).items(), key=lambda pair: pair[1].problem)
         return {key.partition("/")[0]: report for key, report in reports}
 
-    def _see(self, score: _Score) -> None:
+    def _put(self, score: _Score) -> None:
         meta, key = score.metadata, score.key
         name = meta.annotations.get(scoring.SCORE_ANNOTATION, "")
         subject = sys.intern(meta.labels[scoring.KIND_LABEL]), sys.intern(name)
         said = next((each for each in score.status.conditions if each.type == scoring.SCORED), None)
         if not said or self._subjects.get(key, subject) != subject:
-            self._lose(key)
+            self._delete(key)
         if not said:
             return
         problem = f"{said.reason}: {said.message}"[:_PROBLEM_LENGTH] if said.status == "False" else ""
@@ -58,7 +58,7 @@ class AgentReports:
         if before != report:
             self._on_change(subject)
 
-    def _lose(self, key: str) -> None:
+    def _delete(self, key: str) -> None:
         if subject := self._subjects.pop(key, None):
             del self._reports[subject][key]
             if not self._reports[subject]:
