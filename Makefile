@@ -29,6 +29,7 @@ benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.scorers
 	$(BIN)/python -m benchmarks.agent
 	$(BIN)/python -m benchmarks.hub
+	$(BIN)/python -m benchmarks.holds
 	$(BIN)/python -m benchmarks.placement
 	$(BIN)/python -m benchmarks.dispatch
 	$(BIN)/python -m benchmarks.optimize
