@@ -27,6 +27,9 @@ rules:
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
+  # Kueue watches these two in all namespaces. For a standalone hub, leave them out.
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

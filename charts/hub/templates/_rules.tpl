@@ -47,12 +47,12 @@
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, localqueues, resourceflavors, admissionchecks], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}
+- {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [multikueueconfigs], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [multikueueclusters], verbs: [list, watch, create, patch]}
 {{- if .Values.standalone }}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
-- {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, patch, delete]}

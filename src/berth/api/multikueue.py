@@ -12,6 +12,9 @@ MULTIKUEUE_CLUSTERS = Resource(
 NAMESPACES_ANNOTATION = "berth.dev/namespaces"
 """On a MultiKueueCluster: the namespaces in which its credential may write. Without it, all."""
 
+JOB_WEBHOOK = "berth-jobs"
+"""The MutatingWebhookConfiguration that only a standalone hub has."""
+
 ORIGIN_LABEL = "kueue.x-k8s.io/multikueue-origin"
 """On every copy."""
 HUB_ANNOTATION = "berth.dev/hub"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from berth.cli.connected import serve_connected
-from berth.cli.options import Context, Kubeconfig, KueueNamespace, LogLevel
+from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, LogLevel
 from berth.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def serve(
     tls_name: Annotated[tuple[str, ...], Parameter(negative=())] = (),
     tls_authority_secret: str = "",
     behind_tls_proxy: Switch = False,
-    kueue_namespace: KueueNamespace = "kueue-system",
+    kueue_namespace: KnownKueueNamespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     log_level: LogLevel = "info",

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from berth.api.kueue import MultiKueueCluster, Workload
 from berth.dispatch.jobs import batch_job
-from berth.dispatch.lifecycle import failover, transitions
+from berth.dispatch.lifecycle import external, failover, transitions
 from berth.dispatch.lifecycle.states import outage_of
 from berth.dispatch.queries import get_job
 from berth.errors import BerthError, InputError
@@ -56,26 +56,32 @@ async def fail_over(hub: Client, cluster: str) -> AsyncIterator[Workload]:
     """Gives each Workload as it is taken off the cluster. One that the hub can still follow there stays."""
     await installer.require_served(hub, [Workload.resource], "berth install --standalone")
     clusters = {each.name: each for each in await hub.list(MultiKueueCluster)}
-    there = [each for each in await hub.list(Workload) if each.cluster == cluster and not each.finished]
+    there = [each for each in await hub.list(Workload) if _is_on(each, cluster)]
     if not (there or cluster in clusters):
         raise InputError(f"the hub has no cluster {cluster}; `kubectl get multikueueclusters` lists them")
-    if any(not each.is_berths for each in there):
+    if not all(each.is_berths or external.recorded_cluster(each) for each in there):
         raise InputError(
-            "Kueue keeps this hub's Workloads, and gives a cluster up after its workerLostTimeout"
+            "berth did not send the Workloads there; Kueue gives a cluster up after its workerLostTimeout"
         )
     lost = [each for each in there if cluster not in clusters or outage_of(each, clusters)]
     if there and not lost:
         raise BerthError(f"the hub still reaches {cluster}, so its Jobs stay; `berth pause` stops one")
     for workload in lost:
-        if await _give_up(hub, workload):
+        if await _give_up(hub, workload, cluster):
             yield workload
 
 
-async def _give_up(hub: Client, workload: Workload) -> bool:
-    cluster = workload.cluster
+def _is_on(workload: Workload, cluster: str) -> bool:
+    return not workload.finished and external.cluster_of_copy(workload) == cluster
+
+
+async def _give_up(hub: Client, workload: Workload, cluster: str) -> bool:
     for _ in range(_ATTEMPTS):
-        status = transitions.evicted(
-            workload, failover.LOST, f"An operator declared {cluster} gone", datetime.now(UTC)
+        now, message = datetime.now(UTC), f"An operator declared {cluster} gone"
+        status = (
+            transitions.evicted(workload, failover.LOST, message, now)
+            if workload.is_berths
+            else external.given_up(workload, cluster, now)
         )
         body = {"metadata": {"resourceVersion": workload.metadata.resource_version}, "status": status}
         try:
@@ -87,7 +93,7 @@ async def _give_up(hub: Client, workload: Workload) -> bool:
             workload = await hub.get(Workload, workload.name, workload.namespace)
         except NotFound:
             return False
-        if workload.cluster != cluster or workload.finished:
+        if not _is_on(workload, cluster):
             return False
     raise BerthError(f"Workload {workload.key} keeps changing; run the command again")
 

@@ -5,13 +5,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from berth.api.kueue import ClusterQueue, MultiKueueCluster
+from berth.api.kueue import ClusterQueue, MultiKueueCluster, Workload
 from berth.api.lease import Lease
+from berth.api.multikueue import ORIGIN_LABEL
 from berth.dispatch.queries import NoCredentialError, client_for, job_summaries
 from berth.dispatch.queue.queues import Queues
-from berth.dispatch.webhook import jobs as jobs_webhook
-from berth.dispatch.webhook.registration import MUTATING
-from berth.doctor import rules
+from berth.doctor import queue_labels, rules
 from berth.doctor.rules import Mistake
 from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden, NotFound
@@ -21,7 +20,7 @@ from berth.plan.jobs import JobPlan
 from berth.plan.snapshot import Snapshot
 from berth.registration import job_access
 from berth.registration.kueue_namespace import DEFAULT_KUEUE_NAMESPACE, HUB_LEASE, announced_kueue_namespace
-from berth.runtime.permissions import require
+from berth.runtime.permissions import missing
 
 _CLUSTERS_AT_ONCE = 8
 
@@ -51,15 +50,23 @@ async def examine(
     plan = JobPlan(hub, "default", kueue_namespace)
     async for manifest in collect.of_kinds(client, collect.HUB_KINDS):
         plan.add(manifest)
-    turn = plan.stage(now).turn
-    jobs, accesses = [], {}
+    cycle = plan.stage(now).turn
+    jobs, workloads, accesses = [], [], {}
     with suppress(NotFound):
         jobs = await job_summaries(client, "")
+        workloads = await client.list(Workload)
         accesses = {each.name: each for each in await client.list(MultiKueueCluster)}
-    standalone = await _is_standalone(client)
-    of_dispatch = rules.of_dispatch(turn, accesses, standalone=standalone)
-    of_jobs = rules.of_jobs(jobs, turn.queues, standalone=standalone)
-    for mistake in (*rules.of_placements(hub, now), *of_dispatch, *of_jobs):
+    standalone = await job_access.is_standalone(client)
+    of_dispatch = rules.of_dispatch(cycle, accesses, standalone=standalone)
+    of_jobs = rules.of_jobs(jobs, cycle.queues, standalone=standalone)
+    for mistake in (
+        *rules.of_placements(hub, now),
+        *of_dispatch,
+        *of_jobs,
+        *rules.of_stuck_jobs(jobs, workloads, now),
+    ):
+        yield mistake
+    for mistake in await queue_labels.examine(client) if standalone else ():
         yield mistake
 
     slots = asyncio.Semaphore(_CLUSTERS_AT_ONCE)
@@ -67,7 +74,7 @@ async def examine(
     async def visit(access: MultiKueueCluster) -> list[Mistake]:
         async with slots:
             progress(access.name)
-            return await _of_cluster(client, access, kueue_namespace, turn.queues)
+            return await _of_cluster(client, access, kueue_namespace, cycle.queues, standalone=standalone)
 
     for found in await asyncio.gather(*map(visit, accesses.values())):
         for mistake in found:
@@ -75,34 +82,43 @@ async def examine(
 
 
 async def _of_cluster(
-    hub: Client, access: MultiKueueCluster, kueue_namespace: str, queues: Queues
+    hub: Client, access: MultiKueueCluster, kueue_namespace: str, queues: Queues, *, standalone: bool
 ) -> list[Mistake]:
     found: list[Mistake] = []
-    subject = f"MultiKueueCluster {access.name}"
+    subject, namespaces = f"MultiKueueCluster {access.name}", access.namespaces
+    namespaces = ("",) if namespaces is None else namespaces
+    is_explained = True
     try:
         async with await client_for(hub, access.name, kueue_namespace) as remote:
             with suppress(NotFound, Forbidden):
                 found += rules.of_copied_checks(access.name, await remote.list(ClusterQueue), queues)
-            await require(
-                remote, job_access.permissions(("",) if access.namespaces is None else access.namespaces)
-            )
+            for namespace in () if standalone else namespaces:
+                with suppress(NotFound, Forbidden):
+                    found += await _of_copies(hub, remote, access.name, namespace)
+            if lacking := await missing(
+                remote, job_access.permissions(namespaces, beside_kueue=not standalone)
+            ):
+                problem = f"its credential is forbidden to {'; '.join(map(str, lacking))}"
+                found.append(Mistake(subject, problem, rules.credential_fix(access)))
+            is_explained = bool(lacking)
     except* NoCredentialError as lacks:
         fix = "let this user read the hub's Secret for it, or join it again if there is none"
         found.append(Mistake(subject, f"it was not examined: {lacks.exceptions[0]}", fix))
-    except* Forbidden as refusals:
-        found.append(Mistake(subject, str(refusals.exceptions[0]), "run `berth join --job-namespace` again"))
+        is_explained = False
     except* BerthError as failures:
         found.append(Mistake(subject, str(failures.exceptions[0]), "restore the way to it, or join it again"))
-    return found
+    return [*rules.of_access(access, is_explained=is_explained), *found]
+
+
+async def _of_copies(hub: Client, remote: Client, cluster: str, namespace: str) -> list[Mistake]:
+    """The hub is read second, so that a Workload that has just been sent is not taken for a stray."""
+    if not (copies := await remote.list(Workload, namespace, ORIGIN_LABEL)):
+        return []
+    workloads = {each.key: each for each in await hub.list(Workload, namespace)}
+    return list(rules.of_stray_copies(cluster, copies, workloads))
 
 
 async def _is_running(client: Client, namespace: str) -> bool:
     with suppress(NotFound):
         return (await client.get(Lease, HUB_LEASE, namespace)).seems_held(datetime.now(UTC))
-    return False
-
-
-async def _is_standalone(client: Client) -> bool:
-    with suppress(NotFound, Forbidden):
-        return bool(await client.get_dict(MUTATING, jobs_webhook.CONFIGURATION))
     return False

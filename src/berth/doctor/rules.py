@@ -1,16 +1,27 @@
 """What is wrong with a hub's objects, and with a cluster's own queues."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
 
-from berth.api.kueue import MULTIKUEUE, PLACEMENT_CONTROLLER, ClusterQueue
+from berth.api.kueue import (
+    MULTIKUEUE,
+    PLACEMENT_CONTROLLER,
+    UNKNOWN_JOBS,
+    ClusterQueue,
+    MultiKueueCluster,
+    Workload,
+)
 from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.placement import Placement
+from berth.api.registration import JOINED_LABEL
+from berth.dispatch.lifecycle.external import cluster_of_copy
+from berth.dispatch.lifecycle.pods_ready import left
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.queue.cycle import Cycle
 from berth.dispatch.queue.queues import Queues
+from berth.explain.job import remedies
 from berth.explain.ranking import scores_of
 from berth.place.core.decide import decide
 from berth.place.core.decision import PlacementResult
@@ -18,6 +29,9 @@ from berth.plan.snapshot import Snapshot
 from berth.text import some_of
 
 _NAMES_SHOWN = 5
+_DEFAULT_GRACE_SECONDS = 30
+_SLOW_STOP_SECONDS = 60
+"""Beyond the grace period of the pods."""
 _BIND = "create a ManagedClusterSetBinding in {namespace}, named after a set that exists, such as global"
 _FOR_PLACEMENT = {
     "NoManagedClusterSetBindings": _BIND,
@@ -56,10 +70,10 @@ def of_placements(hub: Snapshot, now: datetime) -> Iterator[Mistake]:
     yield from _of_scores(scores)
 
 
-def of_dispatch(turn: Cycle, with_access: Collection[str], *, standalone: bool) -> Iterator[Mistake]:
-    queues, offered = turn.queues, set[str]()
+def of_dispatch(cycle: Cycle, with_access: Collection[str], *, standalone: bool) -> Iterator[Mistake]:
+    queues, offered = cycle.queues, set[str]()
     for name in filter(queues.is_own, queues.checks):
-        route = turn.route(queues.checks[name])
+        route = cycle.route(queues.checks[name])
         offered.update(each.name for each in route.candidates)
         if route.problem:
             yield Mistake(
@@ -81,6 +95,63 @@ def of_jobs(jobs: Iterable[JobSummary], queues: Queues, *, standalone: bool) -> 
     ]:
         problem = "it has a queue but no managedBy, so it is not dispatched"
         yield Mistake(f"Job {some_of(local, _NAMES_SHOWN)}", problem, "create it again, with the hub running")
+
+
+def of_stuck_jobs(
+    jobs: Iterable[JobSummary], workloads: Iterable[Workload], now: datetime
+) -> Iterator[Mistake]:
+    by_job = {each.job_key: each for each in workloads if not each.finished}
+    alike: dict[tuple[str, str], list[str]] = {}
+    for job in jobs:
+        workload = by_job.get(key := f"{job.namespace}/{job.name}")
+        if job.state in ("Degraded", "Unreachable"):
+            fix = "; or, ".join(remedies(job, workload))
+        elif job.state == "Stopping" and workload and _is_slow_to_stop(workload, now):
+            fix = (
+                f"see what holds its pods on {cluster_of_copy(workload) or 'its cluster'}, such as a "
+                "finalizer or a node that is down; if none is left, read the log of the hub"
+            )
+        else:
+            continue
+        alike.setdefault((f"it is {job.state}: {job.reason}", fix), []).append(key)
+    for (problem, fix), names in alike.items():
+        yield Mistake(f"Job {some_of(names, _NAMES_SHOWN)}", problem, fix)
+
+
+def _is_slow_to_stop(workload: Workload, now: datetime) -> bool:
+    specs = (each.template.get("spec", {}) for each in workload.spec.pod_sets)
+    grace = max(
+        (each.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS) for each in specs), default=0
+    )
+    return left(workload.status.since("Evicted"), grace + _SLOW_STOP_SECONDS, now) < 0
+
+
+def of_access(access: MultiKueueCluster, *, is_explained: bool) -> Iterator[Mistake]:
+    """`is_explained` says that a fault of its credential has been found already."""
+    subject = f"MultiKueueCluster {access.name}"
+    if not is_explained and (outage := access.status.message_if("Active", "False")):
+        fix = "let the hub reach it with the rights named there; Kueue can take 5 minutes to try again"
+        yield Mistake(subject, f"it is not active, so it gets no Jobs: {outage}", fix)
+    if unknown := access.status.message_if(UNKNOWN_JOBS, "True"):
+        yield Mistake(subject, unknown, f"let them finish, or delete them on {access.name} with kubectl")
+
+
+def credential_fix(access: MultiKueueCluster) -> str:
+    if JOINED_LABEL in access.metadata.labels:
+        return f"run `berth join {access.name}` again"
+    return "apply examples/beside-ocm/access.yaml to the cluster again, with a Role for each open namespace"
+
+
+def of_stray_copies(
+    cluster: str, copies: Iterable[Workload], hub: Mapping[str, Workload]
+) -> Iterator[Mistake]:
+    """Beside Kueue. It collects the copies that have no Workload on the hub, and no others."""
+    for copy in copies:
+        if (workload := hub.get(copy.key)) and cluster not in (workload.cluster, cluster_of_copy(workload)):
+            problem = "the hub does not have it on that cluster, so its Job may run twice"
+            job = copy.metadata.controller
+            fix = f"delete it there{f', with its {job.kind} {job.name}' if job else ''}"
+            yield Mistake(f"Workload {copy.key} on {cluster}", problem, fix)
 
 
 def _of_placement(decision: PlacementResult, published: _Published) -> Iterator[Mistake]:

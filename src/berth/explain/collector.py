@@ -69,6 +69,8 @@ class Collector:
         try:
             if not access:
                 raise BerthError("it has no MultiKueueCluster")
+            if outage := access.status.message_if("Active", "False"):
+                raise BerthError(f"its MultiKueueCluster is not active: {outage}")
             async with await client_for(self._client, cluster, self._kueue_namespace) as remote:
                 listed = [each async for each in collect.of_cluster(remote, access, with_names=True)]
                 self._sizers[cluster] = await collect.if_allowed(remote, SizingPolicy)

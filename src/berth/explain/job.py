@@ -9,6 +9,7 @@ from berth.api.pod import Pod
 from berth.api.quantity import spell
 from berth.api.sizing import SizingPolicy
 from berth.dispatch.clusters.choice import Unavailable, recorded_summary
+from berth.dispatch.lifecycle.external import cluster_of_copy
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.queue.cycle import Cycle, Inadmissible, Nomination, PendingWorkload, steered
 from berth.dispatch.queue.quota import usage_of
@@ -48,12 +49,29 @@ def story(evidence: JobInputs, now: datetime) -> Explanation:
             sections += ranking.scores(evidence.decision, evidence.board, evidence.queries, now)
         if isinstance(verdict, Inadmissible) and standing.state == "Waiting":
             changes = advice.changes(turn, applicant, verdict)
-    if standing.state in ("Waiting", "Starting"):
+    if standing.state in ("Waiting", "Starting", "Degraded"):
         for cluster, policies in evidence.sizers.items():
             changes += [f"On {cluster}: {each}" for each in groups.growth(policies)]
+    if standing.state in ("Degraded", "Unreachable"):
+        changes += [f"{each[0].upper()}{each[1:]}." for each in remedies(standing, evidence.workload)]
     return Explanation(
         "job", standing.namespace, standing.name, f"{standing.state}{where}.", recorded, sections, changes
     )
+
+
+def remedies(job: JobSummary, workload: Workload | None) -> list[str]:
+    """For a Job that is Degraded or Unreachable."""
+    cluster = job.cluster or (cluster_of_copy(workload) if workload else "")
+    if job.state == "Unreachable":
+        return [
+            f"restore the hub's connection to {cluster}, where the Job may well be running",
+            f"if {cluster} is gone for good, run `berth failover {cluster}` to start its Jobs elsewhere",
+        ]
+    name = f"{job.name} -n {job.namespace}"
+    return [
+        f"put right on {cluster} what holds up its other pods, and those that run lose nothing",
+        f"to stop them and start it again where it fits, run `berth pause {name}` and `berth resume {name}`",
+    ]
 
 
 def _recorded(evidence: JobInputs) -> list[Section]:

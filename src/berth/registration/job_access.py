@@ -11,6 +11,7 @@ from berth.api.meta import Namespace, Resource, object_key
 from berth.api.multikueue import (
     ENDED_JOBS,
     FIT_KINDS,
+    JOB_WEBHOOK,
     MULTIKUEUE_CLUSTERS,
     NAMED_KINDS,
     NAMESPACES_ANNOTATION,
@@ -27,7 +28,7 @@ from berth.api.registration import (
 )
 from berth.errors import BerthError, InputError
 from berth.kube import installer
-from berth.kube.client import Client, Document, NotFound
+from berth.kube.client import Client, Document, Forbidden, NotFound
 from berth.kube.connection import Connection
 from berth.kube.kubeconfig import connection_from_secret
 from berth.registration import accounts, credential
@@ -41,6 +42,9 @@ JOBS, WORKLOADS = (
     Resource(MULTIKUEUE_CLUSTERS.api_version, "Workload", "workloads"),
 )
 _CLUSTER_QUEUES = Resource(MULTIKUEUE_CLUSTERS.api_version, "ClusterQueue", "clusterqueues", namespaced=False)
+_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False
+)
 _SCHEDULER_LEASE = "kube-system", "berth-scheduler"
 _REVOKED_IN_ORDER = (
     accounts.ROLE_BINDINGS,
@@ -67,12 +71,26 @@ class JobAccess:
             check_namespace_name("--job-namespace", namespace)
 
 
-def permissions(namespaces: Collection[str]) -> Iterator[Permission]:
+async def is_standalone(hub: Client) -> bool:
+    """Whether berth takes Kueue's place there."""
+    try:
+        return bool(await hub.get_dict(_WEBHOOKS, JOB_WEBHOOK))
+    except NotFound:
+        return False
+    except Forbidden:  # Anyone may see which kinds are served, and only Kueue brings this one.
+        with suppress(NotFound):
+            return all(each.kind != "Cohort" for each in await hub.served(WORKLOADS.api_version))
+        return False
+
+
+def permissions(namespaces: Collection[str], *, beside_kueue: bool = False) -> Iterator[Permission]:
     """The whole of what the hub may do in the cluster."""
     follow = "list", "watch"
     yield from (Permission(kind.resource, follow) for kind in FIT_KINDS + OPTIONAL_FIT_KINDS)
     yield Permission(_CLUSTER_QUEUES, ("list",))  # for `berth doctor`
     yield Permission(Lease.resource, ("get", *follow), "", *_SCHEDULER_LEASE)
+    if beside_kueue:  # It watches these in all namespaces, or takes the cluster for unreachable.
+        yield from (Permission(resource, follow) for resource in (JOBS, WORKLOADS))
     for namespace in namespaces:
         for resource in JOBS, WORKLOADS:
             yield Permission(resource, ("get", *follow, "create", "update", "patch", "delete"), "", namespace)
@@ -127,7 +145,7 @@ class JobAccessGrant:
             (self._hub, MULTIKUEUE_CLUSTERS, self._name, ""),
             (self._hub, Secret.resource, self._secret, access.kueue_namespace),
             (local, SERVICE_ACCOUNTS, self._account.name, self._account.namespace),
-            *((local, *each) for each in map(_identify, self._grants(access))),
+            *((local, *each) for each in map(_identify, await self._grants(access))),
         ):
             if await is_foreign(client, resource, name, namespace):
                 what = f"{resource.kind} {object_key(namespace, name)}"
@@ -141,7 +159,7 @@ class JobAccessGrant:
             return await self.close(local)
         stored = await self._stored(access)
         token = await self._account.token(local, (await stored.credentials.fetch()).token if stored else "")
-        grants = list(self._grants(access))
+        grants = await self._grants(access)
         await self._revoke(local, keep=set(map(_identify, grants)))
         for resource, body in grants:
             await local.apply(resource, body)
@@ -177,10 +195,13 @@ class JobAccessGrant:
             self._report(f"hub: deleted MultiKueueCluster {self._name}")
         await self._delete_secrets()
 
-    def _grants(self, access: JobAccess) -> Iterator[tuple[Resource, Document]]:
-        allowed = list(permissions(access.namespaces or ()))
-        for namespace in dict.fromkeys(permission.namespace for permission in allowed):
-            yield from self._account.grant(f"berth:dispatch:{self._name}", namespace, allowed)
+    async def _grants(self, access: JobAccess) -> list[tuple[Resource, Document]]:
+        allowed = list(permissions(access.namespaces or (), beside_kueue=not await is_standalone(self._hub)))
+        return [
+            grant
+            for namespace in dict.fromkeys(permission.namespace for permission in allowed)
+            for grant in self._account.grant(f"berth:dispatch:{self._name}", namespace, allowed)
+        ]
 
     async def _opened(self) -> list[str]:
         with suppress(NotFound):

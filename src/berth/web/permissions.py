@@ -1,6 +1,7 @@
 """What the server's own user needs for every route to work."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import structlog
 
@@ -12,6 +13,7 @@ from berth.api.pod import Pod
 from berth.dispatch.jobs.batch_job import Job
 from berth.kube.client import ApiError
 from berth.optimize import inputs
+from berth.registration.kueue_namespace import kueue_namespace_of
 from berth.runtime import permissions as access
 from berth.runtime.permissions import Permission
 from berth.web.context import Context
@@ -36,6 +38,8 @@ def permissions(context: Context) -> list[Permission]:
 async def warn_of_missing(context: Context, further: Iterable[Permission]) -> None:
     """Only a warning: a person with fewer rights still gets the rest, and each route says its own trouble."""
     try:
+        namespace = await kueue_namespace_of(context.client, context.kueue_namespace)
+        context = replace(context, kueue_namespace=namespace)
         if lacking := await access.missing(context.client, [*permissions(context), *further]):
             log.warning("some routes will fail", forbidden="; ".join(map(str, lacking)))
     except* ApiError as errors:

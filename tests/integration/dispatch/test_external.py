@@ -16,6 +16,7 @@ from berth.app.install import install
 from berth.dispatch.controller import runnable
 from berth.dispatch.controller.external import KUEUE_MANAGER
 from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.lifecycle.external import COPY_EXISTS
 from berth.dispatch.timeouts import Timeouts
 from berth.manifests.reader import read_manifests
 from berth.runtime.events import EventRecorder
@@ -40,9 +41,15 @@ class Kueue:
     def __init__(self, scene):
         self._scene = scene
 
-    async def reserve(self, name):
+    async def reserve(self, name, uid=""):
         scene = self._scene
-        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": True}
+        owner = {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "name": name,
+            "uid": uid or name,
+            "controller": True,
+        }
         spec = {
             "queueName": scene.name,
             "podSets": [{"name": "main", "count": 1, "template": pod_template(8)}],
@@ -59,10 +66,25 @@ class Kueue:
 
     async def admit(self, name):
         """Its apply has the fields that it sets, and leaves the nominations out."""
+
+        async def is_recorded():
+            return any(each["type"] == COPY_EXISTS for each in (await self.status(name))["conditions"])
+
+        await eventually(is_recorded)
         status = await self.status(name)
         status["clusterName"] = status.pop("nominatedClusterNames")[0]
         status["conditions"].append(holds("Admitted"))
         status["admissionChecks"][1]["state"] = "Ready"
+        await self._apply(name, status)
+
+    async def evict(self, name):
+        """It forgets the cluster at once, and keeps the quota until the Job has no active pod."""
+        status = await self.status(name)
+        del status["clusterName"]
+        own = [each for each in status["conditions"] if not each["type"].startswith("berth.dev/")]
+        status["conditions"] = [*own, holds("Evicted")]
+        for each in status["admissionChecks"]:
+            each["state"] = "Pending"
         await self._apply(name, status)
 
     async def status(self, name):
@@ -126,7 +148,13 @@ async def test_berth_nominates_so_that_kueue_can_go_on(crds, new_cluster, tmp_pa
         await client.create(Secret.resource, by_hand, scene.name)
         async with dispatching():
             await check_says("Active", [("spoke1",)])
-            await kueue.reserve("first")
+            # The hub is its own cluster here, so this Job is also the copy.
+            spec = {"template": pod_template(8)}
+            job = client.read(
+                await client.create(Job.resource, {"metadata": {"name": "first"}, "spec": spec}, scene.name),
+                Job,
+            )
+            await kueue.reserve("first", job.metadata.uid)
             waiting = await kueue.sees("first", "Pending", "spoke1: 0/1 nodes are available")
             assert "nominatedClusterNames" not in waiting
 
@@ -146,12 +174,22 @@ async def test_berth_nominates_so_that_kueue_can_go_on(crds, new_cluster, tmp_pa
             await scene.add_nodes({"spoke1": [8]})
             await kueue.sees("second", "Ready", "Sent to spoke1")
 
-        copy = {"metadata": {"name": "first", "labels": {ORIGIN_LABEL: "multikueue"}}}
-        spec = {"template": pod_template(8)}
-        await client.create(Job.resource, copy | {"spec": spec}, scene.name)
+        await client.patch(
+            Job.resource, "first", {"metadata": {"labels": {ORIGIN_LABEL: "multikueue"}}}, scene.name
+        )
         async with dispatching(unschedulable=0.2):
-            assert (await kueue.sees("first", "Retry", "the pods got no nodes"))["admission"]
-            assert "nominatedClusterNames" not in await kueue.sees("second", "Pending", "did not admit")
+            assert (await kueue.sees("first", "Retry", "no pod started there"))["admission"]
+            assert "nominatedClusterNames" not in await kueue.sees("second", "Pending", "did not copy")
+
+            await client.patch(
+                Job.resource, "first", {"status": {"active": 1}}, scene.name, subresource="status"
+            )
+            await kueue.evict("first")
+
+            async def has_no_active_pod():
+                return not (await scene.job("first")).status.active
+
+            await eventually(has_no_active_pod)
 
             await client.delete(Placement.resource, scene.name, scene.name)
             await check_says("PlacementNotFound", [("spoke1",)])

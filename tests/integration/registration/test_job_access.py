@@ -166,7 +166,7 @@ async def test_the_example_for_ocm_grants_all_that_a_join_would(cluster):
     try:
         kubeconfig = cluster.user_kubeconfig("system:serviceaccount:kube-system:berth-dispatch")
         async with Client(load_connection(kubeconfig)) as user:
-            await eventually(lambda: may(user, *permissions(["default"])))
+            await eventually(lambda: may(user, *permissions(["default"], beside_kueue=True)))
             assert not await may(user, Permission(JOBS, ("create",), "", "kube-system"))
     finally:
         await cluster.kubectl("delete", "-f", str(example))

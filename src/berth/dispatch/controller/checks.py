@@ -1,5 +1,7 @@
 """The Placement's admission check: its condition, and the MultiKueue objects that follow the decision."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -13,8 +15,8 @@ from berth.api.kueue import (
     MultiKueueConfig,
 )
 from berth.api.managed_clusters import ObservedCondition
-from berth.api.meta import object_key
-from berth.api.registration import JOINED_LABEL
+from berth.dispatch.clusters.choice import Route
+from berth.dispatch.controller.credentials import HandMadeCredentials
 from berth.dispatch.controller.hub_cache import HubCache
 from berth.dispatch.queue.queues import ActiveCondition
 from berth.errors import BerthError
@@ -26,50 +28,85 @@ _KEPT_LABEL = "berth.dev/follows-placement"
 
 
 class Checks:
-    """`in_use` has a check's name and a cluster wherever an unfinished Workload has both."""
+    """`in_use` has a check's name and a cluster wherever a Workload with that check may have a copy."""
 
-    def __init__(self, board: HubCache, in_use: Collection[tuple[str, str]]) -> None:
+    def __init__(self, hub: HubCache, in_use: Collection[tuple[str, str]]) -> None:
         self.sweep = Debouncer("admission checks", 0.02)
-        self._board, self._in_use, self._client = board, in_use, board.client
+        self._hub, self._in_use, self._client = hub, in_use, hub.client
+        self._credentials = HandMadeCredentials(hub)
 
     async def run(self) -> None:
-        await self.sweep.run(lambda: each_of(self._writes()))
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._credentials.run())
+            await self.sweep.run(lambda: each_of(self._writes()))
+
+    def listing(self, config: str, check: str, cluster: str) -> tuple[bool, str]:
+        """Whether that MultiKueueConfig has a cluster that is in use, and why it is not going to."""
+        if cluster in self._listed(config):
+            return True, ""
+        placement = self._hub.checks[check].spec.parameters.name
+        if config != placement:
+            return (
+                False,
+                f"it is not in MultiKueueConfig {config}; name that after the Placement, {placement}",
+            )
+        if cluster not in self._wanted().get(config, ()):
+            return False, f"MultiKueueConfig {config} is full: {MAX_CONFIG_CLUSTERS} clusters have its Jobs"
+        return False, ""
 
     def _writes(self) -> Iterator[Awaitable[object]]:
-        board, routes = self._board, self._board.routes
-        checks = [each for each in board.checks.values() if each.spec.controller_name == PLACEMENT_CONTROLLER]
-        listed: dict[str, list[str]] = {}
-        for check in checks:
-            route = routes.by_check[check.name]
-            offered = [each.name for each in route.candidates if each.selected or route.overflow]
-            # Kueue restarts the Jobs of a cluster that leaves the list, so those come first.
-            busy = sorted(cluster for name, cluster in self._in_use if name == check.name)
-            placement = check.spec.parameters.name
-            listed[placement] = [*busy, *listed.get(placement, ()), *offered]
-            for cluster in (each.name for each in route.candidates if each.name not in board.clusters):
-                secret = board.secrets.get(object_key(board.namespace, f"multikueue-{cluster}"))
-                if secret and JOINED_LABEL not in secret.metadata.labels:  # `berth join` makes both itself.
-                    yield self._introduce(cluster)
-        for name in listed.keys() | {
-            name for name, each in board.configs.items() if _KEPT_LABEL in each.metadata.labels
+        hub, wanted = self._hub, self._wanted()
+        self._credentials.debouncer.request()
+        for name in wanted.keys() | {
+            name for name, each in hub.configs.items() if _KEPT_LABEL in each.metadata.labels
         }:
-            yield self._list(name, list(dict.fromkeys(listed.get(name, ())))[:MAX_CONFIG_CLUSTERS])
-        announcement = {KUEUE_NAMESPACE_ANNOTATION: board.namespace}
-        for access in list(board.clusters.values()):
+            yield self._list(name, wanted.get(name, []))
+        announcement = {KUEUE_NAMESPACE_ANNOTATION: hub.namespace}
+        for access in list(hub.clusters.values()):
             if not announcement.items() <= access.metadata.annotations.items():
                 yield self._client.patch(
                     access.resource, access.name, {"metadata": {"annotations": announcement}}
                 )
-        for check in checks:
-            yield set_active(self._client, check, routes.activity[check.name])
+        for check in self._checks():
+            yield set_active(self._client, check, hub.routes.activity[check.name])
 
-    async def _introduce(self, cluster: str) -> None:
-        source = {"kubeConfig": {"locationType": "Secret", "location": f"multikueue-{cluster}"}}
-        body = {"metadata": {"name": cluster}, "spec": {"clusterSource": source}}
-        await self._client.apply(MultiKueueCluster.resource, body, force=False)
+    def _checks(self) -> list[AdmissionCheck]:
+        return [
+            each for each in self._hub.checks.values() if each.spec.controller_name == PLACEMENT_CONTROLLER
+        ]
+
+    def _wanted(self) -> dict[str, list[str]]:
+        """By MultiKueueConfig. Those in use are first: Kueue loses sight of a cluster that leaves."""
+        busy, offered = defaultdict[str, set[str]](set), dict[str, list[str]]()
+        for check in self._checks():
+            placement = check.spec.parameters.name
+            busy[placement].update(cluster for name, cluster in self._in_use if name == check.name)
+            offered[placement] = list(self._offered(self._hub.routes.by_check[check.name]))
+        wanted = {}
+        for name, clusters in busy.items():
+            kept = clusters.intersection(self._listed(name))
+            ordered = dict.fromkeys([*sorted(kept), *sorted(clusters), *offered[name]])
+            wanted[name] = list(ordered)[:MAX_CONFIG_CLUSTERS]
+        return wanted
+
+    def _offered(self, route: Route) -> Iterator[str]:
+        """With a stand-in for each that is out of reach: Kueue stops a queue that has no active cluster."""
+        vacancies = 0
+        for each in route.candidates:
+            if not (each.selected or route.overflow):
+                if not vacancies:
+                    return
+                vacancies -= 1
+            yield each.name
+            access = self._hub.clusters.get(each.name)
+            vacancies += not access or bool(access.status.message_if("Active", "False"))
+
+    def _listed(self, name: str) -> tuple[str, ...]:
+        config = self._hub.configs.get(name)
+        return config.spec.clusters if config else ()
 
     async def _list(self, name: str, clusters: list[str]) -> None:
-        config = self._board.configs.get(name)
+        config = self._hub.configs.get(name)
         if config and not clusters:
             await self._client.delete(config.resource, name, uid=config.metadata.uid)
         elif clusters and (not config or set(config.spec.clusters) != set(clusters)):

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from berth.api.codec import FieldError
 from berth.api.kueue import Admission, Workload
 from berth.dispatch.actions import Notes
+from berth.dispatch.clusters.choice import Unavailable
+from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.controller import metrics
 from berth.dispatch.controller.checks import Checks
 from berth.dispatch.controller.hub_cache import HubCache
@@ -44,11 +46,10 @@ class Memory:
     not_before: float = -math.inf
     shunned: dict[str, tuple[float, str]] = field(default_factory=dict)
     """Cluster to the time until which it is passed over, and why."""
-    troubled_since: float | None = None
     notes: Notes = field(default_factory=Notes)
 
 
-class _Flight(NamedTuple):
+class Flight(NamedTuple):
     workload: str
     cluster: str
     checks: tuple[str, ...]
@@ -77,7 +78,7 @@ class Dispatcher(ABC):
         self.displaced: dict[str, str] = {}
         """For a speculative Workload, a Job that would start now with its quota."""
         self._memories = defaultdict[str, Memory](Memory)
-        self._flights: dict[str, _Flight] = {}
+        self._flights: dict[str, Flight] = {}
         self._in_use = Counter[tuple[str, str]]()
         self.checks = Checks(self.board, self._in_use)
         self._explanations = WorkQueue("explanations", longest_retry=30)
@@ -100,6 +101,13 @@ class Dispatcher(ABC):
 
     def speculative(self) -> Mapping[str, Admission]:
         """The Workloads that hold quota for nodes that may never come."""
+        return {}
+
+    def look_up(self, cluster: str) -> FitChecker | Unavailable:
+        return self.sites.look_up(cluster)
+
+    def objections(self, demand: WorkloadInfo) -> dict[str, str]:
+        """The clusters that would not run these pods whatever their room, each with the reason."""
         return {}
 
     def start_more(self, group: asyncio.TaskGroup) -> None:  # noqa: B027 - not every mode has more
@@ -146,19 +154,6 @@ class Dispatcher(ABC):
         flight = self._flights.get(subject)
         return self.workloads.objects[flight.workload] if flight else None
 
-    def allowance(self, cluster: str) -> float:
-        """How long a Job may go without nodes there."""
-        return self.timeouts.scale_up if cluster in self.board.elastic else self.timeouts.unschedulable
-
-    def time_left(self, workload: Workload, at_most: float = math.inf) -> float:
-        """For a Workload in trouble on its cluster. The first call starts the clock."""
-        memory, now = self.memory(workload), time.monotonic()
-        memory.troubled_since = memory.troubled_since or now
-        troubled = now - memory.troubled_since
-        if troubled < (least := min(self.timeouts.unschedulable, self.timeouts.scale_up, at_most)):
-            return least - troubled
-        return min(self.allowance(workload.cluster), at_most) - troubled
-
     def needs_room(self, workload: Workload) -> bool:
         """Whether pods of it may still be on their way."""
         return not (workload.status.holds("Evicted") or workload.metadata.deletion_timestamp)
@@ -176,7 +171,7 @@ class Dispatcher(ABC):
             memory = self.memory(workload)
             if not memory.grant and memory.not_before <= now and (demand := self.demand(workload)):
                 shunned = {name: why for name, (until, why) in memory.shunned.items() if until > now}
-                applicants.append(PendingWorkload(workload, demand, shunned))
+                applicants.append(PendingWorkload(workload, demand, shunned | self.objections(demand)))
         if not applicants:
             return
         routes = board.routes.by_check
@@ -185,7 +180,7 @@ class Dispatcher(ABC):
             self.ledger,
             board.namespace_labels,
             lambda check: routes[check.name],
-            self.sites.look_up,
+            self.look_up,
             self.speculative(),
         )
         for workload, verdict in turn.verdicts(applicants):
@@ -196,7 +191,7 @@ class Dispatcher(ABC):
                     self.due.add(self.subject(self.workloads.objects[key]))
             else:
                 memory = self.memory(workload)
-                memory.grant, memory.wait, memory.troubled_since = verdict, None, None
+                memory.grant, memory.wait = verdict, None
                 self.account(workload)
                 self.due.add(self.subject(workload))
 
@@ -222,10 +217,10 @@ class Dispatcher(ABC):
         """Make the ledger and the rooms agree with what a Workload holds now."""
         subject, status, grant = self.subject(workload), workload.status, self.memory(workload).grant
         admission: Admission | None = None
-        flight = _Flight(workload.key, workload.cluster, tuple(each.name for each in status.admission_checks))
+        flight = Flight(workload.key, workload.cluster, tuple(each.name for each in status.admission_checks))
         if grant:
             admission = grant.admission
-            flight = _Flight(workload.key, grant.choice.cluster if grant.choice else "", tuple(grant.checks))
+            flight = Flight(workload.key, grant.choice.cluster if grant.choice else "", tuple(grant.checks))
         elif workload.key in self.workloads.objects and not workload.finished:
             admission = status.admission
         self.ledger.record(workload.key, admission)
@@ -254,7 +249,7 @@ class Dispatcher(ABC):
             if site := self.sites.get(flight.cluster):
                 site.room.release(subject)
 
-    def _count(self, flight: _Flight, by: int) -> None:
+    def _count(self, flight: Flight, by: int) -> None:
         for slot in ((check, flight.cluster) for check in flight.checks):
             self._in_use[slot] += by
             if self._in_use[slot] == max(by, 0):

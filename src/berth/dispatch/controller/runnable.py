@@ -46,7 +46,7 @@ def standalone(namespace: str, timeouts: Timeouts) -> Controller:
         *(Permission(kind.resource, _READ) for kind in (WorkloadPriorityClass, PriorityClass)),
         *(
             Permission(kind.resource, ("patch",), "status")
-            for kind in (Job, ClusterQueue, LocalQueue, MultiKueueCluster)
+            for kind in (ClusterQueue, LocalQueue, MultiKueueCluster)
         ),
         Permission(Namespace.resource, ("get",), name="kube-system"),
         Permission(Job.resource, (*_READ, "patch")),
@@ -95,6 +95,7 @@ def _shared_permissions(namespace: str) -> tuple[Permission, ...]:
         Permission(Secret.resource, _READ, namespace=namespace),
         Permission(Workload.resource, ("get", *_READ)),
         Permission(Workload.resource, ("patch",), "status"),
+        Permission(Job.resource, ("patch",), "status"),
         Permission(AdmissionCheck.resource, ("patch",), "status"),
         Permission(MultiKueueConfig.resource, (*_READ, "create", "patch", "delete")),
         Permission(MultiKueueCluster.resource, (*_READ, "create", "patch")),

@@ -4,12 +4,12 @@ from typing import Any
 
 from berth.api.kueue import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL
 from berth.api.meta import Model, ObjectMeta
-from berth.api.multikueue import ORIGIN_LABEL
+from berth.api.multikueue import JOB_WEBHOOK, ORIGIN_LABEL
 from berth.dispatch.jobs.batch_job import change_warning, suspend_warning
 from berth.errors import InputError
 
 PATH = "/berth/jobs"
-CONFIGURATION = "berth-jobs"
+CONFIGURATION = JOB_WEBHOOK
 
 
 class _Spec(Model):
