@@ -2,22 +2,39 @@
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
+from berth.api.batch import Job
 from berth.api.codec import convert
 from berth.api.gpu import GPU
-from berth.api.kueue import MULTIKUEUE, AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor, Workload
+from berth.api.kueue import (
+    MULTIKUEUE,
+    AdmissionCheck,
+    ClusterQueue,
+    JobKey,
+    LocalQueue,
+    MultiKueueConfig,
+    ResourceFlavor,
+)
 from berth.api.meta import Namespace, ObjectMeta
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Candidate, Route
 from berth.dispatch.clusters.fit import FitChecker
-from berth.dispatch.jobs.batch_job import Job, workload_for
+from berth.dispatch.dry_run import dry_run
+from berth.dispatch.jobs.batch_job import BatchJob
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.queue.cycle import Cycle, Nomination, PendingWorkload
-from berth.dispatch.queue.queues import ActiveCondition, Queues
-from berth.dispatch.queue.quota import QuotaUsage
+from berth.dispatch.jobs.workloads import workload_for
+from berth.dispatch.queue.admission import Nomination
+from berth.dispatch.settings import DispatchSettings
 from berth.sandbox.nodes import node_manifest
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def key(name):
+    return JobKey("Job", "default", name)
 
 
 def make(model, name, spec=None, **metadata):
@@ -45,16 +62,16 @@ def job(name="train", gpus=1, pods=1, queue="main", spec=None, status=None, labe
         "template": {"spec": pod_spec(gpus, **pod)},
         **(spec or {}),
     }
-    return convert({"metadata": metadata, "spec": spec, "status": status or {}}, Job)
+    spec = {"managedBy": MULTIKUEUE, "suspend": True} | spec
+    return BatchJob(convert({"metadata": metadata, "spec": spec, "status": status or {}}, Job))
 
 
 def workload(*arguments, priority=0, **options):
-    manifest = workload_for(job(*arguments, **options), {}, {})
-    manifest["spec"]["priority"] = priority
-    return convert(manifest, Workload)
+    made = workload_for(job(*arguments, **options), {}, {})
+    return replace(made, spec=replace(made.spec, priority=priority))
 
 
-def demand(**options):
+def info(**options):
     return WorkloadInfo.of(workload(**options))
 
 
@@ -68,9 +85,9 @@ def pod_of(owner, name, on="", gpus=1):
     return make(Pod, name, {"nodeName": on, "containers": [container]}, ownerReferences=owners)
 
 
-def room(*gpus, namespaces=None, berth_schedules=True, **options):
+def fit_checker(*gpus, namespaces=None, berth_schedules=True, **options):
     """With one node for each number of GPUs."""
-    made = FitChecker(namespaces, berth_schedules=lambda: berth_schedules)
+    made = FitChecker(namespaces, berth_schedules=berth_schedules)
     made.put(Namespace(ObjectMeta("default")))
     for index, count in enumerate(gpus):
         made.put(node(f"n{index}", count, **options))
@@ -101,27 +118,34 @@ def queue_spec(quotas, **more):
     }
 
 
+def hub(specs, flavors=None, clusters=None):
+    """With a ClusterQueue and a LocalQueue for each spec. Their check offers the clusters in order."""
+    cache, clusters = DispatchCache(DispatchSettings(reports=False)), clusters or {"only": fit_checker(1000)}
+    cache.put(make(AdmissionCheck, "send", {"controllerName": MULTIKUEUE, "parameters": {"name": "all"}}))
+    cache.put(make(MultiKueueConfig, "all", {"clusters": list(clusters)}))
+    for name, spec in (flavors or {"any": {}}).items():
+        cache.put(make(ResourceFlavor, name, spec))
+    for name, spec in specs.items():
+        cache.put(make(ClusterQueue, name, spec))
+        cache.put(make(LocalQueue, name, {"clusterQueue": name}))
+    for name, fit in clusters.items():
+        cache.add_cluster(name, fit)
+        cache.set_unavailable(name, None)
+    cache.advance(NOW)
+    return cache
+
+
 def queues_of(specs, flavors=None):
-    return Queues(
-        {name: make(ClusterQueue, name, spec) for name, spec in specs.items()},
-        {f"default/{name}": make(LocalQueue, name, {"clusterQueue": name}) for name in specs},
-        {name: make(ResourceFlavor, name, spec) for name, spec in (flavors or {"any": {}}).items()},
-        {"send": make(AdmissionCheck, "send", {"controllerName": MULTIKUEUE})},
-        {"send": ActiveCondition(True, "Active", "")},
-    )
+    return hub(specs, flavors).configuration.queues
 
 
-def verdicts(queues, workloads, rooms=None, ledger=None):
+def verdicts(cache, workloads):
     """By the name of the Job."""
-    rooms = rooms or {"only": room(1000)}
-    turn = Cycle(
-        queues, ledger or QuotaUsage(), lambda _: {}, lambda _: route(*rooms, overflow=True), rooms.get
-    )
-    found = turn.verdicts(PendingWorkload(each, WorkloadInfo.of(each)) for each in workloads)
-    return {each.job_key.partition("/")[2]: verdict for each, verdict in found}
+    for each in workloads:
+        cache.put(job(each.job_key.name, queue=each.spec.queue_name).item)
+        cache.put(each)
+    return {each.job.name: each.nomination or each.reason for each in dry_run(cache, NOW)}
 
 
-def granted(*arguments, **options):
-    return {
-        name for name, verdict in verdicts(*arguments, **options).items() if isinstance(verdict, Nomination)
-    }
+def nominated(cache, workloads):
+    return {name for name, verdict in verdicts(cache, workloads).items() if isinstance(verdict, Nomination)}

@@ -1,18 +1,18 @@
 import pytest
 
 from berth.dispatch.clusters.choice import Unavailable, choose
-from tests.dispatch.builders import demand, room, route
+from tests.dispatch.builders import fit_checker, info, route
 
 AWAY, LOADING = Unavailable("it is unreachable"), Unavailable("being read", loading=True)
 
 
-def chosen(clusters, shunned=(), needs=None, **options):
-    rooms = {
-        name: room(each) if isinstance(each, int) else each
+def chosen(clusters, avoided=(), needs=None, **options):
+    fits = {
+        name: fit_checker(each) if isinstance(each, int) else each
         for name, each in zip("abc", clusters, strict=False)
     }
     return choose(
-        needs or demand(gpus=8), route(*rooms, **options), rooms.get, dict.fromkeys(shunned, "it failed")
+        needs or info(gpus=8), route(*fits, **options), fits.get, dict.fromkeys(avoided, "it failed")
     )
 
 
@@ -28,13 +28,13 @@ def chosen(clusters, shunned=(), needs=None, **options):
         ((AWAY, 4, 8), {}, ""),
         ((LOADING, 8), {"overflow": True}, ""),
         ((8, LOADING), {}, "a"),
-        ((8, 8), {"shunned": "a", "overflow": True}, "b"),
-        ((8, 8), {"shunned": "a"}, ""),
+        ((8, 8), {"avoided": "a", "overflow": True}, "b"),
+        ((8, 8), {"avoided": "a"}, ""),
         ((4, 4, 8), {"overflow": True, "elastic": "ab"}, "c"),
         ((4, 4, 4), {"overflow": True, "elastic": "bc"}, "b"),
         ((4, 4), {"elastic": "b"}, ""),
-        ((4, 4), {"overflow": True, "elastic": "ab", "shunned": "a"}, "b"),
-        ((4,), {"elastic": "a", "needs": demand(serviceAccountName="missing")}, ""),
+        ((4, 4), {"overflow": True, "elastic": "ab", "avoided": "a"}, "b"),
+        ((4,), {"elastic": "a", "needs": info(serviceAccountName="missing")}, ""),
     ],
 )
 def test_the_best_cluster_that_fits_and_is_allowed(clusters, options, expected):
@@ -50,8 +50,6 @@ def test_a_waiting_job_has_a_reason_for_each_cluster_and_hears_of_the_annotation
 
 def test_the_summary_stays_short_in_a_large_fleet():
     names = [f"cluster-{index}" for index in range(1000)]
-    choice = choose(
-        demand(), route(*names, overflow=True), lambda name: Unavailable(f"{name} {'x' * 999}"), {}
-    )
+    choice = choose(info(), route(*names, overflow=True), lambda name: Unavailable(f"{name} {'x' * 999}"), {})
     assert len(choice.summary()) < 10_000
     assert choice.summary().endswith("And 980 more reasons.")

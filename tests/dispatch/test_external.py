@@ -4,17 +4,19 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from berth.api.batch import Job
 from berth.api.codec import convert
 from berth.api.gpu import GPU_SHARE
 from berth.api.kueue import UNREACHABLE, Workload
-from berth.dispatch.actions import BackOffCluster, Event, PatchWorkloadStatus, StepAgain
+from berth.dispatch.actions import Event, Failure, SetCheck, StepAgain, UpdateStatus
 from berth.dispatch.clusters.choice import Candidate, Choice, Route
+from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.clusters.pods import JobPods
-from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.jobs.batch_job import BatchJob
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle import external
-from berth.dispatch.lifecycle.external import COPY_EXISTS, PODS_PENDING, ClusterView, PendingChoice, View
-from berth.dispatch.timeouts import Timeouts
+from berth.dispatch.lifecycle.external import COPY_EXISTS, PODS_PENDING, ClusterView, View
+from berth.dispatch.settings import Timeouts
 
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
@@ -59,29 +61,33 @@ def running(*conditions):
 
 WAITS = {"workload": workload(quota=False)}
 RUNS = {"workload": workload(ADMITTED)}
-JOB = convert({"metadata": {"name": "j"}, "spec": {"template": {"spec": {}}}}, Job)
+JOB = BatchJob(convert({"metadata": {"name": "j"}, "spec": {"template": {"spec": {}}}}, Job))
+AVOIDS = "avoid.berth.dev/a=True"
 NO_NODE = {"job": JOB, "pods": JobPods(existing=1, problem="no node")}
-ONE_POD = {"pods": JobPods(1, 1, 1, 1)}
+ONE_POD = {"pods": JobPods(1, 1, 1)}
 SILENT = {"outage": "it is unreachable"}
 RELEASED = f"{COPY_EXISTS}=False ReleaseCluster"
 
 
-def actions(subject, cluster=None, **more):
-    view = View(subject, subject.status.check("c"), ClusterView("a", **(cluster or {})), **more)
-    return list(external.step(view, NOW))
+def actions(subject, cluster=None, step=external.step, timeouts=None, fetched=None, **more):
+    cluster = ClusterView("a", **(cluster or {}))
+    return list(
+        step(
+            View(subject, subject.status.check("c"), cluster, timeouts or Timeouts(), fetched or {}, **more),
+            NOW,
+        )
+    )
 
 
 def in_short(subject, *arguments, **more):
     def word(action):
         match action:
-            case external.SetCheck(state, _, cluster):
-                return f"{state}@{cluster}" if cluster else state
-            case PatchWorkloadStatus(status):
+            case SetCheck(_, check, cluster):
+                return f"{check.state}@{cluster}" if cluster else check.state
+            case UpdateStatus(_, status):
                 before = {(each.type, each.status, each.reason) for each in subject.status.conditions}
-                [new] = [
-                    c for c in status["conditions"] if (c["type"], c["status"], c["reason"]) not in before
-                ]
-                return f"{new['type']}={new['status']}"
+                [new] = [c for c in status.conditions if (c.type, c.status, c.reason) not in before]
+                return f"{new.type}={new.status}"
             case StepAgain():
                 return "wait"
         return type(action).__name__
@@ -97,9 +103,9 @@ STEPS = {
     "a nomination outlives a reset": (nominated(check="Pending"), {}, "Ready@a"),
     "admission is awaited": (nominated(age=119), WAITS, "wait"),
     "longer on an elastic cluster": (nominated(age=899), WAITS | {"is_elastic": True}, "wait"),
-    "a withdrawal stays Ready": (nominated(age=120), WAITS, "Ready BackOffCluster Withdrawn"),
+    "a withdrawal stays Ready": (nominated(age=120), WAITS, f"{AVOIDS} Ready"),
     "not if it has just been admitted": (nominated(age=120), RUNS, "wait"),
-    "one that Kueue never starts is evicted": (nominated(age=240), RUNS, "Retry BackOffCluster Withdrawn"),
+    "one that Kueue never starts is evicted": (nominated(age=240), RUNS, f"{AVOIDS} Retry"),
     "Kueue loses the cluster before it copies": (nominated(), {"kueue_outage": "down"}, "Pending"),
     "a withdrawn copy is awaited": (workload(RECORD), WAITS, "wait"),
     "Kueue is let delete it after a reset": (workload(RECORD, check="Pending"), WAITS, "Ready"),
@@ -112,7 +118,7 @@ STEPS = {
     "running needs nothing": (running(), ONE_POD | {"job": JOB}, ""),
     "pods without nodes start the clock": (running(), NO_NODE, f"{PODS_PENDING}=True"),
     "which runs": (running(holds(PODS_PENDING, 119)), NO_NODE, "wait"),
-    "and runs out": (running(holds(PODS_PENDING, 120)), NO_NODE, "Retry BackOffCluster Withdrawn"),
+    "and runs out": (running(holds(PODS_PENDING, 120)), NO_NODE, f"{AVOIDS} Retry"),
     "unless one starts": (running(holds(PODS_PENDING)), ONE_POD | {"job": JOB}, f"{PODS_PENDING}=False"),
     "or the cluster is silent": (running(holds(PODS_PENDING)), NO_NODE | SILENT, ""),
     "the clock ends with an eviction": (
@@ -129,7 +135,7 @@ STEPS = {
     "however long": (workload(RECORD, EVICTED, holds(UNREACHABLE, 10**7, message="m")), SILENT, "wait"),
     "a cluster that is being read is not silent": (workload(RECORD), SILENT | {"is_loading": True}, "wait"),
     "it returns": (workload(RECORD, holds(UNREACHABLE, message="m")), {}, f"{UNREACHABLE}=False"),
-    "a failover evicts": (workload(GIVEN_UP, clusterName="a"), SILENT, "Retry BackOffCluster Withdrawn"),
+    "a failover evicts": (workload(GIVEN_UP, clusterName="a"), SILENT, f"{AVOIDS} Retry"),
     "and ends the eviction": (workload(GIVEN_UP, EVICTED), SILENT | ONE_POD, "ClearActivePods wait"),
     "and releases": (workload(GIVEN_UP, check="Pending", quota=False), SILENT, RELEASED),
     "a finished copy is awaited": (running(holds("Finished")), RUNS, "wait"),
@@ -159,16 +165,26 @@ def test_the_lost_timeout_counts_from_the_condition(age, expected):
 
 def test_a_cluster_is_nominated_only_once_it_is_in_the_config():
     subject = workload(check="Pending")
-    pending = PendingChoice(Choice(Route("p"), Candidate("a")), WorkloadInfo.of(subject))
-    assert in_short(subject, pending=pending._replace(is_listed=False)) == "wait"
-    assert actions(subject, pending=pending._replace(is_listed=False, obstacle="full")) == [
-        BackOffCluster("a", "full", 30),
-        external.RevokeChoice(),
-    ]
+    chosen = {"choice": Choice(Route("p"), Candidate("a")), "multikueue_check": subject.status.check("c")}
+    chosen |= {"step": external.reconcile, "names_no_scheduler": True}
+    assert in_short(subject, is_listed=False, **chosen) == "Enqueue wait"
+    assert in_short(subject, is_listed=False, obstacle="full", **chosen) == f"Enqueue {AVOIDS}"
     for berth_schedules in False, True:
-        [nomination] = actions(subject, {"berth_schedules": berth_schedules}, pending=pending)
-        assert (nomination.state, nomination.nominated) == ("Ready", "a")
-        assert ("schedulerName: berth" in nomination.message) == berth_schedules
+        _, nomination = actions(subject, {"berth_schedules": berth_schedules}, **chosen)
+        assert (nomination.check.state, nomination.nominated) == ("Ready", "a")
+        assert ("schedulerName: berth" in nomination.check.message) == berth_schedules
+
+
+@pytest.mark.parametrize(
+    ("fetched", "expected"),
+    [
+        ({}, "Get"),
+        ({"Workload": None}, RELEASED),
+        ({"Workload": Failure("no answer")}, f"{UNREACHABLE}=True"),
+    ],
+)
+def test_only_the_clusters_own_answer_shows_that_a_copy_is_gone(fetched, expected):
+    assert in_short(workload(RECORD, check="Pending"), step=external.reconcile, fetched=fetched) == expected
 
 
 SHARE = {"containers": [{"name": "main", "resources": {"limits": {GPU_SHARE: "50"}}}]}
@@ -185,5 +201,6 @@ SHARE = {"containers": [{"name": "main", "resources": {"limits": {GPU_SHARE: "50
     ],
 )
 def test_a_cluster_whose_schedulers_would_not_take_the_pods_is_refused(pod, berth_schedules, expected):
-    demand = WorkloadInfo.of(workload(pod=pod))
-    assert external.scheduler_objection(demand, berth_schedules=berth_schedules).partition(";")[0] == expected
+    fit = FitChecker(sets_scheduler=False, berth_schedules=berth_schedules)
+    reason = fit.check(WorkloadInfo.of(workload(pod=pod))).reason
+    assert reason.partition(";")[0] == (expected or "namespace n does not exist")

@@ -1,14 +1,14 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from berth.api.codec import convert
 from berth.api.config import ConfigMap, Secret
-from berth.api.pod import Pod
 from berth.api.pod_policies import LimitRange, RuntimeClass
 from berth.api.storage import PersistentVolumeClaim
 from berth.errors import InputError
-from tests.dispatch.builders import demand, make, node, pod_of, room
+from tests.dispatch.builders import fit_checker, info, key, make, node, pod_of
 
 APART = {
     "podAntiAffinity": {
@@ -20,8 +20,8 @@ APART = {
 
 
 def reason(where, **options):
-    misfit = where.misfit(demand(**options))
-    return misfit.reason if misfit else None
+    failure = where.check(info(**options))
+    return failure.reason if failure else None
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,11 @@ def reason(where, **options):
         ([4, 4], {"gpus": 8}, "0/2 nodes are available: 2 Insufficient nvidia.com/gpu"),
         ([4, 8], {"gpus": 8}, None),
         ([4, 4], {"gpus": 3, "pods": 2}, None),
-        ([4, 5], {"gpus": 3, "pods": 3}, "its nodes have room for at most 2 of the 3 pods"),
+        (
+            [4, 5],
+            {"gpus": 3, "pods": 3},
+            "only 2 of the 3 pods fit; then 0/2 nodes are available: 2 Insufficient nvidia.com/gpu",
+        ),
         ([8, 8], {"pods": 2, "affinity": APART}, None),
         (
             [8, 8],
@@ -67,7 +71,7 @@ def reason(where, **options):
     ],
 )
 def test_what_fits(nodes, options, expected):
-    where = room(*nodes)
+    where = fit_checker(*nodes)
     assert reason(where, **options) == expected
     assert reason(where, gpus=max(nodes, default=0), pods=min(len(nodes), 1)) is None, (
         "the trial left pods behind"
@@ -83,31 +87,31 @@ def test_what_fits(nodes, options, expected):
 )
 def test_a_workload_that_cannot_be_read_says_why(options, problem):
     with pytest.raises(InputError, match=problem):
-        demand(**options)
+        info(**options)
 
 
 def test_a_share_of_a_gpu_fits_only_where_berth_schedules():
     half = [{"name": "main", "image": "i", "resources": {"limits": {"berth.dev/gpu-milli": 500}}}]
-    assert reason(room(1), containers=half, pods=2) is None
-    without = room(1, berth_schedules=False)
+    assert reason(fit_checker(1), containers=half, pods=2) is None
+    without = fit_checker(1, berth_schedules=False)
     assert "needs berth's scheduler" in reason(without, containers=half)
     assert reason(without, containers=half, schedulerName="berth-for-gpus") is None
     assert reason(without) is None
 
 
 def test_only_an_open_and_existing_namespace_takes_jobs():
-    assert "has not opened namespace default" in reason(room(8, namespaces=["other"]))
-    assert room(8).misfit(demand()._replace(namespace="other")).reason == "namespace other does not exist"
+    assert "has not opened namespace default" in reason(fit_checker(8, namespaces=["other"]))
+    assert fit_checker(8).check(replace(info(), namespace="other")).reason == "namespace other does not exist"
 
 
 def test_a_refusal_lasts_only_until_its_cause_goes():
-    where = room(8)
+    where = fit_checker(8)
     main = {"name": "main", "image": "i", "envFrom": [{"configMapRef": {"name": "c"}}]}
     main["env"] = [{"name": "K", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
     assert reason(where, containers=[main]) == "ConfigMap c, Secret s do not exist"
-    assert where.put(make(Secret, "s"))
-    assert where.put(make(ConfigMap, "c"))
+    where.put(make(Secret, "s"))
+    where.put(make(ConfigMap, "c"))
     assert reason(where, containers=[main]) is None
     where.delete(Secret, "default/s")
     assert reason(where, containers=[main]) == "Secret s does not exist"
@@ -117,7 +121,7 @@ def test_a_refusal_lasts_only_until_its_cause_goes():
 
 
 def test_the_clusters_own_defaults_count():
-    where = room(8, cpu=2)
+    where = fit_checker(8, cpu=2)
     where.put(convert({"metadata": {"name": "vm"}, "overhead": {"podFixed": {"cpu": "3"}}}, RuntimeClass))
     assert "Insufficient cpu" in reason(where, runtimeClassName="vm")
     assert reason(where) is None
@@ -126,27 +130,27 @@ def test_the_clusters_own_defaults_count():
 
 
 def test_a_job_in_flight_counts_once_before_and_after_its_pods_are_bound():
-    where = room(4)
-    where.expect("default/sent", demand(pods=3))
+    where = fit_checker(4)
+    where.expect(key("sent"), info(pods=3), {})
     for change in (None, pod_of("sent", "a"), pod_of("sent", "a", "n0"), pod_of("sent", "b", "n0")):
         if change:
-            where.put(change)
+            where.put_pod(change)
         assert (reason(where, gpus=1) is None, reason(where, gpus=2) is None) == (True, False)
-    where.delete(Pod, "default/a")
+    where.delete_pod("default/a")
     assert reason(where, gpus=2), "its successor needs the room"
-    where.expect("default/sent", demand(pods=3), 1)
+    where.expect(key("sent"), info(pods=3), {"main": 1})
     assert reason(where, gpus=3) is None
-    where.release("default/sent")
+    where.release(key("sent"))
     assert reason(where, gpus=4), "the real pod is still there"
 
 
 def test_a_new_node_goes_to_the_job_that_waits_for_it():
-    where = room()
-    where.expect("default/sent", demand(gpus=8))
+    where = fit_checker()
+    where.expect(key("sent"), info(gpus=8), {})
     assert reason(where)
     where.put(node("new", 8))
     assert reason(where)
-    where.release("default/sent")
+    where.release(key("sent"))
     assert reason(where) is None
 
 
@@ -156,26 +160,26 @@ def test_a_new_node_goes_to_the_job_that_waits_for_it():
     )
 )
 def test_on_one_node_the_room_is_what_no_job_has_or_awaits(steps):
-    where, jobs = room(8), {}
+    where, jobs = fit_checker(8), {}
     for action, index, size in steps:
         name = f"job{index}"
         if action == "send" and name not in jobs and reason(where, pods=size) is None:
             jobs[name] = [size, 0]
-            where.expect(f"default/{name}", demand(pods=size))
+            where.expect(key(name), info(pods=size), {})
         elif action == "bind" and name in jobs and jobs[name][1] < jobs[name][0]:
-            where.put(pod_of(name, f"{name}-{jobs[name][1]}", "n0"))
+            where.put_pod(pod_of(name, f"{name}-{jobs[name][1]}", "n0"))
             jobs[name][1] += 1
         elif action == "end" and name in jobs:
             for bound in range(jobs.pop(name)[1]):
-                where.delete(Pod, f"default/{name}-{bound}")
-            where.release(f"default/{name}")
+                where.delete_pod(f"default/{name}-{bound}")
+            where.release(key(name))
         assert (reason(where, pods=size) is None) == (size + sum(wanted for wanted, _ in jobs.values()) <= 8)
 
 
 def test_a_pod_that_takes_the_node_assumed_for_another_leaves_no_room_that_is_not_there():
-    where = room(1, 1)
-    where.expect("default/first", demand())
+    where = fit_checker(1, 1)
+    where.expect(key("first"), info(), {})
     assert reason(where) is None
     for taken in "n0", "n1":
-        where.put(pod_of("stranger", "a", taken))
+        where.put_pod(pod_of("stranger", "a", taken))
         assert reason(where), f"the first Job needs the node that is not {taken}"

@@ -5,23 +5,34 @@ import pytest
 from msgspec.structs import replace
 
 from berth.api.gpu import GPU
-from berth.api.kueue import AdmissionCheckState, WorkloadPriorityClass, WorkloadStatus
-from berth.api.meta import Labels, ObjectMeta
-from berth.api.pod import Toleration
+from berth.api.kueue import (
+    Admission,
+    AdmissionCheckState,
+    PodSetAssignment,
+    WorkloadPriorityClass,
+    WorkloadStatus,
+)
+from berth.api.meta import ObjectMeta
+from berth.api.patch import to_json
 from berth.api.pod_policies import PriorityClass
-from berth.dispatch.jobs.batch_job import mirrored, why_not_queued, workload_for
+from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.jobs.workloads import why_not_queued, workload_for
 from berth.dispatch.lifecycle.copies import EARLIER_FAILURES_ANNOTATION, Copy, copy_of
-from berth.dispatch.queue.queues import Flavor
 from berth.errors import InputError
-from tests.dispatch.builders import NOW, job, pod_spec, workload
+from tests.dispatch.builders import NOW, job, pod_spec, queue_spec, queues_of, workload
 
 CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 COMPLETE = {"type": "Complete", "status": "True"}
 
 
-def copied(original, flavors=(), status=None, berth_schedules=False):
-    admitted = replace(workload(pods=original.pods), status=status or WorkloadStatus(cluster_name="a"))
-    return copy_of(original, admitted, flavors, hub="hub", berth_schedules=berth_schedules)
+def copied(original, flavor=None, checks=(), berth_schedules=False):
+    status = WorkloadStatus(
+        (), Admission("main", (PodSetAssignment("main", {GPU: "any"}),)), checks, cluster_name="a"
+    )
+    admitted = replace(workload_for(original, {}, {}), status=status)
+    queues = queues_of({"main": queue_spec({"any": 8})}, {"any": flavor or {}})
+    info = WorkloadInfo.of(admitted)
+    return to_json(copy_of(original, admitted, info, queues, hub="hub", berth_schedules=berth_schedules))
 
 
 def test_the_workload_is_named_as_kueue_names_it():
@@ -43,7 +54,7 @@ def test_priority(options, priority):
         "usual": PriorityClass(ObjectMeta("usual"), 1, True),
     }
     for_workloads = {"urgent": WorkloadPriorityClass(ObjectMeta("urgent"), 9)}
-    assert workload_for(job(**options), for_workloads, for_pods)["spec"]["priority"] == priority
+    assert workload_for(job(**options), for_workloads, for_pods).spec.priority == priority
 
 
 def test_a_missing_workload_priority_class_is_named():
@@ -56,14 +67,14 @@ def test_a_missing_workload_priority_class_is_named():
     [
         ({"parallelism": 8, "completions": 3}, {}, 3, 3),
         ({"parallelism": 3, "completions": 8}, {"succeeded": 6}, 3, 2),
-        ({"parallelism": 3, "completions": None}, {"succeeded": 1, "active": 1}, 3, 1),
+        ({"parallelism": 3, "completions": None}, {"succeeded": 1, "active": 1}, 3, 0),
         ({"parallelism": 6, "completions": 6}, {"succeeded": 1, "failedIndexes": "0,2-4"}, 6, 1),
         ({}, {"conditions": [{"type": "FailureTarget", "status": "True"}]}, 1, 0),
     ],
 )
 def test_how_many_pods_a_job_wants(spec, status, most, due):
     made = job(spec=spec, status=status)
-    assert (made.pods, made.pods_due) == (most, due)
+    assert (made.pod_sets()[0].count, made.pods_due()["main"]) == (most, due)
 
 
 def test_the_copy_has_nothing_that_belongs_to_the_hub():
@@ -80,6 +91,7 @@ def test_the_copy_has_nothing_that_belongs_to_the_hub():
         "parallelism": 1,
         "completions": 1,
         "backoffLimit": 2,
+        "suspend": True,
         "activeDeadlineSeconds": 60,
     }
 
@@ -89,11 +101,14 @@ def test_flavors_and_checks_steer_the_copy_and_leave_the_original_alone():
     check = AdmissionCheckState(
         "other", "Ready", pod_set_updates=({"name": "main", "nodeSelector": {"pool": "x"}},)
     )
-    flavor = Flavor(Labels({"model": "h100"}), (), (Toleration("spot"),))
-    spec = copied(original, [flavor], WorkloadStatus(admission_checks=(check,)))["spec"]["template"]["spec"]
+    flavor = {"nodeLabels": {"model": "h100"}, "tolerations": [{"key": "spot"}]}
+    spec = copied(original, flavor, (check,))["spec"]["template"]["spec"]
     assert spec["nodeSelector"] == {"zone": "a", "model": "h100", "pool": "x"}
-    assert spec["tolerations"] == [Toleration("spot"), Toleration(GPU, "Exists", effect="NoSchedule")]
-    assert original == job(nodeSelector={"zone": "a"})
+    assert spec["tolerations"] == [
+        {"key": "spot"},
+        {"key": GPU, "operator": "Exists", "effect": "NoSchedule"},
+    ]
+    assert original.item == job(nodeSelector={"zone": "a"}).item
 
 
 @pytest.mark.parametrize(
@@ -125,14 +140,14 @@ def test_counts_never_fall_after_a_move_and_no_end_comes_before_the_start(mode):
         status={"failed": 1, "succeeded": 1, "active": 1, "completionTime": earlier, "conditions": [COMPLETE]}
     )
     copy.metadata.annotations[EARLIER_FAILURES_ANNOTATION] = "2"
-    status = mirrored(own, Copy("a", copy).status)
+    status = own.mirrored_status(copy, Copy("a", copy).earlier_failures)
     assert (status.failed, status.succeeded, status.active, status.completion_time) == (3, 3, 0, NOW)
 
 
 @pytest.mark.parametrize("written", [["Complete"], ["SuccessCriteriaMet", "Complete"]])
 def test_an_end_is_announced_once_even_if_an_old_cluster_did_not(written):
     copy = job(status={"conditions": [{"type": each, "status": "True"} for each in written]})
-    assert [each["type"] for each in mirrored(job(), copy.status).conditions] == [
+    assert [each.type for each in job().mirrored_status(copy, 0).conditions] == [
         "SuccessCriteriaMet",
         "Complete",
     ]
@@ -141,7 +156,7 @@ def test_an_end_is_announced_once_even_if_an_old_cluster_did_not(written):
 @pytest.mark.parametrize(("limit", "named"), [("60", False), ("1h", True), ("0", True)])
 def test_a_time_limit_that_cannot_be_followed_is_named(limit, named):
     limited = job(labels={(label := "kueue.x-k8s.io/max-exec-time-seconds"): limit})
-    assert limited.unhonoured() == [label] * named
+    assert limited.unhonoured(limited.pod_sets()) == [label] * named
     assert ("activeDeadlineSeconds" in copied(limited)["spec"]) != named
 
 
@@ -154,4 +169,4 @@ def test_a_job_that_would_never_start_a_pod_or_end_is_not_sent(spec, waits):
 
 def test_an_end_that_is_only_announced_is_not_copied():
     copy = job(status={"conditions": [{"type": "FailureTarget", "status": "True"}]})
-    assert mirrored(job(), copy.status).conditions == ()
+    assert job().mirrored_status(copy, 0).conditions == ()

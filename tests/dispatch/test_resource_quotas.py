@@ -5,7 +5,7 @@ from berth.api.gang import GANG_LABEL
 from berth.api.gpu import GPU
 from berth.api.resource_quota import ResourceQuota
 from berth.dispatch.clusters.choice import narrowed_to_quotas
-from tests.dispatch.builders import demand, pod_spec, room, route
+from tests.dispatch.builders import fit_checker, info, key, pod_spec, route
 
 GPUS = f"requests.{GPU}"
 URGENT = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["urgent"]}]}
@@ -14,7 +14,7 @@ URGENT = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", 
 def limited(hard, used=None, gpus=64, **spec):
     metadata = {"name": "team", "namespace": "default"}
     quota = {"metadata": metadata, "spec": {"hard": hard, **spec}, "status": {"used": used or {}}}
-    (where := room(gpus)).put(convert(quota, ResourceQuota))
+    (where := fit_checker(gpus)).put(convert(quota, ResourceQuota))
     return where
 
 
@@ -34,30 +34,30 @@ def limited(hard, used=None, gpus=64, **spec):
     ],
 )
 def test_what_a_quota_allows(where, objection):
-    misfit = where.misfit(demand(pods=2, gpus=2))
-    assert (misfit and misfit.reason) == (objection and f"ResourceQuota default/team {objection}")
+    failure = where.check(info(pods=2, gpus=2))
+    assert (failure and failure.reason) == (objection and f"ResourceQuota default/team {objection}")
 
 
 def test_a_job_that_is_on_its_way_counts_until_it_is_released():
     where = limited({GPUS: "2"})
-    where.expect("default/sent", demand(gpus=2))
-    assert "too little unused" in where.misfit(demand()).reason
-    where.release("default/sent")
-    assert where.misfit(demand()) is None
+    where.expect(key("sent"), info(gpus=2), {})
+    assert "too little unused" in where.check(info()).reason
+    where.release(key("sent"))
+    assert where.check(info()) is None
 
 
 @pytest.mark.parametrize(
-    ("rooms", "labels", "pods"),
+    ("fits", "labels", "pods"),
     [
         ({"a": limited({"pods": "2"})}, {}, 2),
         ({"a": limited({"pods": "2"}, {"pods": "2"})}, {}, 2),
         ({"a": limited({"pods": "2"}), "b": limited({"pods": "3"})}, {}, 3),
-        ({"a": limited({"pods": "2"}), "b": room(64)}, {}, 4),
-        ({"a": limited({"pods": "2"}), "b": room(1)}, {}, 2),
+        ({"a": limited({"pods": "2"}), "b": fit_checker(64)}, {}, 4),
+        ({"a": limited({"pods": "2"}), "b": fit_checker(1)}, {}, 2),
         ({"a": limited({"pods": "0"})}, {}, 4),
         ({"a": limited({"pods": "2"})}, {GANG_LABEL: "all"}, 4),
     ],
 )
-def test_a_job_runs_fewer_pods_at_once_only_if_it_is_no_gang_and_no_cluster_allows_all(rooms, labels, pods):
-    wide = demand(pods=4, spec={"template": {"metadata": {"labels": labels}, "spec": pod_spec()}})
-    assert narrowed_to_quotas(wide, route(*rooms, overflow=True), rooms.get).parts[0].pods == pods
+def test_a_job_runs_fewer_pods_at_once_only_if_it_is_no_gang_and_no_cluster_allows_all(fits, labels, pods):
+    wide = info(pods=4, spec={"template": {"metadata": {"labels": labels}, "spec": pod_spec()}})
+    assert narrowed_to_quotas(wide, route(*fits, overflow=True), fits.get).pod_sets[0].count == pods

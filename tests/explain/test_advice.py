@@ -3,11 +3,11 @@ import pytest
 from berth.api.kueue import ClusterQueue
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.states import JobSummary
-from berth.dispatch.queue.cycle import Cycle, PendingWorkload
+from berth.dispatch.queue.admission import AdmissionContext, PendingWorkload, evaluate
 from berth.dispatch.queue.quota import QuotaUsage
 from berth.doctor.rules import of_copied_checks, of_jobs
 from berth.explain import advice
-from tests.dispatch.builders import make, queue_spec, queues_of, room, route, workload
+from tests.dispatch.builders import fit_checker, make, queue_spec, queues_of, route, workload
 
 
 @pytest.mark.parametrize(
@@ -48,17 +48,12 @@ from tests.dispatch.builders import make, queue_spec, queues_of, room, route, wo
     ],
 )
 def test_the_smallest_changes_that_would_let_a_job_run(quota, nodes, job, expected):
-    rooms, waiting = {"a": room(*nodes[0]), "b": room(*nodes[1])}, workload(**job)
-    turn = Cycle(
-        queues_of({"main": queue_spec({"any": quota})}),
-        QuotaUsage(),
-        lambda _: {},
-        lambda _: route(*rooms),
-        rooms.get,
-    )
-    applicant = PendingWorkload(waiting, WorkloadInfo.of(waiting))
+    fits, waiting = {"a": fit_checker(*nodes[0]), "b": fit_checker(*nodes[1])}, workload(**job)
+    queues = queues_of({"main": queue_spec({"any": quota})})
+    context = AdmissionContext(queues, QuotaUsage(), {"send": route(*fits)}, fits.get, lambda _: {})
+    pending = PendingWorkload(waiting, WorkloadInfo.of(waiting))
     for _ in range(2):  # Trying leaves nothing behind.
-        assert advice.changes(turn, applicant, advice.trial(turn, applicant)) == expected
+        assert advice.changes(context, pending, evaluate(context, pending)) == expected
 
 
 def test_the_hubs_checks_on_a_clusters_own_queue_are_found():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.api.batch import Job
+from berth.api.batch import JobView
 from berth.api.codec import convert
 from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION
 from berth.schedule.core.cluster import Change, Cluster
@@ -109,8 +109,8 @@ def test_preemption_takes_no_more_than_it_needs_from_a_gang_that_is_finishing():
 
 
 def test_a_job_of_no_gang_can_change_and_go():
-    cluster, job = Cluster(), convert({"metadata": {"name": "plain", "namespace": "default"}}, Job)
-    assert [cluster.put(job), cluster.put(job), cluster.delete(Job, job.key)] == [Change.NOTHING] * 3
+    cluster, job = Cluster(), convert({"metadata": {"name": "plain", "namespace": "default"}}, JobView)
+    assert [cluster.put(job), cluster.put(job), cluster.delete(JobView, job.key)] == [Change.NOTHING] * 3
 
 
 HUB_MADE = {"labels": {GANG_LABEL: "11111111-2222-3333-4444-555555555555"}}

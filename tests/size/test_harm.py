@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from berth.api.batch import Job
+from berth.api.batch import JobView
 from berth.api.codec import convert, decode, encode
 from berth.api.machines import OPENSHIFT
 from berth.api.sizing import PolicyStatus
@@ -263,7 +263,7 @@ def test_the_last_retry_of_a_gang_gets_a_node(ended, status, size):
     world = World().group("w").pod(owner="batch/v1 Job", metadata=gang(3))
     metadata, spec = world.pods[0]["metadata"], {"parallelism": 3, "completions": 3}
     job = {"metadata": {"name": "app", "namespace": "default"}, "spec": spec, "status": status}
-    world.others.append(convert(job, Job))
+    world.others.append(convert(job, JobView))
     if ended:
         world.others.append(convert({"metadata": metadata | {"name": "earlier"}}, ended))
     assert world.sizes() == [size]

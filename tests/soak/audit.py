@@ -39,11 +39,13 @@ class Copy:
     cluster: str
     exists: bool = True
     outcome: str = ""
+    has_started: bool = False
+    """A Job that has always been suspended has run nothing."""
     succeeded: set = field(default_factory=set)
 
 
 @dataclass
-class Story:
+class History:
     """Of a Job that was submitted to the hub."""
 
     exists: bool = True
@@ -63,7 +65,7 @@ class Audit:
         """By check and subject, the first thing that was wrong."""
         self.tally = Counter()
         self.outages = []
-        self.stories = {}
+        self.histories = {}
         self.objects = defaultdict(dict)
         """By cluster and plural, then by name."""
         self._pool_pods = {}
@@ -103,11 +105,11 @@ class Audit:
 
     def debts(self):
         """What must not last: the check, the subject, the problem, its limit, and which outages excuse it."""
-        for name, story in self.stories.items():
-            excuses = _cut_off(HUB, *story.clusters)
-            if story.exists and not story.outcome:
+        for name, history in self.histories.items():
+            excuses = _cut_off(HUB, *history.clusters)
+            if history.exists and not history.outcome:
                 yield LOST, name, "has not ended", JOB_SECONDS, excuses
-            if len(story.clusters) > story.exists:
+            if len(history.clusters) > history.exists:
                 yield DUPLICATED, name, "has a copy too many", LEFTOVER_SECONDS, excuses
         for (cluster, plural), objects in list(self.objects.items()):
             for name, each in objects.items():
@@ -119,38 +121,41 @@ class Audit:
                     yield BELOW_DEMAND, name, "is too small for its pods", SHORTFALL_SECONDS, _down(cluster)
 
     def _job(self, name, job):
-        story = self.stories.setdefault(name, Story())
+        history = self.histories.setdefault(name, History())
         if not job:
-            story.exists = False
-            if not story.outcome:
+            history.exists = False
+            if not history.outcome:
                 self.fail(LOST, name, "was deleted before it ended")
-        elif not story.outcome and (outcome := _outcome(job)):
-            story.outcome = outcome
+        elif not history.outcome and (outcome := _outcome(job)):
+            history.outcome = outcome
             self.tally["Jobs ended"] += 1
             successes = job["spec"]["completions"] if outcome == "Complete" else 0
             if outcome != job["metadata"]["annotations"][EXPECTED]:
                 self.fail(LOST, name, f"ended as {outcome}")
-            if not any(c.outcome == outcome and len(c.succeeded) >= successes for c in story.copies.values()):
+            if not any(
+                c.outcome == outcome and len(c.succeeded) >= successes for c in history.copies.values()
+            ):
                 self.fail(LOST, name, f"is {outcome} on the hub, but did not end so on any cluster")
 
     def _copy(self, cluster, name, old, new):
-        if not (story := self.stories.get(name)):
+        if not (history := self.histories.get(name)):
             self.fail(DUPLICATED, name, f"is on {cluster}, but was never submitted")
             return
         uid = (new or old)["metadata"]["uid"]
-        if uid not in story.copies:
-            if story.copies:
-                self._repeat(name, story, cluster)
-            story.copies[uid] = Copy(cluster)
-        story.copies[uid].exists, story.copies[uid].outcome = bool(new), _outcome(new or old)
+        copy = history.copies.setdefault(uid, Copy(cluster))
+        if not (copy.has_started or (new or old)["spec"].get("suspend")):
+            if any(each.has_started for each in history.copies.values()):
+                self._repeat(name, history, cluster)
+            copy.has_started = True
+        copy.exists, copy.outcome = bool(new), _outcome(new or old)
 
-    def _repeat(self, name, story, cluster):
+    def _repeat(self, name, history, cluster):
         """A Job starts again only if a user asks."""
-        if story.restarts_asked:
-            story.restarts_asked -= 1
+        if history.restarts_asked:
+            history.restarts_asked -= 1
             self.tally["Jobs restarted by their owner"] += 1
         else:
-            earlier = ", ".join(each.cluster for each in story.copies.values())
+            earlier = ", ".join(each.cluster for each in history.copies.values() if each.has_started)
             self.fail(DUPLICATED, name, f"was sent to {cluster} after {earlier}, with no cause")
 
     def _pod(self, now, cluster, name, old, new):
@@ -163,26 +168,28 @@ class Audit:
             if not _owner(old) and not _has_ended(old):
                 self.fail(LOST, key, "was deleted before it ended")
             return
-        story, owner = self._story_of(new), _owner(new).get("uid")
-        if _phase(new) == "Succeeded" and story and owner in story.copies:
-            story.copies[owner].succeeded.add(name)
+        history, owner = self._history_of(new), _owner(new).get("uid")
+        if _phase(new) == "Succeeded" and history and owner in history.copies:
+            history.copies[owner].succeeded.add(name)
         if _phase(new) == "Failed" and not owner:
             self.fail(LOST, key, f"failed: {new['status'].get('reason')}")
         if _is_running(new) and not (old and _is_running(old)):
             self.tally["pods bound"] += 1
             self._weigh(cluster, new["spec"]["nodeName"])
-            if story and self._running_copies(story) - {owner}:
+            if history and self._running_copies(history) - {owner}:
                 self.fail(DUPLICATED, key, "got a node while a pod of an earlier copy still ran")
 
-    def _story_of(self, pod):
+    def _history_of(self, pod):
         owner = _owner(pod)
-        return owner.get("kind") == "Job" and self.stories.get(
+        return owner.get("kind") == "Job" and self.histories.get(
             f"{pod['metadata']['namespace']}/{owner['name']}"
         )
 
-    def _running_copies(self, story):
-        pods = (pod for each in story.copies.values() for pod in self.objects[each.cluster, "pods"].values())
-        return {_owner(pod).get("uid") for pod in pods if _is_running(pod)} & story.copies.keys()
+    def _running_copies(self, history):
+        pods = (
+            pod for each in history.copies.values() for pod in self.objects[each.cluster, "pods"].values()
+        )
+        return {_owner(pod).get("uid") for pod in pods if _is_running(pod)} & history.copies.keys()
 
     def _weigh(self, cluster, name):
         if not (node := self.objects[cluster, "nodes"].get(name)):

@@ -144,9 +144,9 @@ class Faults:
             return sorted((job, workload["name"]) for job, workload in owners.items() if job in running)
 
         job, workload = (await self._fleet.until(running_jobs))[-1]
-        self._audit.stories[f"default/{job}"].restarts_asked += 1
+        self._audit.histories[f"default/{job}"].restarts_asked += 1
         await self._fleet.clients[HUB].delete(Workload.resource, workload)
-        await self._fleet.until(lambda: self._audit.stories[f"default/{job}"].outcome)
+        await self._fleet.until(lambda: self._audit.histories[f"default/{job}"].outcome)
 
     async def restart_prometheus(self, name):
         cluster = self._fleet.clusters[name]
@@ -167,7 +167,9 @@ class Faults:
     async def _until_running_on(self, name):
         def jobs_there():
             return [
-                each for each in self._audit.stories.values() if each.clusters == [name] and not each.outcome
+                each
+                for each in self._audit.histories.values()
+                if each.clusters == [name] and not each.outcome
             ]
 
         return await self._fleet.until(jobs_there)

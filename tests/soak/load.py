@@ -7,12 +7,12 @@ import random
 import time
 from contextlib import suppress
 
+from berth.api.batch import Job
 from berth.api.gpu import GPU
 from berth.api.machines import CLUSTER_API
 from berth.api.meta import Resource
 from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
-from berth.dispatch.jobs.batch_job import Job
 from berth.kube.client import ApiError, Conflict
 from berth.sandbox.demo import manifests
 from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
@@ -111,7 +111,9 @@ class Load:
         while True:
             await asyncio.sleep(2)
             ended = [
-                (HUB, Job, name) for name, each in self._audit.stories.items() if each.exists and each.outcome
+                (HUB, Job, name)
+                for name, each in self._audit.histories.items()
+                if each.exists and each.outcome
             ]
             for cluster in self._fleet.networks:
                 for name, pod in self._audit.objects[cluster, "pods"].items():

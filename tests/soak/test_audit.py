@@ -118,7 +118,7 @@ def test_a_copy_may_outlive_its_job_only_until_its_cluster_returns(world):
 def test_a_restart_that_was_asked_for_must_wait_for_the_old_pods(world, old_pod, failed):
     world.job("east", "a")
     world.pod("old", phase=old_pod, copy="a", deletionTimestamp="now")
-    world.stories["default/j"].restarts_asked += 1
+    world.histories["default/j"].restarts_asked += 1
     world.delete("east")
     world.job("west", "b")
     world.pod("new", copy="b", cluster="west")

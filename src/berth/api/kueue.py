@@ -4,7 +4,7 @@ The spec of a queue or flavor stays as it came, so that a field that berth does 
 """
 
 from datetime import datetime
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from msgspec import field
 
@@ -19,6 +19,7 @@ VERSION = f"{GROUP}/v1beta2"
 
 QUEUE_LABEL = f"{GROUP}/queue-name"
 PRIORITY_LABEL = f"{GROUP}/priority-class"
+TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
 JOB_UID_LABEL = f"{GROUP}/job-uid"
 
 MULTIKUEUE = f"{GROUP}/multikueue"
@@ -32,6 +33,8 @@ ELASTIC_ANNOTATION = "berth.dev/elastic"
 
 GENERATION_ANNOTATION = "berth.dev/job-generation"
 """On a Workload that berth made: the version of the Job that it was made from."""
+KIND_ANNOTATION = "berth.dev/job-kind"
+"""On a Workload that berth made for anything but a batch Job."""
 PAUSED_ANNOTATION = "berth.dev/paused-because"
 """On a Workload that berth itself deactivated."""
 WORKLOAD_FINALIZER = f"{GROUP}/resource-in-use"
@@ -54,10 +57,13 @@ class WithConditions(Model):
     conditions: tuple[ObservedCondition, ...] = ()
 
     def condition(self, kind: str) -> ObservedCondition | None:
-        return next((each for each in self.conditions if each.type == kind), None)
+        for each in self.conditions:
+            if each.type == kind:
+                return each
+        return None
 
     def holds(self, kind: str) -> bool:
-        return any(each.type == kind and each.status == "True" for each in self.conditions)
+        return (found := self.condition(kind)) is not None and found.status == "True"
 
     def since(self, kind: str) -> datetime | None:
         found = self.condition(kind)
@@ -160,7 +166,18 @@ class MultiKueueCluster(Object):
         return None if listed is None else tuple(sorted(set(listed.replace(",", " ").split())))
 
 
-class PodSet(Model):
+class JobKey(NamedTuple):
+    """Of a job of any kind, and of its copy. Written as `namespace/name`."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return object_key(self.namespace, self.name)
+
+
+class PodSet(Model, omit_defaults=False):
     name: str = "main"
     count: int = 1
     template: Document = field(default_factory=dict)
@@ -169,7 +186,7 @@ class PodSet(Model):
 class WorkloadSpec(Model):
     queue_name: str = ""
     pod_sets: tuple[PodSet, ...] = ()
-    priority: int = 0
+    priority: Annotated[int, REQUIRED] = 0
     priority_class_ref: Reference | None = None
     active: bool = True
 
@@ -202,11 +219,16 @@ class AdmissionCheckState(Model):
     pod_set_updates: tuple[Document, ...] = ()
 
 
+class RequeueState(Model):
+    requeue_at: Time | None = None
+
+
 class WorkloadStatus(WithConditions):
     admission: Admission | None = None
     admission_checks: tuple[AdmissionCheckState, ...] = ()
     nominated_cluster_names: tuple[str, ...] = ()
     cluster_name: str = ""
+    requeue_state: RequeueState | None = None
 
     def check(self, name: str) -> AdmissionCheckState | None:
         return next((each for each in self.admission_checks if each.name == name), None)
@@ -221,7 +243,8 @@ class Workload(Object):
     @property
     def cluster(self) -> str:
         """Where it is, or is being sent."""
-        return self.status.cluster_name or next(iter(self.status.nominated_cluster_names), "")
+        nominated = self.status.nominated_cluster_names
+        return self.status.cluster_name or (nominated[0] if nominated else "")
 
     @property
     def finished(self) -> bool:
@@ -250,11 +273,13 @@ class Workload(Object):
         return self.metadata.labels.get(JOB_UID_LABEL, "")
 
     @property
-    def job_key(self) -> str:
-        """Of the batch Job that it was made for, if it was."""
-        if not (owner := self.metadata.controller):
-            # A Job that is deleted with --cascade=orphan, the default of API clients, leaves only its name.
-            name = self.name.removeprefix("job-").rpartition("-")[0]
-            return object_key(self.namespace, name) if self.is_berths else ""
-        is_job = (owner.api_version, owner.kind) == ("batch/v1", "Job")
-        return object_key(self.namespace, owner.name) if is_job else ""
+    def job_key(self) -> JobKey:
+        """Of the job that it was made for. One without an owner stands for itself."""
+        metadata = self.metadata
+        if owner := metadata.controller:
+            return JobKey(owner.kind, metadata.namespace, owner.name)
+        if not self.is_berths:
+            return JobKey(self.resource.kind, metadata.namespace, metadata.name)
+        # A job that is deleted with --cascade=orphan, the default of API clients, leaves only its name.
+        name = metadata.name.partition("-")[2].rpartition("-")[0]
+        return JobKey(metadata.annotations.get(KIND_ANNOTATION, "Job"), metadata.namespace, name)

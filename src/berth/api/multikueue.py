@@ -11,6 +11,8 @@ MULTIKUEUE_CLUSTERS = Resource(
 )
 NAMESPACES_ANNOTATION = "berth.dev/namespaces"
 """On a MultiKueueCluster: the namespaces in which its credential may write. Without it, all."""
+KUEUE_NAMESPACE_ANNOTATION = "berth.dev/kueue-namespace"
+"""On the hub's Lease and MultiKueueClusters, for commands to find."""
 
 JOB_WEBHOOK = "berth-jobs"
 """The MutatingWebhookConfiguration that only a standalone hub has."""
@@ -29,6 +31,8 @@ FIT_KINDS = fit_kinds(*POLICY_KINDS)
 OPTIONAL_FIT_KINDS: tuple[type[Object], ...] = (ResourceQuota, NodeGroups)
 """The same, but a cluster still takes Jobs where these cannot be read."""
 
+SCHEDULER_LEASE = "kube-system/berth-scheduler"
+"""By it the hub knows that berth's scheduler runs on a cluster, and with which profiles."""
 ENDED_JOBS = "berth-ended-jobs"
 """The ConfigMap, in each namespace that is open to Jobs, in which the hub records how they ended."""
 

@@ -10,7 +10,9 @@ import msgspec.inspect as types
 from berth.api.quantity import ResourceList
 
 
-def merge_patch(old: msgspec.Struct | None, new: msgspec.Struct) -> dict[str, Any]:
+def merge_patch(
+    old: msgspec.Struct | Mapping[str, Any] | None, new: msgspec.Struct | Mapping[str, Any]
+) -> dict[str, Any]:
     """Only what differs, with a null for what is gone or back at its default. A list is replaced whole."""
     return _difference(to_json(old) or {}, to_json(new))
 

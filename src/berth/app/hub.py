@@ -10,9 +10,10 @@ import structlog
 from prometheus_client import Gauge
 
 from berth.api.lease import Lease
+from berth.api.multikueue import KUEUE_NAMESPACE_ANNOTATION
 from berth.dispatch import crds
 from berth.dispatch.controller import runnable as dispatch
-from berth.dispatch.timeouts import Timeouts
+from berth.dispatch.settings import Timeouts
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
 from berth.errors import InputError
@@ -20,7 +21,7 @@ from berth.kube.client import Client
 from berth.kube.installer import require_served
 from berth.place.controller import placements as placement
 from berth.registration import availability
-from berth.registration.kueue_namespace import HUB_LEASE, KUEUE_NAMESPACE_ANNOTATION
+from berth.registration.kueue_namespace import HUB_LEASE
 from berth.runtime.events import EventRecorder
 from berth.runtime.leader_election import Leadership
 from berth.runtime.permissions import require

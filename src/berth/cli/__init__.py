@@ -28,6 +28,7 @@ app.command("berth.cli.plan:plan", name="plan", help="Show where pods and Placem
 app.command(
     "berth.cli.explain:explain", name="explain", help="Say why a Job or pod is where it is, or waits."
 )
+app.command("berth.cli.simulate:simulate", name="simulate", help="Replay a table of jobs on a fleet.")
 app.command("berth.cli.doctor:doctor", name="doctor", help="Find the usual mistakes, and give the fix.")
 app.command("berth.cli.snapshot:snapshot", name="snapshot", help="Save a fleet for use with plan.")
 app.command("berth.cli.serve:serve", name="serve", help="Serve the dashboard, the JSON API and MCP.")

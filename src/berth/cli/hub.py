@@ -56,7 +56,7 @@ def hub(
     """Run the fleet's controllers against a hub, until stopped."""
     from berth.app.hub import Hub, HubSettings, choose, controllers_for
     from berth.dispatch.lifecycle.failover import parse_timeout
-    from berth.dispatch.timeouts import Timeouts
+    from berth.dispatch.settings import Timeouts
     from berth.dispatch.webhook.endpoint import endpoint_of
     from berth.runtime.health import serve_health
     from berth.text import parse_seconds

@@ -27,14 +27,14 @@ def pause(
 ) -> None:
     """Stop a Job and free its quota. Its pods get their grace period, and it waits for `berth resume`."""
     from berth.dispatch import commands
-    from berth.dispatch.jobs.batch_job import command
+    from berth.dispatch.jobs.workloads import command
 
     name, seconds = job_name(job), parse_seconds("--timeout", timeout)
 
     async def main(hub: "Client") -> None:
         workload = await commands.set_active(hub, name, namespace or hub.connection.namespace, active=False)
         if await commands.until_stopped(hub, workload, seconds):
-            outcome = f"and holds no quota. `{command('resume', name, workload.namespace)}` queues it again"
+            outcome = f"and holds no quota. `{command('resume', workload.job_key)}` queues it again"
         else:
             outcome = f"but has not stopped yet; `berth jobs -n {workload.namespace}` says why"
         print(escaped(f"Job {workload.job_key} is paused, {outcome}."))

@@ -2,15 +2,15 @@
 
 import gc
 import itertools
-import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
+from berth.cli.files import Files, Texts, as_typed, command
 from berth.cli.options import Context, Kubeconfig, KueueNamespace
 from berth.cli.output import Output
 from berth.cli.scheduler import SchedulerConfig
@@ -24,28 +24,10 @@ if TYPE_CHECKING:
     from berth.plan.results import Plan, PodResult
     from berth.schedule.config.settings import SchedulerSettings
 
-Texts = Annotated[tuple[str, ...], Parameter(negative=())]
 
-_STANDARD_INPUT = "\0"  # no argument can be that
-
-plan = App(name="plan", help_flags=[], version_flags=[])
-_parser = App(name="berth plan", version_flags=[])
-
-
-@plan.default
-def _forward(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> None:
-    """cyclopts would take a lone `-` among the paths for a flag."""
-    if arguments and not arguments[0].startswith("-"):
-        raise InputError(f"{arguments[0]!r} is not a flag; write -f before files and folders")
-    _parser([_STANDARD_INPUT if each == "-" else each for each in arguments], exit_on_error=False)
-
-
-@_parser.default
 def _run(
     *,
-    filename: Annotated[
-        list[str] | None, Parameter(alias="-f", consume_multiple=1, negative=(), json_list=False)
-    ] = None,
+    filename: Files = None,
     recursive: Annotated[bool, Parameter(alias="-R", negative=())] = False,
     namespace: Annotated[str | None, Parameter(alias="-n")] = None,
     now: str | None = None,
@@ -90,8 +72,8 @@ def _run(
         The built-in profile, such as gpu-packing or epsilon. Default: those that the live cluster runs.
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml, print_differences
-    from berth.manifests.reader import read_manifests
     from berth.plan.inputs import PlanInput, PlanOptions
+    from berth.plan.sources import read_sources
     from berth.plan.what_if import WhatIf, compare
     from berth.schedule.config.settings import load_settings
 
@@ -111,8 +93,7 @@ def _run(
     )
     draft, what_if = PlanInput(question), WhatIf(score, lose, drain, add_nodes)
     findings, kept, counter = draft.snapshot.findings, {"": list["Manifest"]()}, itertools.count(1)
-    sources = [("", _paths(each)) for each in filename or ()]
-    sources += [dump for each in cluster for dump in _dumps(each, findings.errors.append, recursive)]
+    sources = read_sources(as_typed(filename), cluster, findings.errors.append, recursive=recursive)
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
 
@@ -127,9 +108,8 @@ def _run(
         if connection:
             _read_live(connection, settings.node_scores, add)
         gc.disable()  # Manifests have no cycles, and looking for some is slow.
-        for source, paths in sources:
-            for manifest in read_manifests(paths, findings.errors.append, recursive=recursive):
-                add(manifest, source)
+        for source, manifest in sources:
+            add(manifest, source)
         if what_if:
             unread, (differences, findings) = findings.errors, compare(what_if, kept, question)
             findings.errors[:0] = unread
@@ -153,27 +133,6 @@ def _run(
             print(f"{level}: {escaped(str(message))}", file=sys.stderr)
     if findings.errors:
         sys.exit(InputError.exit_code)
-
-
-def _dumps(
-    argument: str, on_error: Callable[[InputError], None], recursive: bool
-) -> list[tuple[str, list[str]]]:
-    """In a folder, each file is named after its cluster."""
-    from berth.manifests.reader import files_in
-
-    if os.path.isdir(argument):  # noqa: PTH112 (Path raises)
-        return [(Path(file).stem, [file]) for file in files_in(argument, on_error, recursive=recursive)]
-    name, _, path = argument.partition("=")
-    if not (name and path):
-        raise InputError(f"--cluster {argument!r}: write NAME=PATH, or a folder with a file for each cluster")
-    return [(name, _paths(path))]
-
-
-def _paths(argument: str) -> list[str]:
-    """kubectl takes `-f a,b` for two files."""
-    if argument == _STANDARD_INPUT:
-        return ["-"]
-    return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
 def _connection(kubeconfig: Path | None, context: str | None) -> "Connection":
@@ -219,3 +178,6 @@ def _counted(decided: "Plan", progress: Progress) -> Iterator["PodResult"]:
         progress.show("Decided {:,} of {:,} pods", count, decided.pod_count)
         yield answer
     progress.clear()
+
+
+plan = command("plan", _run)

@@ -1,160 +1,184 @@
-"""What a step of a Job's lifecycle asks for.
+"""What a step asks for.
 
-They are performed in order, and the first that fails ends the step. Each write holds only if its object is
-as the step saw it, so a step that rests on a stale cache stops at its first write.
+Requests are made in order, and the first that fails ends its task. Each write holds only if its object is as
+the step saw it, or as the task's last write left it. So a step that rests on a stale cache, or that a paused
+process takes up again, stops at its first write. An empty `cluster` means the hub.
 """
 
-from dataclasses import dataclass
-from datetime import datetime
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
-from berth.api.kueue import Document
-from berth.dispatch.jobs.batch_job import JobStatus
-from berth.dispatch.lifecycle.copies import Copy
+from msgspec import Struct
+from msgspec.structs import replace
 
-
-class SendFailure(NamedTuple):
-    message: str
-    is_final: bool
+from berth.api.kueue import AdmissionCheckState, JobKey, Workload
+from berth.api.meta import Model, Object
 
 
-class Notes(NamedTuple):
-    """What the hub remembers of a Workload's stay on one cluster. Losing it only makes berth wait longer."""
-
-    nothing_sent: bool = False
-    """True only if no copy can exist on the cluster that it is nominated for."""
-    send_failure: SendFailure | None = None
-    mirrored_at: datetime | None = None
-    short_since: datetime | None = None
-    """Of fewer pods existing than the Job wants."""
-    events_read_at: datetime | None = None
-    create_failure: str = ""
-    """From the copy's Events."""
-    troubled_since: datetime | None = None
-    reported_at: datetime | None = None
-    warned: frozenset[str] = frozenset()
+class Create(Struct, gc=False):
+    item: Object
+    cluster: str = ""
 
 
-@dataclass(frozen=True)
-class CreateWorkload:
-    manifest: Document
+class Apply(Struct, gc=False):
+    """Creates or updates. It is conditional only if the item has a resourceVersion."""
+
+    item: Object
+    cluster: str = ""
 
 
-@dataclass(frozen=True)
-class PatchWorkload:
-    body: Document
+class Update(Struct, gc=False):
+    """What is left out stays as it is. An annotation that is None is removed."""
+
+    item: Object
+    cluster: str = ""
+    spec: Any = None
+    annotations: Mapping[str, str | None] | None = None
+    finalizers: tuple[str, ...] | None = None
+    any_version: bool = False
+    """Then only the uid must be the same."""
+
+    def applied_to(self, item: Any) -> Any:
+        """What a server makes of that version of the object."""
+        metadata = item.metadata
+        if self.annotations is not None:
+            merged = {**metadata.annotations, **self.annotations}
+            metadata = replace(
+                metadata, annotations={key: text for key, text in merged.items() if text is not None}
+            )
+        if self.finalizers is not None:
+            metadata = replace(metadata, finalizers=self.finalizers)
+        if self.spec is None or self.spec == item.spec:
+            return replace(item, metadata=metadata)
+        return replace(item, metadata=replace(metadata, generation=metadata.generation + 1), spec=self.spec)
 
 
-@dataclass(frozen=True)
-class PatchWorkloadStatus:
-    status: Document
+class UpdateStatus(Struct, gc=False):
+    item: Object
+    status: Model
+    cluster: str = ""
 
 
-@dataclass(frozen=True)
-class Evict:
-    reason: str
-    message: str
-    status: Document
+class Delete(Struct, gc=False):
+    item: Object
+    cluster: str = ""
+    foreground: bool = False
+    """The object stays until its pods are gone."""
 
 
-@dataclass(frozen=True)
-class RemoveWorkload:
-    """Without waiting for its finalizer."""
+class Get(Struct, gc=False):
+    """Asks the server whether there is such an object, since the cache may be behind. It ends a task."""
 
-
-@dataclass(frozen=True)
-class SetSuspend:
-    value: bool
-
-
-@dataclass(frozen=True)
-class SetJobStatus:
-    status: JobStatus
-
-
-@dataclass(frozen=True)
-class CreateCopy:
-    """A failure goes into the notes."""
-
+    item: Object
     cluster: str
-    manifest: Document
+    version: str
+    """The Workload's, for which the answer holds."""
 
 
-@dataclass(frozen=True)
-class PatchCopy:
-    copy: Copy
-    metadata: Document
+class ListEvents(Struct, gc=False):
+    """It ends a task."""
+
+    item: Object
+    cluster: str = ""
 
 
-@dataclass(frozen=True)
-class ReleaseCopy:
-    """Records its outcome on the cluster if it has one, removes the finalizer, and perhaps deletes it."""
-
-    copy: Copy
-    job_uid: str
-    delete: bool
-
-
-@dataclass(frozen=True)
-class ReadEvents:
-    """Into the notes."""
-
-    copy: Copy
-
-
-@dataclass(frozen=True)
-class AbandonCopy:
-    """So that it is known when its cluster returns, even if the Job has been deleted by then."""
-
-    cluster: str
-
-
-@dataclass(frozen=True)
-class BackOffCluster:
-    cluster: str
-    reason: str
-    seconds: float
-
-
-@dataclass(frozen=True)
-class DelayAdmission:
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Remember:
-    changes: Document
-    """Fields of the notes."""
-
-
-@dataclass(frozen=True)
-class Event:
+class Event(Struct, gc=False):
+    item: Object
     reason: str
     message: str
     warning: bool = True
+    eviction: str = ""
+    """The reason of the eviction that it tells of."""
+    cluster: str = ""
 
 
-@dataclass(frozen=True)
-class StepAgain:
+class SetCheck(Struct, gc=False):
+    """Beside Kueue: the Placement's check on a Workload, and with it the nomination."""
+
+    item: Workload
+    check: AdmissionCheckState
+    nominated: str = ""
+    is_first: bool = False
+    """Whether this sends the Workload."""
+    cluster: str = ""
+
+
+class ClearActivePods(Struct, gc=False):
+    """Beside Kueue: in the status of the hub's Job, if its Workload has not changed."""
+
+    item: Workload
+    cluster: str = ""
+
+
+Request: TypeAlias = (
+    Create | Apply | Update | UpdateStatus | Delete | Get | ListEvents | Event | SetCheck | ClearActivePods
+)
+
+
+class StepAgain(NamedTuple):
     seconds: float
 
 
-Action: TypeAlias = (
-    CreateWorkload
-    | PatchWorkload
-    | PatchWorkloadStatus
-    | Evict
-    | RemoveWorkload
-    | SetSuspend
-    | SetJobStatus
-    | CreateCopy
-    | PatchCopy
-    | ReleaseCopy
-    | ReadEvents
-    | AbandonCopy
-    | BackOffCluster
-    | DelayAdmission
-    | Remember
-    | Event
-    | StepAgain
-)
+class Enqueue(NamedTuple):
+    """The Workload waits for its turn or, with a `hindrance`, for that to pass."""
+
+    hindrance: tuple[str, str] | None = None
+    """A reason and a message."""
+
+
+class RecordOutcome(NamedTuple):
+    """In the cluster's record, together with those of other copies."""
+
+    cluster: str
+    job_uid: str
+
+
+class ReleaseCluster(Struct):
+    """Beside Kueue: it may leave the MultiKueueConfig, and the Workload may be given another."""
+
+
+Action: TypeAlias = Request | StepAgain | Enqueue | RecordOutcome | ReleaseCluster
+Actions: TypeAlias = Iterator[Action]
+"""Those that are no requests change only the cache."""
+
+
+class Failure(NamedTuple):
+    """Of a request."""
+
+    message: str
+    status: int = 0
+    """0 if there was no answer."""
+    outcome_unknown: bool = False
+
+
+FORBIDDEN, NOT_FOUND, CONFLICT = 403, 404, 409
+
+
+@dataclass(slots=True)
+class Task:
+    """The requests of one step. Make those that it gives, hand it each reply, and then `finish` it."""
+
+    key: JobKey
+    requests: list[Request]
+    state: Any = None
+    """Of the Workload that the step was for."""
+    examined: Any = None
+    """The state of the Workload that got a verdict in this step."""
+    last: Request | None = None
+    reply: Any = None
+    _written: dict[tuple[str, type], Object] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[tuple[Request, Object]]:
+        """Each with the version of its object that is its precondition."""
+        for self.last in self.requests:  # noqa: B020
+            item, self.reply = self.last.item, None
+            written = self._written.get((self.last.cluster, type(item)))
+            yield self.last, written if written and written.metadata.name == item.metadata.name else item
+
+    def succeeded(self, reply: Any) -> None:
+        """With the object as written or read, or the list of Events."""
+        assert self.last
+        self.reply = reply
+        if isinstance(reply, Object):
+            self._written[self.last.cluster, type(reply)] = reply

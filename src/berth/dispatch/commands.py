@@ -7,8 +7,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from berth.api.kueue import MultiKueueCluster, Workload
-from berth.dispatch.jobs import batch_job
+from berth.api.kueue import PAUSED_ANNOTATION, MultiKueueCluster, Workload
+from berth.api.patch import merge_patch
+from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.lifecycle import external, failover, transitions
 from berth.dispatch.lifecycle.states import outage_of
 from berth.dispatch.queries import get_job
@@ -25,8 +26,8 @@ T = TypeVar("T")
 
 async def set_active(hub: Client, name: str, namespace: str, *, active: bool) -> Workload:
     """Gives the Job's Workload as it was."""
-    job = await get_job(hub, name, namespace)
-    if job.status.outcome:
+    job = adapted(await get_job(hub, name, namespace))
+    if job.outcome:
         raise InputError(f"Job {job.key} has ended; create a new one to run it again")
     if not job.is_dispatched:
         raise InputError(f"Job {job.key} is not dispatched; set its spec.suspend with kubectl instead")
@@ -38,7 +39,8 @@ async def set_active(hub: Client, name: str, namespace: str, *, active: bool) ->
 
     if not (workload := await _poll(its_workload, _WORKLOAD_SECONDS)):
         raise BerthError(f"Job {job.key} has no Workload yet; see its Events, and check that the hub runs")
-    await hub.patch(workload.resource, workload.name, batch_job.activation(active), namespace)
+    patch = {"metadata": {"annotations": {PAUSED_ANNOTATION: None}}, "spec": {"active": active}}
+    await hub.patch(workload.resource, workload.name, patch, namespace)
     return workload
 
 
@@ -83,7 +85,10 @@ async def _give_up(hub: Client, workload: Workload, cluster: str) -> bool:
             if workload.is_berths
             else external.given_up(workload, cluster, now)
         )
-        body = {"metadata": {"resourceVersion": workload.metadata.resource_version}, "status": status}
+        body = {
+            "metadata": {"resourceVersion": workload.metadata.resource_version},
+            "status": merge_patch(workload.status, status),
+        }
         try:
             with suppress(Conflict):
                 await hub.patch(

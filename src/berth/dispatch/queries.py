@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
+from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.kueue import QUEUE_LABEL, UNKNOWN_JOBS, MultiKueueCluster, Workload
 from berth.api.pod import Pod
-from berth.dispatch.jobs.batch_job import Job
-from berth.dispatch.lifecycle.states import JobSummary, standing, summary_of_deleted
+from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted
 from berth.errors import BerthError, InputError
 from berth.kube import installer
 from berth.kube.client import Client, Forbidden, NotFound
@@ -39,7 +40,7 @@ async def job_summaries(client: Client, namespace: str) -> list[JobSummary]:
     clusters = {}
     with suppress(Forbidden):  # Those who submit Jobs may seldom read these.
         clusters = {each.name: each for each in await client.list(MultiKueueCluster)}
-    found = [standing(job, workloads.pop(job.workload_key, None), clusters) for job in jobs]
+    found = [summary_of(job, workloads.pop(job.workload_key, None), clusters) for job in map(adapted, jobs)]
     deleted = (each for each in workloads.values() if each.is_berths and each.status.holds("Evicted"))
     found += [summary_of_deleted(each, clusters) for each in deleted if each.cluster]
     return sorted(found, key=lambda each: (each.namespace, each.created, each.name))
@@ -68,8 +69,8 @@ async def locate(hub: Client, name: str, namespace: str) -> tuple[Job, str]:
     job = await get_job(hub, name, namespace)
     workload = None
     with suppress(NotFound):
-        workload = await hub.get(Workload, job.workload_name, namespace)
-    if not (found := standing(job, workload, {})).cluster:
+        workload = await hub.get(Workload, adapted(job).workload_name, namespace)
+    if not (found := summary_of(adapted(job), workload, {})).cluster:
         raise BerthError(f"Job {job.key} is on no cluster: {found.reason}")
     return job, found.cluster
 

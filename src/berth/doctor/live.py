@@ -16,7 +16,7 @@ from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.installer import require_served
 from berth.plan import collect
-from berth.plan.jobs import JobPlan
+from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
 from berth.registration import job_access
 from berth.registration.kueue_namespace import DEFAULT_KUEUE_NAMESPACE, HUB_LEASE, announced_kueue_namespace
@@ -47,18 +47,18 @@ async def examine(
     kueue_namespace = announced or kueue_namespace or DEFAULT_KUEUE_NAMESPACE
 
     now, hub = datetime.now(UTC), Snapshot()
-    plan = JobPlan(hub, "default", kueue_namespace)
+    fleet = Fleet(hub, "default", kueue_namespace)
     async for manifest in collect.of_kinds(client, collect.HUB_KINDS):
-        plan.add(manifest)
-    cycle = plan.stage(now).turn
+        fleet.add(manifest)
+    configuration = fleet.configuration(now)
     jobs, workloads, accesses = [], [], {}
     with suppress(NotFound):
         jobs = await job_summaries(client, "")
         workloads = await client.list(Workload)
         accesses = {each.name: each for each in await client.list(MultiKueueCluster)}
     standalone = await job_access.is_standalone(client)
-    of_dispatch = rules.of_dispatch(cycle, accesses, standalone=standalone)
-    of_jobs = rules.of_jobs(jobs, cycle.queues, standalone=standalone)
+    of_dispatch = rules.of_dispatch(configuration, accesses, standalone=standalone)
+    of_jobs = rules.of_jobs(jobs, configuration.queues, standalone=standalone)
     for mistake in (
         *rules.of_placements(hub, now),
         *of_dispatch,
@@ -74,7 +74,9 @@ async def examine(
     async def visit(access: MultiKueueCluster) -> list[Mistake]:
         async with slots:
             progress(access.name)
-            return await _of_cluster(client, access, kueue_namespace, cycle.queues, standalone=standalone)
+            return await _of_cluster(
+                client, access, kueue_namespace, configuration.queues, standalone=standalone
+            )
 
     for found in await asyncio.gather(*map(visit, accesses.values())):
         for mistake in found:

@@ -16,10 +16,10 @@ from berth.api.kueue import (
 from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.placement import Placement
 from berth.api.registration import JOINED_LABEL
+from berth.dispatch.configuration import Configuration
 from berth.dispatch.lifecycle.external import cluster_of_copy
-from berth.dispatch.lifecycle.pods_ready import left
 from berth.dispatch.lifecycle.states import JobSummary
-from berth.dispatch.queue.cycle import Cycle
+from berth.dispatch.lifecycle.transitions import left
 from berth.dispatch.queue.queues import Queues
 from berth.explain.job import remedies
 from berth.explain.ranking import scores_of
@@ -70,10 +70,12 @@ def of_placements(hub: Snapshot, now: datetime) -> Iterator[Mistake]:
     yield from _of_scores(scores)
 
 
-def of_dispatch(cycle: Cycle, with_access: Collection[str], *, standalone: bool) -> Iterator[Mistake]:
-    queues, offered = cycle.queues, set[str]()
+def of_dispatch(
+    configuration: Configuration, with_access: Collection[str], *, standalone: bool
+) -> Iterator[Mistake]:
+    queues, offered = configuration.queues, set[str]()
     for name in filter(queues.is_own, queues.checks):
-        route = cycle.route(queues.checks[name])
+        route = configuration.routes.by_check[name]
         offered.update(each.name for each in route.candidates)
         if route.problem:
             yield Mistake(
@@ -100,7 +102,7 @@ def of_jobs(jobs: Iterable[JobSummary], queues: Queues, *, standalone: bool) -> 
 def of_stuck_jobs(
     jobs: Iterable[JobSummary], workloads: Iterable[Workload], now: datetime
 ) -> Iterator[Mistake]:
-    by_job = {each.job_key: each for each in workloads if not each.finished}
+    by_job = {str(each.job_key): each for each in workloads if not each.finished}
     alike: dict[tuple[str, str], list[str]] = {}
     for job in jobs:
         workload = by_job.get(key := f"{job.namespace}/{job.name}")

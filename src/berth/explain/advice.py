@@ -8,76 +8,63 @@ from msgspec import structs
 from berth.api.kueue import OVERFLOW_ANNOTATION
 from berth.api.pod import Container, Resources
 from berth.api.quantity import ResourceList, spell
-from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.queue.cycle import Cycle, Inadmissible, Nomination, PendingWorkload
+from berth.dispatch.queue.admission import (
+    INADMISSIBLE,
+    LACKS_QUOTA,
+    AdmissionContext,
+    Inadmissible,
+    Nomination,
+    PendingWorkload,
+    evaluate,
+)
 from berth.dispatch.queue.quota import QuotaUsage
 
 
-def trial(turn: Cycle, applicant: PendingWorkload) -> Nomination | Inadmissible:
-    """Its verdict if it were alone in the queue. It keeps neither quota nor room."""
-    fresh = Cycle(turn.queues, turn.ledger, turn.namespace_labels, turn.route, turn.look_up)
-    [(_, verdict)] = fresh.verdicts([applicant])
-    give_back(turn, applicant, verdict)
-    return verdict
-
-
-def give_back(turn: Cycle, applicant: PendingWorkload, verdict: Nomination | Inadmissible) -> None:
-    turn.ledger.record(applicant.workload.key, None)
-    if (
-        isinstance(verdict, Nomination)
-        and verdict.choice
-        and isinstance(room := turn.look_up(verdict.choice.cluster), FitChecker)
-    ):
-        room.release(applicant.workload.job_key)
-
-
-def changes(turn: Cycle, applicant: PendingWorkload, wait: Inadmissible) -> list[str]:
-    def goes_to(demand: WorkloadInfo = applicant.demand, within: Cycle = turn) -> str:
-        verdict = trial(within, applicant._replace(demand=demand))
+def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissible) -> list[str]:
+    def goes_to(info: WorkloadInfo = pending.info, within: AdmissionContext = context) -> str:
+        verdict = evaluate(within, pending._replace(info=info))
         choice = verdict.choice if isinstance(verdict, Nomination) else None
         return choice.cluster if choice and not choice.after_scale_up else ""
 
-    if wait.reason == "Inadmissible":
+    if wait.reason == INADMISSIBLE:
         return [f"Put this right: {wait.message}."]
     if cluster := goes_to():
         return [f"It fits on {cluster}, but earlier Jobs come first. Give it a higher priority."]
-    demand, found = applicant.demand, []
-    if cluster := goes_to(
-        within=replace(turn, route=lambda check: turn.route(check)._replace(overflow=True))
-    ):
+    info, found = pending.info, []
+    overflowing = {check: route._replace(overflow=True) for check, route in context.routes.items()}
+    if cluster := goes_to(within=replace(context, routes=overflowing)):
         found.append(f'Annotate the Placement {OVERFLOW_ANNOTATION}: "true", and it goes to {cluster}.')
-    if demand.references and (cluster := goes_to(demand._replace(references=()))):
-        reasons = dict(wait.choice.passed_over) if wait.choice else {}
+    unreferenced = tuple(structs.replace(each, references=()) for each in info.pod_sets)
+    if unreferenced != info.pod_sets and (cluster := goes_to(structs.replace(info, pod_sets=unreferenced))):
+        reasons = wait.choice.reasons if wait.choice else {}
         found.append(f"Create what is missing on {cluster}: {reasons.get(cluster, 'see its fit')}.")
-    if wait.reason == "Pending":
-        found += _more_quota(turn, applicant)
-        if cluster := goes_to(within=replace(turn, ledger=QuotaUsage())):
+    if wait.reason == LACKS_QUOTA:
+        found += _more_quota(context, pending)
+        if cluster := goes_to(within=replace(context, usage=QuotaUsage())):
             found.append(f"Or wait for Jobs of its queue to end; it fits on {cluster} now.")
-    found += _smaller(demand, goes_to)
+    found += _smaller(info, goes_to)
     if not found and wait.choice and wait.choice.route.candidates:
-        part, best = demand.parts[0], wait.choice.route.candidates[0].name
-        each = (
-            ", ".join(f"{spell(total // part.pods)} {name}" for name, total in part.totals().items())
-            if part.pods
-            else ""
-        )
-        found.append(f"Resolve the reason of one cluster. {best} would need room for {part.pods} x ({each}).")
+        best, sizes = wait.choice.route.candidates[0].name, []
+        for pods in info.pod_sets:
+            each = ", ".join(f"{spell(amount)} {name}" for name, amount in pods.requests().items())
+            sizes.append(f"{pods.count} x ({each})")
+        found.append(f"Resolve the reason of one cluster. {best} would need room for {' and '.join(sizes)}.")
     return found
 
 
-def _more_quota(turn: Cycle, applicant: PendingWorkload) -> Iterator[str]:
+def _more_quota(context: AdmissionContext, pending: PendingWorkload) -> Iterator[str]:
     """For the flavor that lacks least, in each resource group."""
-    if not (queue := turn.queues.behind(applicant.workload.local_queue)):
+    if not (queue := context.queues.behind(pending.workload.local_queue)):
         return
-    totals = applicant.demand.parts[0].totals()
-    cohort = turn.queues.cohort(queue)
+    totals = pending.info.totals()
+    cohort = context.queues.cohort(queue)
     for group in queue.spec.resource_groups:
         lacks = {
             flavor.name: {
                 name: lack
                 for name in totals.keys() & set(group.covered_resources)
-                if (lack := totals[name] - turn.ledger.available(queue, (flavor.name, name), cohort)) > 0
+                if (lack := totals[name] - context.usage.available(queue, (flavor.name, name), cohort)) > 0
             }
             for flavor in group.flavors
         }
@@ -89,22 +76,23 @@ def _more_quota(turn: Cycle, applicant: PendingWorkload) -> Iterator[str]:
             yield f"Add {more} to the quota of flavor {flavor} in ClusterQueue {queue.name}."
 
 
-def _smaller(demand: WorkloadInfo, goes_to: Callable[[WorkloadInfo], str]) -> Iterator[str]:
-    [part] = demand.parts
+def _smaller(info: WorkloadInfo, goes_to: Callable[[WorkloadInfo], str]) -> Iterator[str]:
+    """Of its largest pod set."""
+    pods = max(info.pod_sets, key=lambda each: each.count)
 
-    def with_pods(pods: int) -> WorkloadInfo:
-        return demand._replace(parts=(part._replace(pods=pods),))
+    def changed(**fields: object) -> WorkloadInfo:
+        pod_sets = (structs.replace(each, **fields) if each is pods else each for each in info.pod_sets)
+        return structs.replace(info, pod_sets=tuple(pod_sets))
 
-    if most := _largest_below(part.pods, lambda pods: goes_to(with_pods(pods))):
-        yield f"Run {most[0]} at once, not {part.pods}, and it goes to {most[1]}."
-    for index, container in enumerate(part.spec.containers):
+    if most := _largest_below(pods.count, lambda count: goes_to(changed(count=count))):
+        yield f"Run {most[0]} at once, not {pods.count}, and it goes to {most[1]}."
+    for index, container in enumerate(pods.spec.containers):
         for device, amount in container.resources.limits.items():
 
             def with_devices(count: int, index: int = index, device: str = device) -> WorkloadInfo:
-                containers = list(part.spec.containers)
+                containers = list(pods.spec.containers)
                 containers[index] = _asking(containers[index], device, count)
-                spec = structs.replace(part.spec, containers=tuple(containers))
-                return demand._replace(parts=(part._replace(spec=spec),))
+                return changed(spec=structs.replace(pods.spec, containers=tuple(containers)))
 
             if "/" in device and (
                 most := _largest_below(amount // 1000, lambda count: goes_to(with_devices(count)))

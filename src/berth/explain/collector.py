@@ -3,22 +3,22 @@
 import asyncio
 from datetime import datetime
 
-from berth.api.kueue import PLACEMENT_CONTROLLER, AdmissionCheck, MultiKueueCluster, Workload
+from berth.api.batch import Job
+from berth.api.kueue import PLACEMENT_CONTROLLER, MultiKueueCluster, Workload
 from berth.api.meta import object_key
 from berth.api.placement import Placement
 from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
 from berth.dispatch.clusters.choice import Unavailable
-from berth.dispatch.jobs.batch_job import Job
-from berth.dispatch.lifecycle.states import standing
+from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.lifecycle.states import summary_of
 from berth.dispatch.queries import client_for
-from berth.dispatch.queue.queues import Queues
 from berth.errors import BerthError
 from berth.explain.job import JobInputs
 from berth.kube.client import Client
 from berth.manifests.reader import Manifest
 from berth.plan import collect
-from berth.plan.jobs import JobPlan
+from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
 
 MAX_CLUSTERS = 10
@@ -30,26 +30,29 @@ class Collector:
     def __init__(self, client: Client, subject: Job, kueue_namespace: str) -> None:
         self.hub = Snapshot()
         self._client, self._subject, self._kueue_namespace = client, subject, kueue_namespace
-        self._plan = JobPlan(self.hub, subject.namespace, kueue_namespace)
+        self._fleet = Fleet(self.hub, subject.namespace, kueue_namespace)
         self._pods: list[Pod] = []
         self._sizers: dict[str, list[SizingPolicy]] = {}
-        self._unknown: dict[str, Unavailable] = {}
 
     async def gather(self, now: datetime) -> tuple[JobInputs, Placement | None]:
         """With the Placement that its queue follows."""
         workload = await self._read_hub()
         accesses = {each.name: each for each in await collect.if_allowed(self._client, MultiKueueCluster)}
-        found, turn = standing(self._subject, workload, accesses), self._plan.stage(now).turn
-        check = _routing_check(turn.queues, object_key(found.namespace, found.queue))
-        best = [each.name for each in turn.route(check).candidates] if check else []
-        self._unknown = dict.fromkeys(best, _NOT_READ)
+        found = summary_of(adapted(self._subject), workload, accesses)
+        configuration = self._fleet.configuration(now)
+        queues = configuration.queues
+        check = queues.checks.get(
+            queues.routing_check_of(queues.behind(object_key(found.namespace, found.queue)))
+        )
+        best = [each.name for each in configuration.routes.by_check[check.name].candidates] if check else []
+        self._fleet.unavailable = dict.fromkeys(best, _NOT_READ)
         wanted = dict.fromkeys(filter(None, [found.cluster, *best[:MAX_CLUSTERS]]))
         await asyncio.gather(
             *(self._read(name, accesses.get(name), name == found.cluster) for name in wanted)
         )
 
-        stage, sizers = self._plan.stage(now, self._unknown), dict(sorted(self._sizers.items()))
-        evidence = JobInputs(found, workload, stage, pods=self._pods, sizers=sizers)
+        sizers = dict(sorted(self._sizers.items()))
+        evidence = JobInputs(found, workload, self._fleet.cache(now), pods=self._pods, sizers=sizers)
         if not check or check.spec.controller_name != PLACEMENT_CONTROLLER:
             return evidence, None
         key = object_key(self._kueue_namespace, check.spec.parameters.name)
@@ -57,12 +60,15 @@ class Collector:
 
     async def _read_hub(self) -> Workload | None:
         subject, workload = self._subject, None
-        own = (Job.resource.kind, subject.key), (Workload.resource.kind, subject.workload_key)
+        own = (Job.resource.kind, subject.key), (Workload.resource.kind, adapted(subject).workload_key)
         async for manifest in collect.of_kinds(self._client, collect.HUB_KINDS):
             if (manifest.kind, collect.key_of(manifest)) in own:
                 workload = manifest.to(Workload) if manifest.kind == Workload.resource.kind else workload
-                manifest.body.pop("status", None)
-            self._plan.add(manifest)
+                if manifest.kind == Job.resource.kind or (
+                    workload and (workload.cluster or workload.finished)
+                ):
+                    manifest.body.pop("status", None)
+            self._fleet.add(manifest)
         return workload
 
     async def _read(self, cluster: str, access: MultiKueueCluster | None, has_job: bool) -> None:
@@ -75,14 +81,14 @@ class Collector:
                 listed = [each async for each in collect.of_cluster(remote, access, with_names=True)]
                 self._sizers[cluster] = await collect.if_allowed(remote, SizingPolicy)
         except BerthError as error:
-            self._unknown[cluster] = Unavailable(str(error))
+            self._fleet.unavailable[cluster] = Unavailable(str(error))
             return
-        dump = self._plan.dump_of(cluster, complete=True)
+        self._fleet.dump_of(cluster, complete=True)
         for manifest in listed:
             if has_job and self._is_own_pod(manifest):
                 self._pods.append(manifest.to(Pod))
-            else:
-                dump.add(manifest)
+            elif not (has_job and (manifest.kind, collect.key_of(manifest)) == ("Job", self._subject.key)):
+                self._fleet.add(manifest, cluster)
 
     def _is_own_pod(self, manifest: Manifest) -> bool:
         metadata, subject = manifest.body["metadata"], self._subject
@@ -90,8 +96,3 @@ class Collector:
             return False
         owners = metadata.get("ownerReferences", ())
         return any((each["kind"], each["name"]) == (Job.resource.kind, subject.name) for each in owners)
-
-
-def _routing_check(queues: Queues, local_queue: str) -> AdmissionCheck | None:
-    queue = queues.behind(local_queue)
-    return queues.routing_check(queue.checks_for({flavor for flavor, _ in queue.limits})) if queue else None

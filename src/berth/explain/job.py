@@ -1,4 +1,4 @@
-"""A Job's story: its queue and quota, the clusters, the fit check, its nodes, and what would let it run."""
+"""Why a Job is where it is: its quota, the clusters, its nodes, and what would let it run."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -8,23 +8,32 @@ from berth.api.kueue import Workload
 from berth.api.pod import Pod
 from berth.api.quantity import spell
 from berth.api.sizing import SizingPolicy
+from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Unavailable, recorded_summary
+from berth.dispatch.dry_run import dry_run
+from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.external import cluster_of_copy
 from berth.dispatch.lifecycle.states import JobSummary
-from berth.dispatch.queue.cycle import Cycle, Inadmissible, Nomination, PendingWorkload, steered
+from berth.dispatch.queue.admission import (
+    AdmissionContext,
+    Inadmissible,
+    Nomination,
+    PendingWorkload,
+    Verdict,
+    as_admitted,
+)
 from berth.dispatch.queue.quota import usage_of
 from berth.explain import advice, groups, nodes, ranking
 from berth.explain.explanation import Cell, Explanation, Section, tabled
 from berth.place.core.decision import PlacementResult
-from berth.plan.jobs import Stage
 from berth.score.hub.listing import ScoreRow
 
 
 class JobInputs(NamedTuple):
-    standing: JobSummary
+    summary: JobSummary
     workload: Workload | None
-    stage: Stage
-    """The fleet as if this Job had just been submitted."""
+    cache: DispatchCache
+    """If the Job has a cluster, as if it had just been submitted."""
     decision: PlacementResult | None = None
     pods: Sequence[Pod] = ()
     board: Sequence[ScoreRow] = ()
@@ -33,29 +42,28 @@ class JobInputs(NamedTuple):
     """By cluster."""
 
 
-def story(evidence: JobInputs, now: datetime) -> Explanation:
-    standing, turn = evidence.standing, evidence.stage.turn
-    where = f" on {standing.cluster}" if standing.cluster else ""
-    recorded = _recorded(evidence)
+def explanation(inputs: JobInputs, now: datetime) -> Explanation:
+    summary = inputs.summary
+    where = f" on {summary.cluster}" if summary.cluster else ""
+    recorded = _recorded(inputs)
     sections, changes = list[Section](), list[str]()
-    key = f"{standing.namespace}/{standing.name}"
-    if applicant := next((each for each in evidence.stage.waiting if each.workload.job_key == key), None):
-        verdict = _in_its_turn(evidence.stage, applicant)
-        sections = [Section("Decision", [_summary(verdict)]), _quota(turn, applicant)]
-        if evidence.decision:
+    if turn := _in_its_turn(inputs.cache, summary, now):
+        (pending, verdict), context = turn, inputs.cache.queue.context
+        sections = [Section("Decision", [_summary(verdict)]), _quota(context, pending)]
+        if inputs.decision:
             sections.append(
-                ranking.clusters(evidence.decision, _fit(turn, applicant, verdict, evidence.decision))
+                ranking.clusters(inputs.decision, _fit(context, pending, verdict, inputs.decision))
             )
-            sections += ranking.scores(evidence.decision, evidence.board, evidence.queries, now)
-        if isinstance(verdict, Inadmissible) and standing.state == "Waiting":
-            changes = advice.changes(turn, applicant, verdict)
-    if standing.state in ("Waiting", "Starting", "Degraded"):
-        for cluster, policies in evidence.sizers.items():
+            sections += ranking.scores(inputs.decision, inputs.board, inputs.queries, now)
+        if isinstance(verdict, Inadmissible) and summary.state == "Waiting":
+            changes = advice.changes(context, pending, verdict)
+    if summary.state in ("Waiting", "Starting", "Degraded"):
+        for cluster, policies in inputs.sizers.items():
             changes += [f"On {cluster}: {each}" for each in groups.growth(policies)]
-    if standing.state in ("Degraded", "Unreachable"):
-        changes += [f"{each[0].upper()}{each[1:]}." for each in remedies(standing, evidence.workload)]
+    if summary.state in ("Degraded", "Unreachable"):
+        changes += [f"{each[0].upper()}{each[1:]}." for each in remedies(summary, inputs.workload)]
     return Explanation(
-        "job", standing.namespace, standing.name, f"{standing.state}{where}.", recorded, sections, changes
+        "job", summary.namespace, summary.name, f"{summary.state}{where}.", recorded, sections, changes
     )
 
 
@@ -74,9 +82,9 @@ def remedies(job: JobSummary, workload: Workload | None) -> list[str]:
     ]
 
 
-def _recorded(evidence: JobInputs) -> list[Section]:
-    standing, workload = evidence.standing, evidence.workload
-    text = [each for each in [standing.reason] if each]
+def _recorded(inputs: JobInputs) -> list[Section]:
+    summary, workload = inputs.summary, inputs.workload
+    text = [each for each in [summary.reason] if each]
     if not workload:
         return [Section("Decision", text)]
     text = list(dict.fromkeys(filter(None, [recorded_summary(workload), *text])))
@@ -89,19 +97,22 @@ def _recorded(evidence: JobInputs) -> list[Section]:
             [resource, flavor, spell(amount)] for (flavor, resource), amount in usage_of(admission).items()
         ]
     sections = [Section("Decision", text), tabled("Queue", ["Resource", "Flavor", "Amount"], held, queue)]
-    return [*sections, nodes.recorded(evidence.pods)] if standing.cluster else sections
+    return [*sections, nodes.recorded(inputs.pods)] if summary.cluster else sections
 
 
-def _in_its_turn(stage: Stage, applicant: PendingWorkload) -> Nomination | Inadmissible:
-    """Those ahead of it keep what they are granted, and it keeps nothing."""
-    for workload, verdict in stage.turn.verdicts(stage.waiting):
-        if workload is applicant.workload:
-            advice.give_back(stage.turn, applicant, verdict)
-            return verdict
-    raise AssertionError("every applicant gets a verdict")
+def _in_its_turn(
+    cache: DispatchCache, job: JobSummary, now: datetime
+) -> tuple[PendingWorkload, Verdict] | None:
+    """Those ahead of it keep their quota and room, and it keeps nothing."""
+    for state in dry_run(cache, now):
+        verdict = state.nomination or state.reason
+        if state.job[1:] == (job.namespace, job.name) and verdict and isinstance(state.info, WorkloadInfo):
+            cache.assume(state, None)
+            return PendingWorkload(state.workload, state.info, state.avoided), verdict
+    return None
 
 
-def _summary(verdict: Nomination | Inadmissible) -> str:
+def _summary(verdict: Verdict) -> str:
     if isinstance(verdict, Inadmissible):
         return f"It would wait. {verdict.message}"
     if not verdict.choice:
@@ -110,17 +121,17 @@ def _summary(verdict: Nomination | Inadmissible) -> str:
     return f"It would go to {verdict.choice.chosen}{purpose}."
 
 
-def _quota(turn: Cycle, applicant: PendingWorkload) -> Section:
-    if not (queue := turn.queues.behind(applicant.workload.local_queue)):
-        return Section("Quota", [turn.queues.local_activity(applicant.workload.local_queue).message])
-    totals = applicant.demand.parts[0].totals()
-    cohort = turn.queues.cohort(queue)
+def _quota(context: AdmissionContext, pending: PendingWorkload) -> Section:
+    if not (queue := context.queues.behind(pending.workload.local_queue)):
+        return Section("Quota", [context.queues.local_activity(pending.workload.local_queue).message])
+    totals = pending.info.totals()
+    cohort = context.queues.cohort(queue)
     rows: list[list[Cell]] = [
         [
             resource,
             flavor,
             spell(totals[resource]),
-            spell(max(turn.ledger.available(queue, (flavor, resource), cohort), 0)),
+            spell(max(context.usage.available(queue, (flavor, resource), cohort), 0)),
             spell(limits.nominal),
         ]
         for (flavor, resource), limits in queue.limits.items()
@@ -132,16 +143,13 @@ def _quota(turn: Cycle, applicant: PendingWorkload) -> Section:
 
 
 def _fit(
-    turn: Cycle, applicant: PendingWorkload, verdict: Nomination | Inadmissible, decision: PlacementResult
+    context: AdmissionContext, pending: PendingWorkload, verdict: Verdict, decision: PlacementResult
 ) -> dict[str, str]:
-    demand = (
-        steered(applicant.demand, verdict.admission, turn.queues)
-        if isinstance(verdict, Nomination)
-        else applicant.demand
-    )
-    answers = {}
+    info, answers = pending.info, {}
+    if isinstance(verdict, Nomination):
+        info = as_admitted(info, verdict.admission, context.queues)
     for cluster, _ in decision.ranking:
-        room = turn.look_up(cluster)
-        misfit = room if isinstance(room, Unavailable) else room.misfit(demand)
-        answers[cluster] = misfit.reason if misfit else "fits"
+        fit = context.look_up(cluster)
+        failure = fit if isinstance(fit, Unavailable) else fit.check(info)
+        answers[cluster] = pending.avoided.get(cluster) or (failure.reason if failure else "fits")
     return answers

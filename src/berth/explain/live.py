@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 
+from berth.api.batch import Job
 from berth.api.kueue import QUEUE_LABEL
 from berth.api.node_scores import NodeScores
 from berth.api.placement import Placement, PlacementDecision
 from berth.api.pod import Pod
 from berth.api.scoring import DynamicScorer, MetricScore, object_name
 from berth.api.sizing import SizingPolicy
-from berth.dispatch.jobs.batch_job import Job
 from berth.errors import InputError
 from berth.explain import groups, job, nodes, ranking
 from berth.explain.collector import Collector
@@ -65,7 +65,7 @@ async def _job(client: Client, subject: Job, kueue_namespace: str, now: datetime
             board=await _board(client, placement, now),
             queries=await _queries(client),
         )
-    return job.story(evidence, now)
+    return job.explanation(evidence, now)
 
 
 async def _placement(client: Client, placement: Placement, now: datetime) -> Explanation:

@@ -3,9 +3,11 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
+from berth.api.batch import Job
 from berth.api.kueue import MultiKueueCluster
+from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object, object_key
-from berth.api.multikueue import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS
+from berth.api.multikueue import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL, SCHEDULER_LEASE
 from berth.api.placement import Placement
 from berth.api.pod_policies import PriorityClass
 from berth.kube.client import Client, Forbidden, NotFound, ObjectT
@@ -19,28 +21,45 @@ HUB_KINDS: tuple[type[Object], ...] = (*PLACEMENT_KINDS, *QUEUE_KINDS, Namespace
 
 
 async def of_kinds(
-    client: Client, models: Iterable[type[Object]], namespace: str = ""
+    client: Client, models: Iterable[type[Object]], namespace: str = "", field_selector: str = ""
 ) -> AsyncIterator[Manifest]:
     """A kind that is not served has no objects."""
     for model in models:
         with suppress(NotFound):
-            async for manifest in listed(client, model.resource, namespace, names_only=model in NAMED_KINDS):
+            async for manifest in listed(
+                client,
+                model.resource,
+                namespace,
+                field_selector=field_selector,
+                names_only=model in NAMED_KINDS,
+            ):
                 yield manifest
 
 
 async def of_cluster(
     client: Client, access: MultiKueueCluster, *, with_names: bool
 ) -> AsyncIterator[Manifest]:
-    """What the fit check reads. `with_names` adds the names of Secrets, ConfigMaps and ServiceAccounts."""
+    """What dispatch reads there. `with_names` adds the names of Secrets, ConfigMaps and ServiceAccounts."""
     async for manifest in of_kinds(client, FIT_KINDS):
         yield manifest
     for optional in OPTIONAL_FIT_KINDS:
         with suppress(Forbidden):
             async for manifest in of_kinds(client, [optional]):
                 yield manifest
-    for namespace in (("",) if access.namespaces is None else access.namespaces) if with_names else ():
-        async for manifest in of_kinds(client, NAMED_KINDS, namespace):
+    with suppress(Forbidden):
+        async for manifest in of_kinds(
+            client,
+            [Lease],
+            SCHEDULER_LEASE.partition("/")[0],
+            f"metadata.name={SCHEDULER_LEASE.partition('/')[2]}",
+        ):
             yield manifest
+    for namespace in ("",) if access.namespaces is None else access.namespaces:
+        async for manifest in of_kinds(client, [Job, *NAMED_KINDS] if with_names else [Job], namespace):
+            if manifest.kind != Job.resource.kind or ORIGIN_LABEL in manifest.body["metadata"].get(
+                "labels", {}
+            ):
+                yield manifest
 
 
 async def if_allowed(client: Client, model: type[ObjectT]) -> list[ObjectT]:

@@ -13,7 +13,7 @@ from berth.plan.snapshot import MODELS, Snapshot
 from berth.schedule.config.settings import SchedulerSettings
 
 if TYPE_CHECKING:
-    from berth.plan.jobs import JobPlan, JobResult
+    from berth.plan.jobs import Fleet, JobResult
 
 
 class PlanOptions(NamedTuple):
@@ -37,22 +37,24 @@ class PlanInput:
         self._passed_over = PassedOver(
             self.snapshot.findings, dispatching=question.kueue_namespace is not None
         )
-        self._jobs: JobPlan | None = None
+        self._jobs: Fleet | None = None
         if question.kueue_namespace is not None:
             from berth.plan import jobs
 
-            self._jobs = jobs.JobPlan(self.snapshot, question.namespace, question.kueue_namespace)
+            self._jobs = jobs.Fleet(self.snapshot, question.namespace, question.kueue_namespace)
 
     def add(self, cluster: str, manifest: Manifest) -> None:
         """No cluster means the main input."""
         self._passed_over.note(manifest, cluster)
-        jobs = self._jobs
-        (jobs.dump_of(cluster) if jobs and cluster else jobs or self.snapshot).add(manifest)
+        if self._jobs:
+            self._jobs.add(manifest, cluster)
+        else:
+            self.snapshot.add(manifest)
 
     def decided(self) -> "tuple[Plan, list[JobResult] | None]":
         question = self._question
         self._passed_over.finish()
-        dispatched = self._jobs.answers(question.now) if self._jobs else None
+        dispatched = self._jobs.results(question.now) if self._jobs else None
         plan = Plan(
             self.snapshot,
             question.now,

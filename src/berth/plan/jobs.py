@@ -1,42 +1,45 @@
 """Where the hub's queued Jobs would go, from its manifests and one dump for each cluster."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from berth.api import kueue, kueue_conversion
+from berth.api.batch import Job
 from berth.api.codec import convert
-from berth.api.kueue import Workload
+from berth.api.kueue import JobKey, Workload
+from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object
-from berth.api.multikueue import NAMED_KINDS, OPTIONAL_FIT_KINDS, POLICY_KINDS
+from berth.api.multikueue import NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL, POLICY_KINDS, SCHEDULER_LEASE
 from berth.api.placement import Placement
 from berth.api.pod import Pod
 from berth.api.pod_policies import PriorityClass
 from berth.api.quantity import ResourceList
 from berth.api.resource_quota import ResourceQuota, ResourceQuotaStatus, usage_of_requests
+from berth.dispatch import configuration
+from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Choice, Unavailable
 from berth.dispatch.clusters.fit import FitChecker
-from berth.dispatch.clusters.routes import Routes
-from berth.dispatch.jobs.batch_job import Job, why_not_queued, workload_for
+from berth.dispatch.configuration import Configuration
+from berth.dispatch.dry_run import dry_run, why_not_in_line
+from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.queue.cycle import Cycle, Inadmissible, Nomination, PendingWorkload, steered
-from berth.dispatch.queue.queues import Queues
-from berth.dispatch.queue.quota import QuotaUsage
+from berth.dispatch.jobs.workloads import workload_for
+from berth.dispatch.settings import DispatchSettings
+from berth.dispatch.state import WorkloadState
 from berth.errors import InputError
 from berth.manifests.reader import Manifest
+from berth.place.core import cache as placement_cache
 from berth.plan import workloads
 from berth.plan.expansion import Expansion
-from berth.plan.snapshot import KINDS, ObjectT, Snapshot
+from berth.plan.snapshot import KINDS, Snapshot
 from berth.schedule.core.cluster import Cluster
 
 QUEUE_KINDS: tuple[type[Object], ...] = (
-    kueue.ClusterQueue,
-    kueue.LocalQueue,
-    kueue.ResourceFlavor,
-    kueue.AdmissionCheck,
+    *configuration.QUEUE_KINDS,
     kueue.WorkloadPriorityClass,
     kueue.MultiKueueConfig,
     kueue.MultiKueueCluster,
@@ -56,130 +59,147 @@ class JobResult(NamedTuple):
     choice: Choice | None = None
 
     def to_json(self) -> dict[str, Any]:
-        passed_over = dict(self.choice.passed_over) if self.choice else {}
+        passed_over = self.choice.reasons if self.choice else {}
         fields = {"namespace": self.namespace, "name": self.name, "queue": self.queue}
         return fields | {"cluster": self.cluster or None, "message": self.message, "passedOver": passed_over}
 
 
-class Stage(NamedTuple):
-    """The fleet just before a round."""
-
-    turn: Cycle
-    settled: list[JobResult]
-    waiting: list[PendingWorkload]
-
-
-class JobPlan:
-    """`hub` has the Placements and clusters, and collects what is wrong with any of the input."""
+class Fleet:
+    """The manifests of a hub and its clusters. `hub` collects what is wrong with any of them."""
 
     def __init__(self, hub: Snapshot, namespace: str, kueue_namespace: str) -> None:
-        self._hub, self._namespace, self._kueue_namespace = hub, namespace, kueue_namespace
+        self.hub, self.dumps = hub, dict[str, Snapshot]()
+        self.unavailable: dict[str, Unavailable] = {}
+        """Why some clusters have no dump."""
+        self._namespace, self._kueue_namespace = namespace, kueue_namespace
         self._queued = Snapshot(namespace, QUEUE_KINDS, hub.findings)
-        self._dumps: dict[str, Snapshot] = {}
+        self._copies: dict[str, Snapshot] = {}
         self._complete: set[str] = set()
 
-    def add(self, manifest: Manifest) -> None:
-        """An object of the hub. A queued Job makes no pods there."""
+    def add(self, manifest: Manifest, cluster: str = "") -> None:
+        """Of the hub, unless a cluster is named. A queued Job makes no pods on the hub."""
         metadata = manifest.body.get("metadata")
         labels = metadata.get("labels") if isinstance(metadata, dict) else None
-        if manifest.group == kueue.GROUP:
+        labels = labels if manifest.kind == "Job" and isinstance(labels, dict) else {}
+        if cluster:
+            dump = self.dump_of(cluster)
+            (self._copies[cluster] if ORIGIN_LABEL in labels else dump).add(manifest)
+        elif manifest.group == kueue.GROUP:
             try:
                 self._queued.add(
                     Manifest(manifest.source, kueue_conversion.convert(manifest.body, kueue.VERSION))
                 )
             except (InputError, AttributeError, TypeError):
                 self._queued.add(manifest)  # which names what is wrong with it
-        elif manifest.kind == "Job" and isinstance(labels, dict) and kueue.QUEUE_LABEL in labels:
-            self._queued.add(manifest)
         else:
-            self._hub.add(manifest)
+            (self._queued if kueue.QUEUE_LABEL in labels else self.hub).add(manifest)
 
     def dump_of(self, cluster: str, *, complete: bool = False) -> Snapshot:
         """A dump seldom has Secrets. Unless it is `complete`, a kind of which it has none is not checked."""
         if complete:
             self._complete.add(cluster)
-        models = (*KINDS.values(), *NAMED_KINDS, *OPTIONAL_FIT_KINDS)
-        return self._dumps.setdefault(cluster, Snapshot(self._namespace, models, self._hub.findings))
+        if cluster not in self.dumps:
+            models: tuple[type[Object], ...] = (*KINDS.values(), *NAMED_KINDS, *OPTIONAL_FIT_KINDS, Lease)
+            self.dumps[cluster] = Snapshot(self._namespace, models, self.hub.findings)
+            self._copies[cluster] = Snapshot(self._namespace, [Job], self.hub.findings)
+        return self.dumps[cluster]
 
-    def answers(self, now: datetime) -> list[JobResult]:
-        """Those that are on a cluster already come first, and the rest in the order of their admission."""
-        turn, settled, waiting = self.stage(now)
-        return settled + [_judged(*each) for each in turn.verdicts(waiting)]
+    def hub_objects(self) -> Iterator[Object]:
+        """All that dispatch reads there, apart from Jobs and Workloads."""
+        model: type[Object]
+        for model in (*placement_cache.KINDS, Placement, Namespace, PriorityClass):
+            yield from self.hub.objects(model)
+        for model in QUEUE_KINDS:
+            yield from () if model in (Job, Workload) else self._queued.objects(model)
 
-    def stage(self, now: datetime, unknown: Mapping[str, Unavailable] | None = None) -> Stage:
-        """`unknown` says why some clusters have no dump."""
-        checks, clusters = self._by_key(kueue.AdmissionCheck), self._by_key(kueue.MultiKueueCluster)
-        placements = {each.key: each for each in self._hub.objects(Placement)}
-        known = self._hub.fleet()
-        for name in self._dumps.keys() - known.table.row_of.keys() if placements else ():
-            self._hub.findings.warn(f"--cluster {name}", "no ManagedCluster has this name")
-        routes = Routes(
-            checks, self._by_key(kueue.MultiKueueConfig), placements, known, self._kueue_namespace, now
-        )
-        queues = Queues(
-            self._by_key(kueue.ClusterQueue),
-            self._by_key(kueue.LocalQueue),
-            self._by_key(kueue.ResourceFlavor),
-            checks,
-            routes.activity,
-        )
-        rooms = {
-            name: _room(dump, clusters.get(name), name in self._complete)
-            for name, dump in self._dumps.items()
-        }
-        labels = {each.name: each.metadata.labels for each in self._hub.objects(Namespace)}
-        turn = Cycle(
-            queues,
-            QuotaUsage(),
-            lambda name: {**labels.get(name, {}), "kubernetes.io/metadata.name": name},
-            lambda check: routes.by_check[check.name],
-            lambda name: rooms.get(name) or (unknown or {}).get(name, _NO_DUMP),
-        )
-        answers, waiting = [], []
-        for job, applicant in self._applicants():
-            workload, admission = applicant.workload, applicant.workload.status.admission
-            turn.ledger.record(workload.key, admission)
-            if admission and workload.cluster:
-                if room := rooms.get(workload.cluster):
-                    room.expect(workload.job_key, steered(applicant.demand, admission, queues))
-                answers.append(_answer(workload, workload.cluster, "It is there already."))
-            elif hindrance := why_not_queued(job, workload):
-                answers.append(_answer(workload, "", hindrance))
-            else:
-                waiting.append(applicant)
-        return Stage(turn, answers, waiting)
+    def configuration(self, now: datetime) -> Configuration:
+        return self._configured(now).configuration
 
-    def _applicants(self) -> Iterator[tuple[Job, PendingWorkload]]:
+    def _configured(self, now: datetime) -> DispatchCache:
+        cache = DispatchCache(DispatchSettings(kueue_namespace=self._kueue_namespace, reports=False))
+        cache.no_remote = _NO_DUMP
+        for item in self.hub_objects():
+            cache.put(item)
+        cache.advance(now)
+        return cache
+
+    def cache(self, now: datetime) -> DispatchCache:
+        """As a hub would have it once it has read everything."""
+        cache = self._configured(now)
+        known = cache.configuration.clusters.table.row_of
+        for name in sorted(self.dumps.keys() - known.keys()) if self.hub.objects(Placement) else ():
+            self.hub.findings.warn(f"--cluster {name}", "no ManagedCluster has this name")
+        accesses = cache.configuration.all(kueue.MultiKueueCluster)
+        for name, reason in self.unavailable.items():
+            cache.add_cluster(name, FitChecker())
+            cache.set_unavailable(name, reason)
         stored = {each.job_key: each for each in self._queued.objects(Workload)}
-        classes = self._by_key(kueue.WorkloadPriorityClass)
-        pod_classes = {each.name: each for each in self._hub.objects(PriorityClass)}
+        standalone = all(each.is_berths for each in stored.values())
+        for name, dump in self.dumps.items():
+            cache.add_cluster(
+                name, _fit_checker(dump, accesses.get(name), name in self._complete, standalone)
+            )
+            cache.set_unavailable(name, None)
+            for copy in self._copies[name].objects(Job):
+                cache.put(copy, name)
+        for item in self._jobs(stored, cache):
+            cache.put(item)
+        for workload in stored.values():
+            cache.put(workload)
+        return cache
+
+    def results(self, now: datetime) -> list[JobResult]:
+        """Those that are on a cluster already come first, and the rest in the order of their turns."""
+        cache = self.cache(now)
+        states = [each for each in cache.workloads.values() if each.job in cache.jobs]
+        turns = dict.fromkeys(dry_run(cache, now))
+        return [
+            _result(each)
+            for each in (*(each for each in states if each not in turns), *turns)
+            if each.job in cache.jobs
+        ]
+
+    def _jobs(self, stored: dict[JobKey, Workload], cache: DispatchCache) -> Iterator[Object]:
+        """Each as the webhook would leave it, with the Workload that it takes from `stored`, or a new one."""
+        classes = cache.configuration.all(kueue.WorkloadPriorityClass), cache.configuration.all(PriorityClass)
         for entry in self._queued.entries(Job):
-            job = entry.item
+            job = adapted(replace(entry.item, spec=entry.item.spec | {"managedBy": kueue.MULTIKUEUE}))
             try:
                 convert({"metadata": {}, "spec": job.spec}, workloads.Job).spec.validate()
-                if not (workload := stored.get(job.key)):
-                    workload = convert(workload_for(job, classes, pod_classes), Workload)
+                if not (workload := stored.pop(job.key, None)):
+                    workload = workload_for(job, *classes)
                     born = replace(workload.metadata, creation_timestamp=job.metadata.creation_timestamp)
                     workload = replace(workload, metadata=born)
-                if not (job.status.outcome or workload.finished):
-                    yield job, PendingWorkload(workload, WorkloadInfo.of(workload))
+                if not (job.outcome or workload.finished):
+                    WorkloadInfo.of(workload)
+                    yield job.item
+                    yield replace(workload, metadata=replace(workload.metadata, name=job.workload_name))
             except InputError as error:
-                self._hub.findings.errors.append(InputError(f"{entry}: {error}"))
-
-    def _by_key(self, model: type[ObjectT]) -> Mapping[str, ObjectT]:
-        return {each.key: each for each in self._queued.objects(model)}
+                self.hub.findings.errors.append(InputError(f"{entry}: {error}"))
 
 
-def _room(dump: Snapshot, access: kueue.MultiKueueCluster | None, complete: bool) -> FitChecker:
+def _fit_checker(
+    dump: Snapshot, access: kueue.MultiKueueCluster | None, complete: bool, standalone: bool
+) -> FitChecker:
     unchecked = [kind.resource.kind for kind in _MUST_EXIST if not (complete or dump.objects(kind))]
     cluster = Expansion(dump).cluster
-    room = FitChecker(access.namespaces if access else None, cluster, unchecked)
+    fit = FitChecker(
+        access.namespaces if access else None,
+        cluster,
+        unchecked,
+        sets_scheduler=standalone,
+        berth_schedules=True,
+    )
     for kind in _MUST_EXIST + POLICY_KINDS + OPTIONAL_FIT_KINDS:
         for item in dump.objects(kind):
-            room.put(_with_use(item, cluster) if isinstance(item, ResourceQuota) else item)
+            fit.put(_with_use(item, cluster) if isinstance(item, ResourceQuota) else item)
     for pod in dump.objects(Pod):
-        room.pods.put(pod)
-    return room
+        fit.pods.put(pod)
+    # Unless a cluster has been read whole, berth's scheduler is taken to run there.
+    leases = [each for each in dump.objects(Lease) if each.key == SCHEDULER_LEASE]
+    if leases or complete:
+        fit.set_scheduler(next((each for each in leases if each.spec.holder_identity), None))
+    return fit
 
 
 def _with_use(quota: ResourceQuota, cluster: Cluster) -> ResourceQuota:
@@ -193,14 +213,15 @@ def _with_use(quota: ResourceQuota, cluster: Cluster) -> ResourceQuota:
     return replace(quota, status=ResourceQuotaStatus(ResourceList(used)))
 
 
-def _judged(workload: Workload, verdict: Nomination | Inadmissible) -> JobResult:
-    if isinstance(verdict, Inadmissible):
-        return _answer(workload, "", verdict.message, verdict.choice)
-    if not verdict.choice:
-        return _answer(workload, "", "It gets quota, and then waits for the checks of other controllers.")
-    return _answer(workload, verdict.choice.cluster, verdict.choice.summary(), verdict.choice)
-
-
-def _answer(workload: Workload, cluster: str, message: str, choice: Choice | None = None) -> JobResult:
-    name = workload.job_key.partition("/")[2]
-    return JobResult(workload.namespace, name, workload.spec.queue_name, cluster, message, choice)
+def _result(state: WorkloadState) -> JobResult:
+    workload, nomination, reason = state.workload, state.nomination, state.reason
+    names = state.job.namespace, state.job.name, workload.spec.queue_name
+    if nomination and nomination.choice:
+        return JobResult(*names, nomination.choice.cluster, nomination.choice.summary(), nomination.choice)
+    if nomination:
+        return JobResult(*names, "", "It gets quota, and then waits for the checks of other controllers.")
+    if reason:
+        return JobResult(*names, "", reason.message, reason.choice)
+    if workload.cluster:
+        return JobResult(*names, workload.cluster, "It is there already.")
+    return JobResult(*names, "", why_not_in_line(state))

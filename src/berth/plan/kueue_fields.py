@@ -3,8 +3,9 @@
 from contextlib import suppress
 
 from berth.api import kueue, kueue_conversion
+from berth.api.batch import Job
 from berth.dispatch import crds
-from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.queue import queues
 from berth.dispatch.unknown_fields import unknown_fields
 from berth.errors import InputError
@@ -36,5 +37,6 @@ def unhonoured(manifest: Manifest) -> list[str]:
 
 def unhonoured_of_job(manifest: Manifest) -> list[str]:
     with suppress(*_MALFORMED):
-        return manifest.to(Job).unhonoured()
+        job = adapted(manifest.to(Job))
+        return job.unhonoured(job.pod_sets())
     return []

@@ -13,10 +13,17 @@ from berth.plan.snapshot import KINDS
 
 
 async def listed(
-    client: Client, resource: Resource, namespace: str = "", *, names_only: bool = False
+    client: Client,
+    resource: Resource,
+    namespace: str = "",
+    *,
+    field_selector: str = "",
+    names_only: bool = False,
 ) -> AsyncIterator[Manifest]:
     """One page at a time. Raises ApiError."""
-    async for document in client.scan_dicts(resource, namespace, metadata_only=names_only):
+    async for document in client.scan_dicts(
+        resource, namespace, "", field_selector, metadata_only=names_only
+    ):
         yield Manifest(client.connection.server, document)
 
 

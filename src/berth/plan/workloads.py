@@ -133,7 +133,7 @@ class JobSpec(batch.JobSpec):
             raise FieldError("spec.completions", "not set; an Indexed Job needs it")
 
 
-class Job(batch.Job):
+class Job(batch.JobView):
     spec: JobSpec = field(default_factory=JobSpec)
 
     def replicas(self) -> Iterator[Replica]:

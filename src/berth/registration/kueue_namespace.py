@@ -6,11 +6,10 @@ Credentials are stored there, so it is read only from objects that only administ
 from contextlib import suppress
 
 from berth.api.lease import Lease
-from berth.api.multikueue import MULTIKUEUE_CLUSTERS
+from berth.api.multikueue import KUEUE_NAMESPACE_ANNOTATION, MULTIKUEUE_CLUSTERS
 from berth.kube.client import Client, Forbidden, NotFound
 
 DEFAULT_KUEUE_NAMESPACE = "kueue-system"
-KUEUE_NAMESPACE_ANNOTATION = "berth.dev/kueue-namespace"
 HUB_LEASE = "berth-hub"
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from berth.api.batch import Job
 from berth.api.codec import convert
 from berth.api.kueue import MultiKueueCluster, Workload
 from berth.api.managed_clusters import AddOnPlacementScore, ManagedCluster
@@ -18,7 +19,6 @@ from berth.api.optimize import OptimizeRequest, PlacementBinding
 from berth.api.placement import Placement
 from berth.api.scoring import GROUP, DynamicScorer, MetricScore, object_name
 from berth.api.sizing import SizingPolicy
-from berth.dispatch.jobs.batch_job import Job
 from berth.dispatch.queries import job_summaries
 from berth.errors import InputError
 from berth.explain import live as explaining

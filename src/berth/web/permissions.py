@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import structlog
 
+from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.kueue import MultiKueueCluster
 from berth.api.optimize import PlacementBinding
 from berth.api.placement import Placement
 from berth.api.pod import Pod
-from berth.dispatch.jobs.batch_job import Job
 from berth.kube.client import ApiError
 from berth.optimize import inputs
 from berth.registration.kueue_namespace import kueue_namespace_of

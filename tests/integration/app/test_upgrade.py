@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from berth.api.batch import Job
 from berth.api.config import ConfigMap
 from berth.api.kueue import Workload
 from berth.api.managed_clusters import AddOnPlacementScore
@@ -17,7 +18,6 @@ from berth.api.meta import Resource
 from berth.api.node import Node
 from berth.api.node_groups import SIZING_POLICIES
 from berth.api.pod import Pod
-from berth.dispatch.jobs.batch_job import Job
 from berth.dispatch.queries import job_summaries
 from berth.errors import BerthError
 from berth.kube.crds import CRDS

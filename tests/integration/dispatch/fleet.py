@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
+from berth.api.batch import Job
 from berth.api.kueue import QUEUE_LABEL, VERSION, MultiKueueCluster, Workload
 from berth.api.lease import Lease
 from berth.api.managed_clusters import AddOnPlacementScore, ManagedCluster
@@ -13,9 +14,9 @@ from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.app.install import install
 from berth.dispatch.controller import runnable
-from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.queries import job_summaries
-from berth.dispatch.timeouts import Timeouts
+from berth.dispatch.settings import Timeouts
 from berth.dispatch.webhook.endpoint import endpoint_of
 from berth.dispatch.webhook.service import Webhooks
 from berth.kube.client import ApiError, NotFound
@@ -264,7 +265,7 @@ class Scene:
         return await self.hub.get(Job, name, self.name)
 
     async def workload(self, job):
-        return await self.hub.get(Workload, (await self.job(job)).workload_name, self.name)
+        return await self.hub.get(Workload, adapted(await self.job(job)).workload_name, self.name)
 
     async def copies(self):
         """The names of the Jobs on each cluster that has any."""

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 import pytest_asyncio
 
+from berth.api.batch import Job
 from berth.api.kueue import LocalQueue, MultiKueueCluster, Workload
-from berth.dispatch.jobs.batch_job import Job
 from berth.registration.accounts import SERVICE_ACCOUNTS
 from berth.sandbox.programs import program
 from tests.integration.dispatch.backups import back_up, restore

@@ -1,7 +1,9 @@
 """A server without a watch cache ends the watch of a quiet kind after every compaction. That is no outage."""
 
-from berth.dispatch.controller.remote import RemoteClient
-from berth.kube.kubeconfig import load_connection
+from berth.dispatch.cache import DispatchCache
+from berth.dispatch.clusters.fit import FitChecker
+from berth.dispatch.controller.remote import Access, RemoteServer
+from berth.dispatch.settings import DispatchSettings
 from berth.runtime.informer import Reflector
 from tests.integration.conftest import unique_name
 from tests.integration.membership import running
@@ -13,21 +15,22 @@ async def test_a_cluster_whose_watches_expire_is_never_unreachable(sandbox, monk
     cluster = await sandbox.add_cluster(
         unique_name(), controller_manager=False, kubelets=False, api_server_flags=["--watch-cache=false"]
     )
-    remote = RemoteClient(load_connection(cluster.kubeconfig), ["default"], lambda: None, lambda _: None)
-    states = set()
+    cache, states = DispatchCache(DispatchSettings()), []
+    cache.add_cluster("a", FitChecker())
+    access = Access(cluster.kubeconfig.read_bytes(), ["default"])
+    remote = RemoteServer("a", access, cache, lambda: states.append(cache.remotes["a"].unavailable))
 
     def has_relisted():
-        states.add(unknown := remote.unknown)
-        return len(states) > 1 and not unknown
+        return any(states) and not states[-1]
 
     try:
         async with running(remote.run()):
-            await eventually(lambda: not remote.unknown)
-            states.add(None)
+            await eventually(lambda: not cache.remotes["a"].unavailable)
+            states.clear()
             await cluster.kubectl("create", "namespace", "later")  # The compaction must pass what was listed.
             await cluster.kubectl("label", "namespace", "later", "again=true")
             await sandbox.etcd.compact()
-            await eventually(has_relisted, interval=0.002)
+            await eventually(has_relisted)
     finally:
         sandbox.remove_cluster(cluster.name)
     assert [each for each in states if each and not each.loading] == []

@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.kueue import (
     MULTIKUEUE,
@@ -14,10 +15,9 @@ from berth.api.multikueue import ORIGIN_LABEL
 from berth.api.placement import Placement
 from berth.app.install import install
 from berth.dispatch.controller import runnable
-from berth.dispatch.controller.external import KUEUE_MANAGER
-from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.controller.server import KUEUE_MANAGER
 from berth.dispatch.lifecycle.external import COPY_EXISTS
-from berth.dispatch.timeouts import Timeouts
+from berth.dispatch.settings import Timeouts
 from berth.manifests.reader import read_manifests
 from berth.runtime.events import EventRecorder
 from berth.sandbox.nodes import GPU

@@ -3,10 +3,10 @@
 import pytest
 import pytest_asyncio
 
+from berth.api.batch import Job
 from berth.api.node import Node
 from berth.api.node_groups import SIZING_POLICIES
 from berth.api.pod import Pod
-from berth.dispatch.jobs.batch_job import Job
 from berth.kube import installer
 from berth.sandbox.nodes import GPU
 from berth.size.crds import DEFINITIONS

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import pytest
 import pytest_asyncio
 
+from berth.api.batch import Job
 from berth.api.kueue import (
     PRIORITY_LABEL,
     QUEUE_LABEL,
@@ -25,7 +26,6 @@ from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.node import Node
 from berth.api.placement import PlacementDecision
 from berth.api.pod import Pod
-from berth.dispatch.jobs.batch_job import Job
 from berth.kube.client import NotFound
 from berth.kube.paths import path_of
 from berth.sandbox.kubelet.statuses import RUN_SECONDS

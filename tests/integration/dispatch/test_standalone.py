@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
+from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.kueue import VERSION, AdmissionCheck, ClusterQueue, LocalQueue, MultiKueueConfig, Workload
-from berth.dispatch.controller import dispatcher
-from berth.dispatch.jobs.batch_job import Job
-from berth.dispatch.lifecycle import step
+from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.lifecycle import standalone
+from berth.dispatch.queue import manager
 from berth.errors import BerthError
 from berth.runtime.events import EVENTS
 from berth.runtime.informer import Reflector
@@ -36,8 +37,8 @@ async def fleet(sandbox):
 
 @pytest.fixture
 async def scene(fleet, tmp_path, monkeypatch):
-    monkeypatch.setattr(dispatcher, "_EXPLAIN_AGAIN_SECONDS", 0.25)
-    monkeypatch.setattr(step, "MIRROR_SECONDS", 0.1)
+    monkeypatch.setattr(manager, "EXPLAIN_AGAIN_SECONDS", 0.25)
+    monkeypatch.setattr(standalone, "MIRROR_SECONDS", 0.1)
     async with Scene(*fleet, tmp_path) as scene:
         yield scene
 
@@ -243,7 +244,7 @@ async def test_quota_priority_and_drain(scene):
         await scene.reaches(first, "Waiting", saying="stopPolicy is HoldAndDrain")
         assert await scene.copies() == {}
         stopped = await scene.job(first)
-        assert (stopped.suspended, stopped.status.active, stopped.status.start_time) == (True, 0, None)
+        assert (stopped.spec["suspend"], stopped.status.active, stopped.status.start_time) == (True, 0, None)
         await stop("None")
         await scene.reaches(urgent, "Running", "spoke1")
 
@@ -272,7 +273,7 @@ async def test_another_controllers_check_comes_first_and_can_retry_or_reject(sce
             job, *(("Waiting", "", "for the other checks") if state != "Retry" else ("Running", "spoke1"))
         )
         change = [{"op": "replace", "path": "/status/admissionChecks/1/state", "value": state}]
-        name = (await scene.job(job)).workload_name
+        name = adapted(await scene.job(job)).workload_name
         await scene.hub.patch(
             Workload.resource, name, change, scene.name, subresource="status", strategy="json"
         )
@@ -348,7 +349,9 @@ async def test_a_job_that_is_deleted_without_its_dependents_frees_its_quota(scen
     async with scene.dispatching():
         await scene.reaches(first := await scene.submit(), "Running", "spoke1")
     disowned = {"metadata": {"ownerReferences": None}}  # as the garbage collector leaves it
-    await scene.hub.patch(Workload.resource, (await scene.job(first)).workload_name, disowned, scene.name)
+    await scene.hub.patch(
+        Workload.resource, adapted(await scene.job(first)).workload_name, disowned, scene.name
+    )
     await scene.hub.delete(Job.resource, first, scene.name)
     async with scene.dispatching():
         await scene.reaches(second := await scene.submit(), "Running", "spoke1")

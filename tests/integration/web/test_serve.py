@@ -16,12 +16,12 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from playwright.async_api import async_playwright, expect
 
+from berth.api.batch import Job
 from berth.api.managed_clusters import AddOnPlacementScore, ManagedClusterSetBinding
 from berth.api.optimize import PlacementBinding
 from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
 from berth.app.install import install
-from berth.dispatch.jobs.batch_job import Job
 from berth.doctor.live import examine
 from berth.explain.live import explain
 from berth.kube import installer
@@ -216,7 +216,7 @@ async def test_the_doctor_finds_each_mistake(scene):
     [only] = await found()
     assert "run `berth hub`" in only
     elsewhere = [each.problem async for each in examine(scene.hub, "default", "kube-system")]
-    assert elsewhere[-1].startswith("it was not examined")
+    assert elsewhere[1:] == [f"the hub's Kueue namespace is {scene.name}, not default"]
     await scene.hub.patch(
         AddOnPlacementScore.resource,
         SCORES,

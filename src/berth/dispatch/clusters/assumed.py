@@ -1,90 +1,97 @@
-"""The pods of Jobs that were sent to a cluster and have no node yet.
+"""The pods of jobs that were sent to a cluster and have no node yet.
 
 Each is assumed onto a node by the scheduler core, and is forgotten once a real one is bound.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from berth.api.codec import FieldError
+from berth.api.kueue import JobKey
 from berth.api.pod import Pod
 from berth.dispatch.clusters.pods import PodTracker
 from berth.dispatch.jobs.workload_info import PodSetInfo, WorkloadInfo
-from berth.schedule.core.counts import discard
+from berth.schedule.core.cluster import Cluster
+from berth.schedule.core.fit import largest_first
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.scheduler import Scheduler
 
+_Slot: TypeAlias = tuple[str, int]
+"""A pod set, and a number within it."""
 
-@dataclass
+
+@dataclass(slots=True)
 class _Expected:
-    demand: WorkloadInfo
-    pods: int | None
-    """How many should run at once by now. None for all."""
-    nodes: dict[int, str] = field(default_factory=dict)
-    """Where each unbound pod is assumed to go, by its number."""
+    info: WorkloadInfo
+    due: Mapping[str, int]
+    """How many pods should run at once by now, for each pod set of which that is known."""
+    nodes: dict[_Slot, str] = field(default_factory=dict)
+    """Where each unbound pod is assumed to go."""
 
 
 class AssumedPods:
-    """`admit` makes a pod of a namespace and a part, as the cluster's API server would."""
+    """`admit` makes a pod as the cluster's API server would. `on_free` gets a node that has gained room."""
 
     def __init__(
-        self, scheduler: Scheduler, pods: PodTracker, admit: Callable[[str, PodSetInfo], Pod]
+        self,
+        cluster: Cluster,
+        scheduler: Callable[[Pod], Scheduler],
+        pods: PodTracker,
+        admit: Callable[[str, PodSetInfo], Pod],
+        on_free: Callable[[str], object],
     ) -> None:
-        self._scheduler, self._cluster, self._pods, self._admit = scheduler, scheduler.cluster, pods, admit
-        self._expected: dict[str, _Expected] = {}
-        self._on_node: dict[str, set[tuple[str, int]]] = {}
-        self._outdated: dict[str, None] = {}
-        self._short: dict[str, None] = {}
+        self._cluster, self._scheduler, self._pods = cluster, scheduler, pods
+        self._admit, self._on_free = admit, on_free
+        self._expected: dict[JobKey, _Expected] = {}
+        self._on_node: dict[str, dict[tuple[JobKey, _Slot], None]] = {}
+        self._outdated: dict[JobKey, None] = {}
+        self._short: dict[JobKey, None] = {}
         """Jobs with a pod that found no node."""
-        self._crowded: set[str] = set()
+        self._crowded: dict[str, None] = {}
 
-    def expect(self, job: str, demand: WorkloadInfo, pods: int | None) -> None:
+    def expect(self, job: JobKey, info: WorkloadInfo, due: Mapping[str, int]) -> None:
         known = self._expected.get(job)
-        if not (known and (known.demand, known.pods) == (demand, pods)):
-            self._expected[job] = _Expected(demand, pods, known.nodes if known else {})
+        if not (known and (known.info, known.due) == (info, due)):
+            self._expected[job] = _Expected(info, due, known.nodes if known else {})
             self._outdated[job] = None
 
-    def release(self, job: str) -> bool:
-        """True if it was expected."""
-        if not (expected := self._expected.get(job)):
-            return False
-        for number in list(expected.nodes):
-            self._forget(job, number)
-        del self._expected[job]
-        self._outdated.pop(job, None)
-        self._short.pop(job, None)
-        return True
+    def release(self, job: JobKey) -> None:
+        if expected := self._expected.get(job):
+            for slot in list(expected.nodes):
+                self._forget(job, slot)
+            del self._expected[job]
+            self._outdated.pop(job, None)
+            self._short.pop(job, None)
 
-    def pods_changed(self, job: str) -> None:
+    def pods_changed(self, job: JobKey | None) -> None:
         if job in self._expected:
             self._outdated[job] = None
 
     def pod_bound(self, node: str) -> None:
         """The cluster's scheduler may have given it the room that is assumed for another pod."""
         if node in self._on_node:
-            self._crowded.add(node)
+            self._crowded[node] = None
 
     def node_changed(self, node: str) -> None:
-        for job, number in sorted(self._on_node.get(node, ())):
-            self._forget(job, number)
+        for job, slot in list(self._on_node.get(node, ())):
+            self._forget(job, slot)
             self._outdated[job] = None
 
     def room_grew(self) -> None:
-        self._outdated = self._short | self._outdated
+        if self._short:
+            self._outdated = self._short | self._outdated
 
-    def settle(self) -> bool:
-        """The first sent are assumed first, once all that must give way have. True if some did."""
-        gave_way = False
-        for job in self._outdated:
-            unbound = len(self._parts_after(job, self._pods.of(job).bound))
-            for number in [each for each in self._expected[job].nodes if each >= unbound]:
-                self._forget(job, number)
-                gave_way = True
-        if gave_way:
-            self.room_grew()
+    def settle(self) -> None:
+        """The first sent are assumed first, once all that must give way have."""
+        for job in list(self._outdated):
+            if assumed := self._expected[job].nodes:
+                unbound = self._beyond(job, self._pods.bound(job))
+                for slot in [each for each in assumed if each not in unbound]:
+                    self._forget(job, slot)
         nodes = self._cluster.nodes
         while self._crowded:
-            row = nodes.row_of.get(node := self._crowded.pop())
+            row = nodes.row_of.get(node := self._crowded.popitem()[0])
             if row is not None and any(free[row] < 0 for free in nodes.free.values()):
                 self.node_changed(node)
         outdated, self._outdated = self._outdated, {}
@@ -92,36 +99,49 @@ class AssumedPods:
             self._short.pop(job, None)
             if not self._assume(job):
                 self._short[job] = None
-        return gave_way
 
     def uncounted(self, namespace: str) -> Iterator[PodSetInfo]:
         """One for each pod that the namespace's ResourceQuotas may not be known to count yet."""
         for job, expected in self._expected.items():
-            if expected.demand.namespace == namespace:
+            if expected.info.namespace == namespace:
                 # Quotas and pods come by separate watches. A scheduler's answer comes later than both.
-                yield from self._parts_after(job, self._pods.of(job).examined)
+                yield from self._beyond(job, self._pods.examined(job)).values()
 
-    def _parts_after(self, job: str, skipped: int) -> list[PodSetInfo]:
+    def _beyond(self, job: JobKey, counted: Mapping[str, int]) -> dict[_Slot, PodSetInfo]:
+        """The pods that it wants, apart from so many of each pod set."""
         expected = self._expected[job]
-        each_pod = [part for part in expected.demand.parts for _ in range(part.pods)]
-        return each_pod[: expected.pods][skipped:]
+        return {
+            (each.name, number): each
+            for each in expected.info.pod_sets
+            for number in range(
+                min(each.count, expected.due.get(each.name, each.count)) - counted.get(each.name, 0)
+            )
+        }
 
-    def _assume(self, job: str) -> bool:
+    def _assume(self, job: JobKey) -> bool:
         expected = self._expected[job]
-        for number, part in enumerate(self._parts_after(job, self._pods.of(job).bound)):
-            if number in expected.nodes:
-                continue
-            try:
-                pod = self._admit(expected.demand.namespace, part)
-            except FieldError:
+        wanted = self._beyond(job, self._pods.bound(job))
+        try:
+            pods = {
+                slot: self._admit(expected.info.namespace, each)
+                for slot, each in wanted.items()
+                if slot not in expected.nodes
+            }
+        except FieldError:
+            return False
+        size = largest_first(self._cluster)
+        for slot, pod in sorted(pods.items(), key=lambda each: size(each[1]), reverse=True):
+            if not (node := self._scheduler(pod).decide(pod).node):
                 return False
-            if not (node := self._scheduler.decide(pod).node):
-                return False
-            expected.nodes[number] = node
-            self._on_node.setdefault(node, set()).add((job, number))
-            self._cluster.place(f"{job} {number}", Footprint.of(pod), node)
+            expected.nodes[slot] = node
+            self._on_node.setdefault(node, {})[job, slot] = None
+            self._cluster.place(f"{job!r} {slot}", Footprint.of(pod), node)
         return True
 
-    def _forget(self, job: str, number: int) -> None:
-        discard(self._on_node, self._expected[job].nodes.pop(number), (job, number))
-        self._cluster.remove(f"{job} {number}")
+    def _forget(self, job: JobKey, slot: _Slot) -> None:
+        node = self._expected[job].nodes.pop(slot)
+        del self._on_node[node][job, slot]
+        if not self._on_node[node]:
+            del self._on_node[node]
+        self._cluster.remove(f"{job!r} {slot}")
+        self._on_free(node)

@@ -1,15 +1,12 @@
 """Which cluster a Job goes to: the best that its route allows and that fits it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, Self
+from typing import NamedTuple, TypeAlias
 
 from berth.api.gang import gang_key
-from berth.api.kueue import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION, Workload
-from berth.api.meta import Object
-from berth.dispatch.clusters.fit import FitChecker
+from berth.api.kueue import OVERFLOW_ANNOTATION, Workload
+from berth.dispatch.clusters.fit import FitChecker, FitFailure
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.place.core.cache import ClusterCache
-from berth.place.core.decision import PlacementResult
 from berth.text import some_of
 
 MAX_REASONS = 20
@@ -37,18 +34,6 @@ class Route(NamedTuple):
     problem: str = ""
     """Why there is no candidate."""
 
-    @classmethod
-    def of(cls, decision: PlacementResult, fleet: ClusterCache) -> Self:
-        selected, elastic = set(decision.clusters), elastic_clusters(fleet)
-        ranked = [
-            Candidate(name, score, name in selected, name in elastic) for name, score in decision.ranking
-        ]
-        source = f"Placement {decision.placement.key}"
-        if not any(candidate.selected for candidate in ranked):
-            cause = decision.misconfiguration or decision.message
-            return cls(source, problem=f"{source} selects no cluster: {cause}")
-        return cls(source, tuple(ranked), _is_true(decision.placement, OVERFLOW_ANNOTATION))
-
 
 class Unavailable(NamedTuple):
     """Stands for a cluster whose nodes are not known now."""
@@ -58,10 +43,13 @@ class Unavailable(NamedTuple):
     """They soon will be, so it is worth waiting for."""
 
 
+LookUp: TypeAlias = Callable[[str], FitChecker | Unavailable]
+
+
 class Choice(NamedTuple):
     route: Route
     chosen: Candidate | None
-    passed_over: tuple[tuple[str, str], ...] = ()
+    passed_over: tuple[tuple[str, FitFailure], ...] = ()
     """Each cluster that was tried in vain, with the reason."""
     after_scale_up: bool = False
     untried: int = 0
@@ -74,6 +62,10 @@ class Choice(NamedTuple):
     @property
     def cluster(self) -> str:
         return self.chosen.name if self.chosen else ""
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        return {cluster: failure.reason for cluster, failure in self.passed_over}
 
     def summary(self) -> str:
         """For people. While a Job waits it changes only when a reason does, so it holds no score."""
@@ -92,68 +84,73 @@ class Choice(NamedTuple):
 
     def _reasons(self) -> Iterator[str]:
         by_reason: dict[str, list[str]] = {}
-        for cluster, reason in sorted(self.passed_over):
-            by_reason.setdefault(reason[:_MAX_REASON_LENGTH], []).append(cluster)
+        for cluster, failure in sorted(self.passed_over):
+            by_reason.setdefault(failure.reason[:_MAX_REASON_LENGTH], []).append(cluster)
         for reason, clusters in list(by_reason.items())[:MAX_REASONS]:
             yield f"{some_of(clusters, _MAX_NAMES)}: {reason.rstrip('.')}."
         if len(by_reason) > MAX_REASONS:
             yield f"And {len(by_reason) - MAX_REASONS} more reasons."
 
 
-def choose(
-    demand: WorkloadInfo,
-    route: Route,
-    look_up: Callable[[str], FitChecker | Unavailable],
-    shunned: Mapping[str, str],
-) -> Choice:
-    """`shunned` has the clusters that lately failed this very Job, each with the reason."""
-    passed_over: list[tuple[str, str]] = []
+def choose(info: WorkloadInfo, route: Route, look_up: LookUp, avoided: Mapping[str, str]) -> Choice:
+    """`avoided` has the clusters that lately failed this very Job, each with the reason."""
+    passed_over: list[tuple[str, FitFailure]] = []
     growing: list[tuple[bool, Candidate]] = []
-    vacancies = untried = 0
-    for candidate in route.candidates:
-        if not (candidate.selected or route.overflow):
-            if not vacancies:
-                untried = len(route.candidates) - len(passed_over)
-                break
-            vacancies -= 1
-        room = look_up(candidate.name)
-        if isinstance(room, Unavailable):
-            passed_over.append((candidate.name, room.reason))
-            if room.loading:
+    for candidate, fit in allowed(route, look_up):
+        if isinstance(fit, Unavailable):
+            passed_over.append((candidate.name, FitFailure(fit.reason)))
+            if fit.loading:
                 return Choice(route, None, tuple(passed_over), premature=True)
-            vacancies += 1
-        elif candidate.name in shunned:
-            passed_over.append((candidate.name, shunned[candidate.name]))
-        elif misfit := room.misfit(demand):
-            passed_over.append((candidate.name, misfit.reason))
-            if candidate.elastic and misfit.more_nodes_may_help:
-                growing.append((misfit.needs_unknown_nodes, candidate))
+        elif candidate.name in avoided:
+            passed_over.append((candidate.name, FitFailure(avoided[candidate.name])))
+        elif failure := fit.check(info):
+            passed_over.append((candidate.name, failure))
+            if candidate.elastic and failure.more_nodes_may_help:
+                growing.append((failure.needs_unknown_nodes, candidate))
         else:
             return Choice(route, candidate, tuple(passed_over))
     speculative, chosen = min(growing, key=lambda each: each[0], default=(False, None))
+    untried = len(route.candidates) - len(passed_over)
     return Choice(route, chosen, tuple(passed_over), bool(chosen), untried, speculative=speculative)
 
 
-def narrowed_to_quotas(
-    demand: WorkloadInfo, route: Route, look_up: Callable[[str], FitChecker | Unavailable]
-) -> WorkloadInfo:
-    """A Job that is no gang, and that no ResourceQuota lets start whole, runs fewer pods at once."""
-    part = demand.parts[0]
-    if len(demand.parts) > 1 or part.pods < 2 or gang_key(demand.namespace, part.labels):
-        return demand
-    rooms = [(each, look_up(each.name)) for each in route.candidates if each.selected or route.overflow]
-    if any(isinstance(room, Unavailable) and room.loading for _, room in rooms) or not any(
-        isinstance(room, FitChecker) and room.has_quota(demand.namespace) for _, room in rooms
-    ):
-        return demand
-    limits = [
-        room.widest(demand, may_grow=each.elastic) for each, room in rooms if isinstance(room, FitChecker)
-    ]
-    allowed = (min(by_quota, part.pods) for by_quota, _ in limits)
-    widest = max(
-        (pods for pods, (_, by_nodes) in zip(allowed, limits, strict=True) if pods <= by_nodes), default=0
+def allowed(route: Route, look_up: LookUp) -> Iterator[tuple[Candidate, FitChecker | Unavailable]]:
+    """The selected clusters, and one more for each that is unavailable. None after one that is loading."""
+    vacancies = 0
+    for candidate in route.candidates:
+        if not (candidate.selected or route.overflow):
+            if not vacancies:
+                return
+            vacancies -= 1
+        yield candidate, (fit := look_up(candidate.name))
+        if isinstance(fit, Unavailable):
+            if fit.loading:
+                return
+            vacancies += 1
+
+
+def may_be_narrowed(info: WorkloadInfo, route: Route, look_up: LookUp) -> bool:
+    pod_set = info.pod_sets[0]
+    if len(info.pod_sets) > 1 or pod_set.count < 2 or gang_key(info.namespace, pod_set.labels):
+        return False
+    return any(
+        isinstance(fit, FitChecker) and fit.has_quota(info.namespace) for _, fit in allowed(route, look_up)
     )
-    return demand.narrowed(int(widest)) if 0 < widest < part.pods else demand
+
+
+def narrowed_to_quotas(info: WorkloadInfo, route: Route, look_up: LookUp) -> WorkloadInfo:
+    """A Job that is no gang, and that no ResourceQuota lets start whole, runs fewer pods at once."""
+    if not may_be_narrowed(info, route, look_up):
+        return info
+    count, widest = info.pod_sets[0].count, 0.0
+    for candidate, fit in allowed(route, look_up):
+        if isinstance(fit, FitChecker):
+            by_quota, by_nodes = fit.widest(info, may_grow=candidate.elastic)
+            if (pods := min(by_quota, count)) <= by_nodes:
+                widest = max(widest, pods)
+        elif fit.loading:
+            return info
+    return info.narrowed(int(widest)) if 0 < widest < count else info
 
 
 def recorded_summary(workload: Workload) -> str:
@@ -164,11 +161,3 @@ def recorded_summary(workload: Workload) -> str:
 
 def awaits_growth(workload: Workload) -> bool:
     return _TO_GROW in recorded_summary(workload).partition(":")[0]
-
-
-def elastic_clusters(fleet: ClusterCache) -> set[str]:
-    return {cluster.name for cluster in fleet.table.clusters if _is_true(cluster, ELASTIC_ANNOTATION)}
-
-
-def _is_true(item: Object, annotation: str) -> bool:
-    return item.metadata.annotations.get(annotation, "").strip().lower() == "true"

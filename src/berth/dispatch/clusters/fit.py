@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from cachetools import LRUCache
-
 from berth.api.codec import FieldError
+from berth.api.kueue import JobKey
+from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object, ObjectMeta, object_key
 from berth.api.multikueue import NAMED_KINDS, POLICY_KINDS
 from berth.api.node import Node
@@ -19,23 +20,47 @@ from berth.api.resource_quota import ONE, PodUsage, ResourceQuota
 from berth.dispatch.clusters.assumed import AssumedPods
 from berth.dispatch.clusters.pods import PodTracker
 from berth.dispatch.clusters.scale_up import pods_on_new_nodes, pods_per_node
-from berth.dispatch.jobs.workload_info import API_DEFAULTS, PodSetInfo, WorkloadInfo
+from berth.dispatch.jobs.workload_info import (
+    API_DEFAULTS,
+    REPLACEABLE_SCHEDULERS,
+    SCHEDULER_NAME,
+    PodSetInfo,
+    WorkloadInfo,
+)
 from berth.manifests.defaulting import PodAdmission, tolerating_its_devices, with_label_keys
+from berth.schedule.config.announcement import profile_for
+from berth.schedule.core import fit
 from berth.schedule.core.cluster import Change, Cluster
-from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.nodes import Nodes
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.plugins.default import DEFAULT_PROFILE
 
 _NAMED = {kind.resource.kind for kind in NAMED_KINDS}
-_REMEMBERED_MISFITS = 256
+NAME_THE_SCHEDULER = f"write `schedulerName: {SCHEDULER_NAME}` in the Job, since Kueue cannot add it"
+_REMEMBERED_FAILURES = 256
 _ONE_JOB = {"count/jobs.batch": ONE}
+_OF_PODS = Change.POD_ARRIVED | Change.POD_LEFT | Change.GANG
 
 
 class FitFailure(NamedTuple):
     reason: str
+    depends_on_pods: bool = False
+    """Whether it may pass as pods come and go."""
     more_nodes_may_help: bool = False
     needs_unknown_nodes: bool = False
     """No node there would hold a pod even when empty, and it is not known what else the cluster can add."""
+
+
+@dataclass(slots=True)
+class Changes:
+    """What may let a job fit that did not."""
+
+    freed_nodes: dict[str, None] = field(default_factory=dict)
+    of_pods: bool = False
+    """Some came or went."""
+    of_others: bool = False
+    """Of anything else: nodes, volumes, policies, or what a pod names."""
+    first_quota: bool = False
+    """A namespace got a ResourceQuota, under which a job may run fewer pods at once."""
 
 
 class FitChecker:
@@ -46,155 +71,209 @@ class FitChecker:
         namespaces: Collection[str] | None = None,
         cluster: Cluster | None = None,
         unchecked: Collection[str] = (),
-        berth_schedules: Callable[[], bool] = lambda: True,
+        *,
+        sets_scheduler: bool = True,
+        berth_schedules: bool = False,
     ) -> None:
+        self._sets_scheduler = sets_scheduler
+        """False beside Kueue, which copies a job's template as it is."""
         self.pods = PodTracker()
-        self._berth_schedules = berth_schedules
+        self.berth_schedules = berth_schedules
+        self.layout = 0
+        """Counts the changes that are not of pods."""
         self._open_namespaces, self._unchecked = namespaces, unchecked
         self._cluster = cluster or Cluster()
-        self._scheduler = Scheduler(self._cluster, DEFAULT_PROFILE)
-        self._filters = Scheduler(self._cluster, DEFAULT_PROFILE._replace(weights={}))
-        self._assumed = AssumedPods(self._scheduler, self.pods, self._pod)
+        self._lease: Lease | None = None
+        self._schedulers: dict[str, Scheduler] = {}
+        self._assumed = AssumedPods(self._cluster, self._scheduler, self.pods, self._pod, self._freed)
         self._existing: set[tuple[str, str]] = set()
         self._policies: dict[type[Object], dict[str, Any]] = {kind: {} for kind in POLICY_KINDS}
         self._quotas: dict[str, dict[str, ResourceQuota]] = {}
         """By namespace and name."""
         self._node_groups: dict[str, tuple[tuple[NodeTemplate | None, int], ...]] = {}
-        self._misfits: LRUCache[WorkloadInfo, tuple[FitFailure, Change]] = LRUCache(_REMEMBERED_MISFITS)
+        self._failures: dict[WorkloadInfo, tuple[FitFailure, Change]] = {}
+        self._changes = Changes()
 
-    def put(self, item: Object) -> bool:
-        """Add or update an object of any kind. True if a Job that did not fit might now."""
+    @property
+    def nodes(self) -> Nodes:
+        return self._cluster.nodes
+
+    def is_open(self, namespace: str) -> bool:
+        return self._open_namespaces is None or namespace in self._open_namespaces
+
+    def take_changes(self) -> Changes:
+        """Since the last call."""
+        self._assumed.settle()
+        changes, self._changes = self._changes, Changes()
+        return changes
+
+    def set_scheduler(self, lease: Lease | None) -> None:
+        """`lease` is that of berth's scheduler, if it runs there."""
+        marks = [each and each.metadata.annotations for each in (lease, self._lease)]
+        if marks[0] != marks[1] or self.berth_schedules != bool(lease):
+            self._lease, self.berth_schedules, self._schedulers = lease, bool(lease), {}
+            self._changed(Change.NODE)
+
+    def put_pod(self, pod: Pod) -> JobKey | None:
+        """Gives the job that the pod is of."""
+        self._assumed.pods_changed(job := self.pods.put(pod))
+        self._assumed.pod_bound(pod.spec.node_name)
+        self._pod_changed(pod.key, pod)
+        return job
+
+    def delete_pod(self, key: str) -> JobKey | None:
+        self._assumed.pods_changed(job := self.pods.delete(key))
+        self._pod_changed(key, None)
+        return job
+
+    def put(self, item: Object) -> None:
+        """Add or update an object of any other kind."""
         kind = item.resource.kind
-        if isinstance(item, Pod):
-            self.pods.put(item)
-            self._assumed.pods_changed(self.pods.job_of(item.key))
-            self._assumed.pod_bound(item.spec.node_name)
-            return self._changed(self._cluster.put(item)) or item.namespace in self._quotas
         if isinstance(item, ResourceQuota):
+            self._changes.first_quota |= item.namespace not in self._quotas
             self._quotas.setdefault(item.namespace, {})[item.name] = item
-            return True
-        if isinstance(item, NodeGroups):
-            before, self._node_groups[item.name] = self._node_groups.get(item.name), item.addable
-            return before != item.addable and self._changed(Change.NODE)
-        if type(item) in self._policies:
+            self._changes.of_pods = True
+        elif isinstance(item, NodeGroups):
+            if self._node_groups.get(item.name) != item.addable:
+                self._node_groups[item.name] = item.addable
+                self._changed(Change.NODE)
+        elif type(item) in self._policies:
             self._policies[type(item)][item.key] = item
-            return self._policy_changed()
-        if (kind in _NAMED or kind == "Namespace") and (kind, item.key) not in self._existing:
+            self._policy_changed()
+        elif (kind in _NAMED or kind == "Namespace") and (kind, item.key) not in self._existing:
             self._existing.add((kind, item.key))
             self._cluster.put(item)
-            return self._changed(Change.NODE)
-        if (change := self._cluster.put(item)) and isinstance(item, Node):
-            self._assumed.node_changed(item.name)
-        return self._changed(change)
+            self._changed(Change.NODE)
+        elif change := self._cluster.put(item):
+            if isinstance(item, Node):
+                self._assumed.node_changed(item.name)
+            self._changed(change)
 
-    def delete(self, model: type[Object], key: str) -> bool:
+    def delete(self, model: type[Object], key: str) -> None:
+        self._existing.discard((model.resource.kind, key))
         if model is ResourceQuota:
             namespace, _, name = key.partition("/")
             del self._quotas[namespace][name]
             if not self._quotas[namespace]:
                 del self._quotas[namespace]
-            return True
-        if model is NodeGroups:
+        elif model is NodeGroups:
             del self._node_groups[key]
-            return self._changed(Change.NODE)
-        if model in self._policies:
+        elif model in self._policies:
             self._policies[model].pop(key, None)
-            return self._policy_changed()
-        self._existing.discard((model.resource.kind, key))
-        if model.resource.kind in _NAMED:
-            return self._changed(Change.NODE)
-        if model is Pod:
-            self._assumed.pods_changed(self.pods.job_of(key))
-            self.pods.delete(key)
-        elif model is Node:
-            self._assumed.node_changed(key)
-        return self._changed(self._cluster.delete(model, key))
+            self._policy_changed()
+        elif model.resource.kind not in _NAMED:
+            if issubclass(model, Node):
+                self._assumed.node_changed(key)
+            self._cluster.delete(model, key)
+        self._changed(Change.NODE)
 
-    def expect(self, job: str, demand: WorkloadInfo, pods: int | None = None) -> None:
-        """Keep room for the pods of a Job that are not bound yet. `pods` is how many it wants by now."""
-        self._assumed.expect(job, demand, pods)
+    def expect(self, job: JobKey, info: WorkloadInfo, due: Mapping[str, int]) -> None:
+        """Keep room for the pods of a job that are not bound yet. `due` is how many it wants by now."""
+        self._assumed.expect(job, info, due)
 
-    def release(self, job: str) -> None:
-        if self._assumed.release(job):
-            self._changed(Change.POD_LEFT)
+    def release(self, job: JobKey) -> None:
+        self._assumed.release(job)
+        self._changes.of_pods |= job.namespace in self._quotas
 
-    def misfit(self, demand: WorkloadInfo) -> FitFailure | None:
+    def check(self, info: WorkloadInfo) -> FitFailure | None:
         """Why the pods would not all run here now. None if they would."""
-        for part in demand.parts:
-            if part.needs_berth and not self._berth_schedules():
-                return FitFailure("a share of a GPU needs berth's scheduler, which does not run there")
         try:
-            if over_quota := next(self._quota_objections(demand), ""):
-                return FitFailure(over_quota)
-            return self._misfit_on_nodes(demand)
+            if not (self.berth_schedules and self._sets_scheduler):
+                for problem in filter(None, map(self._scheduler_objection, info.pod_sets)):
+                    return FitFailure(problem)
+            if info.namespace in self._quotas and (over_quota := next(self._quota_objections(info), "")):
+                return FitFailure(over_quota, depends_on_pods=True)
+            return self._check_nodes(info)
         except FieldError as error:
             return FitFailure(f"its API server would refuse the pods: {error}")
 
-    def widest(self, demand: WorkloadInfo, *, may_grow: bool) -> tuple[float, float]:
-        """For a Job of one part: the most pods that ResourceQuotas allow at once, and that nodes hold."""
-        [part] = demand.parts
+    def widest(self, info: WorkloadInfo, *, may_grow: bool) -> tuple[float, float]:
+        """For a Job of one pod_set: the most pods that ResourceQuotas allow at once, and that nodes hold."""
+        [pod_set] = info.pod_sets
         try:
-            pod, usage = self._pod(demand.namespace, part), self._usage(demand.namespace, part)
+            pod, usage = self._pod(info.namespace, pod_set), self._usage(info.namespace, pod_set)
         except FieldError:
             return 0, 0
-        quotas = (each for each in self._quotas.get(demand.namespace, {}).values() if each.covers(usage))
+        quotas = (each for each in self._quotas.get(info.namespace, {}).values() if each.covers(usage))
         allowed = min((each.allows(usage.amounts, {})[0] for each in quotas), default=math.inf)
-        if self._lack(demand):
+        if self._lack(info):
             return allowed, 0
         return allowed, math.inf if may_grow else self._capacity(pod)
 
     def has_quota(self, namespace: str) -> bool:
         return namespace in self._quotas
 
-    def _quota_objections(self, demand: WorkloadInfo) -> Iterator[str]:
+    def _scheduler_objection(self, pod_set: PodSetInfo) -> str:
+        names_berth = pod_set.spec.scheduler_name == SCHEDULER_NAME
+        if self._sets_scheduler:
+            return "a share of a GPU needs berth's scheduler, which does not run there" * pod_set.needs_berth
+        if names_berth and not self.berth_schedules:
+            return "the pods name berth's scheduler, which does not run there"
+        if pod_set.needs_berth and not names_berth:
+            return f"a share of a GPU needs berth's scheduler; {NAME_THE_SCHEDULER}"
+        return ""
+
+    def _quota_objections(self, info: WorkloadInfo) -> Iterator[str]:
         """They name no amount that is free, or each finished pod would rewrite every waiting Job."""
-        namespace = demand.namespace
-        if not (quotas := self._quotas.get(namespace)):
-            return
+        namespace = info.namespace
         on_their_way = Counter(self._assumed.uncounted(namespace))
-        for _, quota in sorted(quotas.items()):
+        for _, quota in sorted(self._quotas[namespace].items()):
             subject = f"ResourceQuota {quota.key}"
-            used = quota.used_with((self._usage(namespace, part), n) for part, n in on_their_way.items())
+            used = quota.used_with(
+                (self._usage(namespace, pod_set), n) for pod_set, n in on_their_way.items()
+            )
             if not quota.is_scoped and not quota.allows(_ONE_JOB, used)[0]:
                 yield f"{subject} allows no more Jobs"
-            for part in demand.parts:
-                if not quota.covers(usage := self._usage(namespace, part)):
+            for pod_set in info.pod_sets:
+                if not quota.covers(usage := self._usage(namespace, pod_set)):
                     continue
                 if unstated := sorted(usage.unstated & quota.spec.hard.keys()):
                     yield f"{subject} needs every container to state {', '.join(unstated)}"
-                needed = min(part.pods, 1) if demand.starts_with_one_pod else part.pods
+                needed = min(pod_set.count, 1) if info.starts_with_one_pod else pod_set.count
                 for beside, verdict in ({}, "never has enough"), (used, "has too little unused"):
                     allowed, resource = quota.allows(usage.amounts, beside)
                     if allowed < needed:
                         yield f"{subject} {verdict} {resource} for {needed} pod{'s' * (needed > 1)}"
-                used.update({name: amount * part.pods for name, amount in usage.amounts.items()})
+                used.update({name: amount * pod_set.count for name, amount in usage.amounts.items()})
 
-    def _misfit_on_nodes(self, demand: WorkloadInfo) -> FitFailure | None:
-        if self._assumed.settle():
-            self._forget_misfits(Change.POD_LEFT)
-        if known := self._misfits.get(demand):
+    def _check_nodes(self, info: WorkloadInfo) -> FitFailure | None:
+        self._assumed.settle()
+        if known := self._failures.get(info):
             return known[0]
-        if lack := self._lack(demand):
-            self._misfits[demand] = FitFailure(lack), Change.NODE
-        elif failure := self._try(demand):
-            reason, retry_on = failure
-            self._misfits[demand] = self._with_growth(demand, reason), retry_on | Change.NODE
+        if lack := self._lack(info):
+            failure, retry_on = FitFailure(lack), Change.NODE
         else:
-            return None
-        return self._misfits[demand][0]
+            pod_sets = [
+                fit.PodSet(self._pod(info.namespace, each), each.count)
+                for each in info.pod_sets
+                if each.count
+            ]
+            if not pod_sets or (answer := fit.check(self._scheduler(pod_sets[0].template), pod_sets)).fits:
+                return None
+            wanted = sum(each.size for each in pod_sets)
+            fitting = f"only {answer.found} of the {wanted} pods fit; then " if answer.found else ""
+            failure, retry_on = (
+                self._with_scale_up(pod_sets, fitting + answer.message.rstrip(".")),
+                answer.retry_on,
+            )
+            failure = failure._replace(depends_on_pods=bool(retry_on & _OF_PODS))
+        if len(self._failures) >= _REMEMBERED_FAILURES:
+            del self._failures[next(iter(self._failures))]
+        self._failures[info] = failure, retry_on
+        return failure
 
-    def _lack(self, demand: WorkloadInfo) -> str:
-        namespace = demand.namespace
-        if self._open_namespaces is not None and namespace not in self._open_namespaces:
+    def _lack(self, info: WorkloadInfo) -> str:
+        namespace = info.namespace
+        if not self.is_open(namespace):
             return f"its owner has not opened namespace {namespace} to the hub's Jobs"
         if not self._exists(Namespace.resource.kind, namespace):
             return f"namespace {namespace} does not exist"
         missing = [
             f"{kind} {name}"
-            for kind, name in demand.references
+            for kind, name in sorted({named for each in info.pod_sets for named in each.references})
             if not self._exists(kind, object_key(namespace, name))
         ]
-        for spec in (part.spec for part in demand.parts):
+        for spec in (pod_set.spec for pod_set in info.pod_sets):
             if (name := spec.runtime_class_name) and name not in self._policies[RuntimeClass]:
                 missing.append(f"RuntimeClass {name}")
             if (name := spec.priority_class_name) and not self._admission.knows_priority(name):
@@ -209,72 +288,77 @@ class FitChecker:
     def _exists(self, kind: str, key: str) -> bool:
         return kind in self._unchecked or (kind, key) in self._existing
 
-    def _try(self, demand: WorkloadInfo) -> tuple[str, Change] | None:
-        """Why not all pods find a node, and what may change that."""
-        placed: list[str] = []
-        wanted = sum(part.pods for part in demand.parts)
-        try:
-            for part in demand.parts:
-                pod = self._pod(demand.namespace, part)
-                footprint = Footprint.of(pod) if wanted > 1 else None
-                # This spares placing a large Job pod by pod only to see it fail.
-                if footprint and 0 < (most := pods_per_node(pod, self._cluster.nodes).sum()) < part.pods:
-                    return f"its nodes have room for at most {most} of the {part.pods} pods", Change.POD_LEFT
-                for _ in range(part.pods):
-                    decision = (self._scheduler if footprint else self._filters).decide(pod)
-                    if not decision.node:
-                        fitting = f"only {len(placed)} of the {wanted} pods fit; then " if placed else ""
-                        return fitting + decision.message.rstrip("."), decision.retry_on
-                    if footprint:
-                        placed.append(f"trial {len(placed)}")
-                        self._cluster.place(placed[-1], footprint, decision.node)
-        finally:
-            for key in placed:
-                self._cluster.remove(key)
-        return None
-
-    def _with_growth(self, demand: WorkloadInfo, reason: str) -> FitFailure:
-        pods = [(self._pod(demand.namespace, part), part.pods) for part in demand.parts if part.pods]
+    def _with_scale_up(self, pod_sets: list[fit.PodSet], reason: str) -> FitFailure:
         groups = [group for each in self._node_groups.values() for group in each]
         known = [(template, nodes) for template, nodes in groups if template]
         if not groups or len(known) < len(groups):
-            return FitFailure(reason, True, any(not self._capacity(pod) for pod, _ in pods))
-        for pod, wanted in pods:
+            is_unknown = any(not self._capacity(pod) for pod, _ in pod_sets)
+            return FitFailure(reason, more_nodes_may_help=True, needs_unknown_nodes=is_unknown)
+        for pod, wanted in pod_sets:
             if not (added := pods_on_new_nodes(pod, known)):
                 return FitFailure(f"{reason}; no node that it can add would hold a pod")
             if self._capacity(pod) + added < wanted:
                 return FitFailure(f"{reason}; it cannot add enough nodes for all {wanted} pods")
-        return FitFailure(reason, True)
+        return FitFailure(reason, more_nodes_may_help=True)
+
+    def _scheduler(self, pod: Pod) -> Scheduler:
+        name = (
+            SCHEDULER_NAME if pod.spec.scheduler_name in REPLACEABLE_SCHEDULERS else pod.spec.scheduler_name
+        )
+        if name not in self._schedulers:
+            self._schedulers[name] = Scheduler(self._cluster, profile_for(filter(None, [self._lease]), name))
+        return self._schedulers[name]
 
     def _capacity(self, pod: Pod) -> int:
         return int(pods_per_node(pod, self._cluster.nodes, when_empty=True).sum())
 
-    def _pod(self, namespace: str, part: PodSetInfo) -> Pod:
-        is_plain = not part.spec.runtime_class_name and not self._admission.limits(namespace)
-        admission = API_DEFAULTS if is_plain else self._admission  # whose work all clusters share
-        spec = with_label_keys(tolerating_its_devices(admission.admit(part.spec, namespace)), part.labels)
-        return Pod(ObjectMeta(part.name, namespace=namespace, labels=part.labels), spec)
+    def _pod(self, namespace: str, pod_set: PodSetInfo) -> Pod:
+        is_plain = not pod_set.spec.runtime_class_name and not self._admission.limits(namespace)
+        return _admitted(API_DEFAULTS if is_plain else self._admission, namespace, pod_set)
 
-    def _usage(self, namespace: str, part: PodSetInfo) -> PodUsage:
-        return PodUsage.of(self._pod(namespace, part).spec, has_deadline=part.has_deadline)
+    def _usage(self, namespace: str, pod_set: PodSetInfo) -> PodUsage:
+        return PodUsage.of(self._pod(namespace, pod_set).spec, has_deadline=pod_set.has_deadline)
 
-    def _changed(self, change: Change) -> bool:
-        if change & Change.STORAGE:  # A claim that was missing may be there.
-            change |= Change.NODE
-        if more_room := bool(change & ~Change.POD_ARRIVED):
+    def _pod_changed(self, key: str, pod: Pod | None) -> None:
+        placed = self._cluster.placed_pods.get(key)
+        node = self.nodes.names[placed.row] if placed else ""
+        change = self._cluster.put_pod(pod) if pod else self._cluster.delete(Pod, key)
+        if Change.POD_LEFT in change:
+            if placed and not (placed.footprint.terms or placed.footprint.claims):
+                self._freed(node)
+            else:  # It may have kept pods off other nodes than its own.
+                self._changed(Change.NODE)
+        if Change.POD_ARRIVED in change:
+            self._changes.of_pods = True
+            self._forget_failures(Change.POD_ARRIVED)
+
+    def _freed(self, node: str) -> None:
+        self._changes.freed_nodes[node], self._changes.of_pods = None, True
+        self._assumed.room_grew()
+        self._forget_failures(Change.POD_LEFT)
+
+    def _changed(self, change: Change) -> None:
+        if change:
+            self.layout += 1
+            self._changes.of_others = True
             self._assumed.room_grew()
-        return self._forget_misfits(change) or more_room
+            self._failures.clear()
 
-    def _forget_misfits(self, change: Change) -> bool:
-        outdated = [demand for demand, (_, retry_on) in self._misfits.items() if retry_on & change]
-        for demand in outdated:
-            del self._misfits[demand]
-        return bool(outdated)
+    def _forget_failures(self, change: Change) -> None:
+        if self._failures:
+            self._failures = {info: each for info, each in self._failures.items() if change not in each[1]}
 
-    def _policy_changed(self) -> bool:
+    def _policy_changed(self) -> None:
         vars(self).pop("_admission", None)
-        return self._changed(Change.NODE)
+        self._changed(Change.NODE)
 
     @cached_property
     def _admission(self) -> PodAdmission:
         return PodAdmission(*(list(self._policies[kind].values()) for kind in POLICY_KINDS))
+
+
+@lru_cache(maxsize=4096)
+def _admitted(admission: PodAdmission, namespace: str, pod_set: PodSetInfo) -> Pod:
+    spec = tolerating_its_devices(admission.admit(pod_set.spec, namespace))
+    metadata = ObjectMeta(pod_set.name, namespace=namespace, labels=pod_set.labels)
+    return Pod(metadata, with_label_keys(spec, pod_set.labels))

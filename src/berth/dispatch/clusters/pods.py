@@ -1,11 +1,13 @@
 """The pods of each Job on one cluster: how many have a node, how many run, and what holds up the rest."""
 
-from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.api.meta import Model, object_key
+from berth.api.kueue import JobKey
+from berth.api.meta import Model
 from berth.api.pod import ContainerStatus, Pod, PodStatus
+from berth.dispatch.jobs.kinds import ADAPTERS
 
 _STARTING = ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 """A container that waits for one of these is on its way, or has run."""
@@ -46,60 +48,90 @@ class JobPods(NamedTuple):
     bound: int = 0
     running: int = 0
     """Those that are starting count, unless they have failed to."""
-    examined: int = 0
-    """Bound, or found unschedulable."""
     problem: str = ""
     """In the cluster's words, why the first that does not run does not."""
+    examined: int = 0
+    """By a scheduler."""
 
 
-@dataclass
+class _Counted(NamedTuple):
+    job: JobKey
+    pod_set: str
+    is_bound: bool
+    is_running: bool
+    is_examined: bool
+
+
+@dataclass(slots=True)
 class _Job:
-    counts: Counter[str] = field(default_factory=Counter)
+    existing: int = 0
+    running: int = 0
+    bound: dict[str, int] = field(default_factory=dict)
+    examined: dict[str, int] = field(default_factory=dict)
+    """Bound, or found unschedulable. Both are by pod set."""
     problems: dict[str, str] = field(default_factory=dict)
+
+
+_NO_PODS = JobPods()
 
 
 class PodTracker:
     def __init__(self) -> None:
-        self._pods: dict[str, tuple[str, tuple[str, ...]]] = {}
-        """By pod: its Job, and the counts that it is in."""
-        self._jobs: dict[str, _Job] = {}
+        self._pods: dict[str, _Counted] = {}
+        self._jobs: dict[JobKey, _Job] = {}
 
-    def of(self, job: str) -> JobPods:
+    def of(self, job: JobKey) -> JobPods:
         if not (found := self._jobs.get(job)):
-            return JobPods()
-        return JobPods(**found.counts, problem=next(iter(found.problems.values()), ""))
+            return _NO_PODS
+        problem = next(iter(found.problems.values()), "")
+        return JobPods(
+            found.existing, sum(found.bound.values()), found.running, problem, sum(found.examined.values())
+        )
 
-    def job_of(self, pod: str) -> str:
-        return self._pods.get(pod, ("", ()))[0]
+    def bound(self, job: JobKey) -> Mapping[str, int]:
+        return self._jobs[job].bound if job in self._jobs else {}
 
-    def put(self, pod: Pod) -> None:
-        self.delete(pod.key)
-        owner = pod.metadata.controller
-        if not owner or owner.kind != "Job" or pod.finished:
-            return
+    def examined(self, job: JobKey) -> Mapping[str, int]:
+        return self._jobs[job].examined if job in self._jobs else {}
+
+    def put(self, pod: Pod) -> JobKey | None:
+        """Gives the job that it is of, or was."""
+        before = self.delete(key := pod.key)
+        if pod.finished or not (owner := _owner_of(pod)):
+            return before
         is_bound = bool(pod.spec.node_name)
         problem = _start_failure(pod) if is_bound else _scheduling_failure(pod)
-        counted = {
-            "existing": True,
-            "bound": is_bound,
-            "running": is_bound and (not problem or _has_running_container(pod)),
-            "examined": is_bound or pod.status.condition("PodScheduled") is not None,
-        }
-        key, counts = object_key(pod.namespace, owner.name), tuple(filter(counted.get, counted))
-        self._pods[pod.key] = key, counts
-        job = self._jobs.setdefault(key, _Job())
-        job.counts.update(counts)
+        is_running = is_bound and (not problem or _has_running_container(pod))
+        is_examined = is_bound or pod.status.condition("PodScheduled") is not None
+        counted = self._pods[key] = _Counted(*owner, is_bound, is_running, is_examined)
+        job = self._count(counted, 1)
         if problem:
-            job.problems[pod.key] = problem
+            job.problems[key] = problem
+        return counted.job
 
-    def delete(self, pod: str) -> None:
-        if entry := self._pods.pop(pod, None):
-            key, counts = entry
-            job = self._jobs[key]
-            job.counts.subtract(counts)
-            job.problems.pop(pod, None)
-            if not job.counts["existing"]:
-                del self._jobs[key]
+    def delete(self, pod: str) -> JobKey | None:
+        if not (counted := self._pods.pop(pod, None)):
+            return None
+        job = self._count(counted, -1)
+        job.problems.pop(pod, None)
+        if not job.existing:
+            del self._jobs[counted.job]
+        return counted.job
+
+    def _count(self, pod: _Counted, sign: int) -> _Job:
+        job = self._jobs.get(pod.job) or self._jobs.setdefault(pod.job, _Job())
+        job.existing += sign
+        job.running += sign * pod.is_running
+        job.bound[pod.pod_set] = job.bound.get(pod.pod_set, 0) + sign * pod.is_bound
+        job.examined[pod.pod_set] = job.examined.get(pod.pod_set, 0) + sign * pod.is_examined
+        return job
+
+
+def _owner_of(pod: Pod) -> tuple[JobKey, str] | None:
+    for kind, adapter in ADAPTERS.items():
+        if owner := adapter.owner_of(pod):
+            return JobKey(kind, pod.metadata.namespace, owner[0]), owner[1]
+    return None
 
 
 def _scheduling_failure(pod: Pod) -> str:

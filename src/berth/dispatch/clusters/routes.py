@@ -3,13 +3,21 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from berth.api.kueue import MULTIKUEUE, PLACEMENT_CONTROLLER, AdmissionCheck, MultiKueueConfig
-from berth.api.meta import object_key
+from berth.api.kueue import (
+    ELASTIC_ANNOTATION,
+    MULTIKUEUE,
+    OVERFLOW_ANNOTATION,
+    PLACEMENT_CONTROLLER,
+    AdmissionCheck,
+    MultiKueueConfig,
+)
+from berth.api.meta import Object, object_key
 from berth.api.placement import Placement
-from berth.dispatch.clusters.choice import Candidate, Route, elastic_clusters
+from berth.dispatch.clusters.choice import Candidate, Route
 from berth.dispatch.queue.queues import ActiveCondition
 from berth.place.core.cache import ClusterCache
 from berth.place.core.decide import decide
+from berth.place.core.published import selected_clusters
 
 
 class Routes:
@@ -25,6 +33,7 @@ class Routes:
         now: datetime,
     ) -> None:
         self.valid_until: datetime | None = None
+        self.elastic = elastic_clusters(fleet)
         self.by_check: dict[str, Route] = {}
         self.activity: dict[str, ActiveCondition] = {}
         for name, check in checks.items():
@@ -43,12 +52,23 @@ class Routes:
         for name, check in checks.items():
             target = check.spec.parameters.name
             if check.spec.controller_name == MULTIKUEUE:
-                self._add(name, kept.get(target) or _listed(target, configs.get(target), fleet), "BadConfig")
+                self._add(
+                    name, kept.get(target) or _listed(target, configs.get(target), self.elastic), "BadConfig"
+                )
 
     def _decided(self, placement: Placement, fleet: ClusterCache, now: datetime) -> Route:
         decision = decide(placement, fleet, now)
         self.valid_until = min(filter(None, (self.valid_until, decision.look_again_at)), default=None)
-        return Route.of(decision, fleet)
+        selected, scores = set(selected_clusters(decision, fleet)), dict(decision.ranking)
+        names = sorted({**scores, **dict.fromkeys(sorted(selected))}, key=lambda name: name not in selected)
+        source = f"Placement {placement.key}"
+        if not selected:
+            cause = decision.misconfiguration or decision.message
+            return Route(source, problem=f"{source} selects no cluster: {cause}")
+        candidates = (
+            Candidate(each, scores.get(each), each in selected, each in self.elastic) for each in names
+        )
+        return Route(source, tuple(candidates), _is_true(placement, OVERFLOW_ANNOTATION))
 
     def _add(self, check: str, route: Route, reason_if_empty: str) -> None:
         self.by_check[check] = route
@@ -58,8 +78,16 @@ class Routes:
             self.activity[check] = ActiveCondition(True, "Active", f"{route.source} has clusters to offer")
 
 
-def _listed(name: str, config: MultiKueueConfig | None, fleet: ClusterCache) -> Route:
-    source, elastic = f"MultiKueueConfig {name}", elastic_clusters(fleet)
+def _listed(name: str, config: MultiKueueConfig | None, elastic: set[str]) -> Route:
+    source = f"MultiKueueConfig {name}"
     if not (config and config.spec.clusters):
         return Route(source, problem=f"{source} does not exist")
     return Route(source, tuple(Candidate(each, elastic=each in elastic) for each in config.spec.clusters))
+
+
+def elastic_clusters(fleet: ClusterCache) -> set[str]:
+    return {cluster.name for cluster in fleet.table.clusters if _is_true(cluster, ELASTIC_ANNOTATION)}
+
+
+def _is_true(item: Object, annotation: str) -> bool:
+    return item.metadata.annotations.get(annotation, "").strip().lower() == "true"

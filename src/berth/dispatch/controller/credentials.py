@@ -1,19 +1,19 @@
 """Credentials that `berth join` did not make: their MultiKueueClusters, and the namespaces that they open."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import structlog
 from cachetools import TTLCache
 
+from berth.api.batch import Job
 from berth.api.config import Secret
-from berth.api.kueue import MultiKueueCluster
+from berth.api.kueue import LocalQueue, MultiKueueCluster
 from berth.api.meta import object_key
 from berth.api.multikueue import NAMESPACES_ANNOTATION
 from berth.api.registration import JOINED_LABEL
-from berth.dispatch.controller.hub_cache import HubCache
+from berth.dispatch.configuration import Configuration
 from berth.dispatch.controller.remote import REQUEST_SECONDS
-from berth.dispatch.jobs.batch_job import Job
 from berth.errors import BerthError
 from berth.kube.client import Client
 from berth.kube.kubeconfig import connection_from_secret
@@ -29,26 +29,28 @@ log = structlog.get_logger()
 
 
 class HandMadeCredentials:
-    def __init__(self, hub: HubCache) -> None:
+    def __init__(self, client: Client, configuration: Configuration, secrets: Mapping[str, Secret]) -> None:
         self.debouncer = Debouncer("credentials", 0.1)
-        self._hub = hub
+        self._client, self._configuration, self._secrets = client, configuration, secrets
         self._asked: TTLCache[object, None] = TTLCache(_REMEMBERED, _ASK_AGAIN_SECONDS)
 
     async def run(self) -> None:
         await self.debouncer.run(self._examine_all)
 
     async def _examine_all(self) -> float:
-        hub = self._hub
+        hub = self._configuration
         ranked = {each.name for route in hub.routes.by_check.values() for each in route.candidates}
-        queued = frozenset(each.namespace for each in hub.local_queues.values())
-        await asyncio.gather(*(self._examine(name, queued) for name in ranked | hub.clusters.keys()))
+        queued = frozenset(each.namespace for each in hub.all(LocalQueue).values())
+        await asyncio.gather(
+            *(self._examine(name, queued) for name in ranked | set(hub.all(MultiKueueCluster)))
+        )
         return _ASK_AGAIN_SECONDS
 
     async def _examine(self, name: str, queued: frozenset[str]) -> None:
-        hub, access = self._hub, self._hub.clusters.get(name)
+        access = self._configuration.all(MultiKueueCluster).get(name)
         source = access.spec.cluster_source.kube_config if access else None
         location = source.location if source else f"multikueue-{name}"
-        secret = hub.secrets.get(object_key(hub.namespace, location))
+        secret = self._secrets.get(object_key(self._configuration.namespace, location))
         marks = access.metadata.annotations if access else {}
         listed = marks.get(NAMESPACES_ANNOTATION)
         if (
@@ -70,11 +72,11 @@ class HandMadeCredentials:
             if not access:
                 metadata = {"name": name, "annotations": {} if found is None else annotations}
                 spec = {"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": location}}}
-                await hub.client.apply(
+                await self._client.apply(
                     MultiKueueCluster.resource, {"metadata": metadata, "spec": spec}, force=False
                 )
             elif found != listed:
-                await hub.client.patch(access.resource, name, {"metadata": {"annotations": annotations}})
+                await self._client.patch(access.resource, name, {"metadata": {"annotations": annotations}})
             self._asked[question] = None
         except BerthError as error:
             log.warning("cannot write a MultiKueueCluster; trying again", cluster=name, error=str(error))

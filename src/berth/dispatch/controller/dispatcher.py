@@ -1,298 +1,163 @@
-"""What both modes share: the caches, the count of Jobs in flight, and the round that finds each a cluster."""
+"""The controller: it feeds the cache from watches, takes steps, and makes their requests."""
 
 import asyncio
-import math
 import time
-from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import NamedTuple
 
-from berth.api.codec import FieldError
-from berth.api.kueue import Admission, Workload
-from berth.dispatch.actions import Notes
+import structlog
+
+from berth.api.config import Secret
+from berth.api.kueue import MultiKueueCluster, Workload
+from berth.api.meta import Object
+from berth.api.placement import Placement
+from berth.dispatch import configuration
+from berth.dispatch.actions import Create, Event, Failure, Request, SetCheck, Task
+from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.controller import metrics
-from berth.dispatch.controller.checks import Checks
-from berth.dispatch.controller.hub_cache import HubCache
-from berth.dispatch.controller.remotes import RemoteClients
-from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.queue.cycle import Cycle, Inadmissible, Nomination, PendingWorkload, steered
-from berth.dispatch.queue.quota import QuotaUsage
-from berth.dispatch.timeouts import Timeouts
-from berth.kube.client import Client, Conflict, NotFound
-from berth.runtime.debounce import Debouncer
+from berth.dispatch.controller.credentials import HandMadeCredentials
+from berth.dispatch.controller.remote import Access, RemoteServer, access_to
+from berth.dispatch.controller.server import Server
+from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.settings import DispatchSettings
+from berth.dispatch.step import finish, step
+from berth.errors import InputError
+from berth.kube.client import ApiError, Client, Unauthorized, Unreachable
 from berth.runtime.events import EventRecorder
-from berth.runtime.store import Store
-from berth.runtime.workqueue import WorkQueue
+from berth.runtime.informer_set import InformerSet
+from berth.runtime.pacing import SLICE_SECONDS
 
-_WORKERS = 32
-_EXPLAIN_AFTER_SECONDS = 0.25
-_EXPLAIN_AGAIN_SECONDS = 5.0
+_TASKS_AT_ONCE = 32
 
-
-@dataclass
-class Memory:
-    """Of one Workload. Losing it only ever makes berth wait longer, or try a cluster again."""
-
-    demand: WorkloadInfo | None = None
-    grant: Nomination | None = None
-    """Decided, and not yet written."""
-    wait: Inadmissible | None = None
-    explained_at: float = -math.inf
-    not_before: float = -math.inf
-    shunned: dict[str, tuple[float, str]] = field(default_factory=dict)
-    """Cluster to the time until which it is passed over, and why."""
-    notes: Notes = field(default_factory=Notes)
+log = structlog.get_logger()
 
 
-class Flight(NamedTuple):
-    workload: str
-    cluster: str
-    checks: tuple[str, ...]
-
-
-class Dispatcher(ABC):
-    def __init__(self, client: Client, events: EventRecorder, namespace: str, timeouts: Timeouts) -> None:
-        self.client, self.events, self.timeouts = client, events, timeouts
-        self.ledger = QuotaUsage()
-        self.due = WorkQueue("dispatch", longest_retry=10)
-        """By `subject`."""
-        self.rounds = Debouncer("admission", 0.005)
-        self.board = HubCache(client, namespace, self._board_changed, self._access_changed)
-        self.sites = RemoteClients(
-            self.board.clusters,
-            self.board.secrets,
-            namespace,
-            on_state=self._site_changed,
-            on_room=self.rounds.request,
-            on_job=self._remote_changed,
-        )
-        self.workloads = Store(client, Workload, self._workload_changed)
-        self.board.reflectors.append(self.workloads.reflector)
-        self.unplaced: dict[str, None] = {}
-        """Unfinished Workloads without a cluster, in the order of their arrival."""
-        self.displaced: dict[str, str] = {}
-        """For a speculative Workload, a Job that would start now with its quota."""
-        self._memories = defaultdict[str, Memory](Memory)
-        self._flights: dict[str, Flight] = {}
-        self._in_use = Counter[tuple[str, str]]()
-        self.checks = Checks(self.board, self._in_use)
-        self._explanations = WorkQueue("explanations", longest_retry=30)
-        metrics.WAITING.set_function(lambda: len(self.unplaced))
-
-    @abstractmethod
-    def applicants(self) -> Iterable[Workload]:
-        """Those of `unplaced` that may be given a cluster now."""
-
-    @abstractmethod
-    async def reconcile(self, subject: str) -> float | None: ...
-
-    @abstractmethod
-    async def explain(self, workload: Workload, wait: Inadmissible, now: datetime) -> None:
-        """Write why it waits, unless it says so already."""
-
-    def subject(self, workload: Workload) -> str:
-        """The key under which a Workload's pods are counted, and its work is queued."""
-        return workload.job_key or workload.key
-
-    def speculative(self) -> Mapping[str, Admission]:
-        """The Workloads that hold quota for nodes that may never come."""
-        return {}
-
-    def look_up(self, cluster: str) -> FitChecker | Unavailable:
-        return self.sites.look_up(cluster)
-
-    def objections(self, demand: WorkloadInfo) -> dict[str, str]:
-        """The clusters that would not run these pods whatever their room, each with the reason."""
-        return {}
-
-    def start_more(self, group: asyncio.TaskGroup) -> None:  # noqa: B027 - not every mode has more
-        """Called once the hub has been listed."""
+class Dispatcher:
+    def __init__(self, client: Client, events: EventRecorder, settings: DispatchSettings) -> None:
+        self._cache, self._events, self._due = DispatchCache(settings), events, asyncio.Event()
+        self._hub = hub = Server(client, InformerSet(client), self._cache, self._due.set)
+        self._remotes: dict[str, tuple[RemoteServer, asyncio.Task[None]]] = {}
+        self._accesses: dict[str, Access | str] = {}
+        self._accesses_changed = True
+        namespace, note = settings.kueue_namespace, self._note_access
+        self._secrets = hub.informers.add_stored(Secret, note, note, namespace=namespace).store
+        self._credentials = HandMadeCredentials(client, self._cache.configuration, self._secrets)
+        jobs: list[type[Object]] = [
+            *configuration.PRIORITY_KINDS,
+            *(each.model for each in ADAPTERS.values()),
+        ]
+        kinds: list[type[Object]] = [*configuration.KINDS, Workload, *(jobs if settings.standalone else ())]
+        for kind in kinds:
+            hub.watch(kind, note if kind is MultiKueueCluster else lambda: None)
+        hub.watch(Placement, namespace=namespace)
+        metrics.WAITING.set_function(lambda: self._cache.waiting)
 
     async def run(self) -> None:
         """Runs until cancelled."""
-        async with asyncio.TaskGroup() as group:
-            await self.board.start(group)
-            group.create_task(self.sites.run())
-            group.create_task(self.checks.run())
-            group.create_task(self.rounds.run(self._round))
-            group.create_task(self.due.run(self._reconcile, _WORKERS))
-            group.create_task(self._explanations.run(self._explain, 2))
-            self.start_more(group)
+        async with asyncio.TaskGroup() as tasks:
+            await self._hub.informers.start(tasks)
+            tasks.create_task(self._credentials.run())
+            routes = self._cache.configuration.routes
+            while True:
+                self._due.clear()
+                if self._accesses_changed:
+                    self._connect(tasks)
+                seconds = self._take_steps(tasks)
+                if routes is not (routes := self._cache.configuration.routes):
+                    self._credentials.debouncer.request()
+                await asyncio.sleep(0)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await self._due.wait()
 
-    def memory(self, workload: Workload) -> Memory:
-        key = workload.key
-        return self._memories[key] if key in self.workloads.objects else Memory()
-
-    def defer(self, workload: Workload, wait: Inadmissible) -> None:
-        memory = self.memory(workload)
-        if not (wait.choice and wait.choice.premature) and (memory.wait or ())[:2] != wait[:2]:
-            memory.wait = wait
-            again = memory.explained_at + _EXPLAIN_AGAIN_SECONDS - time.monotonic()
-            self._explanations.add_after(workload.key, max(again, _EXPLAIN_AFTER_SECONDS))
-
-    def back_off(self, workload: Workload, cluster: str, reason: str, seconds: float) -> None:
-        self.memory(workload).shunned[cluster] = time.monotonic() + seconds, reason
-        self.rounds.request_after(seconds)
-
-    def delay(self, workload: Workload, seconds: float) -> None:
-        self.memory(workload).not_before = time.monotonic() + seconds
-        self.rounds.request_after(seconds)
-
-    def revoke(self, workload: Workload) -> None:
-        """Take back a grant that cannot be written."""
-        self.memory(workload).grant = None
-        self.account(workload)
-        self.rounds.request()
-
-    def in_flight(self, subject: str) -> Workload | None:
-        """The Workload of a subject that has, or is about to have, a cluster."""
-        flight = self._flights.get(subject)
-        return self.workloads.objects[flight.workload] if flight else None
-
-    def needs_room(self, workload: Workload) -> bool:
-        """Whether pods of it may still be on their way."""
-        return not (workload.status.holds("Evicted") or workload.metadata.deletion_timestamp)
-
-    async def _reconcile(self, subject: str) -> float | None:
-        try:
-            return await self.reconcile(subject)
-        except (Conflict, NotFound):
-            return 1.0  # The watch is about to bring the newer version or the deletion, and with it this key.
-
-    async def _round(self) -> None:
-        now, board = time.monotonic(), self.board
-        applicants, self.displaced = [], {}
-        for workload in self.applicants():
-            memory = self.memory(workload)
-            if not memory.grant and memory.not_before <= now and (demand := self.demand(workload)):
-                shunned = {name: why for name, (until, why) in memory.shunned.items() if until > now}
-                applicants.append(PendingWorkload(workload, demand, shunned | self.objections(demand)))
-        if not applicants:
-            return
-        routes = board.routes.by_check
-        turn = Cycle(
-            board.queues,
-            self.ledger,
-            board.namespace_labels,
-            lambda check: routes[check.name],
-            self.look_up,
-            self.speculative(),
-        )
-        for workload, verdict in turn.verdicts(applicants):
-            if isinstance(verdict, Inadmissible):
-                self.defer(workload, verdict)
-                for key in verdict.displaces:
-                    self.displaced[key] = workload.job_key
-                    self.due.add(self.subject(self.workloads.objects[key]))
-            else:
-                memory = self.memory(workload)
-                memory.grant, memory.wait = verdict, None
-                self.account(workload)
-                self.due.add(self.subject(workload))
-
-    async def _explain(self, key: str) -> float | None:
-        workload = self.workloads.objects.get(key)
-        if workload and key in self.unplaced and (wait := (memory := self.memory(workload)).wait):
+    def _take_steps(self, tasks: asyncio.TaskGroup) -> float | None:
+        """For one slice of time at most. Gives the seconds until there is more to do."""
+        cache, deadline = self._cache, time.monotonic() + SLICE_SECONDS
+        while len(cache.due.busy) < _TASKS_AT_ONCE:
             try:
-                await self.explain(workload, wait, datetime.now(UTC))
-            except (Conflict, NotFound):
-                return _EXPLAIN_AFTER_SECONDS
-            memory.explained_at = time.monotonic()
+                if (task := step(cache, datetime.now(UTC))) is None:
+                    return min(cache.next_time - time.time(), 3600.0)
+                if task.requests:
+                    tasks.create_task(self._perform(task))
+            except Exception:  # A bug that one object brings out must not stop the others.
+                log.exception("a step of dispatch failed")
+                return 0.1
+            if time.monotonic() > deadline:
+                return 0.0
         return None
 
-    def demand(self, workload: Workload) -> WorkloadInfo | None:
-        memory = self.memory(workload)
+    async def _perform(self, task: Task) -> None:
+        failure = None
         try:
-            memory.demand = memory.demand or WorkloadInfo.of(workload)
-        except FieldError as error:
-            self.defer(workload, Inadmissible("Inadmissible", f"spec.podSets: {error}"))
-        return memory.demand
+            for request, latest in task:
+                task.succeeded(await self._request(request, latest))
+        except ApiError as error:
+            failure = Failure(str(error), error.status, error.outcome_unknown)
+        except Exception as error:
+            log.exception("a request of dispatch failed", object=str(task.key))
+            failure = Failure(f"berth failed, with {error!r}; please report this", outcome_unknown=True)
+        if event := finish(self._cache, task, datetime.now(UTC), failure):
+            log.warning("a request failed; trying again", object=str(task.key), error=event.message)
+            self._record(event)
+        self._due.set()
 
-    def account(self, workload: Workload) -> None:
-        """Make the ledger and the rooms agree with what a Workload holds now."""
-        subject, status, grant = self.subject(workload), workload.status, self.memory(workload).grant
-        admission: Admission | None = None
-        flight = Flight(workload.key, workload.cluster, tuple(each.name for each in status.admission_checks))
-        if grant:
-            admission = grant.admission
-            flight = Flight(workload.key, grant.choice.cluster if grant.choice else "", tuple(grant.checks))
-        elif workload.key in self.workloads.objects and not workload.finished:
-            admission = status.admission
-        self.ledger.record(workload.key, admission)
+    async def _request(self, request: Request, latest: Object) -> object:
+        if isinstance(request, Event):
+            self._record(request)
+            return None
+        if not request.cluster:
+            reply = await self._hub.request(request, latest)
+            if isinstance(request, SetCheck) and request.is_first:
+                metrics.SENT.labels(request.nominated).inc()
+            return reply
+        if request.cluster not in self._remotes:
+            raise ApiError(f"the credential for {request.cluster} has gone")
+        remote, _ = self._remotes[request.cluster]
+        try:
+            reply = await remote.request(request, latest)
+        except (Unreachable, Unauthorized) as error:
+            remote.note_silence(error)
+            raise
+        if isinstance(request, Create):
+            metrics.SENT.labels(request.cluster).inc()
+        return reply
 
-        before = self._flights.get(subject)
-        if not (admission and flight.cluster):
-            if before and before.workload == workload.key:
-                self._land(subject)
-            return
-        if before != flight:
-            self._land(subject)
-            self._flights[subject] = flight
-            self._count(flight, 1)
-        if site := self.sites.get(flight.cluster):
-            if (grant or self.needs_room(workload)) and (demand := self.demand(workload)):
-                copy = site.copies.get(subject)
-                site.room.expect(
-                    subject, steered(demand, admission, self.board.queues), copy.pods_due if copy else None
-                )
-            else:
-                site.room.release(subject)
+    def _record(self, event: Event) -> None:
+        self._events.record(event.item, event.reason, "Dispatching", event.message, warning=event.warning)
+        if event.eviction:
+            log.info("evicted a Job", job=event.item.key, reason=event.eviction, message=event.message)
+            metrics.WITHDRAWN.labels(event.eviction).inc()
 
-    def _land(self, subject: str) -> None:
-        if flight := self._flights.pop(subject, None):
-            self._count(flight, -1)
-            if site := self.sites.get(flight.cluster):
-                site.room.release(subject)
+    def _note_access(self, *_: object) -> None:
+        self._accesses_changed = True
+        self._credentials.debouncer.request()
+        self._due.set()
 
-    def _count(self, flight: Flight, by: int) -> None:
-        for slot in ((check, flight.cluster) for check in flight.checks):
-            self._in_use[slot] += by
-            if self._in_use[slot] == max(by, 0):
-                self.checks.sweep.request()
-            if not self._in_use[slot]:
-                del self._in_use[slot]
-
-    def _workload_changed(self, before: Workload | None, after: Workload | None) -> None:
-        workload = after or before
-        assert workload
-        memory = self.memory(workload)
-        memory.grant = None  # It has been written, or else it rests on a version that is gone.
-        if before and after and before.metadata.generation != after.metadata.generation:
-            memory.demand = None
-        if before and after and before.job_key != after.job_key:
-            self._land(self.subject(before))
-            self.due.add(self.subject(before))
-        self.account(workload)
-        if after and not (after.finished or after.cluster):
-            self.unplaced[after.key] = None
-        else:
-            self.unplaced.pop(workload.key, None)
-            memory.wait = None
-        if not after or after.finished:
-            self._memories.pop(workload.key, None)
-        self.due.add(self.subject(workload))
-        self.rounds.request()
-
-    def _board_changed(self) -> None:
-        self.rounds.request()
-        self.checks.sweep.request()
-
-    def _access_changed(self) -> None:
-        self.sites.credentials_changed()
-        self.checks.sweep.request()
-
-    def _site_changed(self, cluster: str) -> None:
-        for subject, flight in list(self._flights.items()):
-            if flight.cluster == cluster:
-                self._remote_changed(cluster, subject)
-        self.rounds.request()
-
-    def _remote_changed(self, cluster: str, subject: str) -> None:
-        if (flight := self._flights.get(subject)) and flight.cluster == cluster:
-            self.account(self.workloads.objects[flight.workload])
-            self.due.add(subject)
+    def _connect(self, tasks: asyncio.TaskGroup) -> None:
+        """A cluster is read anew when its credential changes."""
+        cache, settings, self._accesses_changed = self._cache, self._cache.settings, False
+        clusters = cache.configuration.all(MultiKueueCluster)
+        before = self._accesses
+        self._accesses = {
+            name: access_to(each, self._secrets, settings.kueue_namespace) for name, each in clusters.items()
+        }
+        for name in before.keys() | self._accesses.keys():
+            if (access := self._accesses.get(name)) == before.get(name):
+                continue
+            if name in self._remotes:
+                remote, watching = self._remotes.pop(name)
+                remote.is_closed = True
+                watching.cancel()
+            if access is None:
+                cache.remove_cluster(name)
+                continue
+            cache.add_cluster(name, FitChecker(clusters[name].namespaces, sets_scheduler=settings.standalone))
+            try:
+                if isinstance(access, str):
+                    raise InputError(access)
+                remote = RemoteServer(name, access, cache, self._due.set)
+                self._remotes[name] = remote, tasks.create_task(remote.run())
+            except InputError as error:
+                cache.set_unavailable(name, Unavailable(str(error)))

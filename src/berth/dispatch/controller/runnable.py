@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import structlog
 
+from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.kueue import (
     PLACEMENT_CONTROLLER,
@@ -19,10 +20,8 @@ from berth.api.kueue import (
 )
 from berth.api.meta import Namespace
 from berth.api.pod_policies import PriorityClass
-from berth.dispatch.controller.external import ExternalDispatcher
-from berth.dispatch.controller.standalone import Standalone
-from berth.dispatch.jobs.batch_job import Job
-from berth.dispatch.timeouts import Timeouts
+from berth.dispatch.controller.dispatcher import Dispatcher
+from berth.dispatch.settings import DispatchSettings, Timeouts
 from berth.kube.client import Client, NotFound
 from berth.place.controller import informers
 from berth.runtime.events import EventRecorder
@@ -39,7 +38,7 @@ log = structlog.get_logger()
 def standalone(namespace: str, timeouts: Timeouts) -> Controller:
     async def run(client: Client, events: EventRecorder) -> None:
         hub = (await client.get(Namespace, "kube-system")).metadata.uid
-        await Standalone(client, events, namespace, timeouts, hub).run()
+        await Dispatcher(client, events, DispatchSettings(hub, namespace, timeouts)).run()
 
     permissions = (
         *_shared_permissions(namespace),
@@ -62,7 +61,7 @@ def beside_kueue(namespace: str, timeouts: Timeouts) -> Controller:
         await _until_wanted(client)
         await require(client, _shared_permissions(namespace))
         log.info("dispatching for Kueue", kueue_namespace=namespace)
-        await ExternalDispatcher(client, events, namespace, timeouts).run()
+        await Dispatcher(client, events, DispatchSettings("", namespace, timeouts, standalone=False)).run()
 
     return Controller(run, ())
 

@@ -1,275 +1,119 @@
-"""A hub Job, the Workload that stands for it, and the status that comes back from its cluster."""
+"""The adapter of batch/v1 Jobs."""
 
-import hashlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache
+from typing import Self
 
-from msgspec import field
+from msgspec.structs import replace
 
-from berth.api.codec import FieldError, convert
-from berth.api.kueue import (
-    GENERATION_ANNOTATION,
-    GROUP,
-    JOB_UID_LABEL,
-    MULTIKUEUE,
-    PAUSED_ANNOTATION,
-    PRIORITY_LABEL,
-    QUEUE_LABEL,
-    WORKLOAD_FINALIZER,
-    Document,
-    Workload,
-    WorkloadPriorityClass,
-)
-from berth.api.meta import MetaWithFinalizers, Model, Object, Resource, Time, object_key
-from berth.api.pod_policies import PriorityClass
-from berth.dispatch.jobs.workload_info import GENERATED_LABELS
-from berth.errors import InputError
+from berth.api.batch import Job, JobStatus
+from berth.api.kueue import MULTIKUEUE, Document, PodSet
+from berth.api.meta import Condition
+from berth.api.pod import Pod
+from berth.dispatch.jobs.generic import COMPLETE, FAILED, GenericJob
 
-_TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
-_ANNOUNCED_BY = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
+_POD_SET = "main"
+_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
+_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
+_GENERATED_LABELS = frozenset((*_NAME_LABELS, *_UID_LABELS))
+"""What an API server adds to a Job and its template."""
+_HUB_ONLY = ("managedBy", "ttlSecondsAfterFinished")
+_ANNOUNCED_BY = {COMPLETE: "SuccessCriteriaMet", FAILED: "FailureTarget"}
 
 
-class JobStatus(Model):
-    active: int = 0
-    ready: int = 0
-    terminating: int = 0
-    succeeded: int = 0
-    failed: int = 0
-    start_time: Time | None = None
-    completion_time: Time | None = None
-    completed_indexes: str = ""
-    failed_indexes: str | None = None
-    conditions: tuple[Document, ...] = ()
+class BatchJob(GenericJob):
+    model = Job
+    status: JobStatus
 
-    def condition(self, *kinds: str) -> Document | None:
-        """The first of these kinds that holds."""
-        true = (each for each in self.conditions if each.get("status") == "True")
-        return next((each for each in true if each.get("type") in kinds), None)
+    def __init__(self, item: Job) -> None:
+        super().__init__(item)
+        self.is_dispatched = item.spec.get("managedBy") == MULTIKUEUE
+        self.suspended = bool(item.spec.get("suspend"))
+        self.outcome = item.status.outcome
+        self.succeeded, self.failed = item.status.succeeded, item.status.failed
 
-    @property
-    def outcome(self) -> Document | None:
-        return self.condition("Complete", "Failed")
-
-    @property
-    def failed_index_count(self) -> int:
-        """Such an index gets no more pods. They are written as in "1,3-5"."""
-        ranges = (each.split("-") for each in (self.failed_indexes or "").split(",") if each)
-        return sum(int(bounds[-1]) - int(bounds[0]) + 1 for bounds in ranges)
-
-    @property
-    def ended_at(self) -> datetime | None:
-        with suppress(FieldError):
-            return convert((self.outcome or {}).get("lastTransitionTime"), Time)
-        return self.completion_time
-
-
-class Job(Object):
-    resource = Resource("batch/v1", "Job", "jobs")
-    metadata: MetaWithFinalizers
-    spec: Document = field(default_factory=dict)
-    status: JobStatus = JobStatus()
-
-    @property
-    def is_dispatched(self) -> bool:
-        """Whether it is for MultiKueue to run, and not for the hub."""
-        return self.spec.get("managedBy") == MULTIKUEUE
-
-    @property
-    def suspended(self) -> bool:
-        return bool(self.spec.get("suspend"))
-
-    @property
-    def pods(self) -> int:
-        """How many run at once, at most."""
-        parallelism, completions = self.spec.get("parallelism", 1), self.spec.get("completions")
-        return int(parallelism if completions is None else min(parallelism, completions))
-
-    @property
-    def pods_due(self) -> int:
-        """How many it wants now."""
-        status, completions = self.status, self.spec.get("completions")
-        if status.condition("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"):
-            return 0
-        if completions is None:  # After one success, such a Job starts no more.
-            return status.active if status.succeeded else self.pods
-        return min(self.pods, max(int(completions) - status.succeeded - status.failed_index_count, 0))
-
-    @property
-    def time_limit(self) -> int | None:
-        seconds = self.metadata.labels.get(_TIME_LIMIT_LABEL, "")
-        return (int(seconds) or None) if seconds.isdecimal() else None
-
-    @property
-    def workload_name(self) -> str:
-        return _workload_name(self.name, self.metadata.uid)
-
-    @property
-    def workload_key(self) -> str:
-        return object_key(self.namespace, self.workload_name)
-
-    def unhonoured(self) -> list[str]:
-        """Kueue's labels and annotations that mean nothing to berth."""
-        template = self.spec.get("template", {}).get("metadata") or {}
-        keys = (*self.metadata.labels, *self.metadata.annotations, *(template.get("annotations") or ()))
-        honoured = (QUEUE_LABEL, PRIORITY_LABEL, self.time_limit and _TIME_LIMIT_LABEL)
-        return [key for key in keys if key.startswith(f"{GROUP}/") and key not in honoured]
-
-
-def workload_for(
-    job: Job, workload_classes: Mapping[str, WorkloadPriorityClass], pod_classes: Mapping[str, PriorityClass]
-) -> Document:
-    """Raises InputError if the Job names a WorkloadPriorityClass that does not exist."""
-    template = pod_template(job)
-    spec: Document = {
-        "queueName": job.metadata.labels.get(QUEUE_LABEL),
-        "podSets": [{"name": "main", "count": job.pods, "template": template}],
-        "priority": 0,
-        "priorityClassRef": None,
-    }
-    chosen: WorkloadPriorityClass | PriorityClass | None
-    if name := job.metadata.labels.get(PRIORITY_LABEL):
-        if not (chosen := workload_classes.get(name)):
-            raise InputError(
-                f"WorkloadPriorityClass {name} does not exist; create it, or change {PRIORITY_LABEL}"
-            )
-    elif name := template["spec"].get("priorityClassName"):
-        chosen = pod_classes.get(name)
-    else:
-        chosen = min(
-            (each for each in pod_classes.values() if each.global_default),
-            key=lambda each: each.value,
-            default=None,
-        )
-    if chosen:
-        reference = {"group": chosen.resource.group, "kind": chosen.resource.kind, "name": chosen.name}
-        spec |= {"priority": chosen.value, "priorityClassRef": reference}
-    owner = {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "name": job.name,
-        "uid": job.metadata.uid,
-        "controller": True,
-    }
-    return {
-        "apiVersion": Workload.resource.api_version,
-        "kind": Workload.resource.kind,
-        "metadata": {
-            "name": job.workload_name,
-            "namespace": job.namespace,
-            "labels": {JOB_UID_LABEL: job.metadata.uid},
-            "annotations": {GENERATION_ANNOTATION: str(job.metadata.generation)},
-            "ownerReferences": [owner],
-            "finalizers": [WORKLOAD_FINALIZER],
-        },
-        "spec": spec,
-    }
-
-
-def why_not_queued(job: Job, workload: Workload) -> str:
-    """Empty unless its owner holds it back."""
-    if not workload.spec.active:
-        resume = command("resume", job.name, job.namespace)
-        paused = f"it is paused, as its Workload is deactivated; `{resume}` queues it"
-        return workload.metadata.annotations.get(PAUSED_ANNOTATION, paused)
-    if job.spec.get("completions") != 0 and not any(each.count for each in workload.spec.pod_sets):
-        return "its parallelism is 0; raise it to queue the Job"  # Once it is sent, no change is passed on.
-    return ""
-
-
-def activation(active: bool, because: str = "") -> Document:
-    """A patch of a Workload. `because` is for a pause that is not its owner's."""
-    return {"metadata": {"annotations": {PAUSED_ANNOTATION: because or None}}, "spec": {"active": active}}
-
-
-def with_finalizer(workload: Workload) -> Document:
-    return {"metadata": {"finalizers": [*workload.metadata.finalizers, WORKLOAD_FINALIZER]}}
-
-
-def without_finalizer(workload: Workload) -> Document:
-    return {
-        "metadata": {
-            "finalizers": [each for each in workload.metadata.finalizers if each != WORKLOAD_FINALIZER]
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        spec = self.spec
+        template = spec.get("template") or {}
+        metadata = template.get("metadata") or {}
+        generated = () if spec.get("manualSelector") else _GENERATED_LABELS
+        labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key not in generated}
+        portable = {
+            "metadata": {"labels": labels, "annotations": metadata.get("annotations") or {}},
+            "spec": template.get("spec") or {},
         }
-    }
+        count = JobStatus().pods_due(spec.get("parallelism", 1), spec.get("completions"))
+        return (PodSet(_POD_SET, count, portable),)
+
+    def pods_due(self) -> dict[str, int]:
+        return {_POD_SET: self.status.pods_due(self.spec.get("parallelism", 1), self.spec.get("completions"))}
+
+    @staticmethod
+    def owner_of(pod: Pod) -> tuple[str, str] | None:
+        owner = pod.metadata.controller
+        return (owner.name, _POD_SET) if owner and owner.kind == "Job" else None
+
+    @staticmethod
+    def pod_labels(name: str, uid: str) -> dict[str, str]:
+        return dict.fromkeys(_NAME_LABELS, name) | dict.fromkeys(_UID_LABELS, uid)
+
+    @property
+    def has_made_pods(self) -> bool:
+        return bool(self.status.active or self.failed or self.succeeded)
+
+    @property
+    def has_ready_pods(self) -> bool:
+        return bool(self.status.ready)
+
+    def spec_with_suspend(self, suspend: bool) -> Document:
+        return self.spec | {"suspend": suspend}
+
+    def copy_spec(self, pod_sets: Sequence[PodSet]) -> Document:
+        [pods] = pod_sets
+        spec = {name: value for name, value in self.spec.items() if name not in _HUB_ONLY}
+        spec |= {"template": pods.template, "parallelism": pods.count, "suspend": True}
+        if not spec.get("manualSelector"):
+            spec.pop("selector", None)
+        if limit := self.time_limit:
+            spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
+        return spec
+
+    def suspended_status(self, now: datetime) -> JobStatus:
+        status, message = self.status, "Waiting for quota and a cluster; `berth jobs` says why"
+        mark = status.condition("Suspended") or Condition(
+            "Suspended", "True", "JobSuspended", message, now.replace(microsecond=0)
+        )
+        return replace(status, conditions=(mark,), active=0, ready=0, terminating=0, start_time=None)
+
+    def mirrored_status(self, copy: Self, earlier_failures: int) -> JobStatus:
+        own, remote, is_over = self.status, copy.status, copy.outcome is not None
+        started, completed = own.start_time or remote.start_time, remote.completion_time
+        return JobStatus(
+            conditions=_final_conditions(remote),
+            active=0 if is_over else remote.active,
+            ready=0 if is_over else min(remote.ready, remote.active),
+            terminating=0 if is_over else remote.terminating,
+            succeeded=max(own.succeeded, remote.succeeded),
+            failed=max(own.failed, remote.failed + earlier_failures),
+            start_time=started,
+            completion_time=max(completed, started) if completed and started else None,
+            completed_indexes=remote.completed_indexes,
+            failed_indexes=remote.failed_indexes,
+        )
+
+    def ended_as(self, outcome: Condition, succeeded: int, failed: int) -> Self:
+        time = outcome.last_transition_time
+        completed = time if outcome.type == COMPLETE else None
+        status = JobStatus(
+            (outcome,), succeeded=succeeded, failed=failed, start_time=time, completion_time=completed
+        )
+        return type(self)(Job(self.metadata, self.spec, status))
 
 
-def command(verb: str, name: str, namespace: str) -> str:
-    return f"berth {verb} {name} -n {namespace}"
-
-
-def suspend_warning(name: str, namespace: str) -> str:
-    pause, resume = (command(verb, name, namespace) for verb in ("pause", "resume"))
-    return f"spec.suspend does not stop a dispatched Job. `{pause}` does, and `{resume}` queues it again"
-
-
-def change_warning(field: str, name: str, namespace: str) -> str:
-    pause = command("pause", name, namespace)
-    return f"The change of {field} counts only once the Job is queued again, as after `{pause}`"
-
-
-def mirrored(job: Job, remote: JobStatus) -> JobStatus:
-    """A copy's status, within what the API server allows a Job that may have run elsewhere before."""
-    own = job.status
-    started = own.start_time or remote.start_time
-    is_over = remote.outcome is not None
-    completed = remote.completion_time
-    return JobStatus(
-        active=0 if is_over else remote.active,
-        ready=0 if is_over else min(remote.ready, remote.active),
-        terminating=0 if is_over else remote.terminating,
-        succeeded=max(own.succeeded, remote.succeeded),
-        failed=max(own.failed, remote.failed),
-        start_time=started,
-        completion_time=max(completed, started) if completed and started else None,
-        completed_indexes=remote.completed_indexes,
-        failed_indexes=remote.failed_indexes,
-        conditions=_final_conditions(remote),
-    )
-
-
-def _final_conditions(status: JobStatus) -> tuple[Document, ...]:
+def _final_conditions(status: JobStatus) -> tuple[Condition, ...]:
     """None before the end: one that announces it cannot be taken back, and the Job may yet move."""
     if not (outcome := status.outcome):
         return ()
-    if status.condition(announcement := _ANNOUNCED_BY[outcome["type"]]):
+    if status.condition(announcement := _ANNOUNCED_BY[outcome.type]):
         return status.conditions
-    return (outcome | {"type": announcement}, *status.conditions)  # The hub insists; 1.30 writes none.
-
-
-def suspended_status(job: Job, now: datetime) -> JobStatus:
-    """What `kubectl get jobs` shows as Suspended."""
-    mark = job.status.condition("Suspended") or {
-        "type": "Suspended",
-        "status": "True",
-        "reason": "JobSuspended",
-        "message": "Waiting for quota and a cluster; `berth jobs` says why",
-        "lastTransitionTime": now.strftime("%Y-%m-%dT%H:%M:%SZ"),
-    }
-    status = job.status
-    return JobStatus(
-        succeeded=status.succeeded,
-        failed=status.failed,
-        completed_indexes=status.completed_indexes,
-        failed_indexes=status.failed_indexes,
-        conditions=(mark,),
-    )
-
-
-@lru_cache(maxsize=4096)
-def _workload_name(job: str, uid: str) -> str:
-    digest = hashlib.sha1(f"Job\nbatch\n{job}\n{uid}".encode()).hexdigest()
-    return f"job-{job}-{digest[:5]}"
-
-
-def pod_template(job: Job) -> Document:
-    """A copy that may be changed at its top two levels."""
-    template = job.spec.get("template") or {}
-    metadata = template.get("metadata") or {}
-    generated = () if job.spec.get("manualSelector") else GENERATED_LABELS
-    labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key not in generated}
-    return {
-        "metadata": {"labels": labels, "annotations": dict(metadata.get("annotations") or {})},
-        "spec": dict(template.get("spec") or {}),
-    }
+    return (replace(outcome, type=announcement), *status.conditions)  # The hub insists; 1.30 writes none.

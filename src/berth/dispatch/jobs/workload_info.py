@@ -1,22 +1,22 @@
 """What a Workload needs of a cluster: pods, and the objects that those refer to."""
 
-from typing import NamedTuple, Self
+from collections import Counter
+from functools import lru_cache
+from typing import Self
 
+import msgspec
 from msgspec.structs import replace
 
 from berth.api.codec import FieldError, convert
+from berth.api.foreign_groups import why_not_alone
 from berth.api.gpu import GPU_SHARE
 from berth.api.kueue import Workload
-from berth.api.meta import NO_LABELS, Labels, Model, ObjectMeta
+from berth.api.meta import Labels, ObjectMeta
 from berth.api.pod import Pod, PodSpec, Toleration, affinity_terms
 from berth.api.requests import pod_requests
+from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.jobs.references import needed_by
-from berth.manifests.defaulting import PodAdmission
-
-_JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
-_JOB_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
-GENERATED_LABELS = (*_JOB_NAME_LABELS, *_JOB_UID_LABELS)
-"""What an API server adds to a Job's template."""
+from berth.manifests.defaulting import PodAdmission, device_tolerations
 
 SCHEDULER_NAME = "berth"
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -28,93 +28,106 @@ MAX_PODS = 10_000
 API_DEFAULTS = PodAdmission([], [], [])
 
 
-class _TemplateMeta(Model):
-    labels: Labels = NO_LABELS
-
-
-class _Template(Model):
-    metadata: _TemplateMeta = _TemplateMeta()
-    spec: PodSpec = PodSpec()
-
-
-class PodSetInfo(NamedTuple):
+class PodSetInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """Pods that are all alike."""
 
     name: str
-    pods: int
+    count: int
     labels: Labels
     spec: PodSpec
+    """Without what exists only once a pod does: its own claims, and gates that someone will lift."""
+    references: tuple[tuple[str, str], ...] = ()
+    """Kind and name of each object without which a pod would not start. Claims are the scheduler's."""
+    device_tolerations: tuple[Toleration, ...] = ()
     has_deadline: bool = False
     """ResourceQuotas tell pods apart by it."""
+    has_resource_claims: bool = False
+    suits_berths_scheduler: bool = True
+    """It refuses a pod with resource claims, or of another product's group."""
 
-    def totals(self) -> dict[str, int]:
-        """What all of them request, in thousandths. Raises FieldError."""
-        requests = pod_requests(Pod(ObjectMeta(), API_DEFAULTS.admit(self.spec, "")))
-        return {
-            name: self.pods * amount * (1 if name == "cpu" else 1000) for name, amount in requests.amounts
-        }
+    def requests(self) -> dict[str, int]:
+        """Of one pod, in thousandths. Raises FieldError. The answer is shared, so never change it."""
+        return _requests(self)
 
     @property
     def needs_berth(self) -> bool:
         """Only berth's scheduler knows a share of a GPU. One that is named otherwise may be berth's too."""
-        needs = (each.resources for each in self.spec.containers + self.spec.init_containers)
-        return self.spec.scheduler_name in REPLACEABLE_SCHEDULERS and any(
-            GPU_SHARE in each.limits or GPU_SHARE in each.requests for each in needs
-        )
+        return self.spec.scheduler_name in REPLACEABLE_SCHEDULERS and GPU_SHARE in self.requests()
 
-    def steered(self, labels: dict[str, str], tolerations: tuple[Toleration, ...]) -> "PodSetInfo":
-        """As a flavor changes it."""
+    @property
+    def selects_pods(self) -> bool:
+        return bool(self.spec.topology_spread_constraints or any(affinity_terms(self.spec)))
+
+    def with_flavor(self, labels: Labels, tolerations: tuple[Toleration, ...]) -> Self:
         if not (labels or tolerations):
             return self
-        spec = replace(
-            self.spec,
-            node_selector=Labels(self.spec.node_selector | labels),
-            tolerations=self.spec.tolerations + tolerations,
-        )
-        return self._replace(spec=spec)
+        selector, tolerated = Labels(self.spec.node_selector | labels), self.spec.tolerations + tolerations
+        return replace(self, spec=replace(self.spec, node_selector=selector, tolerations=tolerated))
 
 
-class WorkloadInfo(NamedTuple):
-    """Equal for Jobs that any cluster would answer alike."""
+class WorkloadInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """Equal for jobs that any cluster would answer alike."""
 
     namespace: str
-    parts: tuple[PodSetInfo, ...]
-    references: tuple[tuple[str, str], ...]
-    """Kind and name of each object without which a pod would not start. Claims are the scheduler's."""
+    pod_sets: tuple[PodSetInfo, ...]
     starts_with_one_pod: bool = False
     """It was narrowed to what a ResourceQuota allows, and takes what is left of that quota."""
 
-    def narrowed(self, pods: int) -> Self:
-        [part] = self.parts
-        return self._replace(parts=(part._replace(pods=pods),), starts_with_one_pod=True)
+    def totals(self) -> Counter[str]:
+        """Of all its pods, in thousandths. Raises FieldError."""
+        each = (
+            {name: amount * pods.count for name, amount in pods.requests().items()} for pods in self.pod_sets
+        )
+        return sum(map(Counter, each), Counter())
+
+    def narrowed(self, count: int) -> Self:
+        [pod_set] = self.pod_sets
+        return replace(self, pod_sets=(replace(pod_set, count=count),), starts_with_one_pod=True)
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
         """Raises FieldError."""
-        if sum(each.count for each in workload.spec.pod_sets) > MAX_PODS:
+        pod_sets, pods = [], 0
+        for each in workload.spec.pod_sets:
+            info = _pod_set_info(each.name, each.count, msgspec.json.encode(each.template))
+            pod_sets.append(info)
+            pods += each.count
+        if pods > MAX_PODS:
             raise FieldError("", f"berth dispatches at most {MAX_PODS:,} pods at once; lower the parallelism")
-        parts, references = [], set[tuple[str, str]]()
-        for pod_set in workload.spec.pod_sets:
-            template = convert(pod_set.template, _Template)
-            labels = _labels(template, workload)
-            has_deadline = pod_set.template.get("spec", {}).get("activeDeadlineSeconds") is not None
-            parts.append(
-                PodSetInfo(pod_set.name, pod_set.count, labels, _for_trial(template.spec), has_deadline)
-            )
-            references.update(needed_by(pod_set.template))
-        return cls(workload.namespace, tuple(parts), tuple(sorted(references)))
+        # The job's own name matters only to pods that select one another.
+        owner = workload.metadata.controller
+        if owner and owner.kind in ADAPTERS and any(map(_selects_pods, pod_sets)):
+            own = ADAPTERS[owner.kind].pod_labels(owner.name, owner.uid)
+            pod_sets = [replace(each, labels=Labels(each.labels | own)) for each in pod_sets]
+        return cls(workload.namespace, tuple(pod_sets))
 
 
-def _for_trial(spec: PodSpec) -> PodSpec:
-    """Without what exists only once the pod does: its own claims, and gates that someone will lift."""
+@lru_cache(maxsize=4096)
+def _pod_set_info(name: str, count: int, text: bytes) -> PodSetInfo:
+    """Jobs that are alike share one."""
+    template = msgspec.json.decode(text)
+    pod = convert({**template, "metadata": template.get("metadata") or {}}, Pod)
+    spec = pod.spec
     volumes = tuple(volume for volume in spec.volumes if volume.is_storage and not volume.ephemeral)
-    return replace(spec, volumes=volumes, scheduling_gates=(), resource_claims=(), priority=None)
+    return PodSetInfo(
+        name,
+        count,
+        pod.metadata.labels,
+        replace(spec, volumes=volumes, scheduling_gates=(), resource_claims=(), priority=None),
+        tuple(sorted(set(needed_by(template)))),
+        device_tolerations(spec),
+        (template.get("spec") or {}).get("activeDeadlineSeconds") is not None,
+        bool(spec.resource_claims),
+        spec.scheduler_name in REPLACEABLE_SCHEDULERS and not (spec.resource_claims or why_not_alone(pod)),
+    )
 
 
-def _labels(template: _Template, workload: Workload) -> Labels:
-    """The Job's own name matters only to pods that select one another."""
-    owner, spec = workload.metadata.controller, template.spec
-    if owner and workload.job_key and (spec.topology_spread_constraints or any(affinity_terms(spec))):
-        own = dict.fromkeys(_JOB_NAME_LABELS, owner.name) | dict.fromkeys(_JOB_UID_LABELS, owner.uid)
-        return Labels(template.metadata.labels | own)
-    return template.metadata.labels
+@lru_cache(maxsize=4096)
+def _requests(pod_set: PodSetInfo) -> dict[str, int]:
+    amounts = pod_requests(Pod(ObjectMeta(), API_DEFAULTS.admit(pod_set.spec, ""))).amounts
+    return {name: amount * (1 if name == "cpu" else 1000) for name, amount in amounts}
+
+
+@lru_cache(maxsize=4096)
+def _selects_pods(pod_set: PodSetInfo) -> bool:
+    return pod_set.selects_pods

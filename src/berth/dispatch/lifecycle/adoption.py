@@ -2,33 +2,41 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from berth.api.codec import FieldError
 from berth.api.kueue import Admission, PodSetAssignment, Workload
 from berth.api.quantity import ResourceList
-from berth.dispatch.jobs.batch_job import Job, pod_template
-from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.queue.queues import Flavor, Queues
+from berth.dispatch.jobs.generic import GenericJob
+from berth.dispatch.jobs.workload_info import PodSetInfo, WorkloadInfo
+from berth.dispatch.queue.queues import Flavor, Queue, Queues
+from berth.dispatch.queue.quota import charged
 
 
-def admission_of(workload: Workload, copy: Job, queues: Queues) -> Admission:
-    """In each resource group, of the flavor whose node labels its pods were given."""
-    queue, name, pods = queues.behind(workload.local_queue), workload.spec.pod_sets[0].name, copy.pods
-    usage = {"pods": 1000 * pods}
+def admission_of(workload: Workload, copy: GenericJob, queues: Queues) -> Admission:
+    assignments: tuple[PodSetAssignment, ...] = ()
+    if not (queue := queues.behind(workload.local_queue)):
+        return Admission(workload.spec.queue_name)
     with suppress(FieldError):
-        usage |= WorkloadInfo.of(workload).parts[0]._replace(pods=pods).totals()
-    selector = pod_template(copy)["spec"].get("nodeSelector") or {}
+        info = WorkloadInfo.of(replace(workload, spec=replace(workload.spec, pod_sets=copy.pod_sets())))
+        assignments = tuple(_assignment(each, queue, queues) for each in info.pod_sets)
+    return Admission(queue.name, assignments)
+
+
+def _assignment(pods: PodSetInfo, queue: Queue, queues: Queues) -> PodSetAssignment:
+    """In each resource group, of the flavor whose node labels the pods were given."""
 
     def agreement(flavor: str) -> int:
         labels = queues.flavors.get(flavor, Flavor()).node_labels
-        return len(labels) if labels.items() <= selector.items() else -1
+        return len(labels) if labels.items() <= pods.spec.node_selector.items() else -1
 
+    usage = charged(pods, queue)
     flavors = {
         resource: max((each.name for each in group.flavors), key=agreement)
-        for group in (queue.spec.resource_groups if queue else ())
+        for group in queue.spec.resource_groups
         for resource in group.covered_resources
         if group.flavors and resource in usage
     }
-    charged = ResourceList({resource: usage[resource] for resource in flavors})
-    return Admission(
-        queue.name if queue else workload.spec.queue_name, (PodSetAssignment(name, flavors, charged, pods),)
+    return PodSetAssignment(
+        pods.name, flavors, ResourceList({name: usage[name] for name in flavors}), pods.count
     )

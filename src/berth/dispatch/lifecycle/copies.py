@@ -1,27 +1,21 @@
-"""The copy of a hub Job on a cluster: how it is made, whose it is, and how it ended."""
+"""The copy of a hub job on a cluster: how it is made, whose it is, and how it ended."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 
-from berth.api.codec import convert
-from berth.api.foreign_groups import why_not_alone
 from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, gang_key
-from berth.api.kueue import GROUP, Document, Workload
+from berth.api.kueue import GROUP, Document, PodSet, Workload
+from berth.api.meta import Condition, Labels, MetaWithFinalizers, Object
 from berth.api.multikueue import CLUSTER_ANNOTATION, COPY_FINALIZER, HUB_ANNOTATION, ORIGIN_LABEL
-from berth.api.pod import Pod
+from berth.dispatch.actions import Update
 from berth.dispatch.clusters.pods import JobPods
-from berth.dispatch.jobs.batch_job import Job, JobStatus, pod_template
-from berth.dispatch.jobs.workload_info import (
-    DEFAULT_SCHEDULER,
-    GENERATED_LABELS,
-    REPLACEABLE_SCHEDULERS,
-    SCHEDULER_NAME,
-)
-from berth.dispatch.queue.queues import Flavor
-from berth.manifests.defaulting import device_tolerations
+from berth.dispatch.jobs.generic import COMPLETE, GenericJob
+from berth.dispatch.jobs.workload_info import DEFAULT_SCHEDULER, SCHEDULER_NAME, PodSetInfo, WorkloadInfo
+from berth.dispatch.queue.queues import Queues
+from berth.dispatch.queue.quota import flavors_of
 
 JOB_ANNOTATION = "berth.dev/job-uid"
 WORKLOAD_ANNOTATION = "berth.dev/workload-uid"
@@ -29,17 +23,19 @@ RESERVED_ANNOTATION = "berth.dev/quota-reserved-at"
 """When its Workload got the quota for it, in seconds since 1970 by the hub's clock."""
 EARLIER_FAILURES_ANNOTATION = "berth.dev/earlier-failures"
 """The failed pods of the copies before it, since a Job's count may never fall."""
+UNSTARTED_ANNOTATION = "berth.dev/unstarted"
+"""A copy is created suspended, and this goes as the hub resumes it. So one that arrives late runs nothing."""
 _ABOUT_FINALIZER = {
     "berth.dev/about-finalizer": f"The hub removes {COPY_FINALIZER} once it has read how this Job ended. "
     "If the hub is gone for good, remove it with kubectl edit."
 }
-_HUB_ONLY = ("managedBy", "suspend", "ttlSecondsAfterFinished")
+_LEFT_BEHIND = (f"{GROUP}/", "kubectl.kubernetes.io/last-applied-configuration")
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class Copy(NamedTuple):
     cluster: str
-    job: Job
+    job: GenericJob
     pods: JobPods = JobPods()
     is_abandoned: bool = False
     """The hub gave it up while its cluster was cut off."""
@@ -54,24 +50,33 @@ class Copy(NamedTuple):
         return COPY_FINALIZER in self.job.metadata.finalizers
 
     @property
+    def is_unstarted(self) -> bool:
+        return self.job.suspended and UNSTARTED_ANNOTATION in self.job.metadata.annotations
+
+    @property
     def is_live(self) -> bool:
-        return not (self.is_deleted or self.job.status.outcome)
+        """Started, and neither ended nor deleted."""
+        return not (self.job.outcome or self.is_deleted or self.is_unstarted)
 
     @property
     def has_work(self) -> bool:
         """Whether removing it would lose any."""
-        return bool(self.pods.running or self.job.status.succeeded)
+        return bool(self.pods.running or self.job.succeeded)
 
     @property
-    def outcome(self) -> Document | None:
+    def outcome(self) -> Condition | None:
         """How it ended by itself. Deleting a Job makes its pods fail or, if they exit cleanly, succeed."""
-        outcome, deleted = self.job.status.outcome, self.job.metadata.deletion_timestamp
+        outcome, deleted = self.job.outcome, self.job.metadata.deletion_timestamp
         if not (outcome and deleted):
             return outcome
-        ended = self.job.status.ended_at or deleted
+        ended = outcome.last_transition_time or deleted
         # Times are whole seconds, and a TTL of 0 deletes a Job in the second in which it ends.
-        wins_a_tie = outcome["type"] == "Complete" or "ttlSecondsAfterFinished" in self.job.spec
+        wins_a_tie = outcome.type == COMPLETE or "ttlSecondsAfterFinished" in self.job.spec
         return outcome if self.is_held and (ended < deleted or (ended == deleted and wins_a_tie)) else None
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return self.job.outcome.last_transition_time if self.job.outcome else None
 
     @property
     def job_uid(self) -> str:
@@ -82,14 +87,10 @@ class Copy(NamedTuple):
         return self.job.metadata.annotations.get(WORKLOAD_ANNOTATION, "")
 
     @property
-    def status(self) -> JobStatus:
-        """With the failures of the copies before it."""
-        status = self.job.status
-        return msgspec.structs.replace(
-            status, failed=status.failed + self._number(EARLIER_FAILURES_ANNOTATION)
-        )
+    def earlier_failures(self) -> int:
+        return self._number(EARLIER_FAILURES_ANNOTATION)
 
-    def belongs_to(self, job: Job | None, workload: Workload | None) -> bool:
+    def belongs_to(self, job: GenericJob | None, workload: Workload | None) -> bool:
         return bool(
             (job and self.job_uid == job.metadata.uid)
             or (workload and self.workload_uid == workload.metadata.uid)
@@ -100,12 +101,17 @@ class Copy(NamedTuple):
         times = (each.last_transition_time or _LONG_AGO for each in workload.status.conditions)
         return self._number(RESERVED_ANNOTATION) > max(times, default=_LONG_AGO).timestamp()
 
-    def unclaimed(self, job: Job, workload: Workload) -> Document | None:
-        """The metadata that it lacks as the running copy of these two."""
+    def start(self) -> Update:
+        """Its controller writes its status meanwhile. A copy that has been deleted makes no pods."""
+        spec, unmarked = self.job.spec_with_suspend(False), {UNSTARTED_ANNOTATION: None}
+        return Update(self.job.item, self.cluster, spec, unmarked, any_version=True)
+
+    def claim(self, job: GenericJob, workload: Workload) -> Update | None:
+        """Gives it what it lacks as the running copy of these two."""
         if self.is_held and (self.job_uid, self.workload_uid) == (job.metadata.uid, workload.metadata.uid):
             return None
-        finalizers = list(dict.fromkeys([*self.job.metadata.finalizers, COPY_FINALIZER]))
-        return {"annotations": _owners(job, workload), "finalizers": finalizers}
+        finalizers = tuple(dict.fromkeys([*self.job.metadata.finalizers, COPY_FINALIZER]))
+        return Update(self.job.item, self.cluster, annotations=_owners(job, workload), finalizers=finalizers)
 
     def _number(self, annotation: str) -> int:
         text = self.job.metadata.annotations.get(annotation, "")
@@ -113,77 +119,96 @@ class Copy(NamedTuple):
 
 
 def copy_of(
-    job: Job, workload: Workload, flavors: Iterable[Flavor], *, hub: str, berth_schedules: bool
-) -> Document:
+    job: GenericJob,
+    workload: Workload,
+    info: WorkloadInfo,
+    queues: Queues,
+    *,
+    hub: str,
+    berth_schedules: bool,
+) -> Object:
     """It carries nothing of Kueue's but the origin, so a Kueue on that cluster leaves it alone."""
-    spec = {name: value for name, value in job.spec.items() if name not in _HUB_ONLY}
-    template = spec["template"] = pod_template(job)
-    if not spec.get("manualSelector"):
-        spec.pop("selector", None)
-    wanted, admission = min(job.pods, workload.spec.pod_sets[0].count), workload.status.admission
-    pods = spec["parallelism"] = min(wanted, (admission.pods if admission else 0) or wanted)
-    if limit := job.time_limit:
-        spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
+    admission, namespace = workload.status.admission, job.key.namespace
+    assert admission
+    admitted = {each.name: each.count for each in admission.pod_set_assignments}
+    counts = [min(admitted.get(each.name) or each.count, each.count) for each in info.pod_sets]
+    to_berth = berth_schedules and all(each.suits_berths_scheduler for each in info.pod_sets)
+    is_whole = counts == [each.count for each in info.pod_sets]
+    gang = []
+    if (
+        to_berth
+        and is_whole
+        and sum(counts) > 1
+        and not any(gang_key(namespace, each.labels) for each in info.pod_sets)
+    ):
+        gang = [
+            {
+                "labels": {GANG_LABEL: job.metadata.uid},
+                "annotations": {GANG_SIZE_ANNOTATION: str(sum(counts))},
+            }
+        ]
 
-    updates: list[Document] = [
-        {"nodeSelector": each.node_labels, "tolerations": each.tolerations} for each in flavors
-    ]
-    updates += [update for check in workload.status.admission_checks for update in check.pod_set_updates]
-    pod = convert(template, Pod)
-    updates.append({"tolerations": device_tolerations(pod.spec)})
-    if pod.spec.resource_claims and pod.spec.scheduler_name == SCHEDULER_NAME:
-        template["spec"]["schedulerName"] = DEFAULT_SCHEDULER
-    elif berth_schedules and _suits_berths_scheduler(pod):
-        template["spec"]["schedulerName"] = SCHEDULER_NAME
-        if 1 < pods == wanted and not gang_key(job.namespace, template["metadata"]["labels"]):
-            updates.append(
-                {"labels": {GANG_LABEL: job.metadata.uid}, "annotations": {GANG_SIZE_ANNOTATION: str(pods)}}
-            )
-    for update in updates:
-        _update(template, update)
+    pod_sets = []
+    for written, pods, count in zip(workload.spec.pod_sets, info.pod_sets, counts, strict=True):
+        flavors = (queues.flavors.get(name) for name in flavors_of(admission, pods.name))
+        updates: list[Document] = [
+            {"nodeSelector": each.node_labels, "tolerations": each.tolerations} for each in flavors if each
+        ]
+        for check in workload.status.admission_checks:
+            updates += [each for each in check.pod_set_updates if each.get("name", pods.name) == pods.name]
+        updates += [{"tolerations": pods.device_tolerations}, *gang]
+        pod_sets.append(
+            PodSet(pods.name, count, _updated(written.template, updates, _scheduler(pods, to_berth)))
+        )
 
-    reserved = workload.status.since("QuotaReserved")
+    reserved, generated = workload.status.since("QuotaReserved"), job.pod_labels("", "")
     annotations = {
         HUB_ANNOTATION: hub,
         CLUSTER_ANNOTATION: workload.cluster,
         RESERVED_ANNOTATION: str(int(reserved.timestamp()) if reserved else 0),
-        EARLIER_FAILURES_ANNOTATION: str(job.status.failed),
+        EARLIER_FAILURES_ANNOTATION: str(job.failed),
+        UNSTARTED_ANNOTATION: "true",
     }
-    metadata = {
-        "name": job.name,
-        "labels": _portable(job.metadata.labels) | {ORIGIN_LABEL: "multikueue"},
-        "annotations": _portable(job.metadata.annotations) | annotations | _owners(job, workload),
-        "finalizers": [COPY_FINALIZER],
-    }
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
-
-
-def _suits_berths_scheduler(pod: Pod) -> bool:
-    """It refuses a pod with resource claims, or of another product's group."""
-    return pod.spec.scheduler_name in REPLACEABLE_SCHEDULERS and not (
-        pod.spec.resource_claims or why_not_alone(pod)
+    metadata = MetaWithFinalizers(
+        job.key.name,
+        namespace=namespace,
+        labels=Labels(_portable(job.metadata.labels, generated) | {ORIGIN_LABEL: "multikueue"}),
+        annotations=_portable(job.metadata.annotations, {}) | annotations | _owners(job, workload),
+        finalizers=(COPY_FINALIZER,),
     )
+    return job.model(metadata, job.copy_spec(pod_sets))  # type: ignore[call-arg]
 
 
-def _owners(job: Job, workload: Workload) -> dict[str, str]:
+def _scheduler(pods: PodSetInfo, to_berth: bool) -> str:
+    """Empty if the pods keep the one that they name."""
+    if pods.has_resource_claims and pods.spec.scheduler_name == SCHEDULER_NAME:
+        return DEFAULT_SCHEDULER
+    return SCHEDULER_NAME if to_berth else ""
+
+
+def _owners(job: GenericJob, workload: Workload) -> dict[str, str]:
     return {JOB_ANNOTATION: job.metadata.uid, WORKLOAD_ANNOTATION: workload.metadata.uid} | _ABOUT_FINALIZER
 
 
-def _update(template: Document, update: Document) -> None:
-    for part, name in (("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector")):
-        if update.get(name):
-            template[part][name] = {**(template[part].get(name) or {}), **update[name]}
-    if update.get("tolerations"):
-        template["spec"]["tolerations"] = [
-            *(template["spec"].get("tolerations") or ()),
-            *update["tolerations"],
-        ]
+def _updated(template: Document, updates: list[Document], scheduler: str) -> Document:
+    metadata, spec = dict(template.get("metadata") or {}), dict(template["spec"])
+    if scheduler:
+        spec["schedulerName"] = scheduler
+    for update in updates:
+        for part, name in (metadata, "labels"), (metadata, "annotations"), (spec, "nodeSelector"):
+            if update.get(name):
+                part[name] = {**(part.get(name) or {}), **update[name]}
+        if update.get("tolerations"):
+            spec["tolerations"] = [
+                *(spec.get("tolerations") or ()),
+                *msgspec.to_builtins(update["tolerations"]),
+            ]
+    return {"metadata": metadata, "spec": spec}
 
 
-def _portable(entries: Mapping[str, str]) -> dict[str, str]:
-    left_behind = (f"{GROUP}/", "kubectl.kubernetes.io/last-applied-configuration")
+def _portable(entries: Mapping[str, str], generated: Mapping[str, str]) -> dict[str, str]:
     return {
         key: value
         for key, value in entries.items()
-        if not key.startswith(left_behind) and key not in GENERATED_LABELS
+        if not key.startswith(_LEFT_BEHIND) and key not in generated
     }

@@ -2,9 +2,9 @@
 
 import math
 
-from berth.api.kueue import Workload
-from berth.dispatch.jobs.batch_job import Job
-from berth.dispatch.lifecycle.view import Policy
+from berth.api.kueue import ClusterQueue, LocalQueue, Workload
+from berth.dispatch.configuration import Configuration
+from berth.dispatch.jobs.generic import GenericJob
 from berth.errors import InputError
 from berth.text import parse_seconds
 
@@ -22,10 +22,13 @@ def parse_timeout(source: str, text: str) -> float:
     )
 
 
-def lost_timeout(job: Job | None, workload: Workload, policy: Policy) -> tuple[float, str]:
+def lost_timeout(
+    job: GenericJob | None, workload: Workload, configuration: Configuration, default: float
+) -> tuple[float, str]:
     """The seconds, and what is wrong with the annotation. One that cannot be read means never."""
-    local, queue = policy.queues.local.get(workload.local_queue), policy.queues.behind(workload.local_queue)
-    for source in job, local, policy.cluster_queues.get(queue.name if queue else ""):
+    local = configuration.all(LocalQueue).get(workload.local_queue)
+    queue = configuration.all(ClusterQueue).get(str(local.spec.get("clusterQueue"))) if local else None
+    for source in job.item if job else None, local, queue:
         if source and (text := source.metadata.annotations.get(LOST_TIMEOUT_ANNOTATION)) is not None:
             try:
                 return parse_timeout(
@@ -33,7 +36,7 @@ def lost_timeout(job: Job | None, workload: Workload, policy: Policy) -> tuple[f
                 ), ""
             except InputError as error:
                 return math.inf, f"{error}. Until then it means never"
-    return policy.timeouts.lost, ""
+    return default, ""
 
 
 def advice(cluster: str, timeout: float = math.inf) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from berth.api.kueue import QUEUE_LABEL, MultiKueueCluster, Workload
 from berth.dispatch.clusters.choice import recorded_summary
-from berth.dispatch.jobs.batch_job import Job
+from berth.dispatch.jobs.generic import COMPLETE, GenericJob
 from berth.dispatch.lifecycle import failover, transitions
 
 State: TypeAlias = Literal[
@@ -33,10 +33,14 @@ class JobSummary(NamedTuple):
     created: datetime | None
 
 
-def standing(job: Job, workload: Workload | None, clusters: Mapping[str, MultiKueueCluster]) -> JobSummary:
+def summary_of(
+    job: GenericJob, workload: Workload | None, clusters: Mapping[str, MultiKueueCluster]
+) -> JobSummary:
     queue, cluster = job.metadata.labels.get(QUEUE_LABEL, ""), workload.cluster if workload else ""
     state, reason = _state(job, workload, clusters)
-    return JobSummary(job.namespace, job.name, queue, cluster, state, reason, job.metadata.creation_timestamp)
+    return JobSummary(
+        job.key.namespace, job.key.name, queue, cluster, state, reason, job.metadata.creation_timestamp
+    )
 
 
 def summary_of_deleted(workload: Workload, clusters: Mapping[str, MultiKueueCluster]) -> JobSummary:
@@ -44,7 +48,7 @@ def summary_of_deleted(workload: Workload, clusters: Mapping[str, MultiKueueClus
     outage = outage_of(workload, clusters)
     state: State = "Unreachable" if outage else "Stopping"
     reason = f"It was deleted, and its copy is yet to go. {outage or workload.pods_problem}".strip()
-    name, created = workload.job_key.partition("/")[2], workload.metadata.creation_timestamp
+    name, created = workload.job_key.name, workload.metadata.creation_timestamp
     return JobSummary(
         workload.namespace, name, workload.spec.queue_name, workload.cluster, state, reason, created
     )
@@ -63,10 +67,10 @@ def outage_of(workload: Workload, clusters: Mapping[str, MultiKueueCluster]) -> 
 
 
 def _state(
-    job: Job, workload: Workload | None, clusters: Mapping[str, MultiKueueCluster]
+    job: GenericJob, workload: Workload | None, clusters: Mapping[str, MultiKueueCluster]
 ) -> tuple[State, str]:
-    if outcome := job.status.outcome:
-        return "Succeeded" if outcome["type"] == "Complete" else "Failed", outcome.get("message") or ""
+    if outcome := job.outcome:
+        return "Succeeded" if outcome.type == COMPLETE else "Failed", outcome.message
     if not job.is_dispatched:
         return (
             "Local",
@@ -96,4 +100,4 @@ def _state(
             return "Degraded", pods.message
         if pods.reason == transitions.WAIT_FOR_START:
             return "Starting", f"{pods.message.rstrip('.')}. {summary}"
-    return "Sending" if not status.cluster_name else "Running" if job.status.ready else "Starting", summary
+    return "Sending" if not status.cluster_name else "Running" if job.has_ready_pods else "Starting", summary

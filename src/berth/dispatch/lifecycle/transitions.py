@@ -1,120 +1,170 @@
-"""The steps of a Workload, each as a merge patch of its status.
+"""The statuses that a Workload goes through.
 
 waiting ─▶ nominated ─▶ admitted ─▶ finished
    ▲           └────────────┴─▶ evicted ─┐
    └────────────── requeued ◀────────────┘
 """
 
-from collections.abc import Callable, Iterator
-from datetime import datetime
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from berth.api import conditions
-from berth.api.conditions import condition
-from berth.api.kueue import PAUSED_ANNOTATION, UNREACHABLE, Admission, AdmissionCheckState, Document, Workload
-from berth.dispatch.actions import Action, Evict, PatchWorkload
-from berth.dispatch.queue.cycle import Inadmissible, Nomination
+from berth.api.conditions import condition, merged
+from berth.api.kueue import (
+    PAUSED_ANNOTATION,
+    UNREACHABLE,
+    Admission,
+    AdmissionCheckState,
+    RequeueState,
+    Workload,
+    WorkloadStatus,
+)
+from berth.api.managed_clusters import ObservedCondition
+from berth.api.meta import Condition
+from berth.dispatch.jobs.generic import COMPLETE
+from berth.dispatch.queue.admission import Inadmissible, Nomination
 from berth.dispatch.queue.queues import Queues
 from berth.dispatch.queue.quota import flavors_of
 
 WAIT_FOR_START, WAIT_FOR_RECOVERY, TERMINATING = "WaitForStart", "WaitForRecovery", "PodsTerminating"
 """Reasons of PodsReady."""
+NOMINATED = "Nominated"
+"""A reason of Admitted. While it stands, no copy of the job has been started."""
+REFUSED, PODS_READY_TIMEOUT, NOT_ADMITTED = "Refused", "PodsReadyTimeout", "NotAdmitted"
+AVOID_PREFIX = "avoid.berth.dev/"
+"""With a cluster's name, a condition: that cluster has failed the Workload."""
+_AVOID_SECONDS = {PODS_READY_TIMEOUT: 600.0, NOT_ADMITTED: 600.0}
+_AVOID_BRIEFLY_SECONDS = 60.0
 
-_Change = tuple[str, bool, str, str]
-
-
-def waiting(
-    workload: Workload, wait: Inadmissible, is_own: Callable[[str], bool], now: datetime
-) -> Document | None:
-    """None if the Workload says so already."""
-    if workload.status.admission:
-        checks = [
-            with_state(each, "Pending", wait.message, now) if is_own(each.name) else each
-            for each in workload.status.admission_checks
-        ]
-        return None if tuple(checks) == workload.status.admission_checks else {"admissionChecks": checks}
-    said = workload.status.condition("QuotaReserved")
-    if said and (said.reason, said.message) == (wait.reason, wait.message):
-        return None
-    return _with(workload, now, ("QuotaReserved", False, wait.reason, wait.message))
+Change: TypeAlias = tuple[str, bool, str, str]
+"""Of a condition: its type, whether it holds, its reason and its message."""
 
 
-def nominated(
-    workload: Workload, grant: Nomination, is_own: Callable[[str], bool], now: datetime
-) -> Document:
-    """Or only reserved, if the grant has no cluster yet."""
-    summary = grant.choice.summary() if grant.choice else "Waiting for the other checks."
+def with_conditions(workload: Workload, now: datetime, *changes: Change) -> WorkloadStatus:
+    """A condition's time moves only when its status does."""
+    return replace(workload.status, conditions=_conditions(workload, now, changes))
+
+
+def waiting(workload: Workload, verdict: Inadmissible, queues: Queues, now: datetime) -> WorkloadStatus:
+    if not (status := workload.status).admission:
+        return with_conditions(workload, now, ("QuotaReserved", False, verdict.reason, verdict.message))
+    checks = (
+        with_state(each, "Pending", verdict.message, now) if queues.is_own(each.name) else each
+        for each in status.admission_checks
+    )
+    return replace(status, admission_checks=tuple(checks))
+
+
+def nominated(workload: Workload, nomination: Nomination, queues: Queues, now: datetime) -> WorkloadStatus:
+    """Or only reserved, if the nomination has no cluster yet."""
+    status, (admission, names, choice, _) = workload.status, nomination
+    summary = choice.summary() if choice else "Waiting for the other checks."
     checks = []
-    for name in grant.checks:
-        state = workload.status.check(name) or with_state(
-            AdmissionCheckState(name), "Pending", "Not checked yet", now
-        )
-        checks.append(with_state(state, "Pending", summary, now) if is_own(name) else state)
-    reserved = f"Quota reserved in ClusterQueue {grant.admission.cluster_queue}"
-    changes = [("QuotaReserved", True, "QuotaReserved", reserved)]
-    if (evicted := workload.status.condition("Evicted")) and evicted.status == "True":
+    for name in names:
+        state = status.check(name)
+        if queues.is_own(name) or not state:
+            message = summary if queues.is_own(name) else "Not checked yet"
+            state = with_state(state or AdmissionCheckState(name), "Pending", message, now)
+        checks.append(state)
+    changes = [_reserved(admission)]
+    if (evicted := status.condition("Evicted")) and evicted.status == "True":
         changes.append(("Evicted", False, "QuotaReserved", f"Previously: {evicted.message}"))
-    return _with(workload, now, *changes) | {
-        "admission": grant.admission,
-        "admissionChecks": checks,
-        "nominatedClusterNames": [grant.choice.cluster] if grant.choice else None,
-    }
+    if choice:
+        changes.append(("Admitted", False, NOMINATED, f"The Job is being created on {choice.cluster}"))
+    return WorkloadStatus(
+        _conditions(workload, now, changes, without=("Admitted",)),
+        admission,
+        tuple(checks),
+        (choice.cluster,) if choice else (),
+    )
 
 
-def admitted(workload: Workload, is_own: Callable[[str], bool], now: datetime) -> Document:
-    checks = workload.status.admission_checks
-    return _with(
-        workload, now, ("Admitted", True, "Admitted", f"The Job was created on {workload.cluster}")
-    ) | {
-        "admissionChecks": [
-            with_state(each, "Ready", each.message, now) if is_own(each.name) else each for each in checks
-        ],
-        "nominatedClusterNames": None,
-        "clusterName": workload.cluster,
-    }
+def is_unstarted(workload: Workload) -> bool:
+    return (admitted := workload.status.condition("Admitted")) is not None and admitted.reason == NOMINATED
+
+
+def admitted(workload: Workload, queues: Queues, now: datetime) -> WorkloadStatus:
+    status, cluster = workload.status, workload.cluster
+    checks = [
+        with_state(each, "Ready", each.message, now) if queues.is_own(each.name) else each
+        for each in status.admission_checks
+    ]
+    conditions = _conditions(
+        workload, now, [("Admitted", True, "Admitted", f"The Job was created on {cluster}")]
+    )
+    return WorkloadStatus(conditions, status.admission, tuple(checks), (), cluster)
 
 
 def adopted(
     workload: Workload, admission: Admission, cluster: str, queues: Queues, now: datetime
-) -> Document:
+) -> WorkloadStatus:
     """Straight to admitted, from any state, for a copy that exists already."""
     message, queue = (
         f"Found on {cluster}, where it had been sent earlier.",
         queues.by_name.get(admission.cluster_queue),
     )
-    names = queue.checks_for(set(flavors_of(admission))) if queue else []
-    changes = [
-        ("QuotaReserved", True, "QuotaReserved", f"Quota reserved in ClusterQueue {admission.cluster_queue}"),
-        ("Admitted", True, "Admitted", message),
-        *(
-            (kind, False, "Adopted", message)
-            for kind in ("Evicted", UNREACHABLE)
-            if workload.status.holds(kind)
-        ),
+    changes = [_reserved(admission), ("Admitted", True, "Admitted", message)]
+    changes += [
+        (kind, False, "Adopted", message) for kind in ("Evicted", UNREACHABLE) if workload.status.holds(kind)
     ]
-    return _with(workload, now, *changes) | {
-        "admission": admission,
-        "admissionChecks": [with_state(AdmissionCheckState(name), "Ready", message, now) for name in names],
-        "nominatedClusterNames": None,
-        "clusterName": cluster,
-    }
+    names = queue.checks_for(flavors_of(admission)) if queue else []
+    checks = tuple(with_state(AdmissionCheckState(name), "Ready", message, now) for name in names)
+    return WorkloadStatus(
+        _conditions(workload, now, changes, without=("PodsReady",)), admission, checks, (), cluster
+    )
 
 
-def pods_ready(workload: Workload, now: datetime) -> Document:
-    return _with(workload, now, ("PodsReady", True, "Recovered", "Nothing holds up its pods"))
+def evicted(workload: Workload, reason: str, message: str, now: datetime, avoid: str = "") -> WorkloadStatus:
+    """`avoid` says why its cluster is to be passed over for a while."""
+    if avoid:
+        workload = replace(workload, status=avoiding(workload, workload.cluster, reason, avoid, now))
+    return with_conditions(workload, now, ("Evicted", True, reason, message))
 
 
-def pods_not_ready(workload: Workload, reason: str, message: str, now: datetime) -> Document:
-    return _with(workload, now, ("PodsReady", False, reason, message))
+def avoiding(
+    workload: Workload, cluster: str, reason: str, message: str, now: datetime, at_most: int = 20
+) -> WorkloadStatus:
+    """The marks that have expired go, and then the oldest."""
+    marks = [each.type for each in workload.status.conditions if each.type.startswith(AVOID_PREFIX)]
+    kept = [AVOID_PREFIX + each for each in avoided(workload, now) if each != cluster][1 - at_most :]
+    change = AVOID_PREFIX + cluster, True, reason, message
+    return replace(workload.status, conditions=_conditions(workload, now, [change], set(marks) - set(kept)))
 
 
-def unreachable(workload: Workload, message: str, now: datetime) -> Document:
-    return _with(workload, now, (UNREACHABLE, True, "NoAnswer", message))
+def avoided(workload: Workload, now: datetime) -> dict[str, tuple[str, float]]:
+    """By cluster: why it is passed over, and for how many more seconds."""
+    found = {}
+    for each in workload.status.conditions:
+        if each.type.startswith(AVOID_PREFIX) and (seconds := _seconds_avoided(each, now)) > 0:
+            found[each.type.removeprefix(AVOID_PREFIX)] = each.message, seconds
+    return found
 
 
-def reachable(workload: Workload, now: datetime) -> Document:
-    return _with(workload, now, (UNREACHABLE, False, "Connected", f"{workload.cluster} answers again"))
+def requeued(workload: Workload, now: datetime) -> WorkloadStatus:
+    status, cause = workload.status, workload.status.condition("Evicted")
+    reason, message = (cause.reason, cause.message) if cause else ("Pending", "")
+    changes = [("QuotaReserved", False, "Pending", message), ("Requeued", True, reason, message)]
+    if status.condition("Admitted"):
+        changes.append(("Admitted", False, "NoReservation", "The Workload has no reservation"))
+    delay = max(
+        (each.requeue_after_seconds or 1 for each in status.admission_checks if each.state == "Retry"),
+        default=0,
+    )
+    return WorkloadStatus(
+        _conditions(workload, now, changes, without=("PodsReady", UNREACHABLE)),
+        requeue_state=RequeueState(now.replace(microsecond=0) + timedelta(seconds=delay + 1))
+        if delay
+        else None,
+    )
+
+
+def finished(workload: Workload, outcome: Condition, now: datetime) -> WorkloadStatus:
+    reason = "Succeeded" if outcome.type == COMPLETE else "Failed"
+    return with_conditions(
+        workload, now, ("Finished", True, reason, outcome.message or f"The Job {reason.lower()}")
+    )
 
 
 def cause_to_evict(workload: Workload, queues: Queues) -> tuple[str, str] | None:
@@ -132,39 +182,11 @@ def cause_to_evict(workload: Workload, queues: Queues) -> tuple[str, str] | None
         return "ClusterQueueStopped", f"ClusterQueue {queue.name} is stopped"
     if (local := queues.local.get(workload.local_queue)) and local.spec.get("stopPolicy") in stopping:
         return "LocalQueueStopped", f"LocalQueue {local.key} is stopped"
-    checks = {each.name for each in workload.status.admission_checks}
-    if queue and not workload.cluster and checks != set(queue.checks_for(set(flavors_of(admission)))):
-        return "AdmissionCheck", f"The admission checks of ClusterQueue {queue.name} have changed"
+    if queue and not workload.cluster:
+        checks = {each.name for each in workload.status.admission_checks}
+        if checks != set(queue.checks_for(flavors_of(admission))):
+            return "AdmissionCheck", f"The admission checks of ClusterQueue {queue.name} have changed"
     return None
-
-
-def evict(workload: Workload, reason: str, message: str, now: datetime) -> Iterator[Action]:
-    if workload.spec.active and any(each.state == "Rejected" for each in workload.status.admission_checks):
-        yield PatchWorkload({"spec": {"active": False}})
-    yield Evict(reason, message, evicted(workload, reason, message, now))
-
-
-def evicted(workload: Workload, reason: str, message: str, now: datetime) -> Document:
-    return _with(workload, now, ("Evicted", True, reason, message))
-
-
-def requeued(workload: Workload, now: datetime) -> Document:
-    cause = workload.status.condition("Evicted")
-    reason, message = (cause.reason, cause.message) if cause else ("Pending", "")
-    changes = [("QuotaReserved", False, "Pending", message), ("Requeued", True, reason, message)]
-    if workload.status.holds("Admitted"):
-        changes.append(("Admitted", False, "NoReservation", "The Workload has no reservation"))
-    kept = _with(workload, now, *changes)["conditions"]
-    emptied = dict.fromkeys(("admission", "admissionChecks", "nominatedClusterNames", "clusterName"))
-    return {"conditions": [each for each in kept if each["type"] not in ("PodsReady", UNREACHABLE)]} | emptied
-
-
-def finished(workload: Workload, outcome: Document, now: datetime) -> Document:
-    """`outcome` is the Job's last condition."""
-    reason = "Succeeded" if outcome.get("type") == "Complete" else "Failed"
-    return _with(
-        workload, now, ("Finished", True, reason, outcome.get("message") or f"The Job {reason.lower()}")
-    )
 
 
 def with_state(check: AdmissionCheckState, state: str, message: str, now: datetime) -> AdmissionCheckState:
@@ -174,6 +196,21 @@ def with_state(check: AdmissionCheckState, state: str, message: str, now: dateti
     )
 
 
-def _with(workload: Workload, now: datetime, *changes: _Change) -> Document:
-    news = (condition(*change, workload.metadata.generation) for change in changes)
-    return {"conditions": conditions.to_json(conditions.merged(workload.status.conditions, news, now))}
+def left(start: datetime | None, seconds: float, now: datetime) -> float:
+    """Of a wait of so many seconds. One that never began is over."""
+    return seconds - (now - start).total_seconds() if start else 0.0
+
+
+def _reserved(admission: Admission) -> Change:
+    return "QuotaReserved", True, "QuotaReserved", f"Quota reserved in ClusterQueue {admission.cluster_queue}"
+
+
+def _seconds_avoided(mark: Condition, now: datetime) -> float:
+    return left(mark.last_transition_time, _AVOID_SECONDS.get(mark.reason, _AVOID_BRIEFLY_SECONDS), now)
+
+
+def _conditions(
+    workload: Workload, now: datetime, changes: Iterable[Change], without: Collection[str] = ()
+) -> tuple[ObservedCondition, ...]:
+    kept = [each for each in workload.status.conditions if each.type not in without]
+    return merged(kept, [condition(*change, workload.metadata.generation) for change in changes], now)

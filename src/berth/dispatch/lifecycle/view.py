@@ -1,79 +1,90 @@
-"""All that a step of the lifecycle knows of one Job."""
+"""All that a step of the lifecycle knows of one job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
-from berth.api.kueue import ClusterQueue, Workload, WorkloadPriorityClass
-from berth.api.pod_policies import PriorityClass
-from berth.dispatch.actions import Notes
+from berth.api.codec import FieldError
+from berth.api.kueue import JobKey, Workload
+from berth.dispatch.actions import Failure
+from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.pods import JobPods
-from berth.dispatch.jobs.batch_job import Job, JobStatus
+from berth.dispatch.configuration import Configuration
+from berth.dispatch.jobs.generic import GenericJob
+from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.copies import Copy
-from berth.dispatch.queue.cycle import Nomination
-from berth.dispatch.queue.queues import Queues
-from berth.dispatch.timeouts import Timeouts
+from berth.dispatch.queue.admission import Nomination
+from berth.dispatch.settings import DispatchSettings
 
 
-class Outage(NamedTuple):
-    reason: str
-    seconds: float
-    is_loading: bool = False
-    """The cluster answers, or has only just stopped to, and is being read."""
+@dataclass(slots=True)
+class Notes:
+    """What spares requests during a Workload's stay on one cluster. Losing it costs only those."""
+
+    send_failure: Failure | None = None
+    copy_absent_at: str = ""
+    job_absent_at: str = ""
+    """Each is the Workload's version at which the server itself said so."""
+    fetched: dict[str, Any] = field(default_factory=dict)
+    """Beside Kueue: the cluster's answers for the next step, by kind: an object, None or a Failure."""
+    mirrored_at: datetime | None = None
+    troubled_since: datetime | None = None
+    reported_at: datetime | None = None
+    short_since: datetime | None = None
+    """Of fewer pods existing than the job wants."""
+    events_read_at: datetime | None = None
+    create_failure: str = ""
+    """From the copy's Events."""
+    warned: frozenset[str] = frozenset()
 
 
 class AssignedCluster(NamedTuple):
     """The one that the Workload names."""
 
-    outage: Outage | None = None
+    outage: Unavailable | None = None
     pods: JobPods = JobPods()
-    """Under the Job's name, which they can outlast its copy."""
+    """Under the job's name, which they can outlast its copy."""
     is_elastic: bool = False
     berth_schedules: bool = False
 
 
-@dataclass(frozen=True)
-class Policy:
-    """What is the same for every Job. `hub` tells this hub's copies from another's."""
-
-    hub: str
-    timeouts: Timeouts
-    queues: Queues
-    cluster_queues: Mapping[str, ClusterQueue] = field(default_factory=dict)
-    workload_classes: Mapping[str, WorkloadPriorityClass] = field(default_factory=dict)
-    pod_classes: Mapping[str, PriorityClass] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class View:
-    policy: Policy
-    job: Job | None
+    settings: DispatchSettings
+    configuration: Configuration
+    key: JobKey
+    job: GenericJob | None
     """None once it has been deleted."""
     workload: Workload | None
-    copies: Sequence[Copy] = ()
-    """Its own, on the clusters that can be read. On its assigned cluster, an absence has been confirmed."""
-    unknown_copies: Sequence[Copy] = ()
-    """Under its name, but of no Job or Workload that the hub has."""
-    assigned: AssignedCluster = field(default_factory=AssignedCluster)
-    recorded: tuple[str, JobStatus] | None = None
-    """A cluster whose record says that the Job ended there, and how."""
-    grant: Nomination | None = None
+    info: WorkloadInfo | FieldError | None
+    notes: Notes
+    assigned: AssignedCluster
+    copy: Copy | None = None
+    """Its own on its assigned cluster."""
+    others: Sequence[Copy] = ()
+    """Its own on the other clusters that can be read."""
+    namesakes: Sequence[Copy] = ()
+    """Under its name, but of another job or of none that the hub has."""
+    unknown: Sequence[Copy] = ()
+    """Those of the namesakes that are of none."""
+    unrecorded: Sequence[Copy] = ()
+    """Those of all these that have ended, and that their cluster's record has yet to get."""
+    recorded: Copy | None = None
+    """What a cluster's record says of how the job ended there."""
+    predecessor: Workload | None = None
+    """Of an earlier job of this name, while it still has a cluster."""
+    nomination: Nomination | None = None
+    is_overdrawn: bool = False
+    """Whether it is nominated for quota that others hold."""
     displaced_by: str = ""
-    """A Workload that would start now with the quota that this one holds for nodes that may never come."""
-    notes: Notes = field(default_factory=Notes)
+    """A job that would start now with the quota that this one holds for nodes that may never come."""
 
     @property
-    def copy(self) -> Copy | None:
-        """The one on its assigned cluster."""
-        return next(
-            (each for each in self.copies if self.workload and each.cluster == self.workload.cluster), None
-        )
-
-    @property
-    def others(self) -> list[Copy]:
-        return [each for each in self.copies if not self.workload or each.cluster != self.workload.cluster]
+    def copies(self) -> Sequence[Copy]:
+        return [self.copy, *self.others] if self.copy else self.others
 
     @property
     def start_timeout(self) -> float:
-        timeouts = self.policy.timeouts
+        timeouts = self.settings.timeouts
         return timeouts.scale_up if self.assigned.is_elastic else timeouts.unschedulable

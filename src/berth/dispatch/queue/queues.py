@@ -1,7 +1,8 @@
 """ClusterQueues with their flavors and checks looked up, and what stops each from admitting."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from berth.api.codec import FieldError, convert
@@ -140,9 +141,24 @@ class Queue:
     limits: dict[tuple[str, str], Limits] = field(default_factory=dict)
     """By flavor and resource."""
 
-    def checks_for(self, flavors: set[str]) -> list[str]:
+    @cached_property
+    def resources(self) -> set[str]:
+        return {resource for _, resource in self.limits}
+
+    @cached_property
+    def checks(self) -> list[str]:
+        """For any of its flavors."""
+        return self.checks_for([flavor for flavor, _ in self.limits])
+
+    @property
+    def is_strict(self) -> bool:
+        return self.spec.queueing_strategy == "StrictFIFO"
+
+    def checks_for(self, flavors: Iterable[str]) -> list[str]:
         rules = self.spec.admission_checks_strategy.admission_checks
-        return [rule.name for rule in rules if not rule.on_flavors or flavors & set(rule.on_flavors)]
+        return [
+            rule.name for rule in rules if not rule.on_flavors or set(rule.on_flavors).intersection(flavors)
+        ]
 
 
 class Queues:
@@ -162,21 +178,46 @@ class Queues:
         self._flavor_objects = flavors
         self._own_checks = own_checks
         self.by_name = {name: self._resolve(queue) for name, queue in cluster_queues.items()}
-        specs = [queue.spec for queue in cluster_queues.values()] + [
-            queue.spec for queue in self.local.values()
-        ]
-        self.any_stopped = any(spec.get("stopPolicy") in STOP_POLICIES[1:] for spec in specs)
+        self.flavors_change_pods = any(each.node_labels or each.tolerations for each in self.flavors.values())
+        self._cohorts: dict[str, list[Queue]] = {}
+        for queue in self.by_name.values():
+            self._cohorts.setdefault(queue.spec.cohort_name, []).append(queue)
+        self._local_activity = {key: self._resolve_local(key, local) for key, local in self.local.items()}
+
+    def admits_like(self, other: "Queues") -> bool:
+        """Whether the two would give every Workload the same verdict."""
+
+        def all_that_counts(queues: Queues) -> object:
+            behind = {key: each.spec.get("clusterQueue") for key, each in queues.local.items()}
+            own = {name: each.spec for name, each in queues.checks.items()}
+            return queues.by_name, queues.flavors, queues._local_activity, behind, own
+
+        return all_that_counts(self) == all_that_counts(other)
 
     def behind(self, local_queue: str) -> Queue | None:
         local = self.local.get(local_queue)
         return self.by_name.get(str(local.spec.get("clusterQueue"))) if local else None
 
     def cohort(self, queue: Queue) -> list[Queue]:
-        return [each for each in self.by_name.values() if each.spec.cohort_name == queue.spec.cohort_name]
+        """With the queue itself."""
+        return self._cohorts[queue.spec.cohort_name] if queue.spec.cohort_name else [queue]
 
     def local_activity(self, key: str) -> ActiveCondition:
-        if not (local := self.local.get(key)):
-            return ActiveCondition(False, "Inadmissible", f"LocalQueue {key} does not exist")
+        found = self._local_activity.get(key)
+        return found or ActiveCondition(False, "Inadmissible", f"LocalQueue {key} does not exist")
+
+    def is_own(self, check: str) -> bool:
+        return check in self._own_checks
+
+    def routing_check(self, names: Iterable[str]) -> str:
+        """The one among them that says which clusters there are to choose from. Empty if none does."""
+        own = [name for name in names if name in self._own_checks]
+        return min(own, key=lambda name: self.checks[name].spec.controller_name == MULTIKUEUE, default="")
+
+    def routing_check_of(self, queue: Queue | None) -> str:
+        return self.routing_check(queue.checks) if queue else ""
+
+    def _resolve_local(self, key: str, local: LocalQueue) -> ActiveCondition:
         if (policy := local.spec.get("stopPolicy") or "None") != "None":
             return ActiveCondition(
                 False, "Stopped", f"LocalQueue {key} is stopped: its stopPolicy is {policy}"
@@ -188,15 +229,6 @@ class Queues:
             problem = f"ClusterQueue {queue.name} is inactive: {queue.activity.message}"
             return ActiveCondition(False, "ClusterQueueIsInactive", problem)
         return _ready("Can submit new workloads to localQueue", unhonoured("LocalQueue", local.spec))
-
-    def is_own(self, check: str) -> bool:
-        found = self.checks.get(check)
-        return bool(found and found.spec.controller_name in (PLACEMENT_CONTROLLER, MULTIKUEUE))
-
-    def routing_check(self, names: list[str]) -> AdmissionCheck | None:
-        """The one among them that says which clusters there are to choose from."""
-        own = [self.checks[name] for name in names if self.is_own(name)]
-        return min(own, key=lambda check: check.spec.controller_name == MULTIKUEUE, default=None)
 
     def _resolve(self, queue: ClusterQueue) -> Queue:
         try:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from berth.api.kueue import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL
+from berth.api.kueue import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL, JobKey
 from berth.api.meta import Model, ObjectMeta
 from berth.api.multikueue import JOB_WEBHOOK, ORIGIN_LABEL
-from berth.dispatch.jobs.batch_job import change_warning, suspend_warning
+from berth.dispatch.jobs.workloads import change_warning, suspend_warning
 from berth.errors import InputError
 
 PATH = "/berth/jobs"
@@ -47,13 +47,13 @@ def warnings(job: Job, old: Job | None) -> list[str]:
     """Of the changes to a Job that runs which berth does not pass on."""
     if not old or old.spec.suspend or old.spec.managed_by != MULTIKUEUE:
         return []
-    named = job.metadata.name, job.metadata.namespace
+    key = JobKey("Job", job.metadata.namespace, job.metadata.name)
     changed = {
         PRIORITY_LABEL: job.metadata.labels.get(PRIORITY_LABEL) != old.metadata.labels.get(PRIORITY_LABEL),
         "spec.parallelism": job.spec.parallelism != old.spec.parallelism,
     }
-    found = [change_warning(field, *named) for field in changed if changed[field]]
-    return [suspend_warning(*named), *found] if job.spec.suspend else found
+    found = [change_warning(field, key) for field in changed if changed[field]]
+    return [suspend_warning(key), *found] if job.spec.suspend else found
 
 
 def _check_change(old: Job, queue: str | None) -> None:

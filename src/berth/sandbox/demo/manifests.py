@@ -3,12 +3,12 @@
 from typing import Any, TypeAlias
 
 from berth.api import kueue
+from berth.api.batch import Job
 from berth.api.gpu import GPU
 from berth.api.managed_clusters import ManagedClusterSetBinding
 from berth.api.meta import Resource
 from berth.api.placement import Placement
 from berth.api.scoring import MetricScore
-from berth.dispatch.jobs.batch_job import Job
 from berth.sandbox.kubelet.statuses import RUN_SECONDS
 from berth.sandbox.monitoring.meter import LOAD
 from berth.sandbox.nodes import node_manifest

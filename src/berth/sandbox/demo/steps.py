@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable
 from functools import partial
 
+from berth.api.batch import JobView
 from berth.api.kueue import ELASTIC_ANNOTATION, MultiKueueCluster
 from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.placement import PlacementDecision
 from berth.api.pod import Pod
-from berth.dispatch.jobs.batch_job import Job
 from berth.dispatch.queries import job_summaries
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
@@ -140,7 +140,7 @@ async def _dispatch(stage: Runner, hub: Cluster, job: manifests.Manifest, expect
     async with Client(load_connection(hub.kubeconfig)) as client:
 
         async def running() -> dict[str, str] | None:
-            if all(each.status.ready == each.pods for each in await client.list(Job, "default")):
+            if all(each.status.ready == each.spec.width for each in await client.list(JobView, "default")):
                 return {each.name: each.cluster for each in await job_summaries(client, "default")}
             return None
 

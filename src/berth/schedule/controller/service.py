@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from berth.api.batch import Job
+from berth.api.batch import JobView
 from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.api.meta import Object
@@ -57,7 +57,7 @@ class SchedulerService(LeaderElectedService):
             *(Permission(kind.resource, ("list", "watch")) for kind in _KINDS),
             *node_scores.permissions(self._settings),
             Permission(PodGroup.resource, ("list", "watch")),
-            Permission(Job.resource, ("list", "watch")),
+            Permission(JobView.resource, ("list", "watch")),
             Permission(Pod.resource, ("create",), "binding"),
             Permission(Pod.resource, ("patch",), "status"),
             Permission(PersistentVolume.resource, ("patch",)),
@@ -114,7 +114,7 @@ class SchedulerService(LeaderElectedService):
     async def _follow_jobs(self, tasks: asyncio.TaskGroup, committer: Committer) -> None:
         """Only gangs depend on Jobs, so a cluster that has none does not pay for this watch."""
         await committer.needs_jobs.wait()
-        _follow(jobs := InformerSet(self._client), Job, committer)
+        _follow(jobs := InformerSet(self._client), JobView, committer)
         await jobs.start(tasks)
         self._informers.append(jobs)
         committer.jobs_listed()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from berth.api.apps import ReplicaSet, ReplicationController, Service, StatefulSet
-from berth.api.batch import Job
+from berth.api.batch import JobView
 from berth.api.codec import FieldError
 from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.fit_kinds import fit_kinds
@@ -111,7 +111,7 @@ class Cluster:
         elif isinstance(item, SucceededPod | FailedPod):
             self.gangs.put_ended(item)
             return Change.GANG
-        elif isinstance(item, Job):
+        elif isinstance(item, JobView):
             return Change.GANG if self.gangs.put_job(item) else Change.NOTHING
         elif isinstance(item, PodGroup) and self.gangs.put_group(item):
             return Change.GANG
@@ -149,7 +149,7 @@ class Cluster:
         if kind is NodeScores:
             self.samples.pop(key, None)
             return Change.NOTHING
-        if kind is Job:
+        if kind is JobView:
             return Change.GANG if self.gangs.delete_job(key) else Change.NOTHING
         if kind in (PodGroup, SucceededPod, FailedPod):
             (self.gangs.delete_group if kind is PodGroup else self.gangs.forget_ended)(key)

@@ -6,7 +6,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.api.batch import Job
+from berth.api.batch import JobView
 from berth.api.gang import GANG_SIZE_ANNOTATION, PodGroup, declared_size, gang_key
 from berth.api.meta import Object, OwnerReference, object_key
 from berth.api.pod import Pod
@@ -73,7 +73,7 @@ class Gangs:
         self._groups: dict[str, int] = {}
         self._member_in: dict[str, Gang] = {}
         self._ended_in: dict[str, Gang] = {}
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, JobView] = {}
         self._jobs_of: dict[str, set[str]] = {}
         """By the gang that their template names."""
 
@@ -170,7 +170,7 @@ class Gangs:
     def delete_group(self, key: str) -> None:
         self._groups.pop(key, None)
 
-    def put_job(self, job: Job) -> bool:
+    def put_job(self, job: JobView) -> bool:
         """True if it bears on a gang that waits."""
         self.delete_job(job.key)
         self._jobs[job.key] = job
@@ -238,7 +238,7 @@ class Gangs:
         pods = {key for key, controller in gang.succeeded.items() if controller in controllers}
         return pods, sum(job.status.done for each in controllers if (job := self._job(gang, each)))
 
-    def _job(self, gang: Gang, controller: OwnerReference | None) -> Job | None:
+    def _job(self, gang: Gang, controller: OwnerReference | None) -> JobView | None:
         """A manifest has no uid, and stands for the Job of its name."""
         if not controller or (controller.api_version, controller.kind) != ("batch/v1", "Job"):
             return None
@@ -265,5 +265,5 @@ def _rank(size: str) -> float:
     return int(size) if _SIZE.fullmatch(size) else math.inf
 
 
-def _gang_of(job: Job) -> str:
+def _gang_of(job: JobView) -> str:
     return gang_key(job.namespace, job.spec.template.metadata.labels)

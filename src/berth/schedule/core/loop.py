@@ -62,8 +62,9 @@ class SchedulingLoop:
         backoff: Callable[[int], float] = backoff,
         *,
         knows_jobs: bool = True,
+        cluster: Cluster | None = None,
     ) -> None:
-        self.cluster = Cluster()
+        self.cluster = cluster or Cluster()
         self.queue = SchedulingQueue(self.cluster.gangs.urgency, backoff)
         self.assumed: dict[str, PodDecision] = {}
         self.needs_jobs = False

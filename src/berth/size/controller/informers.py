@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from berth.api.batch import Job
+from berth.api.batch import JobView
 from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.api.machines import (
     CLUSTER_API,
@@ -63,7 +63,7 @@ class ClusterReader:
                 on_unschedulable()
 
         self._client = client
-        self._of_gangs: list[Informer[Object]] = [informers.add_stored(Job)]
+        self._of_gangs: list[Informer[Object]] = [informers.add_stored(JobView)]
         self._of_gangs += [
             informers.add_stored(kind, label_selector=label, field_selector=fields)
             for kind, fields in _ENDED.items()

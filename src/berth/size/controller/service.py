@@ -1,6 +1,6 @@
 """The sizer process: check the set-up, wait for the Lease, then size until it is lost."""
 
-from berth.api.batch import Job
+from berth.api.batch import JobView
 from berth.api.config import ConfigMap
 from berth.api.gang import PodGroup
 from berth.api.lease import Lease
@@ -24,7 +24,7 @@ def permissions(namespace: str) -> list[Permission]:
     """A server refuses a kind that it does not have before it says so, hence those of both machine APIs."""
     return [
         *(Permission(kind.resource, ("list", "watch")) for kind in KINDS),
-        Permission(Job.resource, ("list", "watch")),
+        Permission(JobView.resource, ("list", "watch")),
         Permission(PodGroup.resource, ("list",)),
         Permission(Lease.resource, ("list",), namespace=LEASE_NAMESPACE),
         Permission(SizingPolicy.resource, ("list", "watch")),

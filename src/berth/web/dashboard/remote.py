@@ -14,7 +14,7 @@ from berth.api.meta import Object
 from berth.api.node import Node
 from berth.api.pod import UNFINISHED, Pod
 from berth.api.sizing import SizingPolicy
-from berth.dispatch.clusters.choice import elastic_clusters
+from berth.dispatch.clusters.routes import elastic_clusters
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError, InputError
 from berth.kube.client import Client, NotFound

@@ -4,11 +4,12 @@ from collections import Counter
 from datetime import datetime
 from heapq import nlargest
 
+from berth.api.batch import Job
 from berth.api.kueue import ClusterQueue, MultiKueueCluster, Workload
 from berth.api.managed_clusters import ManagedCluster
 from berth.api.placement import Placement
-from berth.dispatch.jobs.batch_job import Job
-from berth.dispatch.lifecycle.states import standing
+from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.lifecycle.states import summary_of
 from berth.explain.ranking import scores_of
 from berth.place.core.decide import decide
 from berth.score.hub.listing import WrittenScore, rows_of
@@ -93,8 +94,9 @@ def jobs(watches: Watches, now: datetime) -> dict[str, object]:
     """The newest."""
     workloads, accesses, every_job = watches.all(Workload), watches.all(MultiKueueCluster), watches.all(Job)
     rows = []
-    for job in nlargest(MAX_JOBS, every_job.values(), key=lambda job: job.metadata.creation_timestamp or now):
-        found = standing(job, workloads.get(job.workload_key), accesses)
+    newest = nlargest(MAX_JOBS, every_job.values(), key=lambda job: job.metadata.creation_timestamp or now)
+    for job in map(adapted, newest):
+        found = summary_of(job, workloads.get(job.workload_key), accesses)
         rows.append(found._asdict() | {"age": span(now - (found.created or now))})
     queues = []
     for name, queue in sorted(watches.all(ClusterQueue).items()):

@@ -6,11 +6,11 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from berth.api.batch import Job
 from berth.api.kueue import QUEUE_LABEL, ClusterQueue, MultiKueueCluster, Workload
 from berth.api.managed_clusters import ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding
 from berth.api.meta import Object
 from berth.api.placement import Placement, PlacementDecision
-from berth.dispatch.jobs.batch_job import Job
 from berth.kube.client import Client, NotFound, ObjectT
 from berth.place.core.cache import ClusterCache
 from berth.runtime.informer import Reflector

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from berth.api.kueue import AdmissionCheckState, WorkloadStatus
+from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.lifecycle.transitions import cause_to_evict
-from berth.dispatch.queue.cycle import Nomination
-from berth.dispatch.queue.quota import QuotaUsage, flavors_of
-from tests.dispatch.builders import granted, queue_spec, queues_of, room, verdicts, workload
+from berth.dispatch.queue.admission import Nomination
+from berth.dispatch.queue.quota import flavors_of
+from tests.dispatch.builders import fit_checker, hub, nominated, queue_spec, queues_of, verdicts, workload
 
 MODELS = {"a100": {"nodeLabels": {"model": "a100"}}, "h100": {"nodeLabels": {"model": "h100"}}}
 
@@ -19,30 +20,32 @@ def ones(queue, count):
 
 
 def cohort(**quotas):
-    return queues_of({name: queue_spec({"any": quota}, cohortName="all") for name, quota in quotas.items()})
+    return hub({name: queue_spec({"any": quota}, cohortName="all") for name, quota in quotas.items()})
 
 
 @pytest.mark.parametrize(
     ("strategy", "expected"), [("BestEffortFIFO", {"urgent", "small"}), ("StrictFIFO", {"urgent"})]
 )
 def test_priority_then_age_and_what_a_head_that_does_not_fit_blocks(strategy, expected):
-    queues = queues_of({"main": queue_spec({"any": 4}, queueingStrategy=strategy)})
+    cache = hub({"main": queue_spec({"any": 4}, queueingStrategy=strategy)})
     waiting = [workload("large", 3), workload("small", 1), workload("urgent", 2, priority=5)]
-    assert granted(queues, waiting) == expected
+    assert nominated(cache, waiting) == expected
 
 
 def test_a_job_that_fits_nowhere_holds_no_quota():
     found = verdicts(
-        queues_of({"main": queue_spec({"any": 8})}),
+        hub({"main": queue_spec({"any": 8})}, clusters={"a": fit_checker(4, 4)}),
         [workload("wide", 8), workload("narrow", 4)],
-        {"a": room(4, 4)},
     )
     assert (found["wide"].reason, found["narrow"].choice.cluster) == ("NoClusterFits", "a")
 
 
-def test_a_bug_that_one_workload_brings_out_stops_no_other():
-    broken = replace(each := workload("broken"), spec=replace(each.spec, pod_sets=()))
-    found = verdicts(queues_of({"main": queue_spec({"any": 8})}), [broken, workload("sound")])
+def test_a_bug_that_one_workload_brings_out_stops_no_other(monkeypatch):
+    check = FitChecker.check
+    monkeypatch.setattr(
+        FitChecker, "check", lambda fit, info: check(fit, info) if info.pod_sets[0].count == 1 else [][0]
+    )
+    found = verdicts(hub({"main": queue_spec({"any": 8})}), [workload("broken", pods=2), workload("sound")])
     assert ("IndexError" in found["broken"].message, found["sound"].choice.cluster) == (True, "only")
 
 
@@ -56,15 +59,16 @@ def test_a_bug_that_one_workload_brings_out_stops_no_other():
     ],
 )
 def test_a_reservation_ends_when_its_queue_has_other_checks(checks, cluster, evicted):
-    queues = queues_of({"main": queue_spec({"any": 8})})
-    admission = verdicts(queues, [workload()])["train"].admission
+    cache = hub({"main": queue_spec({"any": 8})})
+    admission = verdicts(cache, [workload()])["train"].admission
     status = WorkloadStatus((), admission, tuple(map(AdmissionCheckState, checks)), cluster_name=cluster)
-    assert bool(cause_to_evict(replace(workload(), status=status), queues)) == evicted
+    assert bool(cause_to_evict(replace(workload(), status=status), cache.configuration.queues)) == evicted
 
 
 def test_a_burst_counts_the_jobs_before_it():
     found = verdicts(
-        queues_of({"main": queue_spec({"any": 99})}), ones("main", 17), {"a": room(8), "b": room(4, 4)}
+        hub({"main": queue_spec({"any": 99})}, clusters={"a": fit_checker(8), "b": fit_checker(4, 4)}),
+        ones("main", 17),
     )
     assert Counter(each.choice.cluster for each in found.values()) == {"a": 8, "b": 8, "": 1}
 
@@ -80,9 +84,9 @@ def test_a_burst_counts_the_jobs_before_it():
     ],
 )
 def test_the_first_flavor_with_quota_and_nodes(quotas, nodes, pod, expected):
-    queues = queues_of({"main": queue_spec(dict(zip(MODELS, quotas, strict=True)))}, MODELS)
-    rooms = {model: room(8, labels={"model": model}) for model in nodes}
-    verdict = verdicts(queues, [workload(**pod)], rooms)["train"]
+    clusters = {model: fit_checker(8, labels={"model": model}) for model in nodes}
+    cache = hub({"main": queue_spec(dict(zip(MODELS, quotas, strict=True)))}, MODELS, clusters)
+    verdict = verdicts(cache, [workload(**pod)])["train"]
     found = (
         (*flavors_of(verdict.admission), verdict.choice.cluster)
         if isinstance(verdict, Nomination)
@@ -94,10 +98,14 @@ def test_the_first_flavor_with_quota_and_nodes(quotas, nodes, pod, expected):
 def test_a_flavors_taint_keeps_pods_off_unless_one_of_them_tolerates_it():
     taint = {"key": "spot", "effect": "NoSchedule"}
     tainted, tolerant = {"nodeTaints": [taint]}, {"tolerations": [{"key": "spot", "operator": "Exists"}]}
-    specs, rooms = {"main": queue_spec({"any": 8})}, {"a": room(8, taints=[taint])}
-    assert "do not tolerate" in verdicts(queues_of(specs, {"any": tainted}), [workload()])["train"].message
-    assert granted(queues_of(specs, {"any": tainted}), [workload(**tolerant)], rooms)
-    assert granted(queues_of(specs, {"any": tainted | tolerant}), [workload()], rooms)
+    specs = {"main": queue_spec({"any": 8})}
+    assert "do not tolerate" in verdicts(hub(specs, {"any": tainted}), [workload()])["train"].message
+    assert nominated(
+        hub(specs, {"any": tainted}, {"a": fit_checker(8, taints=[taint])}), [workload(**tolerant)]
+    )
+    assert nominated(
+        hub(specs, {"any": tainted | tolerant}, {"a": fit_checker(8, taints=[taint])}), [workload()]
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,19 +121,19 @@ def test_a_flavors_taint_keeps_pods_off_unless_one_of_them_tolerates_it():
     ],
 )
 def test_borrowing_takes_only_what_the_owner_leaves(own, other, others_jobs, expected):
-    winners = granted(cohort(a=own, b=other), ones("a", 9) + ones("b", others_jobs))
+    winners = nominated(cohort(a=own, b=other), ones("a", 9) + ones("b", others_jobs))
     assert sum(name.startswith("a") for name in winners) == expected
 
 
 def test_what_is_not_lent_stays_the_owners_and_a_stopped_queue_lends_nothing():
-    queues, ledger = cohort(a=1, b={"nominalQuota": 4, "lendingLimit": 1}), QuotaUsage()
-    assert len(granted(queues, ones("a", 9), ledger=ledger)) == 2
-    assert len(granted(queues, ones("b", 9), ledger=ledger)) == 3
+    cache = cohort(a=1, b={"nominalQuota": 4, "lendingLimit": 1})
+    assert len(nominated(cache, ones("a", 9))) == 2
+    assert len(nominated(cache, ones("b", 9))) == 3
     specs = {
         "a": queue_spec({"any": 1}, cohortName="all"),
         "b": queue_spec({"any": 4}, cohortName="all", stopPolicy="Hold"),
     }
-    assert len(granted(queues_of(specs), ones("a", 9))) == 1
+    assert len(nominated(hub(specs), ones("a", 9))) == 1
 
 
 @pytest.mark.parametrize(("policy", "flavor"), [("MayStopSearch", "a100"), ("TryNextFlavor", "h100")])
@@ -135,7 +143,7 @@ def test_when_can_borrow(policy, flavor):
         "main": queue_spec({"a100": 0, "h100": 1}, cohortName="all", flavorFungibility=fungibility),
         "lender": queue_spec({"a100": 1}, cohortName="all"),
     }
-    verdict = verdicts(queues_of(specs, {"a100": {}, "h100": {}}), [workload()])["train"]
+    verdict = verdicts(hub(specs, {"a100": {}, "h100": {}}), [workload()])["train"]
     assert flavors_of(verdict.admission) == [flavor]
 
 
@@ -162,7 +170,7 @@ def test_when_can_borrow(policy, flavor):
 def test_each_obstacle_is_named(change, job, expected):
     assert (
         expected
-        in verdicts(queues_of({"main": queue_spec({"any": 8}) | change}), [workload(**job)])["train"].message
+        in verdicts(hub({"main": queue_spec({"any": 8}) | change}), [workload(**job)])["train"].message
     )
 
 
@@ -201,7 +209,7 @@ def test_no_limit_is_ever_passed(limits, jobs):
         for index, (queue, gpus, rank) in enumerate(jobs)
     ]
     used = Counter()
-    for name in granted(cohort(**quotas), waiting):
+    for name in nominated(cohort(**quotas), waiting):
         queue, gpus, _ = jobs[int(name[1:])]
         used[f"q{queue}"] += gpus
     borrowed = lent = 0

@@ -1,0 +1,497 @@
+"""All that dispatch knows. Watches, files and the simulator feed it alike, by `put` and `delete`.
+
+An event does only its bookkeeping here: it charges quota and room, and marks what needs a step.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+
+from berth.api import kueue
+from berth.api.config import ConfigMap
+from berth.api.kueue import Admission, JobKey, MultiKueueCluster, Workload
+from berth.api.lease import Lease
+from berth.api.meta import Namespace, Object
+from berth.api.multikueue import CLUSTER_ANNOTATION, HUB_ANNOTATION
+from berth.api.pod import Pod
+from berth.dispatch.clusters.choice import Unavailable, awaits_growth
+from berth.dispatch.clusters.fit import FitChecker
+from berth.dispatch.clusters.remote import RemoteCluster
+from berth.dispatch.configuration import PRIORITY_KINDS, QUEUE_KINDS, Configuration
+from berth.dispatch.due import DueKeys
+from berth.dispatch.jobs.generic import GenericJob
+from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.lifecycle import external
+from berth.dispatch.lifecycle.view import Notes
+from berth.dispatch.queue.admission import AdmissionContext, Nomination, as_admitted
+from berth.dispatch.queue.manager import QueueManager
+from berth.dispatch.queue.pending import Line
+from berth.dispatch.queue.quota import QuotaUsage
+from berth.dispatch.queue.status import QueueCounts
+from berth.dispatch.settings import DispatchSettings
+from berth.dispatch.state import WorkloadState, info_of
+from berth.schedule.core.nodes import Nodes
+
+NO_CREDENTIAL = Unavailable("it has no MultiKueueCluster; run `berth join --job-namespace` for it")
+_LEASE_SECONDS = 1.0
+_STATUS_SECONDS = 1.0
+"""Between two writes of a queue's counts."""
+
+
+class DispatchCache:
+    """`cluster` says where an object is. It is empty for the hub."""
+
+    def __init__(self, settings: DispatchSettings) -> None:
+        self.settings = settings
+        self.now = datetime.min.replace(tzinfo=UTC)
+        self.configuration = Configuration(settings.kueue_namespace)
+        self.jobs: dict[JobKey, GenericJob] = {}
+        """Those that are to be dispatched."""
+        self.workloads: dict[str, WorkloadState] = {}
+        self.workloads_of: dict[JobKey, list[WorkloadState]] = {}
+        """A job that is made again under its name has had several."""
+        self.remotes: dict[str, RemoteCluster] = {}
+        self.no_remote = NO_CREDENTIAL
+        """What is said of any other cluster."""
+        self.copies_of: dict[JobKey, dict[str, None]] = {}
+        """The clusters that have one."""
+        self.usage = QuotaUsage()
+        self.counts = QueueCounts()
+        self.in_use = Counter[tuple[str, str]]()
+        """The Workloads that may have a copy, by admission check and cluster."""
+        self.due = DueKeys[JobKey]()
+        self.failures = Counter[JobKey]()
+        """Of a key's tasks, in a row."""
+        self.queue = QueueManager(self._context(), self._nodes_of, explains=settings.reports)
+        self.has_read_all = False
+        """Until all clusters have been tried, any job may have a copy on one."""
+        self._assigned = defaultdict[str, dict[WorkloadState, None]](dict)
+        """By cluster, with the finished ones."""
+        self._finished_on_hub = 0
+        self._growing: dict[WorkloadState, None] = {}
+        """Those that were sent to make a cluster grow."""
+        self._leases: dict[str, Lease] = {}
+        self._leases_read_at = 0.0
+        self._touched: dict[str, None] = {}
+        """The clusters with changes that the queue has yet to hear of."""
+        self._arrivals = itertools.count()
+
+    @property
+    def next_time(self) -> float:
+        """When time alone next calls for a step, in Unix seconds."""
+        until = self.configuration.routes.valid_until
+        return min(self.due.next_time, self.queue.next_time, until.timestamp() if until else float("inf"))
+
+    @property
+    def waiting(self) -> int:
+        """The unfinished Workloads without a cluster."""
+        return len(self.workloads) - sum(map(len, self._assigned.values())) - self._finished_on_hub
+
+    def put(self, item: Object, cluster: str = "") -> None:
+        if cluster:
+            self._put_remote(self.remotes[cluster], cluster, item)
+        elif isinstance(item, Workload):
+            self._put_workload(item)
+        elif adapter := ADAPTERS.get(item.resource.kind):
+            job = adapter(item)
+            self._set_job(job.key, job if job.is_dispatched and not job.metadata.deletion_timestamp else None)
+        else:
+            self._configured(self.configuration.put(item), item)
+
+    def delete(self, model: type[Object], key: str, cluster: str = "") -> None:
+        if cluster:
+            self._delete_remote(self.remotes[cluster], cluster, model, key)
+        elif model is Workload:
+            self._delete_workload(self.workloads[key])
+        elif model.resource.kind in ADAPTERS:
+            self._set_job(JobKey(model.resource.kind, *key.split("/")), None)
+        elif before := self.configuration.all(model).get(key):
+            self.configuration.delete(model, key)
+            self._configured(None, before)
+
+    def add_cluster(self, name: str, fit: FitChecker) -> None:
+        """In place of all that was known of it, as with a new credential. It is being read at first."""
+        self.remove_cluster(name)
+        self.remotes[name] = RemoteCluster(fit)
+        self._cluster_changed(name)
+
+    def remove_cluster(self, name: str) -> None:
+        if remote := self.remotes.get(name):
+            for key in list(remote.copies):
+                self._set_copy(remote, name, key, None)
+            del self.remotes[name]
+            self._leases.pop(name, None)
+            self._touched.pop(name, None)
+            self.queue.pending.cluster_removed(name)
+            self._cluster_changed(name)
+
+    def set_unavailable(self, name: str, reason: Unavailable | None) -> None:
+        if (remote := self.remotes[name]).unavailable != reason:
+            remote.unavailable = reason
+            self._cluster_changed(name)
+
+    def look_up(self, name: str) -> FitChecker | Unavailable:
+        if not self.settings.standalone and (outage := self.kueue_outage(name)):
+            return Unavailable(outage)
+        remote = self.remotes.get(name)
+        return remote.unavailable or remote.fit if remote else self.no_remote
+
+    def kueue_outage(self, cluster: str) -> str:
+        access = self.configuration.all(MultiKueueCluster).get(cluster)
+        said = access.status.message_if("Active", "False") if access else ""
+        return said and f"Kueue cannot reach it: {said}"
+
+    def advance(self, now: datetime) -> None:
+        """Works out what follows from the events so far, and from the time."""
+        if now != self.now:
+            self.now = now
+            self.due.advance(seconds := now.timestamp())
+            self.queue.advance(seconds)
+            if seconds >= self._leases_read_at + _LEASE_SECONDS:
+                self._leases_read_at = seconds
+                for cluster in [name for name, lease in self._leases.items() if not lease.seems_held(now)]:
+                    self._set_scheduler(cluster, None)
+        before = self.configuration.queues, self.configuration.routes
+        if self.configuration.refresh(now):
+            self.queue.context = self._context()
+            if before[0] is not self.configuration.queues and not before[0].admits_like(
+                self.configuration.queues
+            ):
+                self.queue.pending.examine_all()
+                self._step_holders()
+            for name in before[1].elastic ^ self.configuration.routes.elastic:
+                self._cluster_changed(name)
+            self.queue.pending.limits_changed()
+            self.queue.note_change()
+            self._report_all(*QUEUE_KINDS[:2], kueue.AdmissionCheck, kueue.MultiKueueConfig)
+        if not self.has_read_all:
+            self.has_read_all = not any(
+                each.unavailable and each.unavailable.loading for each in self.remotes.values()
+            )
+
+    def wake_pending(self) -> None:
+        """Tells the queue what has changed on the clusters."""
+        while self._touched and self.queue.pending:
+            name, _ = self._touched.popitem()
+            fit, pending = self.remotes[name].fit, self.queue.pending
+            changes = fit.take_changes()
+            if changes.first_quota:
+                pending.examine_all()
+            if changes.of_others:
+                pending.cluster_changed(name)
+            elif changes.of_pods:
+                pending.pods_changed(name, fit.nodes, changes.freed_nodes)
+            self.queue.note_change()
+
+    def assume(self, state: WorkloadState, nomination: Nomination | None) -> None:
+        """Or, with None, forget."""
+        state.nomination, state.notes = nomination, Notes()
+        self.account(state)
+        self.due.add(state.job)
+
+    def account(self, state: WorkloadState) -> None:
+        """Makes quota and room agree with what a Workload holds now."""
+        workload, nomination = state.workload, state.nomination
+        admission = None if state.is_deleted or workload.finished else workload.status.admission
+        cluster = workload.cluster
+        if nomination:
+            admission, cluster = nomination.admission, nomination.choice.cluster if nomination.choice else ""
+        if self.usage.record(state.key, admission):
+            self.queue.pending.quota_released()
+            self.queue.note_change()
+
+        remote = (
+            self.remotes.get(cluster) if admission and (nomination or self._awaits_pods(workload)) else None
+        )
+        if state.expected_on and (not remote or state.expected_on != cluster):
+            if earlier := self.remotes.get(state.expected_on):
+                earlier.fit.release(state.job)
+                self._touched[state.expected_on] = None
+            state.expected_on = ""
+        if remote and admission and isinstance(state.info, WorkloadInfo):
+            job = remote.copies.get(state.job) or (
+                self.jobs.get(state.job) if workload.status.cluster_name else None
+            )
+            info = as_admitted(state.info, admission, self.configuration.queues)
+            remote.fit.expect(state.job, info, job.pods_due() if job else {})
+            state.expected_on, self._touched[cluster] = cluster, None
+
+        if self.settings.standalone:
+            self.use_cluster(state, cluster if admission else "")
+        elif not state.is_deleted and (
+            cluster := cluster if nomination else external.cluster_of_copy(workload)
+        ):
+            self.use_cluster(state, cluster)
+
+    def use_cluster(self, state: WorkloadState, cluster: str) -> None:
+        """The cluster that may have its copy. Beside Kueue it stays until the lifecycle releases it."""
+        if cluster == state.cluster:
+            return
+        nomination, checks = state.nomination, state.workload.status.admission_checks
+        names = tuple(nomination.checks if nomination else (each.name for each in checks))
+        for slots, sign in (
+            (((each, state.cluster) for each in state.checks), -1),
+            (((each, cluster) for each in names), 1),
+        ):
+            for slot in slots:
+                if slot[1]:
+                    self.in_use[slot] += sign
+                    if self.in_use[slot] == max(sign, 0):
+                        self._report_all(kueue.MultiKueueConfig)
+                    if not self.in_use[slot]:
+                        del self.in_use[slot]
+        state.cluster, state.checks = cluster, names
+        if state.is_deleted and not cluster:
+            self._forget(state)
+
+    def report(self, model: type[Object], key: str, after: float = 0.0) -> None:
+        """Its status is due."""
+        if self.settings.reports:
+            namespace, _, name = key.rpartition("/")
+            self.due.add_at(JobKey(model.resource.kind, namespace, name), self.queue.now + after)
+
+    # The hub
+
+    def _set_job(self, key: JobKey, job: GenericJob | None) -> None:
+        if job:
+            self.jobs[key] = job
+        elif not self.jobs.pop(key, None):
+            return
+        self.due.add(key)
+
+    def _put_workload(self, workload: Workload) -> None:
+        key, job = workload.key, workload.job_key
+        state = self.workloads.get(key)
+        if state and (state.job != job or state.workload.metadata.uid != workload.metadata.uid):
+            self._delete_workload(state)
+            state = None
+        if not state:
+            state = self.workloads[key] = WorkloadState(
+                workload, key, job, info_of(workload), next(self._arrivals)
+            )
+            self.workloads_of.setdefault(job, []).append(state)
+        else:
+            self._index(state, -1)
+            before, state.workload = state.workload, workload
+            state.notes.fetched.clear()
+            if external.cluster_of_copy(workload):
+                self.queue.remove(state)
+            if before.spec.pod_sets != workload.spec.pod_sets:
+                state.info = info_of(workload)
+            if before.cluster and before.cluster != workload.cluster:
+                state.notes, state.explained_kind = Notes(), None
+            if state.nomination and before.metadata.resource_version != workload.metadata.resource_version:
+                state.nomination = None  # It has been written, or it rests on a version that is gone.
+                if not workload.cluster:
+                    self.use_cluster(state, "")
+        self._index(state, 1)
+        self.account(state)
+        self.due.add(job)
+
+    def _delete_workload(self, state: WorkloadState) -> None:
+        del self.workloads[state.key]
+        self._index(state, -1)
+        self.queue.remove(state)
+        state.is_deleted, state.nomination = True, None
+        had_cluster = state.cluster
+        self.account(state)
+        if not had_cluster:
+            self._forget(state)
+        self.due.add(state.job)
+
+    def _forget(self, state: WorkloadState) -> None:
+        if state in (states := self.workloads_of.get(state.job, [])):
+            states.remove(state)
+            if not states:
+                del self.workloads_of[state.job]
+
+    def _index(self, state: WorkloadState, sign: int) -> None:
+        workload = state.workload
+        if cluster := workload.cluster:
+            if sign < 0:
+                del self._assigned[cluster][state]
+                self._growing.pop(state, None)
+            else:
+                self._assigned[cluster][state] = None
+                if cluster in self.configuration.routes.elastic or not self.has_read_all:
+                    self._growing.update(
+                        {state: None} if awaits_growth(workload) and not workload.finished else {}
+                    )
+        elif workload.finished:
+            self._finished_on_hub += sign
+        if self.settings.reports and self.settings.standalone:
+            self.counts.add(workload, sign)
+            self.report(kueue.LocalQueue, workload.local_queue, _STATUS_SECONDS)
+            queue, admission = (
+                self.configuration.queues.behind(workload.local_queue),
+                workload.status.admission,
+            )
+            if name := admission.cluster_queue if admission else queue and queue.name:
+                self.report(kueue.ClusterQueue, name, _STATUS_SECONDS)
+
+    def _configured(self, before: Object | None, item: Object) -> None:
+        if isinstance(item, Namespace):
+            if not before or before.metadata.labels != item.metadata.labels:
+                self.queue.pending.examine_all(None if before else Line())
+        elif isinstance(item, PRIORITY_KINDS):
+            for key in self.jobs:
+                if key not in self.workloads_of:
+                    self.due.add(key)
+        elif isinstance(item, MultiKueueCluster):
+            self.report(MultiKueueCluster, item.name)
+            self._report_all(kueue.MultiKueueConfig)
+            is_news = not isinstance(before, MultiKueueCluster) or before.status.holds(
+                "Active"
+            ) != item.status.holds("Active")
+            if is_news and not self.settings.standalone:
+                self._cluster_changed(item.name)
+        elif isinstance(item, kueue.ClusterQueue | kueue.LocalQueue):
+            self.report(type(item), item.key, _STATUS_SECONDS)
+            if before and before.metadata.annotations != item.metadata.annotations:
+                self._step_holders()  # Their lost time-out may have changed.
+
+    def _step_holders(self) -> None:
+        for key in self.usage.held:
+            self.due.add(self.workloads[key].job)
+
+    def _report_all(self, *models: type[Object]) -> None:
+        for model in models if self.settings.reports else ():
+            keys: Collection[str] = self.configuration.all(model)
+            if model is kueue.MultiKueueConfig:
+                keys = [
+                    *keys,
+                    *(
+                        each.spec.parameters.name
+                        for each in self.configuration.all(kueue.AdmissionCheck).values()
+                    ),
+                ]
+            for key in keys:
+                self.report(model, key)
+
+    def _awaits_pods(self, workload: Workload) -> bool:
+        if workload.metadata.deletion_timestamp or workload.status.holds("Evicted"):
+            return False
+        return self.settings.standalone or external.awaits_pods(workload, self.now)
+
+    def _context(self) -> AdmissionContext:
+        configuration = self.configuration
+        return AdmissionContext(
+            configuration.queues,
+            self.usage,
+            configuration.routes.by_check,
+            self.look_up,
+            configuration.namespace_labels,
+            self._speculative,
+        )
+
+    def _speculative(self) -> Mapping[str, Admission]:
+        found = {}
+        for state in self._growing if self.settings.standalone else ():
+            fit, admission = self.look_up(state.workload.cluster), state.workload.status.admission
+            if isinstance(fit, FitChecker) and admission and isinstance(state.info, WorkloadInfo):
+                info = as_admitted(state.info, admission, self.configuration.queues)
+                if (
+                    not fit.pods.of(state.job).bound
+                    and (failure := fit.check(info))
+                    and failure.needs_unknown_nodes
+                ):
+                    found[state.key] = admission
+        return found
+
+    # The clusters
+
+    def _nodes_of(self, cluster: str) -> Nodes | None:
+        return None if cluster in self.configuration.routes.elastic else self.remotes[cluster].fit.nodes
+
+    def _put_remote(self, remote: RemoteCluster, cluster: str, item: Object) -> None:
+        if isinstance(item, Pod):
+            self._pods_changed(cluster, remote.fit.put_pod(item))
+        elif adapter := ADAPTERS.get(item.resource.kind):
+            job = adapter(item)
+            self._set_copy(remote, cluster, job.key, job if self.is_own(item, cluster) else None)
+        elif isinstance(item, ConfigMap):
+            self._set_record(remote, item.namespace, item)
+        elif isinstance(item, Lease):
+            self._set_scheduler(cluster, item if item.seems_held(self.now) else None)
+        else:
+            remote.fit.put(item)
+            self._touched[cluster] = None
+
+    def _delete_remote(self, remote: RemoteCluster, cluster: str, model: type[Object], key: str) -> None:
+        if issubclass(model, Pod):
+            self._pods_changed(cluster, remote.fit.delete_pod(key))
+        elif model.resource.kind in ADAPTERS:
+            self._set_copy(remote, cluster, JobKey(model.resource.kind, *key.split("/")), None)
+        elif model is ConfigMap:
+            self._set_record(remote, key.partition("/")[0], None)
+        elif model is Lease:
+            self._set_scheduler(cluster, None)
+        else:
+            remote.fit.delete(model, key)
+            self._touched[cluster] = None
+
+    def is_own(self, copy: Object, cluster: str) -> bool:
+        marks, hub = copy.metadata.annotations, self.settings.hub
+        if not self.settings.standalone:
+            return True
+        return marks.get(CLUSTER_ANNOTATION) == cluster and hub in ("", marks.get(HUB_ANNOTATION))
+
+    def _pods_changed(self, cluster: str, job: JobKey | None) -> None:
+        self._touched[cluster] = None
+        if job and job in self.workloads_of:
+            self.due.add(job)
+
+    def _set_copy(self, remote: RemoteCluster, cluster: str, key: JobKey, copy: GenericJob | None) -> None:
+        if copy:
+            remote.copies[key] = copy
+            self.copies_of.setdefault(key, {})[cluster] = None
+        elif remote.copies.pop(key, None):
+            del self.copies_of[key][cluster]
+            if not self.copies_of[key]:
+                del self.copies_of[key]
+            remote.unknown.discard(key)
+            self.report(MultiKueueCluster, cluster, _STATUS_SECONDS)
+        else:
+            return
+        for state in self.workloads_of.get(key, ()):
+            if state.expected_on == cluster:
+                self.account(state)
+        self.due.add(key)
+
+    def _set_record(self, remote: RemoteCluster, namespace: str, stored: ConfigMap | None) -> None:
+        for key in remote.ended[namespace].put(stored):
+            self.due.add(key)
+
+    def _set_scheduler(self, cluster: str, lease: Lease | None) -> None:
+        self._leases.pop(cluster, None)
+        self._leases.update({cluster: lease} if lease else {})
+        self.remotes[cluster].fit.set_scheduler(lease)
+        self._touched[cluster] = None
+
+    def _cluster_changed(self, name: str) -> None:
+        """In whether it can be read, or can grow."""
+        self.report(MultiKueueCluster, name)
+        self.queue.note_change()
+        for state in self._assigned.get(name, ()):
+            self.account(state)
+            self.due.add(state.job)
+        for state in (
+            (each for states in self.workloads_of.values() for each in states if each.cluster == name)
+            if not self.settings.standalone
+            else ()
+        ):
+            self.due.add(state.job)
+        if not (remote := self.remotes.get(name)):
+            self.queue.pending.limits_changed()
+            return
+        self.queue.pending.cluster_changed(name)
+        for key in remote.copies:
+            self.due.add(key)
+        if not remote.unavailable and (
+            ended := {uid for each in remote.ended.values() for uid in each.entries}
+        ):
+            for key, job in self.jobs.items():
+                if job.metadata.uid in ended and not job.outcome:
+                    self.due.add(key)

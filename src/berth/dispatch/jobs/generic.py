@@ -1,0 +1,108 @@
+"""What dispatch knows of a job of any kind. Each kind has a small adapter, as in Kueue."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, ClassVar, Self
+
+from berth.api.kueue import GROUP, PRIORITY_LABEL, QUEUE_LABEL, TIME_LIMIT_LABEL, Document, JobKey, PodSet
+from berth.api.meta import Condition, MetaWithFinalizers, Model, Object, Resource
+from berth.api.pod import Pod
+
+COMPLETE, FAILED = "Complete", "Failed"
+"""The types of an outcome."""
+
+
+class GenericJob(ABC):
+    """One version of a job on the hub, or of its copy. `item` has a `spec` that is kept whole."""
+
+    model: ClassVar[type[Object]]
+    is_dispatched: bool
+    """Whether it is for MultiKueue to run, and not for the hub."""
+    suspended: bool
+    outcome: Condition | None
+    succeeded: int
+    failed: int
+    """Both count pods."""
+
+    def __init__(self, item: Any) -> None:
+        self.item: Object = item
+        self.metadata: MetaWithFinalizers = item.metadata
+        self.spec: Document = item.spec
+        self.status: Model = item.status
+        self.key = JobKey(item.resource.kind, self.metadata.namespace, self.metadata.name)
+
+    @abstractmethod
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        """Each with the most pods that run at once. Without the labels that an API server generates."""
+
+    @abstractmethod
+    def pods_due(self) -> dict[str, int]:
+        """How many pods it wants now, by pod set."""
+
+    @staticmethod
+    @abstractmethod
+    def owner_of(pod: Pod) -> tuple[str, str] | None:
+        """The name of the job and of the pod set, if the pod is of this kind of job."""
+
+    @staticmethod
+    @abstractmethod
+    def pod_labels(name: str, uid: str) -> dict[str, str]:
+        """Those that each pod of such a job gets on a cluster."""
+
+    @property
+    @abstractmethod
+    def has_made_pods(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def has_ready_pods(self) -> bool: ...
+
+    @abstractmethod
+    def spec_with_suspend(self, suspend: bool) -> Document: ...
+
+    @abstractmethod
+    def copy_spec(self, pod_sets: Sequence[PodSet]) -> Document:
+        """For a cluster's own controller to run, with these counts and templates, and suspended."""
+
+    @abstractmethod
+    def suspended_status(self, now: datetime) -> Model:
+        """While it waits."""
+
+    @abstractmethod
+    def mirrored_status(self, copy: Self, earlier_failures: int) -> Model:
+        """A copy's status, as far as the hub allows a job that may have run elsewhere before."""
+
+    @abstractmethod
+    def ended_as(self, outcome: Condition, succeeded: int, failed: int) -> Self:
+        """In place of a copy of which only a record is left."""
+
+    @property
+    def workload_name(self) -> str:
+        return _workload_name(self.model.resource, self.key.name, self.metadata.uid)
+
+    @property
+    def workload_key(self) -> str:
+        return f"{self.key.namespace}/{self.workload_name}"
+
+    @property
+    def time_limit(self) -> int | None:
+        seconds = self.metadata.labels.get(TIME_LIMIT_LABEL, "")
+        return (int(seconds) or None) if seconds.isdecimal() else None
+
+    def unhonoured(self, pod_sets: Sequence[PodSet]) -> list[str]:
+        """Kueue's labels and annotations that mean nothing to berth."""
+        keys = [*self.metadata.labels, *self.metadata.annotations]
+        for each in pod_sets:
+            keys += each.template["metadata"]["annotations"]
+        honoured = (QUEUE_LABEL, PRIORITY_LABEL, self.time_limit and TIME_LIMIT_LABEL)
+        return [key for key in keys if key not in honoured and key.startswith(f"{GROUP}/")]
+
+
+@lru_cache(maxsize=4096)
+def _workload_name(resource: Resource, job: str, uid: str) -> str:
+    """As Kueue names it."""
+    digest = hashlib.sha1(f"{resource.kind}\n{resource.group}\n{job}\n{uid}".encode()).hexdigest()
+    return f"{resource.kind.lower()}-{job}-{digest[:5]}"

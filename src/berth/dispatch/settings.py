@@ -1,0 +1,27 @@
+"""What the flags of the hub choose."""
+
+import math
+from typing import NamedTuple
+
+
+class Timeouts(NamedTuple):
+    """How long dispatch waits, in seconds, before it gives up on a cluster or removes a copy."""
+
+    unschedulable: float = 120.0
+    scale_up: float = 900.0
+    """In place of `unschedulable`, on an elastic cluster."""
+    lost: float = math.inf
+    """For a Job whose own annotations and queues say nothing."""
+    keep_finished: float = 3600.0
+    """The copy of a finished Job stays this long, for its logs."""
+
+
+class DispatchSettings(NamedTuple):
+    hub: str = ""
+    """Tells this hub's copies from another's. Without it, those of any hub count."""
+    kueue_namespace: str = "kueue-system"
+    timeouts: Timeouts = Timeouts()
+    standalone: bool = True
+    """False beside Kueue."""
+    reports: bool = True
+    """Whether the statuses of queues, clusters and running jobs are kept, and why each Workload waits."""

@@ -1,0 +1,51 @@
+"""What the cache keeps of one Workload."""
+
+import math
+from dataclasses import dataclass, field
+
+from berth.api.codec import FieldError
+from berth.api.kueue import JobKey, Workload
+from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.lifecycle.view import Notes
+from berth.dispatch.queue.admission import Inadmissible, Nomination
+from berth.dispatch.queue.pending import Line
+
+
+@dataclass(slots=True, eq=False)
+class WorkloadState:
+    """All but the Workload follows from objects, or only spares work. So a restart loses nothing."""
+
+    workload: Workload
+    key: str
+    job: JobKey
+    info: WorkloadInfo | FieldError
+    arrival: int
+    is_deleted: bool = False
+    nomination: Nomination | None = None
+    """It is assumed: it holds quota and room until the Workload's next version shows whether it landed."""
+    cluster: str = ""
+    """The one that may have its copy."""
+    checks: tuple[str, ...] = ()
+    """Those under which that cluster is in use."""
+    expected_on: str = ""
+    """The cluster that keeps room for its pods."""
+    displaced_by: str = ""
+    retry_at: float = -math.inf
+    notes: Notes = field(default_factory=Notes)
+
+    line: Line | None = None
+    """Where it waits for its turn."""
+    queued_as: object = None
+    avoided: dict[str, str] = field(default_factory=dict)
+    reason: Inadmissible | None = None
+    """Why it waits."""
+    reason_kind: object = None
+    explained_kind: object = None
+    explained_at: float = -math.inf
+
+
+def info_of(workload: Workload) -> WorkloadInfo | FieldError:
+    try:
+        return WorkloadInfo.of(workload)
+    except FieldError as error:
+        return error

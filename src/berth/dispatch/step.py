@@ -1,0 +1,279 @@
+"""One step of dispatch: the cache and the time go in, and the requests for one object come out.
+
+The hub performs them, the simulator applies them to its own objects, and `plan` leaves them undone.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+from berth.api.config import ConfigMap
+from berth.api.kueue import JobKey, Workload
+from berth.dispatch import statuses
+from berth.dispatch.actions import (
+    CONFLICT,
+    FORBIDDEN,
+    NOT_FOUND,
+    Action,
+    Apply,
+    Create,
+    Delete,
+    Enqueue,
+    Event,
+    Failure,
+    Get,
+    ListEvents,
+    RecordOutcome,
+    ReleaseCluster,
+    Request,
+    StepAgain,
+    Task,
+    UpdateStatus,
+)
+from berth.dispatch.cache import DispatchCache
+from berth.dispatch.external_view import external_view
+from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.lifecycle import external, pods_ready, standalone, transitions
+from berth.dispatch.lifecycle.copies import Copy
+from berth.dispatch.queue.admission import INADMISSIBLE, LACKS_QUOTA, Inadmissible, Nomination
+from berth.dispatch.state import WorkloadState
+from berth.dispatch.views import view_of
+
+_EXPLANATIONS_AT_ONCE = 4
+_WATCH_SECONDS = 1.0
+"""After a conflict, the watch is about to bring the newer version."""
+_RETRY_SECONDS = 0.05, 10.0
+_NOTHING = Task(JobKey("", "", ""), [])
+_COUNTS = re.compile(r"\b\d+/\d+ nodes|(?<=[:,] )\d+ |only \d+")
+
+
+def step(cache: DispatchCache, now: datetime) -> Task | None:
+    """None if there is nothing to do until an event, the end of a task or `cache.next_time`."""
+    cache.advance(now)
+    # Changes to jobs come first: each may free quota, or put a Workload in line.
+    if cache.due:
+        return _reconcile(cache, cache.due.pop(), now)
+
+    cache.wake_pending()
+    if cache.has_read_all and (examined := cache.queue.examine_next()):
+        state, verdict = (
+            examined  # from `evaluate`: flavors with quota to spare, and the best cluster that fits
+        )
+        task = Task(state.job, [])
+        if isinstance(verdict, Nomination):
+            cache.assume(state, verdict)
+            if cache.due.take(state.job):  # Nominate it, create the copy, admit it, and start the copy.
+                task = _reconcile(cache, state.job, now)
+        elif verdict:
+            _displace(cache, state, verdict)
+        return Task(task.key, task.requests, task.state, state if verdict else None)
+
+    if cache.queue.unexplained and len(cache.due.busy) < _EXPLANATIONS_AT_ONCE:
+        return _explain_next(cache, now)
+    return None
+
+
+def finish(cache: DispatchCache, task: Task, now: datetime, failure: Failure | None = None) -> Event | None:
+    """`failure` is that of the task's last request. Gives the Event that tells of it, if one should."""
+    cache.advance(now)
+    key, request, state = task.key, task.last, task.state
+    # The cache learns of a deletion only from its watch. A step before that would repeat it.
+    cache.due.done(key, again=not isinstance(request, Delete))
+    if isinstance(request, Delete):
+        cache.due.add_at(key, cache.queue.now + _RETRY_SECONDS[0])
+    if state and isinstance(request, Get):
+        failure = _take_answer(cache, state, request, task.reply, failure)
+    elif state and isinstance(request, ListEvents) and (not failure or failure.status == FORBIDDEN):
+        state.notes.create_failure, failure = pods_ready.create_failure(task.reply or []), None
+        cache.due.add(key)
+    if not failure:
+        cache.failures.pop(key, None)
+        return None
+
+    if (
+        isinstance(request, Apply)
+        and failure.status == FORBIDDEN
+        and (remote := cache.remotes.get(request.cluster))
+    ):
+        remote.refused_record_at = now
+        while remote.ended[key.namespace].unwritten:
+            cache.due.add(remote.ended[key.namespace].unwritten.popitem()[1][0])
+        return None
+    if state and isinstance(request, Create) and request.cluster:
+        is_first, state.notes.send_failure, state.notes.copy_absent_at = (
+            not state.notes.send_failure,
+            failure,
+            "",
+        )
+        cache.due.add_at(key, cache.queue.now + (0 if is_first else _WATCH_SECONDS))
+        return None
+    if failure.status in (CONFLICT, NOT_FOUND):
+        cache.due.add_at(key, cache.queue.now + _WATCH_SECONDS)
+        return None
+    cache.failures[key] += 1
+    first, longest = _RETRY_SECONDS
+    cache.due.add_at(
+        key, cache.queue.now + (pause := min(first * 2 ** min(cache.failures[key], 16), longest))
+    )
+    if state and state.nomination and not failure.outcome_unknown and failure.status:
+        state.retry_at = cache.queue.now + pause  # The hub refuses its writes, so it must not hold quota.
+        cache.use_cluster(state, "")
+        cache.assume(state, None)
+    job = cache.jobs.get(key)
+    return Event(job.item, "RequestFailed", failure.message) if job else None
+
+
+def _reconcile(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
+    try:
+        if reconcile := statuses.STEPS.get(key.kind):
+            return _task(cache, key, None, reconcile(cache, key, now))
+        return _reconcile_job(cache, key, now)
+    except Exception:
+        cache.due.done(key, again=False)
+        cache.due.add_at(key, cache.queue.now + _RETRY_SECONDS[1])
+        raise
+
+
+def _reconcile_job(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
+    """The Workloads of earlier jobs under this name come first, each until it has nothing to ask."""
+    job, current = cache.jobs.get(key), None
+    for state in list(cache.workloads_of.get(key, ())):
+        if not cache.settings.standalone:
+            cache.account(state)
+            actions: Iterable[Action] = external.reconcile(external_view(cache, state), now)
+        elif key.kind not in ADAPTERS:
+            actions = (
+                []
+                if state.workload.status.admission
+                else [Enqueue((INADMISSIBLE, "berth admits only the Workloads that it makes for batch Jobs"))]
+            )
+        elif job and state.key == job.workload_key:
+            current = state
+            continue
+        else:
+            view = view_of(cache, key, None, state)
+            view.unknown = ()
+            actions = standalone.reconcile(view, now)
+        if requests := _apply(cache, key, state, actions):
+            if cache.settings.standalone:  # for the other Workloads
+                cache.due.add_at(key, cache.queue.now + _WATCH_SECONDS)
+            return Task(key, requests, state)
+    if not (cache.settings.standalone and key.kind in ADAPTERS and (job or key in cache.copies_of)):
+        return _task(cache, key, None, ())
+    return _task(cache, key, current, standalone.reconcile(view_of(cache, key, job, current), now))
+
+
+def _task(cache: DispatchCache, key: JobKey, state: WorkloadState | None, actions: Iterable[Action]) -> Task:
+    if requests := _apply(cache, key, state, actions):
+        return Task(key, requests, state)
+    cache.due.done(key)
+    return _NOTHING
+
+
+def _apply(
+    cache: DispatchCache, key: JobKey, state: WorkloadState | None, actions: Iterable[Action]
+) -> list[Request]:
+    """Does what changes only the cache, and gives the rest."""
+    requests, enqueue = list[Request](), None
+    for action in actions:
+        if isinstance(action, StepAgain):
+            cache.due.add_at(key, cache.queue.now + max(action.seconds, 0.001))
+        elif isinstance(action, Enqueue):
+            enqueue = action
+        elif isinstance(action, RecordOutcome):
+            remote = cache.remotes[action.cluster]
+            copy = Copy(action.cluster, remote.copies[key])
+            remote.ended[key.namespace].add(action.job_uid, copy.job, copy.job.failed + copy.earlier_failures)
+            cache.due.add(JobKey(ConfigMap.resource.kind, key.namespace, action.cluster))
+        elif isinstance(action, ReleaseCluster):
+            assert state
+            cache.use_cluster(state, "")
+            cache.due.add(key)
+        else:
+            requests += [] if requests and isinstance(requests[-1], Get | ListEvents) else [action]
+    if state and state.nomination:
+        if not enqueue or enqueue.hindrance:  # It has changed since it was put in line.
+            cache.use_cluster(state, "")
+            cache.assume(state, None)
+    elif state and enqueue and enqueue.hindrance:
+        cache.queue.hold(state, Inadmissible(*enqueue.hindrance))
+    elif state and enqueue and state.retry_at <= cache.queue.now:
+        avoided = transitions.avoided(state.workload, cache.now)
+        cache.queue.add(state, {cluster: reason for cluster, (reason, _) in avoided.items()})
+        for _, seconds in avoided.values():
+            cache.due.add_at(key, cache.queue.now + seconds + 0.001)
+    elif state:
+        cache.queue.remove(state)
+    return requests
+
+
+def _displace(cache: DispatchCache, state: WorkloadState, verdict: Inadmissible) -> None:
+    for key in verdict.displaces:
+        cache.workloads[key].displaced_by = str(state.job)
+        cache.due.add(cache.workloads[key].job)
+
+
+def _explain_next(cache: DispatchCache, now: datetime) -> Task:
+    """Writes why a Workload waits, unless it says something of that kind already."""
+    unexplained = cache.queue.unexplained
+    unexplained.done(key := unexplained.pop())
+    waiting = (
+        each
+        for each in cache.workloads_of.get(key, ())
+        if each.reason and each.reason_kind != each.explained_kind
+    )
+    if not (state := next(waiting, None)) or not state.reason:
+        return _NOTHING
+    if not cache.due.take(key):
+        unexplained.add_at(key, cache.queue.now + _WATCH_SECONDS)
+        return _NOTHING
+    workload, reason, actions = state.workload, state.reason, list[Action]()
+    if _COUNTS.sub("", reason.message) in (_COUNTS.sub("", each) for each in _reasons_on(workload)):
+        state.explained_kind = state.reason_kind
+    else:
+        state.explained_at = cache.queue.now
+        unexplained.add_at(key, cache.queue.now + _WATCH_SECONDS)  # to see that it has landed
+        job = cache.jobs.get(key)
+        if cache.settings.standalone:
+            actions.append(
+                UpdateStatus(workload, transitions.waiting(workload, reason, cache.configuration.queues, now))
+            )
+        else:
+            actions.append(external.set_check(external_view(cache, state), now, "Pending", reason.message))
+        if reason.reason != LACKS_QUOTA:  # Waiting one's turn is no news.
+            actions.append(Event(job.item if job else workload, reason.reason, reason.message))
+    return _task(cache, key, None, actions)
+
+
+def _reasons_on(workload: Workload) -> list[str]:
+    if workload.status.admission:
+        return [each.message for each in workload.status.admission_checks]
+    return [workload.status.message_if("QuotaReserved", "False")]
+
+
+def _take_answer(
+    cache: DispatchCache, state: WorkloadState, request: Get, found: object, failure: Failure | None
+) -> Failure | None:
+    if failure and failure.status == NOT_FOUND:
+        failure = found = None
+    notes, workload = state.notes, state.workload
+    if not cache.settings.standalone:
+        if request.version == workload.metadata.resource_version:
+            notes.fetched[request.item.resource.kind] = failure or found
+    elif failure:
+        return failure
+    else:
+        job = ADAPTERS[state.job.kind](found) if found else None
+        if request.cluster:
+            exists = (
+                job
+                and cache.is_own(job.item, request.cluster)
+                and Copy(request.cluster, job).belongs_to(cache.jobs.get(state.job), workload)
+            )
+        else:
+            exists = job and job.metadata.uid == workload.job_uid and not job.metadata.deletion_timestamp
+        if exists:
+            return Failure("the watch is behind", CONFLICT)
+        setattr(notes, "copy_absent_at" if request.cluster else "job_absent_at", request.version)
+    cache.due.add(state.job)
+    return None

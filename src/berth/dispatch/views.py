@@ -1,0 +1,100 @@
+"""From the cache to what the lifecycle sees of one job."""
+
+from berth.api.kueue import JobKey, MultiKueueCluster
+from berth.dispatch.cache import DispatchCache
+from berth.dispatch.clusters.choice import Unavailable
+from berth.dispatch.jobs.generic import GenericJob
+from berth.dispatch.lifecycle import transitions
+from berth.dispatch.lifecycle.copies import WORKLOAD_ANNOTATION, Copy
+from berth.dispatch.lifecycle.failover import ABANDONED_PREFIX
+from berth.dispatch.lifecycle.view import AssignedCluster, Notes, View
+from berth.dispatch.state import WorkloadState
+
+_NO_CLUSTER = AssignedCluster()
+_RECORD_AGAIN_SECONDS = 600.0
+
+
+def view_of(cache: DispatchCache, key: JobKey, job: GenericJob | None, state: WorkloadState | None) -> View:
+    """`job` is None for the Workload of an earlier job under this key."""
+    workload, nomination = (state.workload, state.nomination) if state else (None, None)
+    cluster = workload.cluster if workload else ""
+    view = View(
+        cache.settings,
+        cache.configuration,
+        key,
+        job,
+        workload,
+        state.info if state else None,
+        state.notes if state else Notes(),
+        assigned_cluster(
+            cache, key, nomination.choice.cluster if nomination and nomination.choice else cluster
+        ),
+        nomination=nomination,
+    )
+    if key in cache.copies_of:
+        _add_copies(cache, view, cluster)
+    if job and not job.outcome and not (view.copy and view.copy.is_live):
+        view.recorded = _recorded(cache, job)
+    if state and workload:
+        view.displaced_by, state.displaced_by = state.displaced_by, ""
+        if not cluster:
+            earlier = (each.workload for each in cache.workloads_of[key] if each is not state)
+            view.predecessor = next((each for each in earlier if each.cluster and not each.finished), None)
+        elif (admission := workload.status.admission) and transitions.is_unstarted(workload):
+            # A write of an earlier hub's can land after this one has given the quota to another.
+            view.is_overdrawn = cache.usage.is_overdrawn(admission, cache.configuration.queues)
+    return view
+
+
+def assigned_cluster(cache: DispatchCache, job: JobKey, cluster: str) -> AssignedCluster:
+    if not cluster:
+        return _NO_CLUSTER
+    is_elastic = cluster in cache.configuration.routes.elastic
+    if not (remote := cache.remotes.get(cluster)):
+        return AssignedCluster(cache.no_remote, is_elastic=is_elastic)
+    if remote.is_current(job.namespace):
+        return AssignedCluster(None, remote.fit.pods.of(job), is_elastic, remote.fit.berth_schedules)
+    closed = Unavailable(f"its owner has closed namespace {job.namespace} to the hub")
+    return AssignedCluster(remote.unavailable or closed, is_elastic=is_elastic)
+
+
+def _add_copies(cache: DispatchCache, view: View, assigned: str) -> None:
+    key, accesses = view.key, cache.configuration.all(MultiKueueCluster)
+    others, namesakes, unknown, unrecorded = [], [], [], []
+    for cluster in sorted(cache.copies_of[key]):
+        if not (remote := cache.remotes[cluster]).is_current(key.namespace):
+            continue
+        job, access = remote.copies[key], accesses.get(cluster)
+        mark = ABANDONED_PREFIX + job.metadata.annotations.get(WORKLOAD_ANNOTATION, "")
+        copy = Copy(
+            cluster, job, remote.fit.pods.of(key), bool(access and mark in access.metadata.annotations)
+        )
+        is_unknown = False
+        if not copy.belongs_to(view.job, view.workload):
+            namesakes.append(copy)
+            is_unknown = not copy.belongs_to(cache.jobs.get(key), None) and not any(
+                copy.belongs_to(None, each.workload) for each in cache.workloads_of.get(key, ())
+            )
+            unknown += [copy] * is_unknown
+        elif cluster == assigned:
+            view.copy = copy
+        else:
+            others.append(copy)
+        if (is_unknown and copy.is_live and not copy.is_abandoned) != (key in remote.unknown):
+            remote.unknown ^= {key}
+            cache.report(MultiKueueCluster, cluster, 1.0)
+        if (
+            job.outcome
+            and copy.outcome
+            and transitions.left(remote.refused_record_at, _RECORD_AGAIN_SECONDS, cache.now) <= 0
+        ):
+            uid = copy.job_uid or (view.workload.job_uid if view.workload and copy not in namesakes else "")
+            unrecorded += [copy] * bool(uid and uid not in remote.ended[key.namespace].entries)
+    view.others, view.namesakes, view.unknown, view.unrecorded = others, namesakes, unknown, unrecorded
+
+
+def _recorded(cache: DispatchCache, job: GenericJob) -> Copy | None:
+    for cluster, remote in cache.remotes.items():
+        if (ended := remote.ended.get(job.key.namespace)) and (found := ended.recorded(job, cluster)):
+            return Copy(cluster, found)
+    return None

@@ -1,0 +1,117 @@
+"""What must hold under any faults. It is judged by pods' runs, Jobs and users' acts, never by a Workload."""
+
+from collections import defaultdict
+from itertools import combinations
+
+from berth.api.batch import Job
+from berth.api.kueue import Workload
+from berth.dispatch.actions import Failure
+from berth.simulate.run import START
+from tests.simulate.faults.process import LONGEST_LAG
+from tests.simulate.faults.world import NODE_GPUS, QUEUES, World
+
+TWICE, LOST, EXCEEDED, STUCK = "ran twice", "lost work", "exceeded", "never ended"
+
+
+def check(seed):
+    """Raises AssertionError, with the seed's history."""
+    world = World(seed)
+    try:
+        found = list(findings(world.run()))
+    except Exception as error:
+        raise AssertionError(f"seed {seed}: {error!r}\n{history(world)}") from error
+    assert not found, f"seed {seed}: {'; '.join(map(' '.join, found))}\n{history(world)}"
+
+
+def findings(world):
+    on_hub = {each.name: each for each in world.all(Job)}
+    for name, job in world.jobs.items():
+        copies = defaultdict(list)
+        for run in world.runs:
+            if run.job.name == name:
+                copies[run.job.metadata.uid].append(run)
+        yield from ((name, each) for each in _of_job(world, job, list(copies.values()), on_hub.get(name)))
+
+    for start, node in {(run.start, run.node) for run in world.runs}:
+        running = [run for run in world.runs if run.start <= start < run.end]
+        if sum(world.jobs[run.job.name].gpus for run in running if run.node == node) > NODE_GPUS:
+            yield f"node {node}", EXCEEDED
+        # What a restore has erased runs on outside any quota.
+        restored = max((each for each in world.restored_at if each <= start), default=0)
+        known = (run.job.name for run in running if run.job.name in on_hub or not restored)
+        if sum(world.jobs[name].gpus for name in known) > world.quota * len(QUEUES):
+            yield "quota", EXCEEDED
+
+    for cluster in world.clusters:
+        yield from ((f"the copy of {each.name} on {cluster}", STUCK) for each in world.all(Job, cluster))
+    yield from (
+        (f"Workload {each.name}", STUCK) for each in world.all(Workload) if each.job_key.name not in on_hub
+    )
+
+
+def _of_job(world, job, copies, on_hub):
+    """`copies` has the pods' runs of each, in the order of their first starts."""
+    stops = world.stopped_at[job.name]
+    succeeded = [runs for runs in copies if sum(run.ending == "Succeeded" for run in runs) >= job.pods]
+    for earlier, later in combinations(copies, 2):
+        if max(run.end for run in earlier) > later[0].start or earlier in succeeded:
+            yield TWICE
+    for runs in copies:
+        for run in (each for each in runs if each.ending == "Deleted"):
+            if not (any(stop <= run.end for stop in stops) or _timed_out(world, run, runs)):
+                yield LOST
+        if (
+            not on_hub
+            and not world.restored_at
+            and stops
+            and runs[-1].end > _latest_removal(world, stops[-1])
+        ):
+            yield f"{STUCK} after its deletion"
+    if on_hub and not on_hub.status.outcome:
+        yield STUCK
+    elif on_hub and (on_hub.status.outcome.type == "Complete") != bool(succeeded):
+        yield LOST
+
+
+def _timed_out(world, run, runs):
+    """The copy had no pod for the time-out, and this one started too late for the hub to have known."""
+    before = [each.end for each in runs if each.start < run.start and each.ending == "Failed"]
+    idle_since = max(before, default=run.job.metadata.creation_timestamp.timestamp())
+    is_news = run.end - run.start < 6 * LONGEST_LAG
+    return (
+        is_news
+        and run.end - idle_since >= world.settings.timeouts.unschedulable
+        and idle_since < run.start - 1
+    )
+
+
+def _latest_removal(world, deleted):
+    mended = [time for time, what, _ in world.history if isinstance(what, str) and what.endswith("is back")]
+    return max([deleted, *mended]) + 250
+
+
+def history(world):
+    lines = [(time, _described(what, reply)) for time, what, reply in world.history]
+    for run in world.runs:
+        lines += [(run.start, f"a pod of {run.job.name} starts on {run.node}")]
+        lines += [(run.end, f"a pod of {run.job.name} on {run.node}: {run.ending}")] * bool(run.ending)
+    shown = sorted((each for each in lines if each[1]), key=lambda each: each[0])[:400]
+    return "\n".join(f"{time - START.timestamp():9.2f} {text}" for time, text in shown)
+
+
+def _described(what, reply):
+    if isinstance(what, str):
+        return what
+    if not isinstance(what.item, Job | Workload) or type(what).__name__ == "ListEvents":
+        return ""
+    details = [
+        f"{each.type}={each.status}" for each in getattr(getattr(what, "status", None), "conditions", ())
+    ]
+    details += [
+        getattr(what, "message", ""),
+        f"refused: {reply.message}" if isinstance(reply, Failure) else "",
+    ]
+    subject = (
+        f"{type(what).__name__} {what.item.resource.kind} {what.item.name} on {what.cluster or 'the hub'}"
+    )
+    return " ".join([subject, *filter(None, details)])
