@@ -19,7 +19,7 @@ from berth.manifests.reader import manifests_in
 from berth.manifests.yaml import load_documents
 from berth.optimize import inputs
 from berth.optimize.plan import optimize
-from berth.plan.inputs import PlanInput, PlanOptions
+from berth.plan.inputs import PlanInput, PlanOptions, plan
 from berth.plan.jobs import QUEUE_KINDS
 from berth.plan.snapshot import MODELS, Snapshot
 from berth.plan.what_if import WhatIf, compare
@@ -35,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-QUESTION = PlanOptions(NOW, load_settings(), explain=True)
+OPTIONS = PlanOptions(NOW, load_settings(), explain=True)
 KINDS = {
     model.resource.kind: model for model in (*QUEUE_KINDS, *inputs.KINDS, *MODELS, DynamicScorer, MetricScore)
 }
@@ -65,26 +65,26 @@ def save(tmp_path_factory):
     return write
 
 
-def planned(question, **documents):
-    draft = PlanInput(question)
+def planned(options, **documents):
+    plan_input = PlanInput(options)
     for cluster, bodies in documents.items():
         for manifest in manifests(bodies):
-            draft.add("" if cluster == "hub" else cluster, manifest)
-    plan, jobs = draft.decided()
-    pods = list(plan.pods())
-    assert "\x1b" not in "".join(plan_report.as_text(iter(pods), plan.placements, jobs))
-    answer = json.loads("".join(plan_report.as_json(iter(pods), plan.placements, jobs)))
-    return answer, draft.snapshot.findings.errors
+            plan_input.add(manifest, "" if cluster == "hub" else cluster)
+    decided = plan(plan_input)
+    pods = list(decided.pods())
+    assert "\x1b" not in "".join(plan_report.as_text(iter(pods), decided.placements, decided.jobs))
+    answer = json.loads("".join(plan_report.as_json(iter(pods), decided.placements, decided.jobs)))
+    return answer, plan_input.snapshot.findings.errors
 
 
 FLEET = [*examples("gpu-fleet/*"), *load_documents(Path(__file__).with_name("fleet.yaml").read_bytes())]
 NODES = [node | {"spec": {}} for node in examples("gpu-fleet/nodes.yaml")]
 HUB = examples("gpu-fleet/[cp]*", "dispatch/*")
-DISPATCH = QUESTION._replace(kueue_namespace="openshift-kueue-operator")
+DISPATCH = OPTIONS._replace(kueue_namespace="openshift-kueue-operator")
 
 
 def test_the_samples_are_valid():
-    answer, errors = planned(QUESTION, hub=FLEET)
+    answer, errors = planned(OPTIONS, hub=FLEET)
     assert errors == []
     assert any("preemption" in pod for pod in answer["pods"])
     assert [each["satisfied"] for each in answer["placements"]] == [True, True]
@@ -106,7 +106,7 @@ def few_replicas(make):
 
 @fuzz(40, few_replicas(altered_objects(*FLEET)))
 def test_plan(documents):
-    answer, _ = planned(QUESTION, hub=documents)
+    answer, _ = planned(OPTIONS, hub=documents)
     assert all(pod["node"] or pod["message"] for pod in answer["pods"])
 
 
@@ -120,7 +120,7 @@ def test_plan_of_jobs(documents):
 def test_what_if(documents):
     what_if = WhatIf(["oregon/usage/gpuAvailable=1"], ["tokyo"], ["cpu-2"], ["gpu-1=1"])
     with suppress(InputError):
-        differences, _ = compare(what_if, {"": manifests(documents)}, QUESTION)
+        differences, _ = compare(what_if, {"": manifests(documents)}, OPTIONS)
         assert all(each.before != each.after for each in differences)
 
 
@@ -171,7 +171,7 @@ def test_scheduler_configuration(save, documents):
         settings = load_settings(save(documents))
     except InputError:
         return
-    answer, _ = planned(QUESTION._replace(settings=settings), hub=FLEET)
+    answer, _ = planned(OPTIONS._replace(settings=settings), hub=FLEET)
     assert answer["pods"]
 
 

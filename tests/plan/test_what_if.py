@@ -12,12 +12,12 @@ from berth.schedule.config.settings import load_settings
 from tests.plan.test_jobs import EXAMPLE, hub_objects, job
 from tests.schedule.builders import budget, node, pod, taint
 
-QUESTION = PlanOptions(datetime(2026, 1, 1, tzinfo=UTC), load_settings(None, "default"))
+OPTIONS = PlanOptions(datetime(2026, 1, 1, tzinfo=UTC), load_settings(None, "default"))
 
 
-def changes(given, question=QUESTION, **what_if):
+def changes(given, options=OPTIONS, **what_if):
     manifests = {name: [Manifest("test", body) for body in bodies] for name, bodies in given.items()}
-    differences, findings = compare(WhatIf(**what_if), manifests, question)
+    differences, findings = compare(WhatIf(**what_if), manifests, options)
     assert findings.errors == []
     return {each.name: (each.before, each.after) for each in differences}
 
@@ -57,7 +57,7 @@ def test_a_drain_honours_budgets_as_the_sizer_does(allowed, moved, warning):
         budget("web", each) | {"metadata": {"name": f"b{index}"}} for index, each in enumerate(allowed)
     ]
     given = {"": [Manifest("test", body) for body in (node("n1"), node("n2"), *pods, *budgets)]}
-    differences, findings = compare(WhatIf(drained=["n1"]), given, QUESTION)
+    differences, findings = compare(WhatIf(drained=["n1"]), given, OPTIONS)
     said = "".join(each for each in findings.warnings if each.startswith("--drain n1"))
     assert ({each.name for each in differences}, warning in said, bool(said)) == (moved, True, bool(warning))
 
@@ -105,9 +105,7 @@ def test_a_fleet(what_if, expected):
         job("train"),
     ]
     given = {"": hub, "a": [node_manifest("n1", gpus=8)], "b": [node_manifest("n1", gpus=8)]}
-    assert (
-        changes(given, QUESTION._replace(kueue_namespace="openshift-kueue-operator"), **what_if) == expected
-    )
+    assert changes(given, OPTIONS._replace(kueue_namespace="openshift-kueue-operator"), **what_if) == expected
 
 
 @pytest.mark.parametrize(

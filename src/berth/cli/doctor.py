@@ -3,10 +3,10 @@
 import sys
 from functools import partial
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, LeaseNamespace
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped
-from berth.errors import BerthError
 
 
 def doctor(
@@ -21,20 +21,17 @@ def doctor(
     from berth.doctor.live import examine
     from berth.doctor.rules import Mistake
     from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
-    from berth.runtime import process
 
     progress = Progress()
 
-    async def main() -> list[Mistake]:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            show = partial(progress.show, "Examining {}")
-            return [each async for each in examine(client, kueue_namespace, lease_namespace, show)]
+    async def main(client: Client) -> list[Mistake]:
+        show = partial(progress.show, "Examining {}")
+        return [each async for each in examine(client, kueue_namespace, lease_namespace, show)]
 
-    mistakes = process.run(main())
-    progress.clear()
-    if mistakes is None:
-        raise BerthError("stopped before everything was examined")
+    try:
+        mistakes = run_connected(main, kubeconfig, context, "stopped before everything was examined")
+    finally:
+        progress.clear()
     if output:
         print_as(output, {"mistakes": mistakes})
     else:

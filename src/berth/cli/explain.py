@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
@@ -30,23 +31,21 @@ def explain(
         A job or placement is on the hub; a pod or nodegroup is in its own cluster.
     """
     from berth.explain import live
-    from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
-    from berth.runtime import process
 
-    async def main() -> Explanation:
-        async with Client(load_connection(kubeconfig, context)) as client:
-            return await live.explain(client, kind, name, namespace, kueue_namespace)
-
-    if (story := process.run(main())) and output:
-        print_as(output, story)
-    elif story:
-        print(*_as_text(story), sep="\n")
+    explanation = run_connected(
+        lambda client: live.explain(client, kind, name, namespace, kueue_namespace), kubeconfig, context
+    )
+    if output:
+        print_as(output, explanation)
+    else:
+        print(*_as_text(explanation), sep="\n")
 
 
-def _as_text(story: Explanation) -> Iterator[str]:
-    yield escaped(f"{story.kind.capitalize()} {story.namespace}/{story.name}: {story.verdict}")
-    for heading, sections in (("As recorded", story.recorded), ("If decided now", story.now)):
+def _as_text(explanation: Explanation) -> Iterator[str]:
+    yield escaped(
+        f"{explanation.kind.capitalize()} {explanation.namespace}/{explanation.name}: {explanation.verdict}"
+    )
+    for heading, sections in (("As recorded", explanation.recorded), ("If decided now", explanation.now)):
         if sections:
             yield f"\n{heading}"
         for section in sections:
@@ -54,6 +53,6 @@ def _as_text(story: Explanation) -> Iterator[str]:
             yield from (f"    {escaped(line)}" for line in section.text)
             if section.rows:
                 yield from table([[column.upper() for column in section.columns], *section.rows], "    ")
-    if story.advice:
+    if explanation.advice:
         yield "\nWhat would help"
-        yield from (f"  - {escaped(line)}" for line in story.advice)
+        yield from (f"  - {escaped(line)}" for line in explanation.advice)

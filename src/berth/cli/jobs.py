@@ -1,20 +1,19 @@
 """`berth jobs` and `berth logs`."""
 
-import asyncio
 import sys
 from datetime import UTC, datetime
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from berth.cli.connected import run_connected
 from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
-from berth.errors import BerthError, InputError
+from berth.errors import BerthError
 from berth.text import span
 
 Namespace = Annotated[str, Parameter(alias="-n", help="Default: that of the context.")]
-_MAX_FOLLOWED = 64
 
 
 def jobs(
@@ -29,20 +28,14 @@ def jobs(
     from berth.dispatch.lifecycle.states import JobSummary
     from berth.dispatch.queries import job_summaries, unknown_jobs
     from berth.kube.client import Client
-    from berth.kube.kubeconfig import load_connection
-    from berth.runtime import process
 
-    connection = load_connection(kubeconfig, context)
-    scope = "" if all_namespaces else namespace or connection.namespace
+    async def main(client: Client) -> tuple[str, list[JobSummary]]:
+        for warning in await unknown_jobs(client):
+            print(escaped(f"warning: {warning}"), file=sys.stderr)
+        scope = "" if all_namespaces else namespace or client.connection.namespace
+        return scope, await job_summaries(client, scope)
 
-    async def main() -> list[JobSummary]:
-        async with Client(connection) as client:
-            for warning in await unknown_jobs(client):
-                print(escaped(f"warning: {warning}"), file=sys.stderr)
-            return await job_summaries(client, scope)
-
-    if (found := process.run(main())) is None:
-        return
+    scope, found = run_connected(main, kubeconfig, context)
     now = datetime.now(UTC)
     if output:
         print_as(output, {"jobs": [each._asdict() for each in found]})
@@ -89,26 +82,17 @@ def logs(
     cluster_context
         Read with this context of your kubeconfig, and not with the hub's credential.
     """
-    from berth.api.pod import Pod
     from berth.dispatch import queries
-    from berth.kube.client import ApiError, Client
+    from berth.explain.logs import read_logs
+    from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.runtime import process
 
     request = queries.LogRequest(pod, container, tail, follow)
-    failures: list[str] = []
-
-    async def show(client: Client, source: Pod, prefix: str) -> None:
-        try:
-            async for line in queries.log_lines(client, source, request):
-                _print_line(prefix, line)
-        except BerthError as error:
-            failures.append(f"pod {source.name}: {error}" if isinstance(error, ApiError) else str(error))
 
     async def main() -> None:
         async with Client(load_connection(kubeconfig, context)) as hub:
-            name = job_name(job)
-            found, cluster = await queries.locate(hub, name, namespace or hub.connection.namespace)
+            found, cluster = await queries.locate(hub, job_name(job), namespace or hub.connection.namespace)
             if cluster_context:
                 remote = Client(load_connection(kubeconfig, cluster_context))
             else:
@@ -117,23 +101,9 @@ def logs(
                 except queries.NoCredentialError as error:
                     raise BerthError(f"{error}; or use --cluster-context") from None
         async with remote:
-            pods = await queries.pods_of(remote, found, cluster)
-            if not (chosen := [each for each in pods if each.spec.node_name and pod in ("", each.name)]):
-                raise BerthError(
-                    f"no pod {escaped(pod) + ' ' if pod else ''}of Job {found.key} has started on {cluster}"
-                )
-            if follow and len(chosen) > _MAX_FOLLOWED:
-                raise InputError(f"--follow: the Job has over {_MAX_FOLLOWED} pods; choose one with --pod")
-            prefixed = [(each, f"[{each.name}] " if len(chosen) > 1 else "") for each in chosen]
-            if follow:
-                await asyncio.gather(*(show(remote, *each) for each in prefixed))
-            else:
-                for each in prefixed:
-                    await show(remote, *each)
+            await read_logs(remote, found, cluster, request, _print_line)
 
     process.run(main())
-    if failures:
-        raise BerthError("\n".join(failures))
 
 
 def job_name(argument: str) -> str:

@@ -1,12 +1,12 @@
 """`berth plan`."""
 
 import gc
-import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from cyclopts import Parameter
 
@@ -19,10 +19,11 @@ from berth.cli.times import parse_time
 from berth.errors import InputError
 
 if TYPE_CHECKING:
+    from berth.kube.client import Client
     from berth.kube.kubeconfig import Connection
-    from berth.manifests.reader import Manifest
     from berth.plan.results import Plan, PodResult
-    from berth.schedule.config.settings import SchedulerSettings
+
+T = TypeVar("T")
 
 
 def _run(
@@ -72,9 +73,9 @@ def _run(
         The built-in profile, such as gpu-packing or epsilon. Default: those that the live cluster runs.
     """
     from berth.cli.plan_report import as_json, as_text, as_yaml, print_differences
-    from berth.plan.inputs import PlanInput, PlanOptions
+    from berth.plan import inputs
     from berth.plan.sources import read_sources
-    from berth.plan.what_if import WhatIf, compare
+    from berth.plan.what_if import RecordedInput, WhatIf
     from berth.schedule.config.settings import load_settings
 
     if cluster and filename is None:
@@ -82,8 +83,10 @@ def _run(
     settings = load_settings(config, "default" if profile is None else profile)
     connection = _connection(kubeconfig or settings.kubeconfig, context) if filename is None else None
     if connection and config is None and profile is None:
-        settings = _announced(connection)
-    question = PlanOptions(
+        from berth.schedule.controller.profiles import announced_settings
+
+        settings = _read(connection, announced_settings)
+    options = inputs.PlanOptions(
         now=datetime.now(UTC) if now is None else parse_time("--now", now),
         settings=settings,
         namespace=namespace or "default",
@@ -91,34 +94,28 @@ def _run(
         explain=explain,
         kueue_namespace=kueue_namespace if cluster else None,
     )
-    draft, what_if = PlanInput(question), WhatIf(score, lose, drain, add_nodes)
-    findings, kept, counter = draft.snapshot.findings, {"": list["Manifest"]()}, itertools.count(1)
-    sources = read_sources(as_typed(filename), cluster, findings.errors.append, recursive=recursive)
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
-
-    def add(manifest: "Manifest", source: str = "") -> None:
-        if what_if:
-            kept.setdefault(source, []).append(manifest)
-        else:
-            draft.add(source, manifest)
-        progress.show("Read {:,} objects", next(counter))
-
+    what_if = WhatIf(score, lose, drain, add_nodes)
+    given = (RecordedInput if what_if else inputs.PlanInput)(
+        options, partial(progress.show, "Read {:,} objects")
+    )
+    findings = given.snapshot.findings
+    sources = read_sources(as_typed(filename), cluster, findings.errors.append, recursive=recursive)
     try:
         if connection:
-            _read_live(connection, settings.node_scores, add)
+            from berth.plan.listing import read_cluster
+
+            _read(connection, lambda client: read_cluster(client, given.add, settings.node_scores))
         gc.disable()  # Manifests have no cycles, and looking for some is slow.
-        for source, manifest in sources:
-            add(manifest, source)
-        if what_if:
-            unread, (differences, findings) = findings.errors, compare(what_if, kept, question)
-            findings.errors[:0] = unread
+        given.add_all(sources)
+        if isinstance(given, RecordedInput):
+            differences, findings = given.differences(what_if)
             progress.clear()
             print_differences(differences, output)
         else:
-            decided, jobs = draft.decided()
-            render = {"json": as_json, "yaml": as_yaml, None: as_text}[output]
-            sys.stdout.writelines(render(_counted(decided, progress), decided.placements, jobs))
+            decided, render = inputs.plan(given), {"json": as_json, "yaml": as_yaml, None: as_text}[output]
+            sys.stdout.writelines(render(_counted(decided, progress), decided.placements, decided.jobs))
         sys.stdout.flush()
     finally:
         gc.freeze()  # or the first collection would walk them all
@@ -146,31 +143,16 @@ def _connection(kubeconfig: Path | None, context: str | None) -> "Connection":
         raise InputError(f"{error}. To plan from files instead, use -f") from None
 
 
-def _announced(connection: "Connection") -> "SchedulerSettings":
+def _read(connection: "Connection", work: Callable[["Client"], Awaitable[T]]) -> T:
     import asyncio
 
     from berth.kube.client import Client
-    from berth.schedule.controller.profiles import announced_settings
 
-    async def read() -> "SchedulerSettings":
+    async def read() -> T:
         async with Client(connection) as client:
-            return await announced_settings(client)
+            return await work(client)
 
     return asyncio.run(read())
-
-
-def _read_live(connection: "Connection", node_scores: list[str], add: Callable[["Manifest"], None]) -> None:
-    import asyncio
-
-    from berth.kube.client import Client
-    from berth.plan.listing import read_cluster, read_node_scores
-
-    async def read() -> None:
-        async with Client(connection) as client:
-            await read_cluster(client, add)
-            await read_node_scores(client, node_scores, add)
-
-    asyncio.run(read())
 
 
 def _counted(decided: "Plan", progress: Progress) -> Iterator["PodResult"]:

@@ -7,7 +7,6 @@ from cyclopts import Parameter
 
 from berth.cli.connected import serve_connected
 from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, LogLevel
-from berth.errors import InputError
 
 if TYPE_CHECKING:
     from berth.kube.client import Client
@@ -55,29 +54,14 @@ def serve(
     behind_tls_proxy
         Speak plain HTTP, because a proxy in front ends TLS. Callers need a token.
     """
-    from yarl import URL
-
-    from berth.http.addresses import is_loopback
     from berth.web import context as web
     from berth.web import server, tls, tools
     from berth.web.operations import Operations
 
-    if bool(tls_cert_file) != bool(tls_key_file):
-        raise InputError("--tls-cert-file and --tls-key-file go together")
-    wants_own = bool(tls_name or tls_authority_secret)
-    if bool(tls_cert_file) + wants_own + behind_tls_proxy > 1:
-        choices = "--tls-cert-file, --behind-tls-proxy, or --tls-name and --tls-authority-secret"
-        raise InputError(f"only one certificate can be served; give either {choices}")
-    try:
-        is_exposed = not stdio and not is_loopback(URL.build(scheme="http", host=host))
-    except ValueError:
-        raise InputError(f"--host {host!r}: write an address, like 127.0.0.1 or 0.0.0.0") from None
+    is_exposed = not stdio and tls.is_exposed(host)
     needs_token = not stdio and (require_token or behind_tls_proxy or is_exposed)
-    certificate: tls.Certificate | None = None
-    if tls_cert_file and tls_key_file:
-        certificate = tls.GivenCertificate(tls_cert_file, tls_key_file)
-    elif wants_own or (is_exposed and not behind_tls_proxy):
-        certificate = tls.OwnCertificate(tls.names_for(host, tls_name), tls_authority_secret)
+    flags = tls.TlsFlags(tls_cert_file, tls_key_file, tls_name, tls_authority_secret, behind_tls_proxy)
+    certificate = flags.certificate(host, is_exposed)
 
     async def main(client: "Client") -> None:
         shared = web.Context(client, kueue_namespace, needs_token, allow_writes)

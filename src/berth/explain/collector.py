@@ -21,10 +21,6 @@ from berth.plan import collect
 from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
 
-MAX_CLUSTERS = 10
-"""So many of the best are read, and the one that the Job is on."""
-_NOT_READ = Unavailable(f"not among the {MAX_CLUSTERS} clusters that were read")
-
 
 class Collector:
     def __init__(self, client: Client, subject: Job, kueue_namespace: str) -> None:
@@ -34,29 +30,26 @@ class Collector:
         self._pods: list[Pod] = []
         self._sizers: dict[str, list[SizingPolicy]] = {}
 
-    async def gather(self, now: datetime) -> tuple[JobInputs, Placement | None]:
+    async def collect_inputs(self, now: datetime) -> tuple[JobInputs, Placement | None]:
         """With the Placement that its queue follows."""
         workload = await self._read_hub()
         accesses = {each.name: each for each in await collect.if_allowed(self._client, MultiKueueCluster)}
         found = summary_of(adapted(self._subject), workload, accesses)
-        configuration = self._fleet.configuration(now)
-        queues = configuration.queues
-        check = queues.checks.get(
-            queues.routing_check_of(queues.behind(object_key(found.namespace, found.queue)))
+        check, best = collect.route_of(
+            self._fleet.configuration(now), object_key(found.namespace, found.queue)
         )
-        best = [each.name for each in configuration.routes.by_check[check.name].candidates] if check else []
-        self._fleet.unavailable = dict.fromkeys(best, _NOT_READ)
-        wanted = dict.fromkeys(filter(None, [found.cluster, *best[:MAX_CLUSTERS]]))
+        self._fleet.unavailable = dict.fromkeys(best, collect.NOT_READ)
+        wanted = dict.fromkeys(filter(None, [found.cluster, *best[: collect.MAX_CLUSTERS]]))
         await asyncio.gather(
             *(self._read(name, accesses.get(name), name == found.cluster) for name in wanted)
         )
 
         sizers = dict(sorted(self._sizers.items()))
-        evidence = JobInputs(found, workload, self._fleet.cache(now), pods=self._pods, sizers=sizers)
+        inputs = JobInputs(found, workload, self._fleet.cache(now), pods=self._pods, sizers=sizers)
         if not check or check.spec.controller_name != PLACEMENT_CONTROLLER:
-            return evidence, None
+            return inputs, None
         key = object_key(self._kueue_namespace, check.spec.parameters.name)
-        return evidence, next((each for each in self.hub.objects(Placement) if each.key == key), None)
+        return inputs, next((each for each in self.hub.objects(Placement) if each.key == key), None)
 
     async def _read_hub(self) -> Workload | None:
         subject, workload = self._subject, None
@@ -73,10 +66,7 @@ class Collector:
 
     async def _read(self, cluster: str, access: MultiKueueCluster | None, has_job: bool) -> None:
         try:
-            if not access:
-                raise BerthError("it has no MultiKueueCluster")
-            if outage := access.status.message_if("Active", "False"):
-                raise BerthError(f"its MultiKueueCluster is not active: {outage}")
+            access = collect.active(access)
             async with await client_for(self._client, cluster, self._kueue_namespace) as remote:
                 listed = [each async for each in collect.of_cluster(remote, access, with_names=True)]
                 self._sizers[cluster] = await collect.if_allowed(remote, SizingPolicy)

@@ -6,7 +6,7 @@ from berth.api.sizing import GroupSpec, SizingPolicy
 from berth.explain.explanation import Cell, Explanation, Section, tabled
 
 
-def story(policy: SizingPolicy, group: GroupSpec) -> Explanation:
+def explanation(policy: SizingPolicy, group: GroupSpec) -> Explanation:
     """The sizer decides anew every few seconds, so its status is what it would decide now."""
     status = policy.status.group(group.key)
     mode = f"SizingPolicy {policy.name} {'resizes it' if policy.acts else 'only recommends'}"
@@ -88,7 +88,7 @@ def story(policy: SizingPolicy, group: GroupSpec) -> Explanation:
     )
 
 
-def growth(policies: Iterable[SizingPolicy]) -> list[str]:
+def scale_ups(policies: Iterable[SizingPolicy]) -> list[str]:
     """What the sizer is doing for pods that wait."""
     said = []
     for policy in policies:

@@ -36,7 +36,7 @@ class JobInputs(NamedTuple):
     """If the Job has a cluster, as if it had just been submitted."""
     decision: PlacementResult | None = None
     pods: Sequence[Pod] = ()
-    board: Sequence[ScoreRow] = ()
+    score_rows: Sequence[ScoreRow] = ()
     queries: Mapping[str, str] = {}
     sizers: Mapping[str, Sequence[SizingPolicy]] = {}
     """By cluster."""
@@ -54,12 +54,12 @@ def explanation(inputs: JobInputs, now: datetime) -> Explanation:
             sections.append(
                 ranking.clusters(inputs.decision, _fit(context, pending, verdict, inputs.decision))
             )
-            sections += ranking.scores(inputs.decision, inputs.board, inputs.queries, now)
+            sections += ranking.scores(inputs.decision, inputs.score_rows, inputs.queries, now)
         if isinstance(verdict, Inadmissible) and summary.state == "Waiting":
             changes = advice.changes(context, pending, verdict)
     if summary.state in ("Waiting", "Starting", "Degraded"):
         for cluster, policies in inputs.sizers.items():
-            changes += [f"On {cluster}: {each}" for each in groups.growth(policies)]
+            changes += [f"On {cluster}: {each}" for each in groups.scale_ups(policies)]
     if summary.state in ("Degraded", "Unreachable"):
         changes += [f"{each[0].upper()}{each[1:]}." for each in remedies(summary, inputs.workload)]
     return Explanation(

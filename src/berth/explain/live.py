@@ -19,7 +19,7 @@ from berth.place.core import cache
 from berth.place.core.decide import decide
 from berth.plan import collect
 from berth.plan.expansion import Expansion
-from berth.plan.listing import read_cluster, read_node_scores
+from berth.plan.listing import read_cluster
 from berth.plan.node_scores import add_node_scores
 from berth.plan.snapshot import MODELS, Snapshot
 from berth.registration.kueue_namespace import kueue_namespace_of
@@ -57,15 +57,15 @@ async def explain(
 async def _job(client: Client, subject: Job, kueue_namespace: str, now: datetime) -> Explanation:
     if QUEUE_LABEL not in subject.metadata.labels:
         raise InputError(f"Job {subject.key} has no label {QUEUE_LABEL}, so it is not sent; explain its pod")
-    inquest = Collector(client, subject, await kueue_namespace_of(client, kueue_namespace))
-    evidence, placement = await inquest.gather(now)
+    collector = Collector(client, subject, await kueue_namespace_of(client, kueue_namespace))
+    inputs, placement = await collector.collect_inputs(now)
     if placement:
-        evidence = evidence._replace(
-            decision=decide(placement, inquest.hub.fleet(), now),
-            board=await _board(client, placement, now),
+        inputs = inputs._replace(
+            decision=decide(placement, collector.hub.fleet(), now),
+            score_rows=await _score_rows(client, placement, now),
             queries=await _queries(client),
         )
-    return job.explanation(evidence, now)
+    return job.explanation(inputs, now)
 
 
 async def _placement(client: Client, placement: Placement, now: datetime) -> Explanation:
@@ -73,8 +73,8 @@ async def _placement(client: Client, placement: Placement, now: datetime) -> Exp
     async for manifest in collect.of_kinds(client, cache.KINDS):
         hub.add(manifest)
     decision = decide(placement, hub.fleet(), now)
-    pages = [page for page in hub.objects(PlacementDecision) if page.placement_key == placement.key]
-    entries = [entry for page in pages for entry in page.entries]
+    decisions = [each for each in hub.objects(PlacementDecision) if each.placement_key == placement.key]
+    entries = [entry for each in decisions for entry in each.entries]
     said = [f"{each.type} is {each.status}: {each.message}" for each in placement.status.conditions]
     recorded = tabled(
         "Decision",
@@ -82,7 +82,7 @@ async def _placement(client: Client, placement: Placement, now: datetime) -> Exp
         [[each.cluster_name, "" if each.score is None else each.score, each.reason] for each in entries],
         *said or ["No controller has decided it."],
     )
-    scores = ranking.scores(decision, await _board(client, placement, now), await _queries(client), now)
+    scores = ranking.scores(decision, await _score_rows(client, placement, now), await _queries(client), now)
     verdict = f"{decision.message}: {some_of(decision.clusters, _NAMES_SHOWN) or 'none'}."
     sections = [ranking.clusters(decision), *scores]
     return Explanation(
@@ -108,13 +108,12 @@ async def _pod(client: Client, pod: Pod) -> Explanation:
             manifest.body["status"] = {}
         snapshot.add(manifest)
 
-    await read_cluster(client, add)
-    await read_node_scores(client, settings.node_scores, add)
-    arrival, sections = Expansion(snapshot), list[Section]()
-    add_node_scores(arrival.cluster, snapshot, settings.node_scores, datetime.now(UTC))
+    await read_cluster(client, add, settings.node_scores)
+    expansion, sections = Expansion(snapshot), list[Section]()
+    add_node_scores(expansion.cluster, snapshot, settings.node_scores, datetime.now(UTC))
     profile = settings.profiles.get(pod.spec.scheduler_name, DEFAULT_PROFILE)
-    for waiting in (each for each in arrival.pending if each.key == pod.key):
-        outcomes = schedule_one(Scheduler(arrival.cluster, profile), waiting, explain=True)
+    for waiting in (each for each in expansion.pending if each.key == pod.key):
+        outcomes = schedule_one(Scheduler(expansion.cluster, profile), waiting, explain=True)
         sections = [
             section
             for member, decision in outcomes
@@ -122,8 +121,8 @@ async def _pod(client: Client, pod: Pod) -> Explanation:
             for section in nodes.decided(decision)
         ]
     verdict = f"{pod.status.phase} on {pod.spec.node_name}." if pod.spec.node_name else "It has no node."
-    growth = [] if pod.spec.node_name else groups.growth(await collect.if_allowed(client, SizingPolicy))
-    return Explanation("pod", pod.namespace, pod.name, verdict, [nodes.recorded([pod])], sections, growth)
+    scale_ups = [] if pod.spec.node_name else groups.scale_ups(await collect.if_allowed(client, SizingPolicy))
+    return Explanation("pod", pod.namespace, pod.name, verdict, [nodes.recorded([pod])], sections, scale_ups)
 
 
 async def _group(client: Client, name: str, namespace: str) -> Explanation:
@@ -139,10 +138,10 @@ async def _group(client: Client, name: str, namespace: str) -> Explanation:
         raise NoSuchObjectError(f"no SizingPolicy has a group called {name}; they have {others}")
     if len({group.key for _, group in found}) > 1:
         raise InputError(f"several groups are called {name}; choose a namespace")
-    return groups.story(*found[0])
+    return groups.explanation(*found[0])
 
 
-async def _board(client: Client, placement: Placement, now: datetime) -> list[ScoreRow]:
+async def _score_rows(client: Client, placement: Placement, now: datetime) -> list[ScoreRow]:
     names = {each.resource_name for each in ranking.scores_of(placement)}
     return [
         row

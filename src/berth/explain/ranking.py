@@ -44,14 +44,14 @@ def clusters(decision: PlacementResult, fit: Mapping[str, str] | None = None) ->
 
 
 def scores(
-    decision: PlacementResult, board: Sequence[ScoreRow], queries: Mapping[str, str], now: datetime
+    decision: PlacementResult, score_rows: Sequence[ScoreRow], queries: Mapping[str, str], now: datetime
 ) -> list[Section]:
     """`queries` are by the name of the AddOnPlacementScore."""
     ranked = [name for name, _ in decision.ranking[:MAX_ROWS]]
     sections = []
     for source in scores_of(decision.placement):
         wanted = source.resource_name, source.score_name
-        found = {row.cluster: row for row in board if (row.resource_name, row.score_name) == wanted}
+        found = {row.cluster: row for row in score_rows if (row.resource_name, row.score_name) == wanted}
         query = queries.get(source.resource_name)
         rows = [_score_row(name, found.get(name), now) for name in ranked]
         title = f"Score {source.resource_name}/{source.score_name}"

@@ -4,12 +4,15 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from berth.api.batch import Job
-from berth.api.kueue import MultiKueueCluster
+from berth.api.kueue import AdmissionCheck, MultiKueueCluster
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object, object_key
 from berth.api.multikueue import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL, SCHEDULER_LEASE
 from berth.api.placement import Placement
 from berth.api.pod_policies import PriorityClass
+from berth.dispatch.clusters.choice import Unavailable
+from berth.dispatch.configuration import Configuration
+from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden, NotFound, ObjectT
 from berth.manifests.reader import Manifest
 from berth.place.core import cache
@@ -18,6 +21,9 @@ from berth.plan.listing import listed
 
 PLACEMENT_KINDS: tuple[type[Object], ...] = (*cache.KINDS, Placement)
 HUB_KINDS: tuple[type[Object], ...] = (*PLACEMENT_KINDS, *QUEUE_KINDS, Namespace, PriorityClass)
+MAX_CLUSTERS = 10
+"""So many of the best are read for one answer."""
+NOT_READ = Unavailable(f"not among the {MAX_CLUSTERS} clusters that were read")
 
 
 async def of_kinds(
@@ -60,6 +66,24 @@ async def of_cluster(
                 "labels", {}
             ):
                 yield manifest
+
+
+def route_of(configuration: Configuration, local_queue: str) -> tuple[AdmissionCheck | None, list[str]]:
+    """The check that chooses a cluster for the Jobs of this LocalQueue, and its clusters, best first."""
+    queues = configuration.queues
+    check = queues.checks.get(queues.routing_check_of(queues.behind(local_queue)))
+    return check, [
+        each.name for each in configuration.routes.by_check[check.name].candidates
+    ] if check else []
+
+
+def active(access: MultiKueueCluster | None) -> MultiKueueCluster:
+    """Raises BerthError, which says why the cluster cannot be read."""
+    if not access:
+        raise BerthError("it has no MultiKueueCluster")
+    if outage := access.status.message_if("Active", "False"):
+        raise BerthError(f"its MultiKueueCluster is not active: {outage}")
+    return access
 
 
 async def if_allowed(client: Client, model: type[ObjectT]) -> list[ObjectT]:

@@ -1,5 +1,7 @@
 """A plan's input as it arrives: one cluster or a hub, and a dump for each of the hub's clusters."""
 
+import itertools
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +15,7 @@ from berth.plan.snapshot import MODELS, Snapshot
 from berth.schedule.config.settings import SchedulerSettings
 
 if TYPE_CHECKING:
-    from berth.plan.jobs import Fleet, JobResult
+    from berth.plan.jobs import Fleet
 
 
 class PlanOptions(NamedTuple):
@@ -28,40 +30,49 @@ class PlanOptions(NamedTuple):
 
 
 class PlanInput:
-    def __init__(self, question: PlanOptions) -> None:
-        self._question = question
+    """`progress` gets the number of objects so far."""
+
+    def __init__(self, options: PlanOptions, progress: Callable[[int], object] = lambda _: None) -> None:
+        self.options, self._progress, self._count = options, progress, itertools.count(1)
         models: tuple[type[Object], ...] = (*MODELS, ResourceQuota)
         self.snapshot = Snapshot(
-            question.namespace, (*models, NodeScores) if question.settings.node_scores else models
+            options.namespace, (*models, NodeScores) if options.settings.node_scores else models
         )
-        self._passed_over = PassedOver(
-            self.snapshot.findings, dispatching=question.kueue_namespace is not None
-        )
-        self._jobs: Fleet | None = None
-        if question.kueue_namespace is not None:
+        self.passed_over = PassedOver(self.snapshot.findings, dispatching=options.kueue_namespace is not None)
+        self.fleet: Fleet | None = None
+        if options.kueue_namespace is not None:
             from berth.plan import jobs
 
-            self._jobs = jobs.Fleet(self.snapshot, question.namespace, question.kueue_namespace)
+            self.fleet = jobs.Fleet(self.snapshot, options.namespace, options.kueue_namespace)
 
-    def add(self, cluster: str, manifest: Manifest) -> None:
+    def add(self, manifest: Manifest, cluster: str = "") -> None:
         """No cluster means the main input."""
-        self._passed_over.note(manifest, cluster)
-        if self._jobs:
-            self._jobs.add(manifest, cluster)
+        self._put(manifest, cluster)
+        self._progress(next(self._count))
+
+    def add_all(self, manifests: Iterable[tuple[str, Manifest]]) -> None:
+        """Each with its cluster."""
+        for cluster, manifest in manifests:
+            self.add(manifest, cluster)
+
+    def _put(self, manifest: Manifest, cluster: str) -> None:
+        self.passed_over.note(manifest, cluster)
+        if self.fleet:
+            self.fleet.add(manifest, cluster)
         else:
             self.snapshot.add(manifest)
 
-    def decided(self) -> "tuple[Plan, list[JobResult] | None]":
-        question = self._question
-        self._passed_over.finish()
-        dispatched = self._jobs.results(question.now) if self._jobs else None
-        plan = Plan(
-            self.snapshot,
-            question.now,
-            explain=question.explain,
-            only=question.only,
-            profiles=question.settings.profiles,
-            node_scores=question.settings.node_scores,
-            has_jobs=bool(dispatched),
-        )
-        return plan, dispatched
+
+def plan(given: PlanInput) -> Plan:
+    """For the command, what-if and the server alike. What is wrong is then in `given.snapshot.findings`."""
+    options = given.options
+    given.passed_over.finish()
+    return Plan(
+        given.snapshot,
+        options.now,
+        explain=options.explain,
+        only=options.only,
+        profiles=options.settings.profiles,
+        node_scores=options.settings.node_scores,
+        jobs=given.fleet.results(options.now) if given.fleet else None,
+    )

@@ -27,20 +27,8 @@ async def listed(
         yield Manifest(client.connection.server, document)
 
 
-async def read_node_scores(client: Client, keys: Iterable[str], add: Callable[[Manifest], None]) -> None:
-    """Those of these ConfigMaps that exist and may be read. Raises ApiError."""
-    for key in keys:
-        namespace, _, name = key.partition("/")
-        with suppress(NotFound, Forbidden):
-            add(
-                Manifest(
-                    client.connection.server, await client.get_dict(NodeScores.resource, name, namespace)
-                )
-            )
-
-
-async def read_cluster(client: Client, add: Callable[[Manifest], None]) -> None:
-    """Raises ApiError; a Forbidden names every kind that was refused."""
+async def read_cluster(client: Client, add: Callable[[Manifest], None], node_scores: Iterable[str]) -> None:
+    """With those of these ConfigMaps that may be read. A Forbidden names every kind that was refused."""
     refused: dict[Resource, Forbidden] = {}
     # Pods go last, so that a workload that is made meanwhile is not seen without them.
     for resource in sorted((model.resource for model in KINDS.values()), key=lambda each: each.kind == "Pod"):
@@ -59,6 +47,11 @@ async def read_cluster(client: Client, add: Callable[[Manifest], None]) -> None:
         raise Forbidden(
             f"{refused[first]} It must also list {names}." if others else str(refused[first]), 403
         )
+    for key in node_scores:
+        namespace, _, name = key.partition("/")
+        with suppress(NotFound, Forbidden):
+            document = await client.get_dict(NodeScores.resource, name, namespace)
+            add(Manifest(client.connection.server, document))
 
 
 async def _is_served(client: Client, resource: Resource) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from berth.api.placement import Placement
 from berth.place.core import decision as place
@@ -18,6 +18,9 @@ from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from berth.schedule.plugins.gpu_shares import device_of
+
+if TYPE_CHECKING:
+    from berth.plan.jobs import JobResult
 
 
 class PodResult(NamedTuple):
@@ -89,33 +92,35 @@ class Plan:
         only: str = "",
         profiles: Mapping[str, Profile] | None = None,
         node_scores: Sequence[str] = (),
-        has_jobs: bool = False,
+        jobs: "list[JobResult] | None" = None,
     ) -> None:
+        self.jobs = jobs
+        """None unless queued Jobs were dispatched."""
         self._profiles = profiles or {"": DEFAULT_PROFILE}
         self._explain, self._only = explain, only
-        self._arrival = Expansion(snapshot)
-        add_node_scores(self._arrival.cluster, snapshot, node_scores, now)
-        self.pod_count = sum(self._shows(pod.namespace) for pod in self._arrival.pending)
+        self._expansion = Expansion(snapshot)
+        add_node_scores(self._expansion.cluster, snapshot, node_scores, now)
+        self.pod_count = sum(self._shows(pod.namespace) for pod in self._expansion.pending)
         self.placements = self._place(snapshot, now)
-        warn_of_nodes(snapshot, self._arrival.pending)
-        warn_of_limits(snapshot, self._arrival.unadmitted)
+        warn_of_nodes(snapshot, self._expansion.pending)
+        warn_of_limits(snapshot, self._expansion.unadmitted)
         warn_of_scores(snapshot, now, [said for each in self.placements for said in each.decision.warnings])
-        if not (self.pod_count or self.placements or has_jobs or snapshot.findings.errors):
+        if not (self.pod_count or self.placements or jobs or snapshot.findings.errors):
             snapshot.findings.warn(
                 "nothing to decide", "found no pending pod, no workload that would make one, and no Placement"
             )
 
     def pods(self) -> Iterator[PodResult]:
         """In queue order, and only once. They come one by one, as explanations can outgrow memory."""
-        schedulers = {name: Scheduler(self._arrival.cluster, each) for name, each in self._profiles.items()}
+        schedulers = {name: Scheduler(self._expansion.cluster, each) for name, each in self._profiles.items()}
         first, settled = next(iter(schedulers.values())), set[str]()
-        for pod in self._arrival.pending:
+        for pod in self._expansion.pending:
             if settled and pod.key in settled:
                 continue
             shown = self._shows(pod.namespace)
             scheduler = schedulers.get(pod.spec.scheduler_name, first)
             for member, decision in schedule_one(scheduler, pod, explain=self._explain and shown):
-                if self._arrival.cluster.gangs.of(member):
+                if self._expansion.cluster.gangs.of(member):
                     if member.key in settled:
                         continue
                     settled.add(member.key)

@@ -1,4 +1,4 @@
-"""Changes to a plan's input, and the differences that they make to its answers."""
+"""Changes to a plan's input, and the differences that they make to its assignments."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from berth.errors import InputError
 from berth.manifests.reader import Manifest
 from berth.plan.budgets import with_status
 from berth.plan.expansion import Expansion
-from berth.plan.inputs import PlanInput, PlanOptions
+from berth.plan.inputs import PlanInput, PlanOptions, plan
 from berth.plan.problems import Problems
 from berth.plan.snapshot import Snapshot
 from berth.schedule.core.budgets import DrainBudgets
@@ -28,7 +28,7 @@ HUB = ""
 
 Input: TypeAlias = dict[str, list[Manifest]]
 """By cluster. What came with -f is under HUB."""
-Answers: TypeAlias = dict[tuple[str, str, str], str]
+Assignments: TypeAlias = dict[tuple[str, str, str], str]
 """From kind, namespace and name to where it is. Empty for nowhere."""
 Warn: TypeAlias = Callable[[str, str], None]
 """Is given a subject and its problem."""
@@ -71,35 +71,49 @@ class WhatIf:
         return changed
 
 
+class RecordedInput(PlanInput):
+    """It keeps the manifests as they came, so that they can be changed."""
+
+    def __init__(self, options: PlanOptions, progress: Callable[[int], object]) -> None:
+        super().__init__(options, progress)
+        self._manifests: Input = {HUB: []}
+
+    def differences(self, what_if: WhatIf) -> tuple[list[Difference], Problems]:
+        differences, findings = compare(what_if, self._manifests, self.options)
+        findings.errors[:0] = self.snapshot.findings.errors
+        return differences, findings
+
+    def _put(self, manifest: Manifest, cluster: str) -> None:
+        self._manifests.setdefault(cluster, []).append(manifest)
+
+
 def compare(what_if: WhatIf, given: Input, options: PlanOptions) -> tuple[list[Difference], Problems]:
     """With what is wrong with the changed input. Something that is gone afterwards is nowhere."""
     warnings: list[tuple[str, str]] = []
     changed = what_if.applied_to(given, options, lambda *warning: warnings.append(warning))
-    (before, _), (after, findings) = _answers(given, options), _answers(changed, options)
+    (before, _), (after, findings) = _assignments(given, options), _assignments(changed, options)
     for warning in warnings:
         findings.name(*warning)
     pairs = ((key, before.get(key, ""), after.get(key, "")) for key in before | after)
     return [Difference(*key, was, now) for key, was, now in pairs if was != now], findings
 
 
-def _answers(given: Input, options: PlanOptions) -> tuple[Answers, Problems]:
+def _assignments(given: Input, options: PlanOptions) -> tuple[Assignments, Problems]:
     plan_input = PlanInput(options._replace(explain=False))
-    for cluster, manifests in given.items():
-        for manifest in manifests:
-            plan_input.add(cluster, manifest)
-    plan, jobs = plan_input.decided()
-    answers = {
+    plan_input.add_all((cluster, each) for cluster, manifests in given.items() for each in manifests)
+    decided = plan(plan_input)
+    assignments = {
         ("Placement", each.namespace, each.name): ", ".join(each.decision.clusters)
-        for each in plan.placements
+        for each in decided.placements
     }
-    answers |= {("Job", each.namespace, each.name): each.cluster for each in jobs or ()}
-    answers |= {
+    assignments |= {("Job", each.namespace, each.name): each.cluster for each in decided.jobs or ()}
+    assignments |= {
         ("Pod", pod.namespace, pod.name): pod.spec.node_name
         for pod in plan_input.snapshot.objects(Pod)
         if options.only in ("", pod.namespace)
     }
-    answers |= {("Pod", each.namespace, each.name): each.decision.node or "" for each in plan.pods()}
-    return answers, plan_input.snapshot.findings
+    assignments |= {("Pod", each.namespace, each.name): each.decision.node or "" for each in decided.pods()}
+    return assignments, plan_input.snapshot.findings
 
 
 def _set_score(manifests: list[Manifest], text: str) -> None:

@@ -32,12 +32,10 @@ from berth.optimize import hub as optimizing
 from berth.optimize import inputs
 from berth.optimize.plan import optimize
 from berth.plan import collect
-from berth.plan.listing import read_cluster
-from berth.plan.passed_over import PassedOver
-from berth.plan.results import Plan
-from berth.plan.snapshot import MODELS, Snapshot
+from berth.plan.inputs import PlanInput, plan
+from berth.plan.live import live_input, local_queues
+from berth.plan.snapshot import MODELS
 from berth.runtime.permissions import Permission
-from berth.schedule.controller.profiles import announced_settings
 from berth.score.hub.listing import list_scores
 from berth.web import shapes
 from berth.web.context import Caller, Context, RefusedError
@@ -92,13 +90,19 @@ class Operations:
         )
         async with self._writing:
             objects = await optimizing.read(self._client, request)
-            plan = await asyncio.to_thread(optimize, request, objects, datetime.now(UTC), OPTIMIZE_SECONDS)
-            if applies and plan.obstacles:
-                raise RefusedError(409, f"nothing was applied: {'; '.join(plan.obstacles)}")
+            optimized = await asyncio.to_thread(
+                optimize, request, objects, datetime.now(UTC), OPTIMIZE_SECONDS
+            )
+            if applies and optimized.obstacles:
+                raise RefusedError(409, f"nothing was applied: {'; '.join(optimized.obstacles)}")
             if applies:
-                await optimizing.apply(self._client, plan, request.namespace)
+                await optimizing.apply(self._client, optimized, request.namespace)
         return shapes.Optimized(
-            plan.status, plan.score, "---\n".join(map(yaml.dump, plan.objects)), applies, plan
+            optimized.status,
+            optimized.score,
+            "---\n".join(map(yaml.dump, optimized.objects)),
+            applies,
+            optimized,
         )
 
     async def reset(self, caller: Caller, namespace: str) -> optimizing.ResetResult:
@@ -130,29 +134,26 @@ class Operations:
                 self._client, kind, name, namespace, self._context.kueue_namespace
             )
 
-    async def plan(self, caller: Caller, manifests: str) -> shapes.Planned:
+    async def plan(self, caller: Caller, asked: shapes.PlanRequest) -> shapes.Planned:
         await self._context.check(caller, _listing(MODELS))
-        snapshot = Snapshot()
+        errors: list[InputError] = []
 
-        def decide() -> shapes.Planned:
-            findings = snapshot.findings
-            passed_over = PassedOver(findings)
-            for manifest in manifests_in(
-                manifests.encode(errors="replace"), "manifests", findings.errors.append
-            ):
-                passed_over.note(manifest)
-                snapshot.add(manifest)
-            plan = Plan(snapshot, datetime.now(UTC), profiles=settings.profiles)
-            pods, placements = (
-                [each.to_json() for each in plan.pods()],
-                [each.to_json() for each in plan.placements],
+        def decide(given: PlanInput) -> shapes.Planned:
+            decided, findings = plan(given), given.snapshot.findings
+            pods, placements, jobs = (
+                [each.to_json() for each in results]
+                for results in (decided.pods(), decided.placements, decided.jobs or ())
             )
-            return shapes.Planned(pods, placements, findings.warnings, list(map(str, findings.errors)))
+            problems = list(map(str, errors + findings.errors))
+            return shapes.Planned(pods, placements, jobs, findings.warnings, problems)
 
         async with self._heavy:
-            settings = await announced_settings(self._client)
-            await read_cluster(self._client, snapshot.add)
-            return await asyncio.to_thread(decide)
+            unread = manifests_in(asked.manifests.encode(errors="replace"), "manifests", errors.append)
+            added = await asyncio.to_thread(lambda: list(unread))
+            if local_queues(added):
+                await self._context.check(caller, _listing(collect.HUB_KINDS))
+            given = await live_input(self._client, added, asked.profile, self._context.kueue_namespace)
+            return await asyncio.to_thread(decide, given)
 
     async def forecast(self, caller: Caller, asked: shapes.ForecastRequest) -> shapes.Forecasts:
         await self._context.check(caller)

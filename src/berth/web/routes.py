@@ -45,8 +45,8 @@ def router(operations: Operations) -> APIRouter:
 
     @routes.post("/api/v1/plan")
     async def plan(request: Request, body: shapes.PlanRequest) -> shapes.Planned:
-        """Where pending pods and Placements would go. Nothing is changed."""
-        return await operations.plan(request, body.manifests)
+        """Where pending pods, Placements and added Jobs would go. Nothing is changed."""
+        return await operations.plan(request, body)
 
     @routes.post("/api/v1/forecast")
     async def forecast(request: Request, body: shapes.ForecastRequest) -> shapes.Forecasts:

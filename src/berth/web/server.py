@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import ssl
-from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
 
@@ -46,7 +45,7 @@ async def serve(context: Context, host: str, port: int, certificate: Certificate
         transport_security=guarded_already,
     )
     app.router.routes += over_http.routes
-    upkeep = install_dashboard(app, context)
+    dashboard_tasks = install_dashboard(app, context)
 
     config = uvicorn.Config(
         Guard(app, context),
@@ -63,14 +62,13 @@ async def serve(context: Context, host: str, port: int, certificate: Certificate
         config.ssl = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         await certificate.refresh(config.ssl, context.client)
     server = uvicorn.Server(config)
-    server.capture_signals = nullcontext  # type: ignore[assignment, method-assign]
     with _listening(host, port) as listener:
         async with mcp.session_manager.run(), asyncio.TaskGroup() as group:
             group.create_task(warn_of_missing(context, certificate.permissions if certificate else ()))
             if certificate and config.ssl:
                 renew = partial(keep_current, certificate, config.ssl, context.client)
                 group.create_task(keep_running("certificate", renew))
-            for run in upkeep:
+            for run in dashboard_tasks:
                 group.create_task(keep_running("dashboard", run))
             address = f"[{host}]" if ":" in host else host
             log.info(

@@ -62,12 +62,16 @@ class Items:
 class PlanRequest(_Exact):
     manifests: str = ""
     """YAML or JSON, which is added to what the cluster has."""
+    profile: str = ""
+    """A built-in one, such as gpu-packing. Default: those that the cluster's schedulers run."""
 
 
 @dataclass
 class Planned:
     pods: list[dict[str, Any]]
     placements: list[dict[str, Any]]
+    jobs: list[dict[str, Any]]
+    """Empty unless a queued Job was added."""
     warnings: list[str]
     errors: list[str]
 

@@ -7,13 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import psutil
 import structlog
+from yarl import URL
 
 from berth.api.config import Secret
 from berth.errors import InputError
+from berth.http.addresses import is_loopback
 from berth.http.certificates import Authority
 from berth.http.errors import describe
 from berth.kube.client import Client, Conflict, NotFound
@@ -109,3 +111,32 @@ def names_for(host: str, further: tuple[str, ...]) -> list[str]:
         ]
     names = *further, *addresses, socket.gethostname(), "localhost", "127.0.0.1", "::1"
     return list(dict.fromkeys(name for name in names if name and name.isascii()))
+
+
+def is_exposed(host: str) -> bool:
+    try:
+        return not is_loopback(URL.build(scheme="http", host=host))
+    except ValueError:
+        raise InputError(f"--host {host!r}: write an address, like 127.0.0.1 or 0.0.0.0") from None
+
+
+class TlsFlags(NamedTuple):
+    cert_file: Path | None
+    key_file: Path | None
+    names: tuple[str, ...]
+    authority_secret: str
+    behind_proxy: bool
+
+    def certificate(self, host: str, exposed: bool) -> Certificate | None:
+        """None means plain HTTP. Raises InputError."""
+        if bool(self.cert_file) != bool(self.key_file):
+            raise InputError("--tls-cert-file and --tls-key-file go together")
+        wants_own = bool(self.names or self.authority_secret)
+        if bool(self.cert_file) + wants_own + self.behind_proxy > 1:
+            choices = "--tls-cert-file, --behind-tls-proxy, or --tls-name and --tls-authority-secret"
+            raise InputError(f"only one certificate can be served; give either {choices}")
+        if self.cert_file and self.key_file:
+            return GivenCertificate(self.cert_file, self.key_file)
+        if wants_own or (exposed and not self.behind_proxy):
+            return OwnCertificate(names_for(host, self.names), self.authority_secret)
+        return None

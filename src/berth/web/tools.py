@@ -29,7 +29,7 @@ def server(operations: Operations) -> MCPServer:
     @tools.tool("get_addonplacementscores_addonplacementscores_get", annotations=_READS)
     async def placement_scores(call: Call, namespace: str = "") -> shapes.Items:
         """The AddOnPlacementScores of the cluster with this namespace, or of all."""
-        return await _told(operations.placement_scores(call, namespace))
+        return await _with_tool_errors(operations.placement_scores(call, namespace))
 
     @tools.tool("optimize_optimize_post", annotations=_WRITES)
     async def optimize(
@@ -42,42 +42,44 @@ def server(operations: Operations) -> MCPServer:
     ) -> shapes.Optimized:
         """Choose a policy for each cluster and a cluster for each workload. See `applied` in the answer."""
         request = shapes.OptimizeRequest(clusters, targetWorkloads, preference, namespace)
-        return await _told(operations.optimize(call, request, dry_run=dry_run))
+        return await _with_tool_errors(operations.optimize(call, request, dry_run=dry_run))
 
     @tools.tool("reset_reset_post", annotations=_WRITES)
     async def reset(call: Call, namespace: str = "default") -> ResetResult:
         """Delete what the optimiser made in a namespace, which takes its workloads down."""
-        return await _told(operations.reset(call, namespace))
+        return await _with_tool_errors(operations.reset(call, namespace))
 
     @tools.tool(annotations=_READS)
     async def scores(call: Call, cluster: str = "", resource: str = "") -> shapes.Items:
         """Each score of each cluster, from -100 to 100, with its age. Higher is better."""
-        return await _told(operations.scores(call, cluster, resource))
+        return await _with_tool_errors(operations.scores(call, cluster, resource))
 
     @tools.tool(annotations=_READS)
     async def jobs(call: Call, namespace: str = "") -> shapes.Items:
         """Queued Jobs, with their cluster, state and reason."""
-        return await _told(operations.jobs(call, namespace))
+        return await _with_tool_errors(operations.jobs(call, namespace))
 
     @tools.tool(annotations=_READS)
     async def explain(call: Call, kind: Kind, name: str, namespace: str = "") -> Explanation:
         """Why something is where it is, or waits: as recorded, if decided now, and what would help."""
-        return await _told(operations.explain(call, kind, namespace, name))
+        return await _with_tool_errors(operations.explain(call, kind, namespace, name))
 
     @tools.tool(annotations=_READS)
-    async def plan(call: Call, manifests: str = "") -> shapes.Planned:
-        """Where pending pods and Placements would go, with these YAML manifests added. Nothing is changed."""
-        return await _told(operations.plan(call, manifests))
+    async def plan(call: Call, manifests: str = "", profile: str = "") -> shapes.Planned:
+        """Where pods, Placements and queued Jobs would go, with this YAML added. Nothing is changed."""
+        return await _with_tool_errors(operations.plan(call, shapes.PlanRequest(manifests, profile)))
 
     @tools.tool(annotations=_READS)
     async def forecast(call: Call, table: str, horizon: int, quantile: float = 0.9) -> shapes.Forecasts:
         """Forecast a CSV table of times and values for `horizon` steps, with an upper quantile."""
-        return await _told(operations.forecast(call, shapes.ForecastRequest(table, horizon, quantile)))
+        return await _with_tool_errors(
+            operations.forecast(call, shapes.ForecastRequest(table, horizon, quantile))
+        )
 
     return tools
 
 
-async def _told(operation: Awaitable[T]) -> T:
+async def _with_tool_errors(operation: Awaitable[T]) -> T:
     """The SDK hides the text of any other exception."""
     try:
         return await operation

@@ -17,6 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from playwright.async_api import async_playwright, expect
 
 from berth.api.batch import Job
+from berth.api.kueue import QUEUE_LABEL
 from berth.api.managed_clusters import AddOnPlacementScore, ManagedClusterSetBinding
 from berth.api.optimize import PlacementBinding
 from berth.api.pod import Pod
@@ -105,31 +106,31 @@ async def token(scene, name, role=""):
     return "Bearer " + (await scene.hub_cluster.kubectl("create", "token", name, "-n", scene.name)).strip()
 
 
-def without_ages(story):
-    for section in story["now"]:
+def without_ages(explanation):
+    for section in explanation["now"]:
         if "Age" in section["columns"]:
             for row in section["rows"]:
                 assert re.fullmatch(r"\d+[sm]", row.pop(section["columns"].index("Age")))
-    return story
+    return explanation
 
 
-async def test_the_command_the_api_and_mcp_give_the_same_story(scene, open_url):
+async def test_the_command_the_api_and_mcp_give_the_same_explanation(scene, open_url):
     stdio = StdioServerParameters(
         command=sys.executable, args=["-m", "berth", "serve", "--stdio", *scene.flags]
     )
     arguments = {"kind": "job", "name": "wide", "namespace": scene.name}
-    stories = [
+    explanations = [
         json.loads((await run("explain", "job", "wide", "-n", scene.name, "-o", "json", *scene.flags)).stdout)
     ]
-    stories.append((await call("GET", f"{open_url}/api/v1/explain/job/{scene.name}/wide"))[1])
+    explanations.append((await call("GET", f"{open_url}/api/v1/explain/job/{scene.name}/wide"))[1])
     for server in (f"{open_url}/mcp", stdio):
         async with Client(server) as client:
-            stories.append((await client.call_tool("explain", arguments)).structured_content)
-    story, *others = map(without_ages, stories)
-    assert others == [story] * 3
-    assert story["advice"] == ["Ask for 4 nvidia.com/gpu, not 8, and it goes to spoke1."]
-    assert "2 Insufficient nvidia.com/gpu" in story["recorded"][0]["text"][0]
-    assert story["now"][2]["rows"][0][:3] == ["spoke1", "selected", 90]
+            explanations.append((await client.call_tool("explain", arguments)).structured_content)
+    explanation, *others = map(without_ages, explanations)
+    assert others == [explanation] * 3
+    assert explanation["advice"] == ["Ask for 4 nvidia.com/gpu, not 8, and it goes to spoke1."]
+    assert "2 Insufficient nvidia.com/gpu" in explanation["recorded"][0]["text"][0]
+    assert explanation["now"][2]["rows"][0][:3] == ["spoke1", "selected", 90]
 
 
 async def test_a_story_keeps_what_was_recorded_apart_from_what_holds_now(scene):
@@ -167,8 +168,8 @@ async def test_a_story_keeps_what_was_recorded_apart_from_what_holds_now(scene):
 async def test_a_story_knows_that_a_namespace_without_secrets_lacks_the_jobs_own(scene):
     async with scene.dispatching():
         job = await scene.submit(volumes=[{"name": "key", "secret": {"secretName": "key"}}])
-    story = await explain(scene.hub, "job", job, scene.name, scene.name)
-    assert story.advice == ["Create what is missing on spoke1: Secret key does not exist."]
+    explanation = await explain(scene.hub, "job", job, scene.name, scene.name)
+    assert explanation.advice == ["Create what is missing on spoke1: Secret key does not exist."]
     await scene.hub.delete(Job.resource, job, scene.name)
 
 
@@ -204,6 +205,24 @@ async def test_a_snapshot_plans_as_the_hub_decides_and_holds_no_secret(scene):
     }
     assert {"Node", "Workload"} <= kinds
     assert not {"Secret", "ConfigMap"} & kinds
+
+
+async def test_the_server_plans_queued_jobs_as_the_command_does(scene, open_url):
+    def job(name, gpus):
+        metadata = {"name": name, "namespace": scene.name, "labels": {QUEUE_LABEL: scene.name}}
+        spec = {"template": pod_template(gpus)}
+        return json.dumps({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
+
+    (added := scene.folder / "added.json").write_text(job("x-fits", 4) + job("y-too-late", 4))
+    status, served = await call("POST", f"{open_url}/api/v1/plan", {"manifests": added.read_text()})
+    assert (status, served["errors"]) == (200, [])
+    saved = await run("snapshot", str(scene.folder / "for-plan"), *scene.flags)
+    planned = await run(*shlex.split(saved.stdout.partition("berth ")[2]), "-f", str(added), "-o", "json")
+    expected = {"sent": "spoke1", "wide": None, "x-fits": "spoke1", "y-too-late": None}
+    for answer in served, json.loads(planned.stdout):
+        assert {each["name"]: each["cluster"] for each in answer["jobs"]} == expected
+    assert (await call("POST", f"{open_url}/api/v1/plan", {"profile": "gpu-packing"}))[0] == 200
+    assert (await call("POST", f"{open_url}/api/v1/plan", {"profile": "unknown"}))[0] == 422
 
 
 async def test_the_doctor_finds_each_mistake(scene):
@@ -338,12 +357,12 @@ async def test_a_job_appears_in_the_dashboard_and_opens_its_story_with_markup_as
             f"Secret {markup} does not exist"
         )
     await page.get_by_role("link", name=job).press("Enter")
-    _, story = await call("GET", f"{open_url}/api/v1/explain/job/{scene.name}/{job}")
+    _, explanation = await call("GET", f"{open_url}/api/v1/explain/job/{scene.name}/{job}")
     for title, part in (("As recorded", "recorded"), ("If decided now", "now")):
         region = page.get_by_role("region", name=title)
-        await expect(region.locator("h3")).to_have_text([each["title"] for each in story[part]])
+        await expect(region.locator("h3")).to_have_text([each["title"] for each in explanation[part]])
         await expect(region.locator("p")).to_have_text(
-            [line for each in story[part] for line in each["text"]]
+            [line for each in explanation[part] for line in each["text"]]
         )
     await expect(page.get_by_role("region", name="What would help")).to_contain_text(markup)
     assert await page.locator("main img, main b").count() == 0

@@ -12,6 +12,7 @@ from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.lifecycle.states import summary_of
 from berth.explain.ranking import scores_of
 from berth.place.core.decide import decide
+from berth.place.core.published import selected_clusters
 from berth.score.hub.listing import WrittenScore, rows_of
 from berth.text import span
 from berth.web.dashboard.watches import Watches
@@ -19,6 +20,7 @@ from berth.web.dashboard.watches import Watches
 MAX_SCORES = 5
 MAX_JOBS = 5000
 _RANKS = 5
+_DECIDED_BY_OCM = "OCM decides this Placement, and its selection differs from berth's."
 
 
 def clusters(watches: Watches, now: datetime) -> dict[str, object]:
@@ -72,8 +74,10 @@ def placements(watches: Watches, now: datetime) -> dict[str, object]:
     rows = []
     for _, placement in sorted(watches.all(Placement).items()):
         decision = decide(placement, watches.fleet, now)
+        selected = set(selected_clusters(decision, watches.fleet))
+        message = decision.message if selected == set(decision.clusters) else _DECIDED_BY_OCM
         best = [
-            {"cluster": name, "total": total, "selected": name in decision.clusters}
+            {"cluster": name, "total": total, "selected": name in selected}
             for name, total in decision.ranking[:_RANKS]
         ]
         rows.append(
@@ -81,8 +85,8 @@ def placements(watches: Watches, now: datetime) -> dict[str, object]:
                 "namespace": placement.namespace,
                 "name": placement.name,
                 "satisfied": decision.satisfied,
-                "message": decision.misconfiguration or decision.message,
-                "selected": len(decision.clusters),
+                "message": decision.misconfiguration or message,
+                "selected": len(selected),
                 "ranked": len(decision.ranking),
                 "ranking": best,
             }

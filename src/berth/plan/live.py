@@ -1,0 +1,84 @@
+"""A plan's input from a running cluster, with manifests added to what it has."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import chain, zip_longest
+
+from berth.api.batch import Job
+from berth.api.kueue import QUEUE_LABEL, MultiKueueCluster
+from berth.api.meta import object_key
+from berth.dispatch.clusters.choice import Unavailable
+from berth.dispatch.queries import client_for
+from berth.errors import BerthError, InputError
+from berth.kube.client import Client
+from berth.manifests.reader import Manifest
+from berth.plan import collect
+from berth.plan.inputs import PlanInput, PlanOptions
+from berth.plan.jobs import QUEUE_KINDS, Fleet
+from berth.plan.listing import read_cluster
+from berth.registration.kueue_namespace import kueue_namespace_of
+from berth.runtime.pacing import paced
+from berth.schedule.config.settings import load_settings
+from berth.schedule.controller.profiles import announced_settings
+
+
+def local_queues(manifests: Iterable[Manifest]) -> list[str]:
+    """The keys of those that the Jobs among them name."""
+    keys: dict[str, None] = {}
+    for manifest in (each for each in manifests if each.kind == Job.resource.kind):
+        with suppress(InputError):  # The plan says what is wrong with it.
+            job = manifest.to(Job)
+            if queue := job.metadata.labels.get(QUEUE_LABEL):
+                keys[object_key(job.namespace or "default", queue)] = None
+    return list(keys)
+
+
+async def live_input(
+    client: Client, added: Sequence[Manifest], profile: str, kueue_namespace: str
+) -> PlanInput:
+    """If a queued Job is added, the cluster is read as a hub, with the best clusters of that Job's queue.
+
+    No `profile` means those that the cluster's schedulers run. Raises ApiError or InputError.
+    """
+    settings = load_settings(None, profile) if profile else await announced_settings(client)
+    queues = local_queues(added)
+    of_kueue = await kueue_namespace_of(client, kueue_namespace) if queues else None
+    given = PlanInput(PlanOptions(datetime.now(UTC), settings, kueue_namespace=of_kueue))
+    await read_cluster(client, given.add, settings.node_scores)
+    async for manifest in collect.of_kinds(
+        client, (each for each in QUEUE_KINDS if queues and each is not Job)
+    ):
+        given.add(manifest)
+    await asyncio.to_thread(given.add_all, (("", each) for each in added))
+    if given.fleet and of_kueue:
+        configuration = await asyncio.to_thread(given.fleet.configuration, given.options.now)
+        routes = (collect.route_of(configuration, queue)[1] for queue in queues)
+        best = list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*routes)))))
+        everywhere = (
+            each.name for route in configuration.routes.by_check.values() for each in route.candidates
+        )
+        given.fleet.unavailable = dict.fromkeys(everywhere, collect.NOT_READ)
+        await _add_clusters(client, given.fleet, best[: collect.MAX_CLUSTERS], of_kueue)
+    return given
+
+
+async def _add_clusters(hub: Client, fleet: Fleet, names: Iterable[str], kueue_namespace: str) -> None:
+    # As stored: an added manifest must not choose which Secret is used.
+    accesses = {each.name: each for each in await collect.if_allowed(hub, MultiKueueCluster)}
+
+    async def add(cluster: str) -> None:
+        try:
+            access = collect.active(accesses.get(cluster))
+            async with await client_for(hub, cluster, kueue_namespace) as remote:
+                # Without names, or any caller could find out which Secrets a cluster has.
+                listed = [each async for each in collect.of_cluster(remote, access, with_names=False)]
+        except BerthError as error:
+            fleet.unavailable[cluster] = Unavailable(str(error))
+            return
+        fleet.dump_of(cluster)
+        async for manifest in paced(listed):
+            fleet.add(manifest, cluster)
+
+    await asyncio.gather(*map(add, names))
