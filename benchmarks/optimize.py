@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.scale import SCALE
 from berth.api.codec import convert
 from berth.optimize.plan import optimize
-from tests.optimize.builders import MODELS, NOW, policy, scene, workload
+from tests.optimize.builders import MODELS, NOW, inputs_of, policy, workload
 
 SECONDS = 8
 # Clusters, workloads, each profile's amount, the workloads' amounts, and the seconds allowed.
@@ -35,7 +35,7 @@ def fleet(
             for row, each in enumerate(values)
             for n, value in zip(supplies, each, strict=True)
         }
-    request, manifests = scene(policies, workloads, scores)
+    request, manifests = inputs_of(policies, workloads, scores)
     return request, [convert(each, MODELS[each["kind"]]) for each in manifests]
 
 

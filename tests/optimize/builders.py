@@ -16,7 +16,7 @@ def manifest(kind, name, labels=None, namespace="default", **rest):
     return {"apiVersion": MODELS[kind].resource.api_version, "kind": kind, "metadata": metadata, **rest}
 
 
-def scene(policies, workloads, scores, template="${app};${device}"):
+def inputs_of(policies, workloads, scores, template="${app};${device}"):
     """`policies` and `scores` are by cluster."""
     objects = []
     for policy in (each for offered in policies.values() for each in offered):

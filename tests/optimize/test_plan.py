@@ -8,7 +8,7 @@ from msgspec import to_builtins
 from berth.api.codec import FieldError, convert
 from berth.api.optimize import OptimizeRequest
 from berth.errors import InputError
-from tests.optimize.builders import manifest, planned, policy, scene, workload
+from tests.optimize.builders import inputs_of, manifest, planned, policy, workload
 from tests.shared import SHARED
 
 TWINS = {"a": [policy("on-a", 1)], "b": [policy("on-b", 1)]}
@@ -24,7 +24,9 @@ def test_each_workload_that_is_left_out_has_its_reason():
         workload("odd", "x"),
         workload("gone"),
     ]
-    request, objects = scene({"a": [policy("one", 1)]}, workloads, {"a": {"first;all": -5, "second;all": -9}})
+    request, objects = inputs_of(
+        {"a": [policy("one", 1)]}, workloads, {"a": {"first;all": -5, "second;all": -9}}
+    )
     plan = planned(request, [each for each in objects if each["metadata"]["name"] != "gone"])
     assert [(each.workload, each.score) for each in plan.placed] == [("first", -5)]
     reasons = {each.workload: each.reason for each in plan.unplaced}
@@ -48,25 +50,27 @@ def test_each_workload_that_is_left_out_has_its_reason():
 )
 def test_scores_are_found_by_the_format(template, scores, expected):
     assert (
-        planned(*scene({"a": [policy("p", 1, "2g-a")]}, [workload("my-app")], {"a": scores}, template)).score
+        planned(
+            *inputs_of({"a": [policy("p", 1, "2g-a")]}, [workload("my-app")], {"a": scores}, template)
+        ).score
         == expected
     )
 
 
 def test_a_format_without_a_device_is_refused():
     with pytest.raises(InputError, match="needs both"):
-        planned(*scene(TWINS, [workload("w")], {}, "${app}"))
+        planned(*inputs_of(TWINS, [workload("w")], {}, "${app}"))
 
 
 def test_nothing_usable_is_an_empty_plan():
-    assert planned(*scene({"a": []}, [], {})).objects == []
-    assert planned(*scene({}, [workload("w")], {})).unplaced[0].reason == "no policy supplies gpu"
+    assert planned(*inputs_of({"a": []}, [], {})).objects == []
+    assert planned(*inputs_of({}, [workload("w")], {})).unplaced[0].reason == "no policy supplies gpu"
 
 
 @pytest.mark.parametrize("first", ["a", "b"])
 def test_a_tie_keeps_the_plan_in_force_and_a_better_one_replaces_it(first):
     def with_scores(**scores):
-        return scene(TWINS, [workload("w")], {name: {"w;all": value} for name, value in scores.items()})
+        return inputs_of(TWINS, [workload("w")], {name: {"w;all": value} for name, value in scores.items()})
 
     in_force = planned(*with_scores(**{"a": 1, "b": 1, first: 2})).objects
     request, objects = with_scores(a=5, b=5)
@@ -81,11 +85,11 @@ def test_a_tie_keeps_the_plan_in_force_and_a_better_one_replaces_it(first):
 
 
 def test_missing_input_never_takes_a_workload_away_and_another_owners_object_is_never_replaced():
-    request, objects = scene(TWINS, [workload("w")], {"a": {"w;all": 9}, "b": {"w;all": 1}})
+    request, objects = inputs_of(TWINS, [workload("w")], {"a": {"w;all": 9}, "b": {"w;all": 1}})
     in_force = planned(request, objects).objects
     objects[-2]["status"]["validUntil"] = "2025-01-01T00:00:00Z"
     assert "whose scores are unknown" in planned(request, objects + in_force).obstacles[0]
-    request, objects = scene(TWINS, [workload("other")], {"a": {"other;all": 9}})
+    request, objects = inputs_of(TWINS, [workload("other")], {"a": {"other;all": 9}})
     assert "the plan lacks its workload" in planned(request, objects + in_force).obstacles[0]
     assert (
         "is not the optimiser's"
@@ -97,7 +101,7 @@ def test_clusters_that_share_policies_each_keep_their_own():
     shared = [policy("whole", 1), policy("sliced", 2, "half")]
 
     def with_scores(**scores):
-        return scene(dict.fromkeys(scores, shared), [workload("x"), workload("y", 2)], scores)
+        return inputs_of(dict.fromkeys(scores, shared), [workload("x"), workload("y", 2)], scores)
 
     equal = {"x;all": 5, "y;half": 5}
     for first, second in ("ab", "ba"):
@@ -118,8 +122,8 @@ def test_clusters_that_share_policies_each_keep_their_own():
 )
 def test_a_typo_takes_no_workload_down_whatever_its_placement_is_called(template, missing, name, obstacle):
     scores, dated = {"a": {"w;all": 9, "other;all": 9}}, workload("w") | {"placement": "placement-a-20260101"}
-    in_force = planned(*scene(TWINS, [dated], scores)).objects
-    request, objects = scene(TWINS, [dated if name == "w" else workload(name)], scores, template)
+    in_force = planned(*inputs_of(TWINS, [dated], scores)).objects
+    request, objects = inputs_of(TWINS, [dated if name == "w" else workload(name)], scores, template)
     remaining = [each for each in objects if each["metadata"]["name"] != missing]
     assert obstacle in planned(request, remaining + in_force).obstacles[0]
 
@@ -134,7 +138,7 @@ def recorded():
 @pytest.mark.parametrize("case", recorded())
 def test_recorded_cases(case):
     """Upstream maximises the score alone. Where that drops a workload that fits, berth's default differs."""
-    request, objects = scene(case["policies"], case["workloads"], case["scores"])
+    request, objects = inputs_of(case["policies"], case["workloads"], case["scores"])
     plan, recorded = planned(request, objects), case["response"]
     corrected = {"negative scores": (2, -85), "one score missing": (2, 115), "kinds differ": (0, 0)}
     if case["name"] in corrected:
@@ -167,6 +171,6 @@ def test_recorded_cases(case):
 
 
 def test_a_wrong_namespace_is_blamed_on_the_request():
-    request, _ = scene(TWINS, [workload("w")], {})
+    request, _ = inputs_of(TWINS, [workload("w")], {})
     with pytest.raises(FieldError, match="namespace cannot be 'My Team'"):
         convert(to_builtins(request) | {"namespace": "My Team"}, OptimizeRequest)

@@ -21,7 +21,7 @@ from berth.api.pod import Pod
 from berth.dispatch.queries import job_summaries
 from berth.errors import BerthError
 from berth.kube.crds import CRDS
-from berth.sandbox.demo import manifests as scene
+from berth.sandbox.demo import manifests as examples
 from berth.sandbox.kubelet.statuses import RUN_SECONDS
 from berth.sandbox.nodes import node_manifest
 from berth.sandbox.sandbox import together
@@ -146,19 +146,19 @@ async def test_an_upgrade_restarts_nothing_and_keeps_every_stored_object(release
 
     async def score_lasts_until():
         scores = await to_hub.list(AddOnPlacementScore)
-        return next((each.status.valid_until for each in scores if each.name == scene.SCORE), None)
+        return next((each.status.valid_until for each in scores if each.name == examples.SCORE), None)
 
     async with connect(hub) as to_hub, connect(member) as to_member:
         with ExitStack() as stack:
             old.start(stack)
-            await until_applied(scene.metric_score(), *scene.placement(), *scene.queue())
+            await until_applied(examples.metric_score(), *examples.placement(), *examples.queue())
             await old.processes[1].logged("leading")
-            await until_applied(scene.job("done", 1, 1))
+            await until_applied(examples.job("done", 1, 1))
             await until_states(done="Running")
             await end("done")
-            await until_applied(scene.job("runs"))
+            await until_applied(examples.job("runs"))
             await until_states(done="Succeeded", runs="Running")
-            await until_applied(scene.job("waits"), scene.job("paused"))
+            await until_applied(examples.job("waits"), examples.job("paused"))
             await until_states(done="Succeeded", runs="Running", waits="Waiting", paused="Waiting")
 
             async def paused_workload():

@@ -101,7 +101,7 @@ def pod_template(gpus=1, seconds=3600, **spec):
     }
 
 
-class Scene:
+class DispatchEnv:
     """`name` is that of its namespace everywhere, of the Kueue namespace, the Placement and both queues."""
 
     def __init__(self, hub, spokes, folder):
@@ -138,7 +138,7 @@ class Scene:
 
     async def join_one(self, name, namespace="", kueue_namespace=""):
         access = JobAccess((namespace or self.name,), kueue_namespace or self.name, self.links[name].address)
-        labels = {"accelerator": "a100", "scene": self.name}
+        labels = {"accelerator": "a100", "env": self.name}
         await join(self.hub, self.spokes[name], Membership(name), labels=labels, jobs=access)
         await self.annotate(name, None)
 
@@ -159,7 +159,7 @@ class Scene:
         policy = {"numberOfClusters": 1, "prioritizerPolicy": {"mode": "Exact", "configurations": [by_score]}}
         policy["tolerations"] = [{"key": f"{OCM}/unreachable", "operator": "Exists"}]  # No agent runs.
         policy["predicates"] = [
-            {"requiredClusterSelector": {"labelSelector": {"matchLabels": {"scene": name}}}}
+            {"requiredClusterSelector": {"labelSelector": {"matchLabels": {"env": name}}}}
         ]
         annotations = {"berth.dev/overflow": str(overflow).lower()}
         parameters = {"apiGroup": OCM, "kind": "Placement", "name": name}

@@ -22,7 +22,7 @@ from berth.manifests.reader import read_manifests
 from berth.runtime.events import EventRecorder
 from berth.sandbox.nodes import GPU
 from tests.integration.charts import as_chart, only
-from tests.integration.dispatch.fleet import Scene, manifest, pod_template
+from tests.integration.dispatch.fleet import DispatchEnv, manifest, pod_template
 from tests.integration.membership import connect, running
 from tests.shared import SHARED
 from tests.waiting import eventually
@@ -38,11 +38,11 @@ def holds(kind):
 
 
 class Kueue:
-    def __init__(self, scene):
-        self._scene = scene
+    def __init__(self, env):
+        self._scene = env
 
     async def reserve(self, name, uid=""):
-        scene = self._scene
+        env = self._scene
         owner = {
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -51,15 +51,15 @@ class Kueue:
             "controller": True,
         }
         spec = {
-            "queueName": scene.name,
+            "queueName": env.name,
             "podSets": [{"name": "main", "count": 1, "template": pod_template(8)}],
         }
-        await scene.apply(manifest("Workload", name, spec, scene.name, ownerReferences=[owner]))
+        await env.apply(manifest("Workload", name, spec, env.name, ownerReferences=[owner]))
         checks = [
             {"name": each, "state": "Pending", "message": "", "lastTransitionTime": THEN}
-            for each in (scene.name, "multikueue")
+            for each in (env.name, "multikueue")
         ]
-        admission = ADMISSION | {"clusterQueue": scene.name}
+        admission = ADMISSION | {"clusterQueue": env.name}
         await self._apply(
             name, {"admission": admission, "conditions": [holds("QuotaReserved")], "admissionChecks": checks}
         )
@@ -117,48 +117,48 @@ async def test_berth_nominates_so_that_kueue_can_go_on(crds, new_cluster, tmp_pa
         )
 
     async with (
-        Scene(hub, {"spoke1": hub}, tmp_path) as scene,
-        as_chart(scene.hub, "hub", kueueNamespace=scene.name, **only("dispatch")) as berth,
+        DispatchEnv(hub, {"spoke1": hub}, tmp_path) as env,
+        as_chart(env.hub, "hub", kueueNamespace=env.name, **only("dispatch")) as berth,
         EventRecorder(berth, "test") as events,
     ):
-        client, kueue = scene.hub, Kueue(scene)
+        client, kueue = env.hub, Kueue(env)
 
         def dispatching(**timeouts):
-            return running(runnable.beside_kueue(scene.name, Timeouts(**timeouts)).run(berth, events))
+            return running(runnable.beside_kueue(env.name, Timeouts(**timeouts)).run(berth, events))
 
         async def check_says(reason, configs):
             async def check():
-                active = (await client.get(AdmissionCheck, scene.name)).status.condition("Active")
+                active = (await client.get(AdmissionCheck, env.name)).status.condition("Active")
                 listed = [each.spec.clusters for each in await client.list(MultiKueueConfig)]
                 return active and (active.reason, listed) == (reason, configs)
 
             await eventually(check)
 
-        await scene.set_up({"spoke1": [4]}, checks=["multikueue"])
-        parameters = {"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": scene.name}
-        await scene.apply(
+        await env.set_up({"spoke1": [4]}, checks=["multikueue"])
+        parameters = {"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": env.name}
+        await env.apply(
             manifest("AdmissionCheck", "multikueue", {"controllerName": MULTIKUEUE, "parameters": parameters})
         )
         await client.delete(MultiKueueCluster.resource, "spoke1")
-        await client.delete(Secret.resource, "multikueue-spoke1", scene.name)
+        await client.delete(Secret.resource, "multikueue-spoke1", env.name)
         by_hand = {
             "metadata": {"name": "multikueue-spoke1"},
             "stringData": {"kubeconfig": hub.kubeconfig.read_text()},
         }
-        await client.create(Secret.resource, by_hand, scene.name)
+        await client.create(Secret.resource, by_hand, env.name)
         async with dispatching():
             await check_says("Active", [("spoke1",)])
             # The hub is its own cluster here, so this Job is also the copy.
             spec = {"template": pod_template(8)}
             job = client.read(
-                await client.create(Job.resource, {"metadata": {"name": "first"}, "spec": spec}, scene.name),
+                await client.create(Job.resource, {"metadata": {"name": "first"}, "spec": spec}, env.name),
                 Job,
             )
             await kueue.reserve("first", job.metadata.uid)
             waiting = await kueue.sees("first", "Pending", "spoke1: 0/1 nodes are available")
             assert "nominatedClusterNames" not in waiting
 
-            await scene.add_nodes({"spoke1": [8]})
+            await env.add_nodes({"spoke1": [8]})
             nominated = await kueue.sees("first", "Ready", "Sent to spoke1 (score 90)")
             assert (nominated["nominatedClusterNames"], nominated["admission"]) == (
                 ["spoke1"],
@@ -171,27 +171,27 @@ async def test_berth_nominates_so_that_kueue_can_go_on(crds, new_cluster, tmp_pa
 
             await kueue.reserve("second")  # The first is in flight, and takes the node.
             await kueue.sees("second", "Pending", "spoke1: 0/2 nodes are available")
-            await scene.add_nodes({"spoke1": [8]})
+            await env.add_nodes({"spoke1": [8]})
             await kueue.sees("second", "Ready", "Sent to spoke1")
 
         await client.patch(
-            Job.resource, "first", {"metadata": {"labels": {ORIGIN_LABEL: "multikueue"}}}, scene.name
+            Job.resource, "first", {"metadata": {"labels": {ORIGIN_LABEL: "multikueue"}}}, env.name
         )
         async with dispatching(unschedulable=0.2):
             assert (await kueue.sees("first", "Retry", "no pod started there"))["admission"]
             assert "nominatedClusterNames" not in await kueue.sees("second", "Pending", "did not copy")
 
             await client.patch(
-                Job.resource, "first", {"status": {"active": 1}}, scene.name, subresource="status"
+                Job.resource, "first", {"status": {"active": 1}}, env.name, subresource="status"
             )
             await kueue.evict("first")
 
             async def has_no_active_pod():
-                return not (await scene.job("first")).status.active
+                return not (await env.job("first")).status.active
 
             await eventually(has_no_active_pod)
 
-            await client.delete(Placement.resource, scene.name, scene.name)
+            await client.delete(Placement.resource, env.name, env.name)
             await check_says("PlacementNotFound", [("spoke1",)])
-            await client.delete(Workload.resource, "first", scene.name)
+            await client.delete(Workload.resource, "first", env.name)
             await check_says("PlacementNotFound", [])

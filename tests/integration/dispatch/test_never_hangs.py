@@ -10,7 +10,7 @@ from berth.api.pod import Pod
 from berth.kube import installer
 from berth.sandbox.nodes import GPU
 from berth.size.crds import DEFINITIONS
-from tests.integration.dispatch.fleet import Scene, manifest, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, manifest, start_fleet
 from tests.waiting import eventually
 
 BOTH = {"spoke1": [8], "spoke2": [8]}
@@ -26,15 +26,15 @@ async def fleet(sandbox):
 
 
 @pytest.fixture
-async def scene(fleet, tmp_path):
-    async with Scene(*fleet, tmp_path) as scene:
-        yield scene
+async def env(fleet, tmp_path):
+    async with DispatchEnv(*fleet, tmp_path) as env:
+        yield env
 
 
-async def limit(scene, cluster, **hard):
+async def limit(env, cluster, **hard):
     """Returns once the ResourceQuota is in force."""
-    client, path = scene.spokes[cluster], f"/api/v1/namespaces/{scene.name}/resourcequotas/team"
-    await client.apply_manifest(manifest("ResourceQuota", "team", {"hard": hard}, scene.name, "v1"))
+    client, path = env.spokes[cluster], f"/api/v1/namespaces/{env.name}/resourcequotas/team"
+    await client.apply_manifest(manifest("ResourceQuota", "team", {"hard": hard}, env.name, "v1"))
 
     async def is_counted():
         return b'"used"' in await client.request("GET", path)
@@ -42,91 +42,89 @@ async def limit(scene, cluster, **hard):
     await eventually(is_counted)
 
 
-async def test_a_job_passes_over_a_spent_resource_quota(scene):
-    await scene.set_up(BOTH, overflow=True)
-    await limit(scene, "spoke1", **{f"requests.{GPU}": "1"})
-    with await scene.start_hub():
-        await scene.reaches(await scene.submit(), "Running", "spoke1")
-        await scene.reaches(
-            await scene.submit(), "Running", "spoke2", saying=f"ResourceQuota {scene.name}/team"
-        )
+async def test_a_job_passes_over_a_spent_resource_quota(env):
+    await env.set_up(BOTH, overflow=True)
+    await limit(env, "spoke1", **{f"requests.{GPU}": "1"})
+    with await env.start_hub():
+        await env.reaches(await env.submit(), "Running", "spoke1")
+        await env.reaches(await env.submit(), "Running", "spoke2", saying=f"ResourceQuota {env.name}/team")
 
 
-async def test_a_job_that_is_wider_than_every_resource_quota_runs_as_many_pods_as_it_may(scene):
-    await scene.set_up({"spoke1": [8]})
-    await limit(scene, "spoke1", pods="2")
-    with await scene.start_hub():
-        await scene.reaches(job := await scene.submit(pods=4, seconds=0), "Succeeded", "spoke1")
-        assert (await scene.job(job)).status.succeeded == 4
+async def test_a_job_that_is_wider_than_every_resource_quota_runs_as_many_pods_as_it_may(env):
+    await env.set_up({"spoke1": [8]})
+    await limit(env, "spoke1", pods="2")
+    with await env.start_hub():
+        await env.reaches(job := await env.submit(pods=4, seconds=0), "Succeeded", "spoke1")
+        assert (await env.job(job)).status.succeeded == 4
 
 
-async def test_a_job_whose_pods_are_refused_shows_the_clusters_reason_and_moves(scene):
-    await scene.set_up(BOTH, overflow=True)
+async def test_a_job_whose_pods_are_refused_shows_the_clusters_reason_and_moves(env):
+    await env.set_up(BOTH, overflow=True)
     restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
-    await scene.spokes["spoke1"].request(
+    await env.spokes["spoke1"].request(
         "PATCH",
-        f"/api/v1/namespaces/{scene.name}",
+        f"/api/v1/namespaces/{env.name}",
         body=restricted,
         content_type="application/merge-patch+json",
     )
-    with await scene.start_hub(dispatch=SOON):
-        await scene.reaches(await scene.submit(), "Running", "spoke2", saying="violates PodSecurity")
+    with await env.start_hub(dispatch=SOON):
+        await env.reaches(await env.submit(), "Running", "spoke2", saying="violates PodSecurity")
 
 
-async def test_a_job_whose_image_cannot_be_pulled_shows_the_kubelets_reason_and_moves(scene):
-    await scene.set_up(BOTH, overflow=True)
+async def test_a_job_whose_image_cannot_be_pulled_shows_the_kubelets_reason_and_moves(env):
+    await env.set_up(BOTH, overflow=True)
     waiting = {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}
     container = {"name": "main", "image": "trainer", "imageID": "", "ready": False, "restartCount": 0}
-    with await scene.start_hub(dispatch=SOON):
-        [pod] = await scene.running_pods("spoke1", job := await scene.submit())
+    with await env.start_hub(dispatch=SOON):
+        [pod] = await env.running_pods("spoke1", job := await env.submit())
         status = {"status": {"containerStatuses": [container | {"state": waiting}]}}
-        await scene.spokes["spoke1"].patch(Pod.resource, pod, status, scene.name, subresource="status")
-        await scene.reaches(job, "Running", "spoke2", saying="ImagePullBackOff: no such image")
+        await env.spokes["spoke1"].patch(Pod.resource, pod, status, env.name, subresource="status")
+        await env.reaches(job, "Running", "spoke2", saying="ImagePullBackOff: no such image")
 
 
-async def test_a_gang_that_loses_a_node_says_so_and_keeps_what_runs(scene):
-    await scene.set_up({"spoke1": [4, 4], "spoke2": [8]}, overflow=True)
-    cluster = scene.spokes["spoke1"]
-    with await scene.start_hub(dispatch={"unschedulable-timeout": "1s"}):
-        lost, kept = await scene.running_pods("spoke1", job := await scene.submit(pods=2, gpus=4), 2)
-        node = (await cluster.get(Pod, lost, scene.name)).spec.node_name
+async def test_a_gang_that_loses_a_node_says_so_and_keeps_what_runs(env):
+    await env.set_up({"spoke1": [4, 4], "spoke2": [8]}, overflow=True)
+    cluster = env.spokes["spoke1"]
+    with await env.start_hub(dispatch={"unschedulable-timeout": "1s"}):
+        lost, kept = await env.running_pods("spoke1", job := await env.submit(pods=2, gpus=4), 2)
+        node = (await cluster.get(Pod, lost, env.name)).spec.node_name
         await cluster.patch(Node.resource, node, {"spec": {"unschedulable": True}})
-        await scene.end_pod("spoke1", lost, 1)
-        degraded = await scene.reaches(job, "Degraded", "spoke1", saying="1 of 2 pods run")
+        await env.end_pod("spoke1", lost, 1)
+        degraded = await env.reaches(job, "Degraded", "spoke1", saying="1 of 2 pods run")
         assert "unschedulable" in degraded.reason
         await cluster.patch(Node.resource, node, {"spec": {"unschedulable": False}})
-        await scene.reaches(job, "Running", "spoke1")
-        assert kept in await scene.running_pods("spoke1", job, 2)
+        await env.reaches(job, "Running", "spoke1")
+        assert kept in await env.running_pods("spoke1", job, 2)
 
 
-async def test_a_gpu_job_runs_on_nodes_with_the_gpu_taint_of_gke(scene):
-    await scene.set_up({"spoke1": []})
-    await scene.add_nodes({"spoke1": [8]}, taints=[{"key": GPU, "value": "present", "effect": "NoSchedule"}])
-    with await scene.start_hub():
-        await scene.reaches(await scene.submit(), "Running", "spoke1")
+async def test_a_gpu_job_runs_on_nodes_with_the_gpu_taint_of_gke(env):
+    await env.set_up({"spoke1": []})
+    await env.add_nodes({"spoke1": [8]}, taints=[{"key": GPU, "value": "present", "effect": "NoSchedule"}])
+    with await env.start_hub():
+        await env.reaches(await env.submit(), "Running", "spoke1")
 
 
-async def test_a_job_with_resource_claims_is_left_to_the_default_scheduler(scene):
-    await scene.set_up({"spoke1": [8]})
+async def test_a_job_with_resource_claims_is_left_to_the_default_scheduler(env):
+    await env.set_up({"spoke1": [8]})
     claims = [{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]
-    with await scene.start_hub():
-        await scene.until_copies({"spoke1": [job := await scene.submit(pods=2, resourceClaims=claims)]})
-        template = (await scene.spokes["spoke1"].get(Job, job, scene.name)).spec["template"]
+    with await env.start_hub():
+        await env.until_copies({"spoke1": [job := await env.submit(pods=2, resourceClaims=claims)]})
+        template = (await env.spokes["spoke1"].get(Job, job, env.name)).spec["template"]
         assert template["spec"]["schedulerName"] == "default-scheduler"
         assert not any("pod-group" in label for label in template["metadata"]["labels"])
 
 
-async def test_a_job_that_no_node_may_ever_hold_gives_its_quota_to_one_that_fits(scene):
-    await scene.set_up({"spoke1": [8]}, gpus=16)
-    await scene.annotate("spoke1", {"berth.dev/elastic": "true"})
-    with await scene.start_hub():
-        await scene.reaches(await scene.submit("huge", gpus=16), "Starting", "spoke1", saying="make it grow")
-        await scene.reaches(await scene.submit("small"), "Running", "spoke1")
-        await scene.reaches("huge", "Waiting", saying="quota")
+async def test_a_job_that_no_node_may_ever_hold_gives_its_quota_to_one_that_fits(env):
+    await env.set_up({"spoke1": [8]}, gpus=16)
+    await env.annotate("spoke1", {"berth.dev/elastic": "true"})
+    with await env.start_hub():
+        await env.reaches(await env.submit("huge", gpus=16), "Starting", "spoke1", saying="make it grow")
+        await env.reaches(await env.submit("small"), "Running", "spoke1")
+        await env.reaches("huge", "Waiting", saying="quota")
 
 
-async def test_a_job_goes_to_an_elastic_cluster_only_if_a_node_that_it_can_add_would_hold_it(scene):
-    cluster = scene.spokes["spoke1"]
+async def test_a_job_goes_to_an_elastic_cluster_only_if_a_node_that_it_can_add_would_hold_it(env):
+    cluster = env.spokes["spoke1"]
     await installer.install(cluster, DEFINITIONS)
     group = {"kind": "MachineSet", "namespace": "machines", "name": "gpu"}
     spec = {"mode": "Act", "groups": [group | {"maxReplicas": 4}]}
@@ -136,11 +134,11 @@ async def test_a_job_goes_to_an_elastic_cluster_only_if_a_node_that_it_can_add_w
     said = {"desired": 0, "decidedBy": "Demand", "message": ""}
     status = {"status": {"groups": [group | counts | said | {"template": template}]}}
     await cluster.patch(SIZING_POLICIES, "gpus", status, subresource="status")
-    await scene.set_up({"spoke1": []})
-    await scene.annotate("spoke1", {"berth.dev/elastic": "true"})
+    await env.set_up({"spoke1": []})
+    await env.annotate("spoke1", {"berth.dev/elastic": "true"})
     try:
-        with await scene.start_hub():
-            await scene.reaches(await scene.submit(gpus=16), "Waiting", saying="no node that it can add")
-            await scene.reaches(await scene.submit(gpus=8), "Starting", "spoke1", saying="make it grow")
+        with await env.start_hub():
+            await env.reaches(await env.submit(gpus=16), "Waiting", saying="no node that it can add")
+            await env.reaches(await env.submit(gpus=8), "Starting", "spoke1", saying="make it grow")
     finally:
         await cluster.delete(SIZING_POLICIES, "gpus")

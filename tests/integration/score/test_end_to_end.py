@@ -49,7 +49,7 @@ async def forecast(_):
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
-async def site(sandbox):
+async def metered(sandbox):
     """A cluster with a pod that keeps 2 cores busy, its Prometheus, and every built-in scorer."""
     cluster = await sandbox.add_cluster(unique_name(), controller_manager=False, kubelets=False)
     await cluster.apply(node_manifest("node", gpus=1), POD)
@@ -78,23 +78,23 @@ async def site(sandbox):
 
 
 @pytest.fixture
-async def language_model(site):
-    """Not part of `site`, whose event loop stands still during a test."""
+async def language_model(metered):
+    """Not part of `metered`, whose event loop stands still during a test."""
     runner = web.ServerRunner(web.Server(forecast))
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", site.model_port, reuse_port=True).start()
+    await web.TCPSite(runner, "127.0.0.1", metered.model_port, reuse_port=True).start()
     yield
     await runner.cleanup()
 
 
-def manifests_for(site):
+def manifests_for(metered):
     hosts = {
-        "${AI_WORKLOAD_SCORER_HOST}": site.hosts["ai-workload"],
-        "${EXTERNAL_SCORER_IP}:8000": site.hosts["llm-forecast"],
-        "<NodeIP>:30007": site.hosts["sample"],
-        "simple-prediction-scorer:8000": site.hosts["simple-prediction"],
-        "static-scorer:8000": site.hosts["static"],
-        "http://kube-prometheus-kube-prome-prometheus.monitoring.svc:9090": site.prometheus,
+        "${AI_WORKLOAD_SCORER_HOST}": metered.hosts["ai-workload"],
+        "${EXTERNAL_SCORER_IP}:8000": metered.hosts["llm-forecast"],
+        "<NodeIP>:30007": metered.hosts["sample"],
+        "simple-prediction-scorer:8000": metered.hosts["simple-prediction"],
+        "static-scorer:8000": metered.hosts["static"],
+        "http://kube-prometheus-kube-prome-prometheus.monitoring.svc:9090": metered.prometheus,
     }
     for file in sorted((DATA / "manifests").iterdir()):
         text = re.sub("|".join(map(re.escape, hosts)), lambda found: hosts[found[0]], file.read_text())
@@ -104,17 +104,17 @@ def manifests_for(site):
         yield manifest
 
 
-async def query(site, expression):
+async def query(metered, expression):
     async with aiohttp.ClientSession() as session:
-        response = await session.get(f"{site.prometheus}/api/v1/query", params={"query": expression})
+        response = await session.get(f"{metered.prometheus}/api/v1/query", params={"query": expression})
         return (await response.json())["data"]["result"]
 
 
 @pytest.mark.usefixtures("language_model")
 @pytest.mark.parametrize("crds", ["berth", "upstream"])
-async def test_the_frameworks_manifests_and_dashboard_work(site, new_cluster, tmp_path, crds):
-    hub, name, manifests = await new_cluster(), f"with-{crds}-crds", list(manifests_for(site))
-    async with connect(hub) as client, connect(site.cluster) as local:
+async def test_the_frameworks_manifests_and_dashboard_work(metered, new_cluster, tmp_path, crds):
+    hub, name, manifests = await new_cluster(), f"with-{crds}-crds", list(manifests_for(metered))
+    async with connect(hub) as client, connect(metered.cluster) as local:
         fleet = ScoringHub(hub, client)
         if crds == "upstream":
             await install_upstream_crds(client)
@@ -125,7 +125,7 @@ async def test_the_frameworks_manifests_and_dashboard_work(site, new_cluster, tm
             await installer.install(client, DEFINITIONS)
         await join(client, local, Membership(name))
         for secret in "api-auth-secret", "source-query-secret":
-            hosts = ",".join([site.prometheus, *(f"http://{host}" for host in site.hosts.values())])
+            hosts = ",".join([metered.prometheus, *(f"http://{host}" for host in metered.hosts.values())])
             metadata = {"name": secret, "annotations": {"berth.dev/token-hosts": hosts}}
             body = {"metadata": metadata, "stringData": {"token": "token"}}
             await local.apply(Secret.resource, body, AGENT_NAMESPACE)
@@ -141,13 +141,15 @@ async def test_the_frameworks_manifests_and_dashboard_work(site, new_cluster, tm
         async def charted():
             dashboard = json.loads((DATA / "monitoring/sample-dashboard.json").read_text())
             expressions = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-            of_scores, of_rule = await asyncio.gather(*(query(site, each) for each in expressions))
+            of_scores, of_rule = await asyncio.gather(*(query(metered, each) for each in expressions))
             assert {"ds_cluster": name} in [series["metric"] for series in of_scores]
             return [float(series["value"][1]) for series in of_rule]
 
         of_hub = await deploy(hub, "hub")
-        of_agent = await deploy(site.cluster, "agent", AGENT_NAMESPACE, prometheus={"url": site.prometheus})
-        port = f"--port={site.agent_port}"
+        of_agent = await deploy(
+            metered.cluster, "agent", AGENT_NAMESPACE, prometheus={"url": metered.prometheus}
+        )
+        port = f"--port={metered.agent_port}"
         with (
             BerthProcess(tmp_path / "hub.log", *of_hub["hub"].arguments()) as hub_process,
             BerthProcess(tmp_path / "agent.log", *of_agent["agent"].arguments(port)) as agent,

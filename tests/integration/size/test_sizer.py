@@ -30,7 +30,7 @@ from berth.size.controller.sources import Sources
 from berth.size.controller.writer import Writer
 from berth.size.core.eviction import SAFE_TO_EVICT
 from tests.integration.charts import as_chart, deploy, provide
-from tests.integration.dispatch.fleet import Scene, start_scheduler
+from tests.integration.dispatch.fleet import DispatchEnv, start_scheduler
 from tests.integration.membership import BerthProcess, connect, running
 from tests.shared import SHARED
 from tests.size.builders import condition
@@ -131,12 +131,12 @@ async def test_a_gpu_job_from_the_hub_grows_one_group_from_zero_which_shrinks_ag
     await apply_policy(
         client, CLUSTER_API, *({"name": name, "price": price} for name, (_, price) in shapes.items())
     )
-    async with Scene(hub, {"sized": sized}, tmp_path) as scene, sizing(client):
-        await scene.set_up({})
-        await scene.annotate("sized", {"berth.dev/elastic": "true"})
-        async with scene.dispatching():
-            job = await scene.submit(pods=2, gpus=8, seconds=2)
-            await scene.reaches(job, "Succeeded", "sized")
+    async with DispatchEnv(hub, {"sized": sized}, tmp_path) as env, sizing(client):
+        await env.set_up({})
+        await env.annotate("sized", {"berth.dev/elastic": "true"})
+        async with env.dispatching():
+            job = await env.submit(pods=2, gpus=8, seconds=2)
+            await env.reaches(job, "Succeeded", "sized")
             await status_once(client, lambda status: status.replicas == 0)
             await nodes_once(client, 0)
 
