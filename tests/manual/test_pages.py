@@ -1,8 +1,9 @@
 import re
 
 import pytest
+from cyclopts import App
 
-from berth.cli import app, plan
+from berth.cli import app, plan, simulate
 from tests.manual.pages import PAGES, ROOT, anchors, commands, prose
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -20,7 +21,8 @@ def flags_by_command(parent=app, prefix=()):
 
 
 FLAGS = flags_by_command()
-FLAGS[("plan",)] = {flag for each in plan._parser.assemble_argument_collection() for flag in each.names}
+for name, module in ("plan", plan), ("simulate", simulate):  # These hand their arguments to a second parser.
+    FLAGS |= flags_by_command({name: App(default_command=module._run)})
 
 
 def mentions(page):
