@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: soak chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption
+.PHONY: faults soak chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -31,7 +31,9 @@ benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.hub
 	$(BIN)/python -m benchmarks.holds
 	$(BIN)/python -m benchmarks.placement
-	$(BIN)/python -m benchmarks.dispatch
+	$(BIN)/python -m benchmarks.dispatch.live
+	$(BIN)/python -m benchmarks.dispatch.deep_queue
+	$(BIN)/python -m benchmarks.dispatch.month
 	$(BIN)/python -m benchmarks.optimize
 
 # Both compare berth with the real kube-scheduler. SEED=N starts from another scenario.
@@ -48,6 +50,10 @@ chaos: .venv/installed
 # `make test` runs a fixed sample. This takes fresh seeds, and TIMES as many examples.
 fuzz: .venv/installed
 	BERTH_FUZZ_TIMES=$(or $(TIMES),30) $(BIN)/pytest tests/fuzz --ignore=tests/fuzz/test_limits.py --timeout=0
+
+# Dispatch and the scheduler in the simulator, under seeded faults. `make test` runs the first 300 seeds.
+faults: .venv/installed
+	$(BIN)/python -m tests.simulate.faults --seed $(or $(SEED),0) --count $(or $(COUNT),10000)
 
 # The whole loop for 20 minutes, under faults and an auditor. SEED=N gives other faults.
 soak: .venv/installed

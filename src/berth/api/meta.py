@@ -117,7 +117,8 @@ class Object(Model):
 
     @property
     def key(self) -> str:
-        return object_key(self.metadata.namespace, self.metadata.name)
+        metadata = self.metadata
+        return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
 
 
 def object_key(namespace: str, name: str) -> str:

@@ -6,10 +6,9 @@ process takes up again, stops at its first write. An empty `cluster` means the h
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from berth.api.kueue import AdmissionCheckState, JobKey, Workload
@@ -116,18 +115,18 @@ Request: TypeAlias = (
 )
 
 
-class StepAgain(NamedTuple):
+class StepAgain(Struct, frozen=True, gc=False):
     seconds: float
 
 
-class Enqueue(NamedTuple):
+class Enqueue(Struct, frozen=True, gc=False):
     """The Workload waits for its turn or, with a `hindrance`, for that to pass."""
 
     hindrance: tuple[str, str] | None = None
     """A reason and a message."""
 
 
-class RecordOutcome(NamedTuple):
+class RecordOutcome(Struct, frozen=True, gc=False):
     """In the cluster's record, together with those of other copies."""
 
     cluster: str
@@ -155,8 +154,7 @@ class Failure(NamedTuple):
 FORBIDDEN, NOT_FOUND, CONFLICT = 403, 404, 409
 
 
-@dataclass(slots=True)
-class Task:
+class Task(Struct, gc=False):
     """The requests of one step. Make those that it gives, hand it each reply, and then `finish` it."""
 
     key: JobKey

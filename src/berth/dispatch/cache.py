@@ -145,6 +145,8 @@ class DispatchCache:
 
     def advance(self, now: datetime) -> None:
         """Works out what follows from the events so far, and from the time."""
+        if now is self.now and self.has_read_all and self.configuration.is_current:
+            return
         if now != self.now:
             self.now = now
             self.due.advance(seconds := now.timestamp())
@@ -195,6 +197,11 @@ class DispatchCache:
         """Makes quota and room agree with what a Workload holds now."""
         workload, nomination = state.workload, state.nomination
         admission = None if state.is_deleted or workload.finished else workload.status.admission
+        if (
+            not (admission or nomination or state.cluster or state.key in self.usage.held)
+            and self.settings.standalone
+        ):
+            return
         cluster = workload.cluster
         if nomination:
             admission, cluster = nomination.admission, nomination.choice.cluster if nomination.choice else ""

@@ -39,6 +39,11 @@ class Configuration:
         self.routes = self._routes(datetime.min.replace(tzinfo=UTC))
         self.queues = self._queues()
 
+    @property
+    def is_current(self) -> bool:
+        """Apart from the passing of time."""
+        return not (self._routes_are_outdated or self._queues_are_outdated)
+
     def all(self, model: type[T]) -> Mapping[str, T]:
         return self._objects[model]
 

@@ -1,5 +1,7 @@
 """From the cache to what the lifecycle beside Kueue sees of one Workload."""
 
+from msgspec.structs import astuple
+
 from berth.api.kueue import (
     MAX_CONFIG_CLUSTERS,
     MULTIKUEUE,
@@ -52,7 +54,7 @@ def external_view(cache: DispatchCache, state: WorkloadState) -> View:
 
 def _cluster(cache: DispatchCache, state: WorkloadState) -> ClusterView:
     name, remote = state.cluster, cache.remotes.get(state.cluster)
-    outage, pods, is_elastic, berth_schedules = assigned_cluster(cache, state.job, name)
+    outage, pods, is_elastic, berth_schedules = astuple(assigned_cluster(cache, state.job, name))
     return ClusterView(
         name,
         outage.reason if outage else "",

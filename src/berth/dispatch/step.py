@@ -43,6 +43,7 @@ _EXPLANATIONS_AT_ONCE = 4
 _WATCH_SECONDS = 1.0
 """After a conflict, the watch is about to bring the newer version."""
 _RETRY_SECONDS = 0.05, 10.0
+_READS = Get, ListEvents
 _NOTHING = Task(JobKey("", "", ""), [])
 _COUNTS = re.compile(r"\b\d+/\d+ nodes|(?<=[:,] )\d+ |only \d+")
 
@@ -176,7 +177,9 @@ def _apply(
     """Does what changes only the cache, and gives the rest."""
     requests, enqueue = list[Request](), None
     for action in actions:
-        if isinstance(action, StepAgain):
+        if isinstance(action, Request):
+            requests += [] if requests and isinstance(requests[-1], _READS) else [action]
+        elif isinstance(action, StepAgain):
             cache.due.add_at(key, cache.queue.now + max(action.seconds, 0.001))
         elif isinstance(action, Enqueue):
             enqueue = action
@@ -189,8 +192,6 @@ def _apply(
             assert state
             cache.use_cluster(state, "")
             cache.due.add(key)
-        else:
-            requests += [] if requests and isinstance(requests[-1], Get | ListEvents) else [action]
     if state and state.nomination:
         if not enqueue or enqueue.hindrance:  # It has changed since it was put in line.
             cache.use_cluster(state, "")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from berth.api.batch import Job, JobSpec, JobStatus, JobView
 from berth.api.codec import convert, decode
 from berth.api.gang import GANG_LABEL
-from berth.api.meta import Condition, Labels, Object, ObjectMeta, OwnerReference
+from berth.api.meta import NO_LABELS, Condition, Labels, Object, ObjectMeta, OwnerReference
 from berth.api.pod import Pod, PodSpec, PodStatus
 from berth.dispatch.jobs.workload_info import API_DEFAULTS
 from berth.schedule.core.loop import Bind, SchedulingLoop
@@ -91,6 +91,9 @@ class SimulatedCluster:
                 self._timer.set(self._clock.now)
                 return
             item = JobView(item.metadata, convert(item.spec, JobSpec), item.status)
+        elif isinstance(item, Pod) and GANG_LABEL not in item.metadata.labels:
+            # The scheduler reads a Job only for a gang. Without their owners, pods share its preparation.
+            item = replace(item, metadata=replace(item.metadata, owner_references=()))
         if exists:
             self.loop.put(item)
         else:
@@ -165,7 +168,7 @@ class SimulatedCluster:
         metadata = ObjectMeta(
             f"{job.name}-{next(self._serials)}",
             namespace=job.namespace,
-            labels=Labels(marks.get("labels")),
+            labels=Labels(marks["labels"]) if marks.get("labels") else NO_LABELS,
             annotations=marks.get("annotations", {}),
             owner_references=(OwnerReference("batch/v1", "Job", job.name, job.uid, True),),
         )
@@ -177,7 +180,9 @@ class SimulatedCluster:
         owner, now = self._job_of[pod.key], self._clock.now
         owner.pods[pod.key] = run = PodRun(owner.job, self.store.name, node, now)
         self._due[owner] = None
-        self.store.put(Pod(pod.metadata, replace(pod.spec, node_name=node), _RUNNING))
+        self.store.put(
+            Pod(self.store.objects[Pod, pod.key].metadata, replace(pod.spec, node_name=node), _RUNNING)
+        )
         self._clock.at(now + self._seconds_of(owner.job), partial(self._succeed, pod.key))
         self._on_start(run)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from berth.api.meta import Object
-from berth.dispatch.actions import Task
+from berth.dispatch.actions import Failure, Task
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.step import finish, step
 from berth.simulate.clock import Clock, Timer
@@ -19,32 +19,45 @@ class SimulatedHub:
     """Its watches and requests take no time, and never fail. `stores` are by cluster."""
 
     def __init__(self, clock: Clock, cache: DispatchCache, stores: Mapping[str, Store]) -> None:
-        self.clock, self.cache, self.stores = clock, cache, stores
-        self.timer = Timer(clock, self.work, _AFTER_THE_CLUSTERS)
+        self._clock, self._cache, self._stores = clock, cache, stores
+        self._timer = Timer(clock, self._work, _AFTER_THE_CLUSTERS)
+        self._changes: dict[tuple[str, str], tuple[Object, bool]] = {}
+        """By cluster and uid. Of several versions at one moment, the cache needs only the last."""
+        self._known: set[tuple[str, str]] = set()
+        self._performed: tuple[Task, Failure | None] | None = None
         for name, store in stores.items():
-            store.watchers.append(partial(self.see, name))
+            store.watchers.append(partial(self._see, name))
 
-    def see(self, cluster: str, item: Object, exists: bool) -> None:
-        if exists:
-            self.cache.put(item, cluster)
-        else:
-            self.cache.delete(type(item), item.key, cluster)
-        self.timer.set(self.clock.now)
+    def _see(self, cluster: str, item: Object, exists: bool) -> None:
+        if not self._changes:
+            self._timer.set(self._clock.now)
+        self._changes[cluster, item.metadata.uid] = item, exists
 
-    def work(self) -> None:
+    def _work(self) -> None:
         """Up to the first task that has requests. The clusters then react to those."""
-        while (task := step(self.cache, self.clock.date)) is not None:
+        cache, now = self._cache, self._clock.date
+        for identity, (item, exists) in self._changes.items():
+            if exists:
+                self._known.add(identity)
+                cache.put(item, identity[0])
+            elif identity in self._known:
+                self._known.remove(identity)
+                cache.delete(type(item), item.key, identity[0])
+        self._changes.clear()
+        if self._performed:
+            (performed, failure), self._performed = self._performed, None
+            finish(cache, performed, now, failure)
+        while (task := step(cache, now)) is not None:
             if task.requests:
-                self.perform(task)
-                self.timer.set(self.clock.now)
+                self._performed = task, self._perform(task)
+                self._timer.set(self._clock.now)
                 return
-        self.timer.set(self.cache.next_time + _TICK)
+        self._timer.set(cache.next_time + _TICK)
 
-    def perform(self, task: Task) -> None:
-        failure = None
+    def _perform(self, task: Task) -> Failure | None:
         try:
             for request, latest in task:
-                task.succeeded(self.stores[request.cluster].perform(request, latest))
+                task.succeeded(self._stores[request.cluster].perform(request, latest))
         except RequestError as error:
-            failure = error.failure
-        finish(self.cache, task, self.clock.date, failure)
+            return error.failure
+        return None

@@ -99,7 +99,7 @@ class Simulation:
             clock.run_next()
             if self._ended > told:
                 progress(told := self._ended)
-        for state in self._cache.workloads.values():
+        for state in (self._cache.workloads[key] for model, key in self._store.objects if model is Workload):
             evicted = state.workload.status.condition("Evicted")
             reason = state.reason or evicted
             self._close(state.job.name).reason = reason.message if reason else "it was never admitted"

@@ -14,6 +14,8 @@ from berth.simulate.clock import Clock
 FOREGROUND = "foregroundDeletion"
 """The finalizer that keeps an object until its dependents are gone."""
 
+_OF_EVENTS = actions.Event, actions.ListEvents
+
 Watcher: TypeAlias = Callable[[Any, bool], object]
 """Is given an object, and whether it still exists."""
 
@@ -69,7 +71,7 @@ class Store:
         item = request.item
         if isinstance(request, actions.Create):
             return self.create(item)
-        if isinstance(request, actions.Event | actions.ListEvents):
+        if isinstance(request, _OF_EVENTS):
             return []
         stored, version = self.objects.get((type(item), item.key)), latest.metadata.resource_version
         if isinstance(request, actions.Get):

@@ -9,6 +9,7 @@ from pathlib import Path
 from berth.manifests.yaml import load_documents
 from berth.sandbox.credentials import Authority
 from berth.sandbox.processes import serves
+from tests.waiting import eventually
 
 BINARY = os.environ.get("BERTH_KUEUE_BINARY", "")
 CONFIG = os.environ.get("BERTH_KUEUE_CONFIG", "")
@@ -24,7 +25,12 @@ async def start_kueue(sandbox, cluster):
     for name, content in zip(("tls.crt", "tls.key"), authority.server(), strict=True):
         (folder / name).write_bytes(content)
     await cluster.kubectl("create", "-f", str(components / "crd" / "bases"))
-    await cluster.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=60s")
+
+    async def established():  # `kubectl wait` fails on a CRD that has no conditions yet.
+        crds = json.loads(await cluster.kubectl("get", "crd", "-ojson"))["items"]
+        return all("InitialNamesAccepted" in str(each["status"]["conditions"]) for each in crds)
+
+    await eventually(established, interval=1)
     # Kueue does not start until it can put its authority into these. No test reads v1beta1, which needs them.
     webhook = {
         "conversionReviewVersions": ["v1"],

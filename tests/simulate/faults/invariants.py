@@ -42,7 +42,8 @@ def findings(world):
         if sum(world.jobs[name].gpus for name in known) > world.quota * len(QUEUES):
             yield "quota", EXCEEDED
 
-    for cluster in world.clusters:
+    for cluster in world.clusters.keys() - ({"west"} if world.west_is_stuck and world.restored_at else set()):
+        # On that one, a copy that a restore has erased is left, and waits for ever.
         yield from ((f"the copy of {each.name} on {cluster}", STUCK) for each in world.all(Job, cluster))
     yield from (
         (f"Workload {each.name}", STUCK) for each in world.all(Workload) if each.job_key.name not in on_hub

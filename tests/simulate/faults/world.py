@@ -51,8 +51,9 @@ class World:
         self.quota = chance.choice([4, 6, 16])
         """Of each queue. They are a cohort."""
         self.hub, self.process = Store(self.clock), None
-        # The last cluster's scheduler may bind nothing, and the hub may like that cluster best.
-        profiles = [{"berth": DEFAULT_PROFILE}, {"berth": DEFAULT_PROFILE} if chance.random() < 0.85 else {}]
+        self.west_is_stuck = chance.random() >= 0.85
+        """Its scheduler binds nothing, and the hub may like it best."""
+        profiles = [{"berth": DEFAULT_PROFILE}, {} if self.west_is_stuck else {"berth": DEFAULT_PROFILE}]
         self.clusters = {
             name: SimulatedCluster(self.clock, name, SchedulingLoop(each), self._seconds_of, self.runs.append)
             for name, each in zip(("east", "west"), profiles, strict=True)

@@ -323,6 +323,8 @@ class FitChecker:
         placed = self._cluster.placed_pods.get(key)
         node = self.nodes.names[placed.row] if placed else ""
         change = self._cluster.put_pod(pod) if pod else self._cluster.delete(Pod, key)
+        if change is Change.NOTHING:
+            return
         if Change.POD_LEFT in change:
             if placed and not (placed.footprint.terms or placed.footprint.claims):
                 self._freed(node)

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from berth.api.kueue import JobKey
 from berth.api.meta import Model
@@ -41,7 +42,7 @@ class PodWithContainerStates(Pod):
     status: _PodStatus = _PodStatus()
 
 
-class JobPods(NamedTuple):
+class JobPods(Struct, frozen=True, gc=False):
     """Of the pods that have not finished."""
 
     existing: int = 0
@@ -54,7 +55,7 @@ class JobPods(NamedTuple):
     """By a scheduler."""
 
 
-class _Counted(NamedTuple):
+class _Counted(Struct, frozen=True, gc=False):
     job: JobKey
     pod_set: str
     is_bound: bool

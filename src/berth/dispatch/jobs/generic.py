@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 from berth.api.kueue import GROUP, PRIORITY_LABEL, QUEUE_LABEL, TIME_LIMIT_LABEL, Document, JobKey, PodSet
-from berth.api.meta import Condition, MetaWithFinalizers, Model, Object, Resource
+from berth.api.meta import Condition, MetaWithFinalizers, Model, Object
 from berth.api.pod import Pod
 
 COMPLETE, FAILED = "Complete", "Failed"
@@ -81,7 +81,7 @@ class GenericJob(ABC):
 
     @property
     def workload_name(self) -> str:
-        return _workload_name(self.model.resource, self.key.name, self.metadata.uid)
+        return _workload_name(self.model.resource.api_version, self.key, self.metadata.uid)
 
     @property
     def workload_key(self) -> str:
@@ -102,7 +102,9 @@ class GenericJob(ABC):
 
 
 @lru_cache(maxsize=4096)
-def _workload_name(resource: Resource, job: str, uid: str) -> str:
+def _workload_name(api_version: str, job: JobKey, uid: str) -> str:
     """As Kueue names it."""
-    digest = hashlib.sha1(f"{resource.kind}\n{resource.group}\n{job}\n{uid}".encode()).hexdigest()
-    return f"{resource.kind.lower()}-{job}-{digest[:5]}"
+    digest = hashlib.sha1(
+        f"{job.kind}\n{api_version.rpartition('/')[0]}\n{job.name}\n{uid}".encode()
+    ).hexdigest()
+    return f"{job.kind.lower()}-{job.name}-{digest[:5]}"

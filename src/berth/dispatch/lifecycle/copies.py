@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, gang_key
 from berth.api.kueue import GROUP, Document, PodSet, Workload
@@ -33,7 +33,7 @@ _LEFT_BEHIND = (f"{GROUP}/", "kubectl.kubernetes.io/last-applied-configuration")
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
-class Copy(NamedTuple):
+class Copy(Struct, frozen=True, gc=False):
     cluster: str
     job: GenericJob
     pods: JobPods = JobPods()

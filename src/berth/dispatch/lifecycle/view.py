@@ -1,9 +1,10 @@
 """All that a step of the lifecycle knows of one job."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct, field
 
 from berth.api.codec import FieldError
 from berth.api.kueue import JobKey, Workload
@@ -18,8 +19,7 @@ from berth.dispatch.queue.admission import Nomination
 from berth.dispatch.settings import DispatchSettings
 
 
-@dataclass(slots=True)
-class Notes:
+class Notes(Struct, gc=False):
     """What spares requests during a Workload's stay on one cluster. Losing it costs only those."""
 
     send_failure: Failure | None = None
@@ -39,7 +39,7 @@ class Notes:
     warned: frozenset[str] = frozenset()
 
 
-class AssignedCluster(NamedTuple):
+class AssignedCluster(Struct, frozen=True, gc=False):
     """The one that the Workload names."""
 
     outage: Unavailable | None = None
@@ -49,8 +49,7 @@ class AssignedCluster(NamedTuple):
     berth_schedules: bool = False
 
 
-@dataclass(slots=True)
-class View:
+class View(Struct, gc=False):
     settings: DispatchSettings
     configuration: Configuration
     key: JobKey

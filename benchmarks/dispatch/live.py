@@ -16,17 +16,23 @@ import yaml
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler.loading import for_each
+from berth.api.batch import Job
 from berth.api.codec import convert
 from berth.api.kueue import QUEUE_LABEL, Workload
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.app.install import install
+from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Candidate, Route, choose
-from berth.dispatch.controller.remote import RemoteClient
-from berth.dispatch.jobs.batch_job import Job, workload_for
+from berth.dispatch.clusters.fit import FitChecker
+from berth.dispatch.controller.remote import Access, RemoteServer
+from berth.dispatch.jobs.batch_job import BatchJob
 from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.jobs.workloads import workload_for
+from berth.dispatch.settings import DispatchSettings
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
+from berth.kube.paths import path_of
 from berth.registration.job_access import JobAccess
 from berth.registration.join import Membership, join
 from berth.runtime import process
@@ -35,7 +41,7 @@ from berth.sandbox.kubelet.statuses import RUN_SECONDS
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.sandbox.sandbox import Sandbox, together
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "dispatch"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "dispatch"
 KUEUE_NAMESPACE = "openshift-kueue-operator"
 BERTH = (sys.executable, "-m", "berth")
 WRITES = re.compile(
@@ -62,6 +68,7 @@ async def until(holds: Callable[[], bool]) -> None:
 
 class Rig(NamedTuple):
     hub: Client
+    cluster: Client
     usage: psutil.Process
     arrivals: dict[str, float]
     workloads: Informer[Workload]
@@ -115,7 +122,7 @@ async def rig(jobs: int, *, pods_run: bool) -> AsyncIterator[Rig]:
                 workloads := Informer(hub, Workload),
             )
             tasks = [group.create_task(watch.run()) for watch in watches]
-            made = Rig(hub, psutil.Process(service.pid), arrivals, workloads)
+            made = Rig(hub, remote, psutil.Process(service.pid), arrivals, workloads)
             await made.submit("first")
             await until(lambda: "first" in arrivals)
             yield made
@@ -151,6 +158,47 @@ async def burst(made: Rig, count: int, *, pods_run: bool) -> bool:
     return each <= 8 and (pods_run or rate >= 30)
 
 
+async def waiting(made: Rig, count: int) -> bool:
+    """The Jobs ask for 8 GPUs, and each node has a pod with two. A third, with one, comes and goes."""
+
+    async def add_pod(name: str, node: str, gpus: int) -> None:
+        spec = {
+            "nodeName": node,
+            "containers": [{"name": "main", "image": "app", "resources": {"limits": {GPU: gpus}}}],
+        }
+        await made.cluster.create(Pod.resource, {"metadata": {"name": name}, "spec": spec}, "default")
+
+    async def submit(index: int) -> None:
+        await made.hub.create(Job.resource, job(f"waiting-{index}", 8), "default")
+
+    def explained() -> int:
+        return sum(
+            bool(each.status.message_if("QuotaReserved", "False")) for each in made.workloads.store.values()
+        )
+
+    async def quiet_writes() -> int:
+        before = -1
+        while before != (before := await made.writes()):  # noqa: ASYNC110
+            await asyncio.sleep(6)
+        return before
+
+    for node in await made.cluster.list(Node):
+        await add_pod(f"on-{node.name}", node.name, 2)
+    await add_pod("unrelated", "n1", 1)
+    await for_each(range(count), submit)
+    while (done := explained()) < count:
+        print(f"\r{done:,} of {count:,} Workloads say why they wait", end="", file=sys.stderr)
+        await asyncio.sleep(2)
+    print(file=sys.stderr)
+    writes = await quiet_writes()
+    await made.cluster.request(
+        "DELETE", path_of(Pod.resource, "default", "unrelated"), body={"gracePeriodSeconds": 0}
+    )
+    writes = await quiet_writes() - writes
+    print(f"With {count:,} Jobs waiting, an unrelated pod's end causes {writes} hub writes")
+    return not writes
+
+
 async def fit(clusters: int, nodes: int, pods: int) -> bool:
     """One real cluster is watched under many names. Only the last has room, so each Job tries them all."""
     async with Sandbox() as sandbox:
@@ -174,25 +222,26 @@ async def fit(clusters: int, nodes: int, pods: int) -> bool:
             await for_each(range(nodes), add_node)
             await for_each(range(pods // clusters), add_pod)
 
-        sites = {
-            f"c{index}": RemoteClient(connection, ["default"], lambda: None, lambda _: None)
-            for index in range(clusters)
-        }
+        cache, access = (
+            DispatchCache(DispatchSettings()),
+            Access(cluster.kubeconfig.read_bytes(), ["default"]),
+        )
         async with asyncio.TaskGroup() as group:
             tasks = []
-            for name, site in sites.items():
+            for name in (f"c{index}" for index in range(clusters)):
                 print(f"\rReading {name} of {clusters} clusters", end="", file=sys.stderr)
-                tasks.append(group.create_task(site.run()))
-                await until(lambda: not site.unknown)  # noqa: B023
+                cache.add_cluster(name, FitChecker())
+                tasks.append(group.create_task(RemoteServer(name, access, cache, lambda: None).run()))
+                await until(lambda: not cache.remotes[name].unavailable)  # noqa: B023
             print(file=sys.stderr)
-            site.room.put(convert(node_manifest("large", cpu=64, gpus=8), Node))
-            route = Route("all", tuple(map(Candidate, sites)))
+            cache.put(convert(node_manifest("large", cpu=64, gpus=8), Node), name)
+            route = Route("all", tuple(map(Candidate, cache.remotes)))
             times = []
             for index in range(50):  # No two are alike, so no answer is remembered.
                 submitted = convert(job(f"job-{index}", 8, f"{1000 + index}m"), Job)
                 started = time.perf_counter()
-                demand = WorkloadInfo.of(convert(workload_for(submitted, {}, {}), Workload))
-                assert choose(demand, route, lambda each: sites[each].room, {}).cluster == name
+                info = WorkloadInfo.of(workload_for(BatchJob(submitted), {}, {}))
+                assert choose(info, route, cache.look_up, {}).cluster == name
                 times.append(time.perf_counter() - started)
             memory = psutil.Process().memory_info().rss / 2**20
             for task in tasks:
@@ -209,17 +258,23 @@ async def measure(options: argparse.Namespace) -> None:
             met += await latency(made), await burst(made, options.jobs, pods_run=False)
         async with rig(options.jobs, pods_run=True) as made:
             met.append(await burst(made, options.jobs, pods_run=True))
+    if options.part in ("all", "waiting"):
+        async with rig(0, pods_run=False) as made:
+            met.append(await waiting(made, options.waiting))
     if options.part in ("all", "fit"):
         met.append(await fit(options.clusters, options.nodes, options.pods))
     if SCALE == 1 and not all(met):
-        raise SystemExit("Missed a target: 0.2 s, 30 Jobs/s, 8 writes a Job, 20 ms a fit, 2 GiB.")
+        raise SystemExit(
+            "Missed a target: 0.2 s, 30 Jobs/s, 8 writes a Job, none while waiting, 20 ms a fit, 2 GiB."
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=("all", "live", "fit"), default="all")
+    parser.add_argument("part", nargs="?", choices=("all", "live", "waiting", "fit"), default="all")
     for flag, default in (
         ("--jobs", 500 * SCALE),
+        ("--waiting", 10_000 * SCALE),
         ("--clusters", 100 * SCALE),
         ("--nodes", 500),
         ("--pods", 500_000),
