@@ -1,6 +1,7 @@
 """Forecast accuracy and the sizing simulation, beside their targets.
 
 python -m benchmarks.forecast FOLDER_WITH_CSV_FILES
+python -m benchmarks.forecast --generated SEED
 """
 
 import argparse
@@ -8,21 +9,22 @@ import statistics
 from pathlib import Path
 
 from benchmarks.forecast import accuracy, sizing
+from benchmarks.forecast.generated import generated
 from berth.forecast.history import History
 
 
 def print_accuracy(series: dict[str, History]) -> None:
     def show(name: str, result: accuracy.Accuracy) -> None:
-        print(f"{name:<16}" + "".join(f"{number:>11.3f}" for number in result), flush=True)
+        print(f"{name:<18}" + "".join(f"{number:>11.3f}" for number in result), flush=True)
 
-    print(f"{'':<16}{'MAE':>11}{'pinball':>11}{'coverage':>11}{'CPU, s':>11}")
+    print(f"{'':<18}{'MAE':>11}{'pinball':>11}{'coverage':>11}{'CPU, s':>11}{'/ simple':>11}")
     results = []
     for name, history in series.items():
         results.append(accuracy.measure(history))
         show(name, results[-1])
     show("all", accuracy.overall(results))
-    print(f"{'target, all':<16}{'<= 0.62':>11}{'<= 0.58':>11}{'0.87-0.93':>11}{'<= 0.1':>11}")
-    print(f"{'target, each':<16}{'<= 0.85':>11}{'':>11}{'>= 0.82':>11}")
+    print(f"{'target, all':<18}{'<= 0.60':>11}{'<= 0.58':>11}{'0.87-0.93':>11}{'<= 0.2':>11}")
+    print(f"{'target, each':<18}{'':>22}{'>= 0.82':>11}{'<= 1.05':>22}")
 
 
 def print_sizing(series: dict[str, History]) -> None:
@@ -45,8 +47,13 @@ def print_sizing(series: dict[str, History]) -> None:
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", type=Path)
-if not (found := accuracy.read_folder(parser.parse_args().folder)):
+source = parser.add_mutually_exclusive_group(required=True)
+source.add_argument("folder", type=Path, nargs="?")
+source.add_argument("--generated", type=int, metavar="SEED")
+if (arguments := parser.parse_args()).generated is not None:
+    print_accuracy(generated(arguments.generated))
+elif found := accuracy.read_folder(arguments.folder):
+    print_accuracy(found)
+    print_sizing(found)
+else:
     parser.error("the folder has no .csv file")
-print_accuracy(found)
-print_sizing(found)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.forecast.baselines import profile_ridge, seasonal_naive
 from berth.forecast.history import History
 from berth.forecast.model import fit, pinball
 from berth.forecast.table import TableOptions, read_table
@@ -20,6 +21,8 @@ class Accuracy(NamedTuple):
     pinball: float
     coverage: float
     cpu_seconds: float
+    against_simple: float
+    """The mean absolute error, over that of the better of seasonal naive and the profile ridge."""
 
 
 def read_folder(folder: Path) -> dict[str, History]:
@@ -38,19 +41,22 @@ def measure(history: History) -> Accuracy:
         seen = past.values
         last = np.full(HORIZON, seen[-1])
         margins = [np.quantile(seen[lead:] - seen[:-lead], QUANTILE) for lead in range(1, HORIZON + 1)]
-        rows.append(
-            (history.values[origin : origin + HORIZON], forecast.value, forecast.upper, last, last + margins)
-        )
-    actual, value, upper, last, last_upper = np.array(rows).transpose(1, 0, 2)
+        simple = seasonal_naive(past, HORIZON), profile_ridge(past, HORIZON)
+        actual = history.values[origin : origin + HORIZON]
+        rows.append((actual, forecast.value, forecast.upper, last, last + margins, *simple))
+    actual, value, upper, last, last_upper, *simple = np.array(rows).transpose(1, 0, 2)
     return Accuracy(
         np.abs(actual - value).mean() / np.abs(actual - last).mean(),
         pinball(actual, upper, QUANTILE) / pinball(actual, last_upper, QUANTILE),
         (actual <= upper).mean(),
         cpu / ORIGINS,
+        np.abs(actual - value).mean() / min(np.abs(actual - each).mean() for each in simple),
     )
 
 
 def overall(results: list[Accuracy]) -> Accuracy:
-    errors, pinballs, coverages, cpu = zip(*results, strict=True)
+    errors, pinballs, coverages, cpu, ratios = zip(*results, strict=True)
     means = statistics.geometric_mean(errors), statistics.geometric_mean(pinballs)
-    return Accuracy(*means, statistics.mean(coverages), statistics.mean(cpu))
+    return Accuracy(
+        *means, statistics.mean(coverages), statistics.mean(cpu), statistics.geometric_mean(ratios)
+    )

@@ -21,8 +21,9 @@ def test_accuracy_on_public_traces():
     command = [sys.executable, "-c", MEASURE, SHARED / "data/sizing/series"]
     overall, *each = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     assert len(each) == 7
-    assert overall["error"] <= 0.62
+    assert overall["error"] <= 0.60
     assert overall["pinball"] <= 0.58
     assert 0.87 <= overall["coverage"] <= 0.93
     assert max(result["error"] for result in each) <= 0.85
+    assert max(result["against_simple"] for result in each) <= 1.05
     assert min(result["coverage"] for result in each) >= 0.82

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.forecast.generated import generated
 from berth.errors import InputError
 from berth.forecast.backtest import rolling_backtest
 from berth.forecast.history import DAY, HOUR, WEEK, History
@@ -109,6 +110,49 @@ def test_a_forecast_from_a_past_origin_sees_nothing_after_it(shape):
     for origin, value, upper in zip(origins, *model.forecasts(history, origins, 0.9), strict=True):
         alone = model.forecast(history[: origin + 1])
         assert np.array([alone.value, alone.upper]) == pytest.approx(np.array([value, upper]))
+
+
+def forecasts_after(history, cut):
+    origins = np.arange(cut - 1, len(history) - 12, 5)
+    value, upper = fit(history[:cut], 12).forecasts(history, origins, 0.9)
+    return origins[:, None] + np.arange(1, 13), value, upper
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["sharp peaks", "peaks, late", "peaks, growing", "peaks that wander", "hourly by day", "exact day"],
+)
+def test_a_series_that_repeats_is_forecast_about_as_well_as_by_yesterday_or_better(name):
+    history = generated(7)[name]
+    rows, value, _ = forecasts_after(history, 3400)
+    actual = history.values[rows]
+    assert np.abs(actual - value).mean() <= 1.05 * np.abs(actual - history.values[rows - 288]).mean()
+
+
+def test_the_weights_follow_a_method_that_has_become_better_since_the_fit():
+    random = np.random.default_rng(4)
+    days = np.tile(random.gamma(1, 30, 288), (13, 1))
+    days[10:] = random.gamma(1, 30, 288)
+    history = History(0, 300, (days + random.normal(0, 3, days.shape) + 50).ravel())
+    rows, value, _ = forecasts_after(history, 3000)
+    later = rows[:, 0] >= 12 * 288
+    assert np.abs(history.values[rows] - value)[later].mean() < 6
+
+
+def test_the_quantile_is_corrected_by_its_recent_misses(monkeypatch):
+    """The series begins to wander, which its moves from step to step hardly show."""
+    random = np.random.default_rng(5)
+    noise = random.normal(0, 1, 4500)
+    noise[3000:] += np.convolve(random.normal(0, 0.4, 1500), np.ones(24), "same")
+    history = History(0, 300, sine(288)(np.arange(4500)) + noise)
+
+    def excess():
+        rows, _, upper = forecasts_after(history, 3000)
+        return (history.values[rows] > upper)[-150:].mean() - 0.1
+
+    corrected = excess()
+    monkeypatch.setattr("berth.forecast.combination._PRIOR_MISSES", 1e12)
+    assert abs(corrected) < 0.8 * excess()
 
 
 def test_a_fitted_model_goes_on_with_a_window_that_has_moved():

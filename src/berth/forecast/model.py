@@ -1,4 +1,4 @@
-"""Fitting and forecasting. The backtest picks the method, and its errors give the quantiles."""
+"""Fitting and forecasting. The backtest picks the methods to combine, and its errors give the quantiles."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,19 +7,20 @@ import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from berth.errors import InputError
+from berth.forecast.combination import Band, rows_reviewed
 from berth.forecast.features import Curve, Features, Layout
-from berth.forecast.history import WEEK, Floats, History, Indices
+from berth.forecast.history import DAY, WEEK, Floats, History, Indices
 from berth.forecast.periods import periods_of, spectral_lines
 from berth.forecast.seasons import seasons_for
 from berth.forecast.selection import (
     LAST_VALUE,
     LONG_SEASON,
-    REGRESSION,
+    REPEAT,
     SEASON,
     WAVES,
-    Band,
     Selection,
     bands_of,
+    error_factor,
 )
 from berth.forecast.waves import Waves
 
@@ -28,8 +29,9 @@ MAX_ROWS = 1 << 17
 
 _MAX_ORIGINS = 4096
 _MIN_TESTS = 3
-_HANDICAPS = {REGRESSION: 0.93, WAVES: 0.99, LONG_SEASON: 1.03}
-"""The regression is tested before it has learned all it can. The other two settle near ties."""
+_MIN_TO_COMBINE = 100
+_WORST_COMBINED = 3
+"""A method's error, as a multiple of the best one's."""
 _BLAS = ThreadpoolController()
 """On arrays this small, more threads only spin."""
 
@@ -53,6 +55,7 @@ class Backtest(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Model:
     name: str
+    """Of the method that did best in the backtest."""
     horizon: int
     periods: tuple[float, ...]
     """In seconds, strongest first."""
@@ -79,24 +82,25 @@ class Model:
         layout, step = self._layout, self.history.step
         if history.step != step:
             raise InputError(f"the model is for a step of {step:g} s, not {history.step:g} s; fit it again")
-        first = max(int(origins.min()) + 1 - min(layout.memory, rows_used(step)), 0)
+        reviewed = rows_reviewed(layout.window)
+        first = max(int(origins.min()) + 1 - min(layout.memory + reviewed, rows_used(step)), 0)
         history, origins = history[first : int(origins.max()) + 1], origins - first
         if np.isnan(history.values).all():
             raise InputError("the history has no recent value")
-        features, curve = Features(layout, history.values, origins), None
+        rows = np.arange(max(int(origins.min()) - reviewed, 0), len(history))
+        features, curve = Features(layout, history.values, rows), None
         if self._waves:
             first_row = (history.start - self.history.start) / step
-            curve = self._waves.at(first_row + np.arange(len(history) + self.horizon, dtype=float))
+            ahead = first_row + np.arange(len(history) + self.horizon, dtype=float)
+            curve = Curve(self._waves.at(ahead), features)
         values, uppers = [], []
         ends = [band.leads.start for band in self._bands[1:]] + [self.horizon + 1]
         for band, end in zip(self._bands, ends, strict=True):
-            leads = np.tile(np.arange(band.leads.start, end), len(origins))
-            each = features.repeated(end - band.leads.start)
-            change = band.weights @ each.table(leads) if curve is None else Curve(curve, each).change(leads)
-            # Beyond the leads that the history could test, errors grow as in a random walk.
-            size = band.mix @ each.doubts(leads, change) * np.sqrt(np.maximum(leads / band.leads[-1], 1))
-            values.append((each.last + change).reshape(len(origins), -1))
-            uppers.append(values[-1] + (size * band.margin(quantile)).reshape(len(origins), -1))
+            value, upper = band.forecast(
+                features, curve, origins - rows[0], range(band.leads.start, end), quantile
+            )
+            values.append(value)
+            uppers.append(upper)
         has_negatives = layout.has_negatives | (np.fmin.accumulate(history.values)[origins, None] < 0)
         floor = np.where(has_negatives, -np.inf, 0)
         value, upper = (np.maximum(layout.unscaled(np.hstack(parts)), floor) for parts in (values, uppers))
@@ -157,7 +161,7 @@ def _fitted(history: History, horizon: int) -> Model:
     scaled = layout.scaled(history.values)
     lines = spectral_lines(np.interp(np.arange(len(scaled)), rows, scaled[rows].clip(-1, 1)))
     periods = periods_of(lines, len(history), history.step)
-    layout = layout.with_seasons(seasons_for(periods, len(history), history.step), scaled)
+    layout = layout.with_seasons(seasons_for(periods, len(history), history.step), scaled, DAY / history.step)
 
     features = Features(layout, history.values, _origins(rows))
     cuts = _cuts(rows, layout)
@@ -172,22 +176,36 @@ def _fitted(history: History, horizon: int) -> Model:
         *(each for each in later if each.tests >= _MIN_TESTS and each.methods == first.methods),
     ]
 
-    name, backtest = LAST_VALUE, None
+    name, methods, backtest = LAST_VALUE, [LAST_VALUE], None
     if first.tests >= _MIN_TESTS:
         tests = sum(each.tests for each in backtests)
         errors = {
             method: sum(each.error(method) for each in backtests) / tests for method in sorted(first.methods)
         }
         if errors[LAST_VALUE] > 1e-9:
-            name = min(errors, key=lambda method: (errors[method] + 1e-7) * _HANDICAPS.get(method, 1))
+            name = min(errors, key=lambda method: (errors[method] + 1e-7) * error_factor(method))
+            methods = [name]
+        # The last day says nothing of how a method will do on another day of the week.
+        if name != LONG_SEASON and first.tests >= _MIN_TO_COMBINE and errors[name] > 1e-9:
+            methods = sorted(
+                (each for each in errors if errors[each] < _WORST_COMBINED * errors[name]),
+                key=lambda each: each == WAVES,
+            )
         backtest = Backtest(tests, errors[name] * layout.unit, errors[LAST_VALUE] * layout.unit)
     if name in (SEASON, LONG_SEASON):  # The backtest has found it, even if the spectrum has not.
         offered = [season.period for season in layout.seasons]
         periods = list(dict.fromkeys([*periods, offered[0] if name == SEASON else max(offered)]))
     seconds = tuple(round(period * history.step, 3) for period in periods)
-    bands = tuple(each.band(name) for each in backtests)
+    bands = tuple(each.band(methods) for each in backtests)
     return Model(
-        name, horizon, seconds, backtest, history, layout, bands, waves[-1] if name == WAVES else None
+        REPEAT if name.startswith(REPEAT) else name,
+        horizon,
+        seconds,
+        backtest,
+        history,
+        layout,
+        bands,
+        waves[-1] if WAVES in methods else None,
     )
 
 

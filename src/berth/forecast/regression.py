@@ -4,7 +4,7 @@ import numpy as np
 
 from berth.forecast.history import Floats
 
-_SHRINKAGE = 50
+_SHRINKAGE = 8
 """The pull of each weight towards zero, as a number of rows."""
 _STEP_LENGTHS = 1, 2, 3.5
 """Reweighting takes short steps, so a longer one is often better."""
@@ -13,7 +13,7 @@ _MIN_TO_MIX = 50
 _TINY = 1e-12
 
 
-def least_absolute(features: Floats, targets: Floats, trust: Floats, start: Floats | None) -> Floats:
+def least_absolute(features: Floats, targets: Floats, row_weights: Floats, start: Floats | None) -> Floats:
     """Weights for the median of `targets`: a round of reweighted least squares, which improves on `start`.
 
     Without a start it is nearly plain least squares, or small errors would hold the weights at zero.
@@ -23,7 +23,7 @@ def least_absolute(features: Floats, targets: Floats, trust: Floats, start: Floa
     sizes = np.abs(errors)
     large = _ranked(sizes, 0.99) or float(sizes.max())
     floor = large if start is None else _ranked(sizes, 0.5) / 2 + large / 1000
-    pull = trust / np.maximum(sizes, floor + _TINY)
+    pull = row_weights / np.maximum(sizes, floor + _TINY)
     # This matrix only steers the step, so half the precision will do, at twice the speed.
     weighted = features.astype(np.float32)
     weighted *= np.sqrt(pull / pull.max()).astype(np.float32)
@@ -34,7 +34,9 @@ def least_absolute(features: Floats, targets: Floats, trust: Floats, start: Floa
     moved = step @ features
 
     def loss(length: float) -> float:
-        return float(trust @ np.abs(errors - length * moved) + penalty @ (weights + length * step) ** 2 / 2)
+        return float(
+            row_weights @ np.abs(errors - length * moved) + penalty @ (weights + length * step) ** 2 / 2
+        )
 
     return weights + step * (1 if start is None else min(_STEP_LENGTHS, key=loss))
 

@@ -28,7 +28,7 @@ class SeasonalProfile(NamedTuple):
         if leads.max() > self.reach:
             cycles_back = np.ceil((leads - self.reach) / self.period).clip(0)
             leads = leads - np.rint(cycles_back * self.period).astype(np.int64)
-        usual: Floats = self.usual[(origins + leads).clip(0)]
+        usual: Floats = self.usual.take(origins + leads, mode="clip")
         return usual
 
     def smoothed(self) -> "SeasonalProfile":
@@ -39,9 +39,9 @@ class SeasonalProfile(NamedTuple):
         return SeasonalProfile(self.period, usual, self.reach - radius)
 
 
-def median_profile(values: Floats, mean: SeasonalProfile) -> SeasonalProfile:
+def median_profile(values: Floats, mean: SeasonalProfile, cycles: int = CYCLES) -> SeasonalProfile:
     """The `mean` stands in where the cycles are too few to outvote an outlier."""
-    earlier = _earlier(values, mean.period, CYCLES)
+    earlier = _earlier(values, mean.period, cycles)
     return mean._replace(usual=np.where((~np.isnan(earlier)).sum(axis=0) >= 3, medians(earlier), mean.usual))
 
 

@@ -5,24 +5,26 @@ a long horizon costs a few more regressions, not one for each step.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
-from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 
-from berth.forecast.features import LEVEL_FEATURE, Curve, Features
+from berth.forecast.combination import Band, Tests, comparable, shares
+from berth.forecast.features import LEVEL_FEATURE, MAX_ERROR, Curve, Features
 from berth.forecast.history import Floats, Indices
 from berth.forecast.regression import error_mix, least_absolute
+from berth.forecast.seasons import or_zero
 
 LAST_VALUE, LEVEL, SEASON, LONG_SEASON = "last value", "level", "season", "long season"
-WAVES, REGRESSION = "waves", "regression"
+REPEAT, WAVES, REGRESSION = "repeat", "waves", "regression"
 
 _MIN_TO_REGRESS = 40
-_MIN_TO_RANK = 20
 _FORGETTING = 2
 """The oldest row counts e to the minus this, beside the newest."""
+_FIRST_CYCLE = 0.05
+"""How much a row counts that has no earlier cycle to learn from."""
+_ROUNDS = 3
+"""Of reweighting, for the first weights and for those that are kept."""
 
 
 def bands_of(horizon: int) -> Iterator[range]:
@@ -33,32 +35,9 @@ def bands_of(horizon: int) -> Iterator[range]:
         first = after
 
 
-class Tests(NamedTuple):
-    """One method's forecasts in one band."""
-
-    last: Floats
-    actual: Floats
-    value: Floats
-    size: Floats
-    """Of the error that was expected."""
-
-
-@dataclass(frozen=True, eq=False)
-class Band:
-    leads: range
-    weights: Floats
-    mix: Floats
-    errors: Floats
-    """In order, each divided by the size that `mix` expected."""
-    tests: Tests
-
-    def margin(self, quantile: float) -> float:
-        """By rank, as in conformal prediction. Where the errors are too few, a normal tail stands in."""
-        count = len(self.errors)
-        if (rank := quantile * (count + 1)) <= count and count >= _MIN_TO_RANK:
-            return max(float(np.interp(rank - 1, np.arange(count), self.errors)), 0)
-        normal = NormalDist().inv_cdf(quantile) * np.sqrt(np.mean(self.errors**2) * (1 + 2 / count))
-        return max(float(normal), float(self.errors[min(int(rank), count - 1)]), 0)
+def error_factor(method: str) -> float:
+    """The regression is tested before it has learned all it can. The other two settle near ties."""
+    return {REGRESSION: 0.95, WAVES: 0.99, LONG_SEASON: 1.03}.get(method, 1)
 
 
 class Selection:
@@ -67,9 +46,8 @@ class Selection:
     def __init__(self, features: Features, leads: range, cuts: list[int], curves: list[Curve]) -> None:
         self._features, self._leads, origins = features, leads, features.origins
         self._lead: Indices = np.random.default_rng(leads[0]).integers(leads.start, leads.stop, len(origins))
-        actual = np.append(features.actual, np.nan)[np.minimum(origins + self._lead, len(features.actual))]
-        self._known = ~np.isnan(actual)
-        self._target = np.where(self._known, actual - features.last, 0)
+        outcome = features.outcome(self._lead)
+        self._known, self._target = ~np.isnan(outcome), or_zero(outcome)
         self._tested = self._known & (origins >= cuts[0] - 1)
         self.tests = int(self._tested.sum())
 
@@ -81,6 +59,7 @@ class Selection:
             self._weights[SEASON] = only[seasons[main]]
             if longest != main:
                 self._weights[LONG_SEASON] = only[seasons[longest]]
+        self._weights |= {f"{REPEAT} {index}": only[-index] for index in range(1, features.repeats + 1)}
         self._changes = {name: weights @ table for name, weights in self._weights.items()}
         folds = [slice(*np.searchsorted(origins, (start - 1, end - 1))) for start, end in pairwise(cuts)]
         self._changes[WAVES] = np.zeros(len(origins))
@@ -94,35 +73,52 @@ class Selection:
         return set(self._changes)
 
     def error(self, method: str) -> float:
-        """The sum over the tests. One wild value would hide every difference, so each error has a cap."""
-        return float(np.abs(self._target - self._changes[method])[self._tested].clip(max=100).sum())
+        """The sum over the tests."""
+        return float(np.abs(self._target - self._changes[method])[self._tested].clip(max=MAX_ERROR).sum())
 
-    def band(self, method: str) -> Band:
+    def band(self, methods: list[str]) -> Band:
+        """The waves come last, if they are among the methods."""
+        changes = np.array([self._changes[method] for method in methods])
+        misses = (self._target - changes)[:, self._tested] if self.tests else np.zeros((len(methods), 1))
+        cap = float(np.quantile(np.abs(misses).min(axis=0), 0.9))
+        means = comparable(misses, cap).mean(axis=1)
+        factors = np.array([error_factor(method) for method in methods])
         # A method that learns nothing can be judged on the earlier rows too, which a short history needs.
-        rows = self._known if method in (LAST_VALUE, LEVEL) and self.tests < 200 else self._tested
+        rows = self._known if {*methods} <= {LAST_VALUE, LEVEL} and self.tests < 200 else self._tested
         rows = rows if rows.any() else np.ones_like(rows)
-        change, last = self._changes[method], self._features.last
-        signs, errors = self._features.doubts(self._lead, change), (self._target - change)[rows]
+        change = shares(means * factors) @ changes
+        last = self._features.last
+        signs, errors = self._features.error_signs(self._lead, change), (self._target - change)[rows]
         mix = error_mix(signs.compress(rows, axis=1), errors)
         sizes = mix @ signs
         tests = Tests(*(each[self._tested] for each in (last, last + self._target, last + change, sizes)))
-        return Band(
-            self._leads, self._weights.get(method, np.zeros(0)), mix, np.sort(errors / sizes[rows]), tests
-        )
+        weights = [self._weights[method] for method in methods if method != WAVES]
+        table = np.reshape(weights, (len(weights), len(self._weights[LAST_VALUE])))
+        return Band(self._leads, table, factors, means, cap, mix, np.sort(errors / sizes[rows]), tests)
 
     def _regress(self, table: Floats, cuts: list[int], folds: list[slice]) -> None:
         origins, change = self._features.origins, np.zeros(len(self._target))
         # A row with a wild feature would bend every weight to fit it.
-        trust = (
-            self._known * np.exp(_FORGETTING * origins / cuts[-1]) / np.abs(table).max(axis=0).clip(2) ** 2
-        )
+        row_weights = self._known * np.exp(_FORGETTING * origins / cuts[-1])
+        row_weights *= np.where(self._features.known_cycle, 1, _FIRST_CYCLE)
+        own = table[: len(table) - self._features.repeats]
+        row_weights /= np.abs(own).max(axis=0).clip(2) ** 2
 
-        def improved(start: Floats | None, before: int) -> Floats:
+        def fitted(start: Floats | None, before: int) -> Floats:
+            """Weights shrink towards the best method that follows the level."""
             rows = slice(int(np.searchsorted(origins, before)))
-            return least_absolute(table[:, rows], self._target[rows], trust[rows], start)
+            simple = [name for name in (LAST_VALUE, SEASON, LONG_SEASON) if name in self._weights]
+            best = min(
+                simple, key=lambda name: row_weights[rows] @ np.abs(self._target - self._changes[name])[rows]
+            )
+            prior, rest = self._weights[best][: len(own)], (self._target - self._changes[best])[rows]
+            weights = None if start is None else start[: len(own)] - prior
+            for _ in range(_ROUNDS if start is None or before == cuts[-1] else 1):
+                weights = least_absolute(own[:, rows], rest, row_weights[rows], weights)
+            return np.append(prior + weights, np.zeros(len(table) - len(own)))
 
-        weights = improved(None, cuts[0] - self._leads[-1])
+        weights = None
         for cut, fold in zip(cuts, folds, strict=False):
-            weights = improved(weights, cut - self._leads[-1])
+            weights = fitted(weights, cut - self._leads[-1])
             change[fold] = weights @ table[:, fold]
-        self._changes[REGRESSION], self._weights[REGRESSION] = change, improved(weights, cuts[-1])
+        self._changes[REGRESSION], self._weights[REGRESSION] = change, fitted(weights, cuts[-1])
