@@ -7,6 +7,8 @@ resources:
 installCRDs: true
 # A ConfigMap whose keys are the files that a policy may name as its history.
 historyConfigMap: ""
+# For placeholder pods, in place of busybox. It must have `sleep`.
+placeholderImage: ""
 # The resources of infrastructure.cluster.x-k8s.io whose status.capacity the sizer may read.
 machineTemplates:
   - awsmachinetemplates

@@ -11,7 +11,9 @@ import pytest_asyncio
 
 from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
 from berth.api.meta import Namespace, Resource
+from berth.api.placeholders import POD_TEMPLATES, CapacityBuffer, PlaceholderDeployment
 from berth.api.pod import Pod
+from berth.api.pod_policies import PriorityClass
 from berth.api.scoring import CONFIG_NAME, RESOURCE_USAGE_NAME, WORK_NAME
 from berth.app.install import install
 from berth.cli import app
@@ -117,6 +119,15 @@ VARIANTS = {
 FOR_SOME_POLICIES = [
     Permission(Resource("infrastructure.cluster.x-k8s.io/v1", "", f"{provider}machinetemplates"), ("list",))
     for provider in ("aws", "azure", "gcp", "openstack", "vsphere")
+] + [
+    Permission(
+        PlaceholderDeployment.resource, ("list", "create", "patch", "delete"), namespace="berth-placeholders"
+    ),
+    Permission(
+        CapacityBuffer.resource, ("list", "create", "patch", "delete"), namespace="berth-placeholders"
+    ),
+    Permission(POD_TEMPLATES, ("create", "patch", "delete"), namespace="berth-placeholders"),
+    Permission(PriorityClass.resource, ("create",)),
 ]
 
 

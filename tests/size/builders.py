@@ -11,10 +11,11 @@ from berth.api.quantity import ResourceList
 from berth.api.sizing import SizingPolicy
 from berth.sandbox.machines.manifests import group_manifest
 from berth.sandbox.nodes import node_manifest
+from berth.size.core.cache import SizingCache
 from berth.size.core.decide import PolicyInput, decide
 from berth.size.core.plan import Forecasts
 from berth.size.core.rule import ForecastPeak
-from berth.size.core.snapshot import ClusterSnapshot, DaemonSet, NodeView, PodView
+from berth.size.core.snapshot import DaemonSet, NodeView, PodView
 
 NOW = 1_800_000_000
 
@@ -40,7 +41,7 @@ class World:
     """Its objects are plain manifests, which a test may change."""
 
     def __init__(self, api=OPENSHIFT):
-        self.api, self.infrastructure = api, {}
+        self.api, self.infrastructure, self.serves_buffers = api, {}, False
         self.groups, self.machines, self.nodes, self.pods = {}, {}, {}, []
         self.others, self.usage = [], {}
         self._shapes, self._serial = {}, itertools.count()
@@ -98,13 +99,17 @@ class World:
         self.others.append(convert(body, PodDisruptionBudget))
         return self
 
-    def snapshot(self):
+    def snapshot(self, is_current=True):
         groups = [convert(each, Scalable) for each in self.groups.values()]
         machines = [convert(each, Machine) for each in self.machines.values()]
         nodes, pods = convert(list(self.nodes.values()), list[NodeView]), convert(self.pods, list[PodView])
         usage = {name: ResourceList.from_json(each) for name, each in self.usage.items()}
         inventory = Inventory(self.api, self.api.versions[0], groups, machines, [], self.infrastructure)
-        return ClusterSnapshot([*nodes, *pods, *self.others], [inventory], usage)
+        cache = SizingCache()
+        cache.inventories, cache.usage, cache.serves_buffers = [inventory], usage, self.serves_buffers
+        for item in *nodes, *pods, *self.others:
+            cache.put(item)
+        return cache.snapshot(is_current=is_current)
 
     def policy(self, *groups, **spec):
         return policy(*groups or self.groups, kind=self.api.kind, **spec)

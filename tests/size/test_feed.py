@@ -1,4 +1,4 @@
-"""Histories and predictors, good and bad. A unknown is what keeps a policy from shrinking."""
+"""Histories and predictors, good and bad. An unknown demand keeps a policy from shrinking."""
 
 import asyncio
 import math

@@ -45,6 +45,16 @@ def test_new_nodes_with_unhealthy_gpus_are_not_bought_one_after_another():
     assert f"has less {GPU}" in run.says("Sufficient")
 
 
+@pytest.mark.parametrize(("unhealthy", "size", "ready"), [(1, 5, "Acting"), (3, 4, "NodesDiffer")])
+def test_a_gangs_node_with_an_unhealthy_gpu_is_replaced_unless_most_are_so(unhealthy, size, ready):
+    run = Run(World().group("g", gpus=8).pod(gpus=8, count=4, metadata=gang(4)), holdSeconds=600)
+    assert run.round() == [4]
+    run.boot(gpus=8)
+    for index in range(unhealthy):
+        with_devices(run.world.nodes[f"new-{index + 1}"], {GPU: 7}, {GPU: 8})
+    assert (run.round(), condition(run.status, "Ready")[1]) == ([size], ready)
+
+
 def test_a_full_mig_node_is_ready_and_its_slices_are_remembered_at_zero():
     world = World().group("m", ready=1, age=30, gpus=1)
     with_devices(world.nodes["m-0"], {GPU: 0, MIG: 7})

@@ -1,4 +1,5 @@
 {{- define "sizer.process" }}
+{{- $placeholders := print .Release.Namespace "-placeholders" }}
 component: sizer
 replicas: {{ .Values.replicas }}
 resources: {{ toJson .Values.resources }}
@@ -6,6 +7,10 @@ args:
   - sizer
   {{- /* It writes ConfigMaps beside its Lease, which it should not be able to do in kube-system. */}}
   - {{ print "--lease-namespace=" .Release.Namespace | quote }}
+  - {{ print "--placeholder-namespace=" $placeholders | quote }}
+  {{- with .Values.placeholderImage }}
+  - {{ print "--placeholder-image=" . | quote }}
+  {{- end }}
   {{- include "common.prometheus.args" .Values.prometheus | indent 2 }}
   {{- if .Values.historyConfigMap }}
   - --history-dir=/etc/berth/history
@@ -21,6 +26,10 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch], namespace: {{ quote .Release.Namespace }}}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, create, patch, delete], namespace: {{ quote $placeholders }}}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list, create, patch, delete], namespace: {{ quote $placeholders }}}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [create, patch, delete], namespace: {{ quote $placeholders }}}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [create]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list], namespace: kube-system}

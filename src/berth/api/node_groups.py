@@ -1,6 +1,6 @@
 """The nodes that a cluster can add, as its SizingPolicies tell."""
 
-from berth.api.meta import NO_LABELS, Labels, Model, Object, Resource
+from berth.api.meta import NO_LABELS, Labels, Model, Object, Resource, Time
 from berth.api.node import Taint
 from berth.api.quantity import ResourceList
 
@@ -15,6 +15,18 @@ class NodeTemplate(Model):
     taints: tuple[Taint, ...] = ()
 
 
+class ScaleUpOffer(Model):
+    """How many more nodes of its template a group would get if pods waited for them. The price is of one for
+    an hour. free is what its daemons leave of it. readySeconds count from the request, which is not made
+    before notBefore."""
+
+    nodes: int
+    ready_seconds: int
+    free: ResourceList
+    price: float | None = None
+    not_before: Time | None = None
+
+
 class _Group(Model):
     """An entry of the spec or of the status."""
 
@@ -24,6 +36,7 @@ class _Group(Model):
     max_replicas: int = 0
     ready: int = 0
     template: NodeTemplate | None = None
+    offer: ScaleUpOffer | None = None
 
 
 class _Groups(Model):
@@ -37,6 +50,12 @@ class NodeGroups(Object):
     resource = SIZING_POLICIES
     spec: _Groups = _Groups()
     status: _Groups = _Groups()
+
+    @property
+    def offers(self) -> tuple[tuple[NodeTemplate, ScaleUpOffer], ...]:
+        """Only an acting policy makes any."""
+        groups = self.status.groups if self.spec.mode == "Act" else ()
+        return tuple((each.template, each.offer) for each in groups if each.template and each.offer)
 
     @property
     def addable(self) -> tuple[tuple[NodeTemplate | None, int], ...]:

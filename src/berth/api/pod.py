@@ -137,6 +137,18 @@ class PodSpec(Model):
     workload_ref: Named | None = None
     """What Kubernetes 1.35 had in place of schedulingGroup."""
 
+    def without_neighbours(self) -> "PodSpec":
+        """What it asks of the node itself, and nothing of other pods or of volumes."""
+        return PodSpec(
+            self.containers,
+            self.init_containers,
+            self.resources,
+            self.overhead,
+            node_selector=self.node_selector,
+            affinity=Affinity(self.affinity.node_affinity),
+            tolerations=self.tolerations,
+        )
+
 
 class ContainerStatus(Model):
     name: str = ""

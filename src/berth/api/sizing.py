@@ -5,14 +5,17 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta
 
 from berth.api.managed_clusters import Conditions
-from berth.api.meta import NO_LABELS, Labels, Model, Object, Time
-from berth.api.node_groups import SIZING_POLICIES, NodeTemplate
+from berth.api.meta import NO_LABELS, Labels, Model, Object, OwnerReference, Time
+from berth.api.node_groups import SIZING_POLICIES, NodeTemplate, ScaleUpOffer
+from berth.api.pod import Toleration
+from berth.api.quantity import ResourceList
 from berth.api.schema import NamespaceName, keyed_by
 
 CPU, MEMORY, GPU = RESOURCES = "cpu", "memory", "gpu"
 UNITS = {CPU: "millicores", MEMORY: "MiB", GPU: "GPUs"}
 MAX_REPLICAS = 5000
 DAY = 86_400
+_ONE_TARGET = "give either groups or pool"
 
 _Replicas = Annotated[int, Meta(ge=0, le=MAX_REPLICAS)]
 _TaintKey = Annotated[str, Meta(min_length=1, max_length=317)]
@@ -54,6 +57,19 @@ class GroupSpec(GroupName):
     def __post_init__(self) -> None:
         if self.min_replicas > self.max_replicas:
             raise ValueError("minReplicas is above maxReplicas; lower it")
+
+
+class PoolSpec(Model):
+    """The nodes with these labels, which another autoscaler adds and removes. requests are those of one
+    placeholder. Unless keptAs says otherwise, placeholders are a CapacityBuffer where that is served."""
+
+    node_selector: Labels
+    requests: ResourceList
+    max_placeholders: _Replicas
+    tolerations: Annotated[tuple[Toleration, ...], Meta(max_length=64)] = ()
+    priority: Annotated[int, Meta(ge=-1_000_000, le=-1)] = -10
+    scheduler_name: Annotated[str, Meta(min_length=1, max_length=253)] = "default-scheduler"
+    kept_as: Literal["CapacityBuffer", "Deployment"] | None = None
 
 
 class Queries(Model):
@@ -101,7 +117,8 @@ class PolicySpec(RuleSettings, kw_only=True):
         tuple[Annotated[GroupSpec, _ORDERED], ...],
         Meta(min_length=1, max_length=64),
         keyed_by("kind", "namespace", "name"),
-    ]
+    ] = ()
+    pool: PoolSpec | None = None
     mode: Literal["Recommend", "Act"] = "Recommend"
     boot_timeout_seconds: Annotated[int, Meta(ge=1, le=DAY)] = 1800
     """A machine without a usable node after this long has failed."""
@@ -109,6 +126,10 @@ class PolicySpec(RuleSettings, kw_only=True):
     """The keys, or their beginnings, of further taints that a node has only while it starts."""
     history: HistorySpec = HistorySpec()
     predictor: Predictor | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.groups) == bool(self.pool):
+            raise ValueError(_ONE_TARGET)
 
 
 class ResourceStatus(Model):
@@ -196,6 +217,19 @@ class GroupStatus(GroupName):
     reset: ReplicasReset | None = None
     starting: tuple[Starting, ...] = ()
     backoff: Backoff | None = None
+    boot_seconds: tuple[int, ...] = ()
+    """How long its latest scale-ups took."""
+    offer: ScaleUpOffer | None = None
+
+
+class PoolStatus(Model):
+    """The pool's Ready nodes, and how many placeholders there are and should be."""
+
+    nodes: int
+    placeholders: int
+    desired: int
+    kept_as: str
+    decided_by: str
 
 
 class PolicyStatus(Model):
@@ -206,17 +240,22 @@ class PolicyStatus(Model):
     groups: tuple[GroupStatus, ...] = ()
     unscheduled: tuple[Unscheduled, ...] = ()
     conditions: Conditions = ()
+    pool: PoolStatus | None = None
 
     def group(self, key: GroupKey) -> GroupStatus | None:
         return next((each for each in self.groups if each.key == key), None)
 
 
 class SizingPolicy(Object):
-    """Node groups that are sized together, for the demand now and its forecast."""
+    """Node groups that are sized together, or the headroom of a pool, for the demand now and its forecast."""
 
     resource = SIZING_POLICIES
-    spec: PolicySpec
+    spec: Annotated[PolicySpec, _checked("has(self.groups) != has(self.pool)", _ONE_TARGET)]
     status: PolicyStatus = PolicyStatus()
+
+    @property
+    def as_owner(self) -> OwnerReference:
+        return OwnerReference(self.resource.api_version, self.resource.kind, self.name, self.metadata.uid)
 
     @property
     def acts(self) -> bool:

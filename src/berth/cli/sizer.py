@@ -26,6 +26,12 @@ def sizer(
     lease_namespace: Annotated[
         str, Parameter(help="Where replicas elect their leader, and the observed history is kept.")
     ] = "kube-system",
+    placeholder_namespace: Annotated[
+        str, Parameter(help="Where the placeholders of pools are kept.")
+    ] = "berth-placeholders",
+    placeholder_image: Annotated[
+        str, Parameter(help="Of placeholder pods. It must have `sleep`.")
+    ] = "busybox:1.37",
     port: Port = 0,
     host: Host = "127.0.0.1",
     log_level: LogLevel = "info",
@@ -33,6 +39,7 @@ def sizer(
     """Size the node groups that SizingPolicies name, until stopped."""
     from berth.prometheus.settings import PrometheusSettings
     from berth.runtime.health import serve_health
+    from berth.size.controller.placeholders import PlaceholderSettings
     from berth.size.controller.service import SizerService
     from berth.size.controller.sources import Sources
 
@@ -40,7 +47,9 @@ def sizer(
     sources.check()
 
     async def main(client: "Client") -> None:
-        service = SizerService(client, lease_namespace, sources)
+        service = SizerService(
+            client, lease_namespace, sources, PlaceholderSettings(placeholder_namespace, placeholder_image)
+        )
         await service.check()
         async with serve_health(port, service.ready, host):
             await service.run()

@@ -71,7 +71,8 @@ class Band:
         columns, ahead = np.repeat(picks, len(leads)), np.tile(np.array(leads), len(picks))
         each = features.take(columns)
         change = (
-            method_shares[:, columns] * self._changes(each, ahead, curve and curve.change(ahead, columns))
+            method_shares[:, columns]
+            * self._changes(each, ahead, curve.change(ahead, columns) if curve else None)
         ).sum(axis=0)
         # Beyond the leads that the history could test, errors grow as in a random walk.
         size = self.mix @ each.error_signs(ahead, change) * np.sqrt(np.maximum(ahead / self.leads[-1], 1))
@@ -97,7 +98,7 @@ class Band:
         if 2 * lead > window:
             return np.repeat(shares(usual * self.factors[:, None]), count, axis=1), np.full(count, margin)
         leads = np.full(count, lead)
-        changes = self._changes(features, leads, curve and curve.change(leads))
+        changes = self._changes(features, leads, curve.change(leads) if curve else None)
         outcome = features.outcome(leads)
         lately = _recent_means(comparable(outcome - changes, self.cap) - usual, lead, (window, window // 4))
         method_shares = shares((3 * usual + lately).clip(0) * self.factors[:, None])

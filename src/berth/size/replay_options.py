@@ -27,6 +27,8 @@ def read_policy(file: str) -> PolicySpec:
     if len(found) != 1:
         raise InputError(f"--policy {file} has {len(found)} SizingPolicies; give a file with one")
     spec = found[0].to(SizingPolicy).spec
+    if spec.pool:
+        raise found[0].error("spec.pool: a replay needs a node group; give the flags in place of --policy")
     if len(spec.groups) > 1:
         raise found[0].error("spec.groups: a replay has one shape of node; keep one group")
     if spec.predictor:

@@ -12,11 +12,13 @@ import yaml
 from berth.api.config import ConfigMap
 from berth.api.machines import APIS, CLUSTER_API, MACHINE_POOLS, OPENSHIFT, OWN_MARK, MachineApi
 from berth.api.node import Node
+from berth.api.placeholders import POD_TEMPLATES, CapacityBuffer, PlaceholderDeployment, is_placeholder
 from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
 from berth.app.install import install
 from berth.forecast.table import TableOptions, read_table
 from berth.kube.client import ApiError, Client, Conflict, Forbidden, NotFound
+from berth.kube.crds import CRDS
 from berth.kube.kubeconfig import load_connection
 from berth.kube.paths import path_of
 from berth.prometheus.settings import PrometheusSettings
@@ -83,7 +85,7 @@ async def apply_policy(client, api, *groups, name="policy", **spec):
 async def status_once(client, holds, name="policy"):
     async def check():
         status = (await client.get(SizingPolicy, name)).status
-        assert status.groups
+        assert status.groups or status.pool
         assert holds(status), status
         return status
 
@@ -372,3 +374,94 @@ async def test_the_published_example_gives_eleven_replicas_on_the_real_crds(new_
                 assert len(await marks(client, api)) == 2 * has_machines
                 for resource in SizingPolicy.resource, api.resource(api.kind), api.resource("Machine"):
                     await client.request("DELETE", path_of(resource, "default"))
+
+
+PLACEHOLDERS = "berth-placeholders"
+POOL = {
+    "nodeSelector": {"pool": "auto"},
+    "requests": {"cpu": "2"},
+    "maxPlaceholders": 9,
+    "schedulerName": "berth",
+}
+
+
+async def apply_pool(client, predictor, mode="Act", **pool):
+    spec = {"mode": mode, "pool": POOL | pool, "predictor": predictor, "headroom": 0, "bootSeconds": 1}
+    await client.apply(SizingPolicy.resource, {"metadata": {"name": "policy"}, "spec": spec})
+
+
+async def autoscale(client, added):
+    """A node of 4 CPUs at a time, for unschedulable pods that are not below Cluster Autoscaler's cutoff."""
+    while True:
+        pods = [pod for pod in await client.list(Pod) if pod.awaits_node and (pod.spec.priority or 0) >= -10]
+        waiting = [
+            pod for pod in pods if pod.status.condition("PodScheduled") and not pod.status.nominated_node_name
+        ]
+        if waiting and len(added) < 3:
+            await client.create(
+                Node.resource, node_manifest(f"auto-{len(added)}", cpu=4, labels={"pool": "auto"})
+            )
+            added.append(all(map(is_placeholder, waiting)))
+            await asyncio.sleep(1)
+        await asyncio.sleep(0.2)
+
+
+async def bound(client, namespace, count):
+    async def check():
+        pods = await client.list(Pod, namespace)
+        assert [bool(pod.spec.node_name) for pod in pods] == [True] * count
+        return True
+
+    await eventually(check, seconds=60)
+
+
+async def test_a_wave_finds_its_nodes_ready_through_placeholders_alone(client):
+    added, container = [], {"name": "main", "image": "app", "resources": {"requests": {"cpu": "4"}}}
+    spec = {"containers": [container], "schedulerName": "berth", "nodeSelector": POOL["nodeSelector"]}
+    async with answering('{"cpu": 12000, "memory": 0}') as predictor, sizing(client):
+        await apply_pool(client, predictor)
+        async with running(autoscale(client, added)):
+            await bound(client, PLACEHOLDERS, 6)
+        assert added == [True] * 3
+        for index in range(3):
+            await client.create(
+                Pod.resource, {"metadata": {"name": f"work-{index}"}, "spec": spec}, "default"
+            )
+        await bound(client, "default", 3)
+        status = await status_once(
+            client, lambda status: status.pool.placeholders == status.pool.desired == 0
+        )
+        assert (status.resources[0].current, status.pool.nodes) == (12_000, 3)
+        await apply_pool(client, predictor, mode="Recommend")
+
+        async def removed():
+            return not await client.list(PlaceholderDeployment, PLACEHOLDERS)
+
+        await eventually(removed)
+    await client.request("DELETE", path_of(Node.resource, ""))
+
+
+async def test_the_server_refuses_a_policy_without_groups_or_a_pool(client):
+    with pytest.raises(ApiError, match="give either groups or pool"):
+        await client.apply(SizingPolicy.resource, {"metadata": {"name": "policy"}, "spec": {"mode": "Act"}})
+
+
+@pytest.mark.conformance
+async def test_the_real_crd_accepts_a_capacity_buffer(client):
+    definition = yaml.safe_load(
+        (SHARED / "data/sizing/crds/autoscaling.x-k8s.io_capacitybuffers.yaml").read_text()
+    )
+    await client.apply_manifest(definition)
+    tolerations = [{"key": "spot", "operator": "Equal", "value": "true", "effect": "NoSchedule"}]
+    async with answering('{"cpu": 7000, "memory": 0}') as predictor, sizing(client):
+        for requests, count in ({"cpu": "2", "memory": "1Gi"}, 4), ({"nvidia.com/gpu": "8"}, 0):
+            await apply_pool(client, predictor, requests=requests, tolerations=tolerations)
+            await status_once(client, lambda status, n=count: status.pool.placeholders == status.desired == n)
+            [buffer] = await client.list_dicts(CapacityBuffer.resource, PLACEHOLDERS)
+            template = await client.get_dict(
+                POD_TEMPLATES, buffer["spec"]["podTemplateRef"]["name"], PLACEHOLDERS
+            )
+            pod = template["template"]["spec"]
+            assert (buffer["spec"]["replicas"], pod["tolerations"][0]) == (count, tolerations[0])
+            assert pod["containers"][0]["resources"]["requests"] == requests
+    await client.delete(CRDS, definition["metadata"]["name"])

@@ -8,6 +8,7 @@ from berth.api.gpu import GPU, GPU_SHARE, UNRECORDED, WHOLE, recorded_device
 from berth.api.managed_clusters import MAX_SCORE
 from berth.api.meta import Condition, Model, Object
 from berth.api.node import Node, NodeSpec
+from berth.api.placeholders import is_placeholder
 from berth.api.pod import Pod
 from berth.api.quantity import NO_RESOURCES, ResourceList
 from berth.api.requests import in_units, pod_requests
@@ -80,7 +81,12 @@ class ResourceUsageScores:
 
     def set_pod(self, pod: Pod) -> None:
         self.remove_pod(pod.key)
-        if pod.finished or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates:
+        if (
+            pod.finished
+            or pod.metadata.deletion_timestamp
+            or pod.spec.scheduling_gates
+            or is_placeholder(pod)
+        ):
             return
         requests = dict(pod_requests(pod).amounts)
         amounts = tuple(requests.get(name, 0) for name in _SCALES)

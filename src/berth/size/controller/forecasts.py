@@ -9,11 +9,11 @@ import structlog
 
 from berth.api.sizing import CPU, MEMORY, RESOURCES, PolicySpec
 from berth.errors import BerthError
-from berth.forecast.model import Model
 from berth.http.client import CallError, HttpClient
 from berth.size.controller import predictor
 from berth.size.controller.sources import HistoryFile, Sources
 from berth.size.core import rule
+from berth.size.core.forecasts import Models
 from berth.size.core.groups import Cause
 from berth.size.core.history import NO_SAMPLES, Samples, for_predictor
 from berth.size.core.plan import Forecasts
@@ -37,7 +37,7 @@ class Forecaster:
         self._step = spec.history.step_seconds
         self._file = HistoryFile(sources.folder, spec.history.file, self._step)
         self._queried: dict[str, tuple[float, Samples]] = {}
-        self._models: dict[str, Model | None] = {}
+        self._models = Models(spec)
         self._uploaded = -math.inf
         self._upload_due = -math.inf
         self._upload_error = ""
@@ -67,7 +67,7 @@ class Forecaster:
             for name, each in samples.items()
             if not self.spec.predictor or name not in (CPU, MEMORY)
         }
-        peaks = await asyncio.to_thread(self._peaks, own, now)
+        peaks = await asyncio.to_thread(self._models.peaks, own, now)
         for name, expected in peaks.items():
             if expected.reason == "StaleHistory":
                 unknown = unknown or Cause(expected.reason, f"{name}: {expected.message}")
@@ -119,17 +119,6 @@ class Forecaster:
         if name not in self._queried or self._queried[name][0] != end:
             self._queried[name] = end, await self._sources.query(self._http, name, query, end, self._step)
         return self._queried[name][1]
-
-    def _peaks(self, samples: Mapping[str, Samples], now: float) -> dict[str, ForecastPeak]:
-        peaks = {}
-        for name, each in samples.items():
-            if (history := each.history(self._step)) is not None:
-                model = self._models[name] = rule.refitted(self.spec, self._models.get(name), history)
-                expected = peaks[name] = rule.peak_of(self.spec, model, history, now)
-                # The rule gives a short history's length as the reason, however old it is.
-                if now - history.end > rule.MAX_AGE_STEPS * self._step and expected.peak is None:
-                    peaks[name] = rule.STALE_HISTORY
-        return peaks
 
     async def _upload(self, url: str, samples: Mapping[str, Samples]) -> None:
         if time.monotonic() < self._upload_due:

@@ -38,14 +38,8 @@ class HistoryStore:
         if time.monotonic() - self._saved < max(step, _LEAST_PAUSE_SECONDS):
             return
         self._saved, policy = time.monotonic(), self._policy
-        owner = {
-            "apiVersion": policy.resource.api_version,
-            "kind": policy.resource.kind,
-            "name": policy.name,
-            "uid": policy.metadata.uid,
-        }
         body = {
-            "metadata": {"name": self._name, "ownerReferences": [owner]},
+            "metadata": {"name": self._name, "ownerReferences": [policy.as_owner]},
             "data": {KEY: self.observations.to_csv()},
         }
         try:

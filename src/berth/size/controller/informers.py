@@ -9,12 +9,14 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from berth.api.batch import JobView
 from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
+from berth.api.lease import Lease
 from berth.api.machines import (
     CLUSTER_API,
     MACHINE_POOLS,
@@ -28,19 +30,21 @@ from berth.api.machines import (
     Scalable,
 )
 from berth.api.meta import Model, Object, Resource, object_key
+from berth.api.placeholders import PLACEHOLDER_LABEL, CapacityBuffer, PlaceholderDeployment
 from berth.api.pod import UNFINISHED
 from berth.api.quantity import ResourceList
-from berth.kube.client import ApiError, Client, NotFound
-from berth.runtime.informer import Informer
+from berth.kube.client import ApiError, Client, Forbidden, NotFound
 from berth.runtime.informer_set import InformerSet
 from berth.schedule.controller.profiles import scheduler_leases
 from berth.schedule.core.gangs import FailedPod, SucceededPod
+from berth.size.core.cache import SizingCache
 from berth.size.core.snapshot import KINDS, ClusterSnapshot, NodeMetrics, PodView
 
 ObjectT = TypeVar("ObjectT", bound=Object)
 
 _USAGE_SECONDS = 5
 _ENDED = {SucceededPod: "status.phase=Succeeded", FailedPod: "status.phase=Failed,spec.nodeName!="}
+_WATCHED: tuple[type[Object], ...] = (JobView, *KINDS)
 _API_GROUP = re.compile(r"[a-z0-9][-a-z0-9.]*")
 
 
@@ -55,47 +59,67 @@ class _ApiGroup(Model):
 
 class ClusterReader:
     def __init__(
-        self, client: Client, informers: InformerSet, on_unschedulable: Callable[[], object]
+        self, client: Client, informers: InformerSet, namespace: str, on_unschedulable: Callable[[], object]
     ) -> None:
-        def see(item: Object) -> None:
+        """`namespace` has the placeholders."""
+
+        def put(item: Object) -> None:
+            self._cache.put(item)
             scheduled = item.status.condition("PodScheduled") if isinstance(item, PodView) else None
             if scheduled and scheduled.status == "False":
                 on_unschedulable()
 
-        self._client = client
-        self._of_gangs: list[Informer[Object]] = [informers.add_stored(JobView)]
-        self._of_gangs += [
-            informers.add_stored(kind, label_selector=label, field_selector=fields)
-            for kind, fields in _ENDED.items()
-            for label in (GANG_LABEL, OLD_GANG_LABEL)
-        ]
-        self._by_kind = {
-            kind: informers.add_stored(kind, see, field_selector=_fields(kind)) for kind in KINDS
-        }
+        self._client, self._namespace, self._cache = client, namespace, SizingCache()
+        self._may_have_placeholders = True
+        for ended, fields in _ENDED.items():
+            for label in GANG_LABEL, OLD_GANG_LABEL:
+                delete = partial(self._cache.delete, ended)
+                informers.add(ended, put, delete, label_selector=label, field_selector=fields)
+        for kind in _WATCHED:
+            informers.add(kind, put, partial(self._cache.delete, kind), field_selector=_fields(kind))
 
-    async def watched(self) -> ClusterSnapshot:
-        inventories, usage = await self._inventories(), await self._usage()
-        informers, objects = [*self._by_kind.values(), *self._of_gangs], await self._of_schedulers()
-        objects += [item for informer in informers for item in informer.store.values()]
-        return await asyncio.to_thread(ClusterSnapshot, objects, inventories, *usage)
+    async def watched(self, *, has_pools: bool) -> ClusterSnapshot:
+        await self._refresh(has_pools)
+        return self._cache.snapshot(is_current=False)
 
-    async def listed(self) -> ClusterSnapshot:
-        inventories, (usage, read_error) = await self._inventories(), await self._usage()
-        objects = await self._of_schedulers()
-        objects += [item for informer in self._of_gangs for item in informer.store.values()]
+    async def listed(self, *, has_pools: bool) -> ClusterSnapshot:
+        await self._refresh(has_pools)
+        cache = self._cache.copy()  # A list must not undo what the watches bring meanwhile.
         for kind in KINDS:
             try:
-                objects += await _list_all(self._client, kind.resource, kind, _fields(kind))
+                cache.replace(kind, await _list_all(self._client, kind.resource, kind, _fields(kind)))
             except ApiError as error:
-                objects += self._by_kind[kind].store.values()
-                read_error = str(error)
-        return await asyncio.to_thread(ClusterSnapshot, objects, inventories, usage, read_error)
+                cache.read_error = str(error)
+        return cache.snapshot(is_current=True)
 
-    async def _of_schedulers(self) -> list[Object]:
-        objects: list[Object] = [*await scheduler_leases(self._client)]
-        with suppress(NotFound):
-            objects += await self._client.list(PodGroup)
-        return objects
+    async def _refresh(self, has_pools: bool) -> None:
+        """The kinds that are not watched."""
+        cache = self._cache
+        cache.inventories, (cache.usage, cache.read_error) = await self._inventories(), await self._usage()
+        cache.replace(Lease, await scheduler_leases(self._client))
+        cache.replace(PodGroup, await self._unless_absent(PodGroup) or [])
+        if has_pools or self._may_have_placeholders:
+            await self._refresh_placeholders()
+
+    async def _refresh_placeholders(self) -> None:
+        """Where a list is forbidden, the write that follows names the right that is missing."""
+        self._may_have_placeholders = False
+        for kind in PlaceholderDeployment, CapacityBuffer:
+            found = None
+            with suppress(Forbidden):
+                found = await self._unless_absent(kind, self._namespace, PLACEHOLDER_LABEL)
+            self._cache.replace(kind, found or [])
+            self._may_have_placeholders |= bool(found)
+            if kind is CapacityBuffer:
+                self._cache.serves_buffers = found is not None
+
+    async def _unless_absent(
+        self, kind: type[Object], namespace: str = "", label: str = ""
+    ) -> list[Object] | None:
+        try:
+            return await self._client.list(kind, namespace, label)
+        except NotFound:
+            return None
 
     async def _inventories(self) -> list[Inventory]:
         found = [each for api in SCALED if (each := await inventory_of(self._client, api))]

@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import structlog
 
 from berth.api.sizing import SizingPolicy
 from berth.http.client import HttpClient
-from berth.kube.client import ApiError, Client, Conflict, NotFound
+from berth.kube.client import ApiError, Client, Conflict
 from berth.runtime.debounce import Debouncer
 from berth.runtime.events import EventRecorder
 from berth.runtime.informer_set import InformerSet
@@ -19,16 +19,16 @@ from berth.size.controller import metrics
 from berth.size.controller.forecasts import Forecaster
 from berth.size.controller.history_store import HistoryStore
 from berth.size.controller.informers import ClusterReader
+from berth.size.controller.placeholders import PlaceholderSettings
 from berth.size.controller.sources import Sources
 from berth.size.controller.writer import Writer
-from berth.size.core import marks
-from berth.size.core.decide import Holds, PolicyDecision, PolicyInput, decide
-from berth.size.core.snapshot import ClusterSnapshot
+from berth.size.core.actions import Action, KeepPlaceholders, Scale, Unmark, WriteStatus
+from berth.size.core.decide import PolicyDecision
+from berth.size.core.plan import Forecasts
+from berth.size.core.step import Sizer
 
 LONGEST_PAUSE_SECONDS = 10.0
 SHORTEST_PAUSE_SECONDS = 0.5
-TAINT_SECONDS = 3.0
-"""For schedulers to see a victim's taint, and for the binds that they had begun to land."""
 _FORECAST_SECONDS = 2.0
 """How long a round waits for forecasts before it takes the last ones."""
 
@@ -40,7 +40,6 @@ class _PolicyState:
     store: HistoryStore
     forecaster: Forecaster
     renewal: asyncio.Task[None] | None = None
-    holds: Holds = field(default_factory=dict)
 
     def stop(self) -> None:
         if self.renewal:
@@ -50,14 +49,21 @@ class _PolicyState:
 
 class SizingLoop:
     def __init__(
-        self, client: Client, namespace: str, sources: Sources, leadership: Leadership, events: EventRecorder
+        self,
+        client: Client,
+        namespace: str,
+        sources: Sources,
+        placeholders: PlaceholderSettings,
+        leadership: Leadership,
+        events: EventRecorder,
     ) -> None:
         self._client, self._namespace, self._sources, self._events = client, namespace, sources, events
-        self._writer = Writer(client, leadership, events)
+        self._writer = Writer(client, leadership, events, placeholders)
+        self._sizer = Sizer()
         self._rounds = Debouncer("sizing", SHORTEST_PAUSE_SECONDS)
         self.informers = InformerSet(client)
         self.informers.add(SizingPolicy, self._see, self._rounds.request)
-        self._reader = ClusterReader(client, self.informers, self._rounds.request)
+        self._reader = ClusterReader(client, self.informers, placeholders.namespace, self._rounds.request)
         self._states: dict[str, _PolicyState] = {}  # by the policy's uid
         self._http = HttpClient(sources.prometheus.ca_file)
         self._tasks = asyncio.TaskGroup()
@@ -81,59 +87,49 @@ class SizingLoop:
             self._rounds.request()
 
     async def _round(self) -> None:
-        policies = await self._client.list(SizingPolicy)
-        inputs = await self._inputs([each for each in policies if not each.metadata.deletion_timestamp])
-        snapshot = await (self._reader.watched() if self.informers.connected else self._reader.listed())
-        decisions = await _decided(snapshot, inputs)
-        closed = set[str]()
-        if marks.scale_ins(decisions):
-            decisions = await _decided(snapshot := await self._reader.listed(), inputs)
-            if closed := await self._taint_victims(snapshot, decisions):
-                await asyncio.sleep(TAINT_SECONDS)
-                decisions = await _decided(snapshot := await self._reader.listed(), inputs)
-                closed &= snapshot.tainted.keys()
-        metrics.show(decisions)
+        policies = [
+            each for each in await self._client.list(SizingPolicy) if not each.metadata.deletion_timestamp
+        ]
+        forecasts, has_pools = await self._forecasts(policies), any(each.spec.pool for each in policies)
+        read = self._reader.watched if self.informers.connected else self._reader.listed
+        self._sizer.restart()
+        while True:
+            snapshot = await read(has_pools=has_pools)
+            # In a thread, so that a large cluster does not keep the Lease from being renewed.
+            step = await asyncio.to_thread(
+                self._sizer.step, snapshot, policies, forecasts, time.time(), time.monotonic()
+            )
+            await self._perform(step.actions)
+            if step.again_after is None:
+                break
+            await asyncio.sleep(step.again_after)
+            read = self._reader.listed
+        metrics.show(step.decisions)
         metrics.LAST_ROUND.set_to_current_time()
-        for decision in decisions:
-            self._states[decision.policy.metadata.uid].holds = decision.holds
-            with self._attempt(decision.policy):
-                await self._carry_out(decision, closed)
-        await self._tidy(snapshot, decisions)
-        for decision in decisions if not snapshot.read_error else ():
-            store, step = (
+        for decision in step.decisions if not snapshot.read_error else ():
+            store, seconds = (
                 self._states[decision.policy.metadata.uid].store,
                 decision.policy.spec.history.step_seconds,
             )
-            store.observations.note(time.time(), step, decision.observed)
-            await store.save(step)
+            store.observations.note(time.time(), seconds, decision.observed)
+            await store.save(seconds)
 
-    async def _taint_victims(
-        self, snapshot: ClusterSnapshot, decisions: Sequence[PolicyDecision]
-    ) -> set[str]:
-        """Gives those that have the taint now."""
-        tainted = set()
-        for decision in decisions:
-            for name in {name for each in marks.scale_ins([decision]) for name in each.nodes_at_risk}:
-                with self._attempt(decision.policy):
-                    if name not in snapshot.tainted:
-                        await self._writer.taint(snapshot.nodes[name])
-                    tainted.add(name)
-        return tainted
+    async def _perform(self, actions: Sequence[Action]) -> None:
+        unreported = set[str]()
+        for action in actions:
+            decision: PolicyDecision | None = getattr(action, "decision", None)
+            if (policy := decision.policy if decision else None) and policy.name in unreported:
+                continue
+            with self._attempt(policy):
+                await self._writer.perform(action)
+                if isinstance(action, Scale | Unmark | KeepPlaceholders):
+                    self._rounds.request()
+                continue
+            self._sizer.failed(action)
+            if isinstance(action, WriteStatus):
+                unreported.add(action.decision.policy.name)
 
-    async def _tidy(self, snapshot: ClusterSnapshot, decisions: Sequence[PolicyDecision]) -> None:
-        """Marks and taints follow from what the cluster shows, so none outlasts its scale-in or a crash."""
-        for found, machines in marks.stale_marks(snapshot, decisions):
-            with self._attempt():
-                await self._writer.unmark(found, machines)
-                self._rounds.request()
-        for name in marks.missing_taints(snapshot, decisions, time.time()):
-            with self._attempt(), suppress(NotFound):
-                await self._writer.taint(snapshot.nodes[name])
-        for name in marks.stale_taints(snapshot, decisions, time.time()):
-            with self._attempt(), suppress(NotFound):
-                await self._writer.untaint(snapshot.tainted[name])
-
-    async def _inputs(self, policies: Sequence[SizingPolicy]) -> list[PolicyInput]:
+    async def _forecasts(self, policies: Sequence[SizingPolicy]) -> dict[str, Forecasts]:
         for uid in self._states.keys() - {each.metadata.uid for each in policies}:
             self._states.pop(uid).stop()
         states = [await self._state_of(policy) for policy in policies]
@@ -146,10 +142,7 @@ class SizingLoop:
                 renewals.append(state.renewal)
         if renewals:
             await asyncio.wait(renewals, timeout=_FORECAST_SECONDS)
-        return [
-            PolicyInput(policy, each.forecaster.forecasts, each.holds)
-            for policy, each in zip(policies, states, strict=True)
-        ]
+        return {policy.name: each.forecaster.forecasts for policy, each in zip(policies, states, strict=True)}
 
     async def _state_of(self, policy: SizingPolicy) -> _PolicyState:
         forecaster = Forecaster(policy.spec, self._sources, self._http)
@@ -160,22 +153,6 @@ class SizingLoop:
             state.stop()
             state.forecaster = forecaster
         return state
-
-    async def _carry_out(self, decision: PolicyDecision, closed: set[str]) -> None:
-        """`closed` has the nodes that were tainted well before the decision's snapshot."""
-        # The status comes first: it keeps the hold, and its write fails if the policy has changed.
-        await self._writer.report(decision.policy, decision.status)
-        for resize in decision.resizes:
-            if resize.replicas == resize.group.replicas:
-                continue
-            if not decision.policy.acts:
-                self._writer.recommend(decision, resize)
-                continue
-            if resize.shrinks and not resize.nodes_at_risk <= closed:
-                continue
-            with self._attempt(decision.policy):
-                await self._writer.resize(decision, resize)
-                self._rounds.request()
 
     @contextmanager
     def _attempt(self, policy: SizingPolicy | None = None) -> Iterator[None]:
@@ -192,8 +169,3 @@ class SizingLoop:
             raise
         except Exception:
             log.exception("sizing crashed", policy=policy.name if policy else None)
-
-
-async def _decided(snapshot: ClusterSnapshot, inputs: Sequence[PolicyInput]) -> list[PolicyDecision]:
-    """In a thread, so that a large cluster does not keep the Lease from being renewed."""
-    return await asyncio.to_thread(decide, snapshot, inputs, time.time(), time.monotonic())

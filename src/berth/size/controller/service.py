@@ -14,6 +14,7 @@ from berth.runtime.service import LeaderElectedService, leader_permissions
 from berth.schedule.controller.profiles import LEASE_NAMESPACE
 from berth.size.controller import metrics
 from berth.size.controller.loop import SizingLoop
+from berth.size.controller.placeholders import PlaceholderSettings
 from berth.size.controller.sources import Sources
 from berth.size.core.snapshot import KINDS, NodeMetrics, NodeView
 
@@ -45,10 +46,16 @@ def permissions(namespace: str) -> list[Permission]:
 
 
 class SizerService(LeaderElectedService):
-    def __init__(self, client: Client, namespace: str, sources: Sources) -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        sources: Sources,
+        placeholders: PlaceholderSettings | None = None,
+    ) -> None:
         """`namespace` has its Lease and its histories."""
         super().__init__(client, namespace, NAME, EventRecorder(client, NAME), metrics.LEADING)
-        self._sources = sources
+        self._sources, self._placeholders = sources, placeholders or PlaceholderSettings()
         self._loop: SizingLoop | None = None
 
     def ready(self) -> bool:
@@ -66,7 +73,9 @@ class SizerService(LeaderElectedService):
         await require(self._client, permissions(self._namespace))
 
     async def lead(self, leadership: Leadership) -> None:
-        self._loop = SizingLoop(self._client, self._namespace, self._sources, leadership, self._events)
+        self._loop = SizingLoop(
+            self._client, self._namespace, self._sources, self._placeholders, leadership, self._events
+        )
         try:
             await self._loop.run()
         finally:

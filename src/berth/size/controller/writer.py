@@ -2,19 +2,34 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
 import structlog
 
 from berth.api.machines import OWN_MARK, Machine
-from berth.api.meta import Object, Resource, micro_time
-from berth.api.sizing import PolicyStatus, SizingPolicy
-from berth.kube.client import ApiError, Client, Conflict, unless_changed
+from berth.api.meta import Namespace, Object, Resource, micro_time
+from berth.api.placeholders import POD_TEMPLATES, CapacityBuffer, PlaceholderDeployment, PlaceholderSet
+from berth.api.pod_policies import PriorityClass
+from berth.api.sizing import PolicyStatus, PoolStatus, SizingPolicy
+from berth.kube.client import ApiError, Client, Conflict, NotFound, unless_changed
 from berth.runtime.events import EventRecorder
 from berth.runtime.leader_election import Leadership, LeadershipLostError
 from berth.runtime.status import write_status
 from berth.size.controller import metrics
+from berth.size.controller.placeholders import PlaceholderSettings, manifests, priority_class
+from berth.size.core.actions import (
+    Action,
+    DeletePlaceholders,
+    KeepPlaceholders,
+    Recommend,
+    Scale,
+    Taint,
+    Unmark,
+    Untaint,
+    WriteStatus,
+)
 from berth.size.core.decide import PolicyDecision
 from berth.size.core.groups import FoundGroup
 from berth.size.core.plan import Resize
@@ -30,12 +45,33 @@ log = structlog.get_logger()
 class Writer:
     """Each write names the version that the decision saw, and raises Conflict if there is a newer one."""
 
-    def __init__(self, client: Client, leadership: Leadership, events: EventRecorder) -> None:
-        self._client, self._leadership, self._events = client, leadership, events
+    def __init__(
+        self, client: Client, leadership: Leadership, events: EventRecorder, settings: PlaceholderSettings
+    ) -> None:
+        self._client, self._leadership, self._events, self._settings = client, leadership, events, settings
+
+    async def perform(self, action: Action) -> None:
+        match action:
+            case WriteStatus(decision):
+                await self.report(decision.policy, decision.status)
+            case Recommend(decision, resize):
+                self._events.record(decision.policy, "Recommended", "Sizing", _describe(decision, resize))
+            case Scale(decision, resize):
+                await self.resize(decision, resize)
+            case KeepPlaceholders(decision, status):
+                await self.keep_placeholders(decision.policy, status)
+            case DeletePlaceholders(found):
+                await self.delete_placeholders(found)
+            case Unmark(group, machines):
+                await self.unmark(group, machines)
+            case Taint(node):
+                with suppress(NotFound):
+                    await self.taint(node)
+            case Untaint(node):
+                with suppress(NotFound):
+                    await self.untaint(node)
 
     async def report(self, policy: SizingPolicy, status: PolicyStatus) -> None:
-        if status == policy.status:
-            return
         self._require_lease()
         stored = (await write_status(self._client, policy, status)).status
         if any(each.backoff for each in status.groups) and not any(each.backoff for each in stored.groups):
@@ -49,36 +85,44 @@ class Writer:
                     policy, each.reason, "Sizing", each.message, warning=each.type != "Forecasting"
                 )
 
-    def recommend(self, decision: PolicyDecision, resize: Resize) -> None:
-        before = resize.group.before
-        if not before or before.desired != resize.replicas:
-            self._events.record(decision.policy, "Recommended", "Sizing", _describe(decision, resize))
+    async def keep_placeholders(self, policy: SizingPolicy, status: PoolStatus) -> None:
+        assert policy.spec.pool
+        self._require_lease()
+        if status.kept_as == PlaceholderDeployment.resource.kind:
+            with suppress(Conflict):
+                await self._client.create(PriorityClass.resource, priority_class(policy.spec.pool))
+        for resource, body in manifests(policy, status, self._settings.image):
+            try:
+                await self._client.apply(resource, body, namespace := self._settings.namespace)
+            except NotFound:  # Without the chart, nobody has made the namespace.
+                await self._client.create(Namespace.resource, {"metadata": {"name": namespace}})
+                await self._client.apply(resource, body, namespace)
+        log.info("set placeholders", policy=policy.name, replicas=status.desired, why=status.decided_by)
+
+    async def delete_placeholders(self, found: PlaceholderSet) -> None:
+        self._require_lease()
+        if isinstance(found, CapacityBuffer):
+            with suppress(NotFound):
+                await self._client.delete(POD_TEMPLATES, found.name, found.namespace)
+        with suppress(NotFound):
+            await self._client.delete(found.resource, found.name, found.namespace, uid=found.metadata.uid)
 
     async def resize(self, decision: PolicyDecision, resize: Resize) -> None:
         """Victims are marked first. If the sizer stops before it scales, its successor repairs the marks."""
         found, shrinks = resize.group.found, resize.shrinks
         assert found
         api, group = found.inventory.api, found.object
-        if shrinks:
-            victims = {each.machine.name: each.machine for each in resize.victims if each.machine}
-            leaving = {each.name for each in resize.group.having("Leaving")}
-            if spared := [
-                each for each in found.staying if each.has_own_mark and each.name not in {*victims, *leaving}
-            ]:
-                # That changes the group, so the next round scales it.
-                return await self.unmark(found, spared)
-            for machine in victims.values():
-                if not machine.is_marked(api):
-                    await self._annotate(
-                        found, machine, {api.delete_mark: "true", OWN_MARK: decision.policy.name}
-                    )
+        for machine in (each.machine for each in resize.victims):
+            if machine and not machine.is_marked(api):
+                await self._annotate(
+                    found, machine, {api.delete_mark: "true", OWN_MARK: decision.policy.name}
+                )
         resource = api.resource(api.kind, found.inventory.version)
         await self._patch(resource, group, {"spec": {"replicas": resize.replicas}}, "scale")
         message = _describe(decision, resize)
         log.info("resized", policy=decision.policy.name, why=message)
         self._events.record(decision.policy, "ScaledIn" if shrinks else "ScaledOut", "Sizing", message)
         metrics.RESIZES.labels("in" if shrinks else "out").inc()
-        return None
 
     async def unmark(self, found: FoundGroup, machines: Sequence[Machine]) -> None:
         """The group's version moves first, so a scale-in that is still on its way cannot land unmarked."""

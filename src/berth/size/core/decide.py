@@ -4,25 +4,22 @@ Policies that act share one simulation, in the order of their names. So a waitin
 no two policies remove the nodes that each other's pods were to move to. One that recommends has its own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.api.sizing import RESOURCES, GroupKey, PolicyStatus, SizingPolicy
-from berth.size.core import failed_scale_ups, rule, scale_up, shortfall
+from berth.api.sizing import RESOURCES, PolicyStatus, SizingPolicy
+from berth.size.core import failed_scale_ups, pools, rule, scale_up, shortfall
 from berth.size.core import status as report
 from berth.size.core.groups import Cause, GroupStates, NodeGroup
-from berth.size.core.plan import SCALE, Forecasts, GroupPlan, PolicyPlan, Resize
+from berth.size.core.plan import SCALE, Forecasts, GroupPlan, Holds, PolicyPlan, Resize
 from berth.size.core.replicas import Replica
 from berth.size.core.rule import Recommendation
 from berth.size.core.scale_down import shrink
 from berth.size.core.simulation import Simulation
 from berth.size.core.snapshot import ClusterSnapshot
-
-Holds: TypeAlias = Mapping[GroupKey, tuple[Recommendation, ...]]
-"""The replicas that each group wanted within the hold time."""
 
 
 class PolicyInput(NamedTuple):
@@ -52,8 +49,9 @@ def decide(
         for policy, forecasts, _ in inputs
     ]
     groups = [group_plan.group for plan in plans for group_plan in plan.group_plans]
-    acting = [plan for plan in plans if plan.policy.acts]
-    for together in (acting, *([plan] for plan in plans if not plan.policy.acts)):
+    with_groups = [plan for plan in plans if plan.group_plans]
+    acting = [plan for plan in with_groups if plan.policy.acts]
+    for together in (acting, *([plan] for plan in with_groups if not plan.policy.acts)):
         if together:
             passed_over = {key for plan in together for key in failed_scale_ups.passed_over(plan.policy, now)}
             distinct = list({each.spec.key: each for each in groups}.values())
@@ -83,13 +81,15 @@ def _simulate(plans: Sequence[PolicyPlan], simulation: Simulation, now: float) -
         failed_scale_ups.review_pods(plan, simulation, now)
         failed_scale_ups.note_waiting(plan, simulation, now)
         shortfall.note_unserved(plan, simulation)
+    failed_scale_ups.abandon_gangs(plans, simulation)
     simulation.close_new_nodes()
     for plan in plans:
         shrink(plan, simulation)
 
 
 def _concluded(plan: PolicyPlan, earlier: Holds, now: float, clock: float) -> PolicyDecision:
-    resizes, holds = [], {}
+    pool, resizes = plan.policy.spec.pool, []
+    holds = dict(pools.size_pool(plan, pool, earlier, now, clock)) if pool else {}
     for group_plan in plan.group_plans:
         key = group_plan.group.spec.key
         resize, holds[key] = _held(
@@ -126,9 +126,10 @@ def _held(
         and group_plan.why.reason in ("Unknown", "Settling")
     )
     failed = sum(member.state == "Failed" for member in group_plan.removable)
-    if failed or not group_plan.may_grow:  # No hold keeps a machine that has failed, or asks for another.
+    useless = sum(group_plan.is_useless(member) for member in group_plan.removable)
+    if useless or not group_plan.may_grow:  # No hold keeps such a machine, or asks for another.
         recommendations = tuple(
-            Recommendation(each.time, min(each.amount, group.replicas - failed)) for each in recommendations
+            Recommendation(each.time, min(each.amount, group.replicas - useless)) for each in recommendations
         )
     bounds = rule.Bounds(0, max(group.spec.max_replicas, group_plan.wanted))
     need = rule.need(
@@ -143,6 +144,8 @@ def _held(
     why = group_plan.why or Cause("Demand", "no more are needed")
     if failed and group.failure:
         why = group.failure
+    elif useless:
+        why = Cause("MachinesFailed", "the other nodes of their gang did not start")
     elif replicas > group_plan.wanted:
         why = Cause("Hold", f"that many were wanted within the last {spec.hold_seconds} s")
     if group_plan.one_at_a_time and replicas < group.replicas - 1:

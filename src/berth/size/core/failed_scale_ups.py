@@ -1,6 +1,6 @@
 """Noticing nodes that did not help: they never started, are not as expected, or their pods do not come."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -13,10 +13,12 @@ from berth.size.core import backoff, templates
 from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.plan import PolicyPlan
 from berth.size.core.simulation import PodBatch, Simulation
+from berth.size.core.templates import NodeShape
 
 MAX_UNSCHEDULED = 500
 _LEAST_WAIT_SECONDS = 60
 _NODES_COMPARED = 3
+_SAME_ROUND_SECONDS = 30
 
 
 def review_groups(plan: PolicyPlan, simulation: Simulation, now: float) -> None:
@@ -52,13 +54,34 @@ def _reviewed(plan: PolicyPlan, simulation: Simulation, group: NodeGroup, now: f
         return _while_nodes_differ(plan, group, earlier)
     predicted = group.before.template if group.before else None
     for node in [each.node for each in started if each.node][:_NODES_COMPARED]:
-        actual = templates.of_node(node)
-        if predicted and (pod := _pod_that_does_not_fit(plan, simulation, predicted, actual)):
+        actual, is_unhealthy = templates.of_node(node), templates.has_unhealthy_devices(node)
+        if not predicted or (is_unhealthy and not _is_mostly_unhealthy(group)):
+            continue
+        if pod := _pod_that_does_not_fit(plan, simulation, predicted, actual, alone=is_unhealthy):
             how = ", ".join(_differences(pod, predicted, actual)) or "is not as expected"
             message = f"the new node {node.name} {how}, so pod {pod.key} does not fit on it"
             extended = backoff.extended(earlier, spec, now, "NodesDiffer", message)
             return replace(extended, node=node.name, pod=pod.key, template=actual)
-    return None if started else earlier
+    return None if started and not group.having("Booting") else earlier
+
+
+def abandon_gangs(plans: Sequence[PolicyPlan], simulation: Simulation) -> None:
+    """If a gang cannot be whole since a machine has failed, the nodes that came for it need no hold."""
+    group_plans = [each for plan in plans for each in plan.group_plans]
+    if not (failed := [member for each in group_plans for member in each.group.having("Failed")]):
+        return
+    gangs = (batch for batch in simulation.batches if batch.is_gang and batch.at_least)
+    pods = [part.pods[0] for gang in gangs for part in gang.parts()]
+    for group_plan in group_plans:
+        if (shape := group_plan.group.shape) and any(not simulation.refusal(pod, shape) for pod in pods):
+            group_plan.abandoned_since = max(each.since for each in failed) - _SAME_ROUND_SECONDS
+
+
+def _is_mostly_unhealthy(group: NodeGroup) -> bool:
+    """One broken device says little of the next machine."""
+    nodes = [each.node for each in group.having("Ready") if each.node]
+    unhealthy = sum(map(templates.has_unhealthy_devices, nodes))
+    return 2 * unhealthy > len(nodes) + bool(group.having("Booting"))
 
 
 def _while_nodes_differ(plan: PolicyPlan, group: NodeGroup, earlier: Backoff) -> Backoff | None:
@@ -73,16 +96,21 @@ def _while_nodes_differ(plan: PolicyPlan, group: NodeGroup, earlier: Backoff) ->
 
 
 def _pod_that_does_not_fit(
-    plan: PolicyPlan, simulation: Simulation, predicted: NodeTemplate, actual: NodeTemplate
+    plan: PolicyPlan, simulation: Simulation, predicted: NodeTemplate, actual: NodeTemplate, *, alone: bool
 ) -> Pod | None:
-    """A waiting pod that needs a new node, and would fit on the one that was expected, but not on this."""
+    """A waiting pod that needs a new node, and would fit on the one that was expected, but not on this.
+
+    With `alone`, room on the nodes that still boot is no excuse: they are taken to be healthy.
+    """
     if predicted == actual or not simulation.batches:
         return None
     expected, got = (templates.shape_of(each, plan.snapshot.daemon_sets) for each in (predicted, actual))
-    pods = (batch.pods[0] for batch in simulation.batches)
-    return next(
-        (pod for pod in pods if simulation.fits(pod, expected) and not simulation.fits(pod, got)), None
-    )
+
+    def fits(pod: Pod, shape: NodeShape) -> bool:
+        return not simulation.refusal(pod, shape) if alone else simulation.fits(pod, shape)
+
+    pods = {simulation.kind_of(batch): batch.pods[0] for batch in simulation.batches}.values()
+    return next((pod for pod in pods if fits(pod, expected) and not fits(pod, got)), None)
 
 
 def _differences(pod: Pod, predicted: NodeTemplate, actual: NodeTemplate) -> Iterator[str]:

@@ -1,18 +1,22 @@
 """One policy's groups, while nodes are added to them and taken away."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from berth.api.sizing import CPU, GPU, MEMORY, RESOURCES, SizingPolicy, Unscheduled
+from berth.api.sizing import CPU, GPU, MEMORY, RESOURCES, GroupKey, PoolStatus, SizingPolicy, Unscheduled
 from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.replicas import Replica
-from berth.size.core.rule import ForecastPeak
+from berth.size.core.rule import ForecastPeak, Recommendation
 from berth.size.core.snapshot import Amounts, ClusterSnapshot, amounts, total
 
 SCALE = {CPU: 1, MEMORY: 2**20, GPU: 1}
 """From the units of a policy and its history to those of `Amounts`."""
+
+Holds: TypeAlias = Mapping[GroupKey | str, tuple[Recommendation, ...]]
+"""What was wanted within the hold time: the replicas of each group, or a pool's amount of each resource."""
 
 
 class Forecasts(NamedTuple):
@@ -48,12 +52,17 @@ class GroupPlan:
     removable: list[Replica] = field(default_factory=list)
     """In the order in which they should go."""
     one_at_a_time: bool = False
+    abandoned_since: float = math.inf
+    """Its spare nodes from that time on were for a gang whose other nodes failed."""
     why: Cause | None = None
     """For the last node that was added, or else for the first that had to stay."""
 
     @property
     def wanted(self) -> int:
         return self.group.replicas + self.added - len(self.removable)
+
+    def is_useless(self, member: Replica) -> bool:
+        return member.state == "Failed" or member.since >= self.abandoned_since
 
     @property
     def space(self) -> int:
@@ -93,6 +102,9 @@ class PolicyPlan:
         self.demand: dict[str, ResourceDemand] = {}
         self.shortfall: Cause | None = None
         self.unscheduled: tuple[Unscheduled, ...] = ()
+        self.pool: PoolStatus | None = None
+        self.pool_fault: Cause | None = None
+        self.pool_capacity: Amounts = Counter()
         only_gpus = all(group.has_gpus for group in groups if group.shape)
         priced = all(group.spec.price is not None for group in groups)
         self.group_plans = [
@@ -124,7 +136,7 @@ class PolicyPlan:
 
     def ready(self) -> Amounts:
         """Where it is not known which members are about to go, the largest are taken to."""
-        capacities = []
+        capacities = [self.pool_capacity]
         for group_plan in self.group_plans:
             each = [self.capacity(group_plan, member) for member in group_plan.group.having("Ready")]
             capacities += sorted(each, key=Counter.total, reverse=True)[group_plan.group.unseen_excess :]

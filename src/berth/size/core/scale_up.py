@@ -1,21 +1,16 @@
 """Adding nodes: for the minimum, for the pods that wait, and then for the amounts that the rule wants."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-
-from msgspec.structs import replace
 
 from berth.api.pod import tolerated
 from berth.api.sizing import GPU
 from berth.size.core import rule, shortfall
+from berth.size.core.demand import demand_of, usage_of
 from berth.size.core.groups import Cause
-from berth.size.core.plan import SCALE, GroupPlan, PolicyPlan, ResourceDemand, served
+from berth.size.core.plan import GroupPlan, PolicyPlan, served
 from berth.size.core.simulation import PodBatch, Simulation
-from berth.size.core.snapshot import Amounts, ClusterSnapshot, NodeView, amounts, requested, total
-
-_IDLE_SHARE = 0.1
-_MOST = 1e18
+from berth.size.core.snapshot import requested, total
 
 
 def cancel_scale_ins(plan: PolicyPlan) -> None:
@@ -124,33 +119,16 @@ def measure(plan: PolicyPlan, simulation: Simulation) -> None:
         nodes = [member.node for member in members if member.node]
         names = [node.name for node in nodes]
         running += served(group_plan, requested(pod for name in names for pod in snapshot.workload(name)))
-        used += served(group_plan, total(_use(snapshot, node) for node in nodes))
+        used += served(group_plan, total(usage_of(snapshot, node) for node in nodes))
         measured |= any(name in snapshot.usage for name in names)
         names += [simulation.upcoming_nodes[each] for each in members if each in simulation.upcoming_nodes]
         arriving = (
             pod for name in (*names, *group_plan.new_nodes) for pod in simulation.arrivals.get(name, ())
         )
         waiting += served(group_plan, requested(arriving))
-    settings = replace(plan.policy.spec, hold_seconds=0)  # The hold applies to each group's replicas.
     for name in plan.resources:
-        latest, forecast = (
-            plan.forecasts.latest.get(name, 0),
-            plan.forecasts.peaks.get(name, rule.NO_HISTORY),
-        )
-        if forecast.peak is not None:
-            peak = min(forecast.peak * SCALE[name], _MOST) if 0 <= forecast.peak < math.inf else None
-            forecast = replace(forecast, peak=peak)
-        current: float = max(running[name], used[name]) + waiting[name]
-        if 0 <= latest < math.inf:
-            current = max(current, min(latest * SCALE[name], _MOST))
-        need = rule.need(settings, rule.Bounds(), current, forecast, (), 0)
-        assert need.wanted is not None
-        # Or 5% on top of one full node's GPUs would buy a second node.
-        wanted = max(math.floor(need.wanted + 1e-6), math.ceil(current)) if name == GPU else need.wanted
-        use = used[name] if measured and name != GPU else None
-        plan.demand[name] = ResourceDemand(
-            running[name], use, waiting[name], current, forecast, wanted, need.decided_by
-        )
+        use = used[name] if measured else None
+        plan.demand[name] = demand_of(plan, name, running[name], use, waiting[name])
 
 
 def grow_for_amounts(plan: PolicyPlan) -> None:
@@ -185,15 +163,3 @@ def grow_for_amounts(plan: PolicyPlan) -> None:
 def because_of(plan: PolicyPlan, name: str) -> Cause:
     decided_by = plan.demand[name].decided_by
     return Cause(decided_by, f"the {decided_by.lower()} of {name} needs that many")
-
-
-def _use(snapshot: ClusterSnapshot, node: NodeView) -> Amounts:
-    """What an empty node's own system uses is no demand, or the last node could never go."""
-    if node.name not in snapshot.usage:
-        return Counter()
-    use = amounts(snapshot.usage[node.name]) - snapshot.overhead(node)
-    if snapshot.workload(node.name):
-        return use
-    size = amounts(node.allocatable)
-    reserved = amounts(node.status.capacity) - size
-    return Counter({name: n for name, n in use.items() if n - reserved[name] > _IDLE_SHARE * size[name]})

@@ -17,6 +17,7 @@ from berth.api.lease import Lease
 from berth.api.machines import Inventory, Labelled
 from berth.api.meta import Condition, Model, Object, Resource, Time
 from berth.api.node import Node, NodeSpec, NodeStatus
+from berth.api.placeholders import PlaceholderSet, is_placeholder
 from berth.api.pod import Pod, PodSpec
 from berth.api.quantity import NO_RESOURCES, ResourceList
 from berth.api.requests import in_units, is_extended, pod_requests
@@ -136,6 +137,9 @@ class ClusterSnapshot:
     """By node."""
     read_error: str = ""
     """Why some demand may be missing from it."""
+    is_current: bool = False
+    """Whether it was listed just now. A watch may be dead without a sign."""
+    serves_buffers: bool = False
 
     @cached_property
     def nodes(self) -> dict[str, NodeView]:
@@ -169,12 +173,20 @@ class ClusterSnapshot:
 
     @cached_property
     def pods(self) -> dict[str, list[PodView]]:
-        """By node, without those that have finished. Those that have no node are under ""."""
+        """By node, without placeholders and those that have finished. Those without a node are under ""."""
         pods = defaultdict(list)
         for each in self.objects:
-            if isinstance(each, PodView) and not each.finished:
+            if isinstance(each, PodView) and not (each.finished or is_placeholder(each)):
                 pods[each.spec.node_name].append(each)
         return dict(pods)
+
+    @cached_property
+    def placeholders(self) -> list[PodView]:
+        return [each for each in self.objects if isinstance(each, PodView) and is_placeholder(each)]
+
+    @cached_property
+    def placeholder_sets(self) -> list[PlaceholderSet]:
+        return [each for each in self.objects if isinstance(each, PlaceholderSet)]
 
     def workload(self, node: str) -> list[PodView]:
         return [pod for pod in self.pods.get(node, ()) if not pod.is_daemon]

@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 
 from berth.api.conditions import condition, merged
 from berth.api.managed_clusters import ObservedCondition
-from berth.api.sizing import UNITS, GroupStatus, PolicyStatus, ResourceStatus, Write
+from berth.api.sizing import UNITS, GroupStatus, PolicyStatus, ResourceStatus, SizingPolicy, Write
+from berth.size.core import offers
 from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.plan import SCALE, PolicyPlan, Resize
 from berth.size.core.replicas import to_remember
+from berth.size.core.rule import NO_HISTORY
 
 _NAMED_VICTIMS = 50
 
@@ -17,12 +19,13 @@ def status(plan: PolicyPlan, resizes: Sequence[Resize], now: float) -> PolicySta
     policy, moment = plan.policy, datetime.fromtimestamp(int(now), UTC)
     return PolicyStatus(
         policy.metadata.generation,
-        sum(each.group.replicas for each in resizes),
-        sum(each.replicas for each in resizes),
+        plan.pool.placeholders if plan.pool else sum(each.group.replicas for each in resizes),
+        plan.pool.desired if plan.pool else sum(each.replicas for each in resizes),
         tuple(_resources(plan)),
-        tuple(_group(each, moment, acts=policy.acts) for each in resizes),
+        tuple(_group(each, policy, moment) for each in resizes),
         plan.unscheduled,
         merged(policy.status.conditions, _conditions(plan), moment),
+        plan.pool,
     )
 
 
@@ -55,8 +58,9 @@ def _resources(plan: PolicyPlan) -> Iterator[ResourceStatus]:
         )
 
 
-def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
-    group = resize.group
+def _group(resize: Resize, policy: SizingPolicy, now: datetime) -> GroupStatus:
+    group, acts = resize.group, policy.acts
+    boots = offers.boot_seconds(group, now.timestamp())
     change = resize.replicas - group.replicas if acts else 0
     write = None
     if change and group.found:
@@ -86,6 +90,8 @@ def _group(resize: Resize, now: datetime, *, acts: bool) -> GroupStatus:
         reset=group.reset,
         starting=to_remember(group.members, change, now.timestamp()),
         backoff=group.backoff,
+        boot_seconds=boots,
+        offer=offers.offer(resize, policy.spec, boots, now.timestamp()) if acts else None,
     )
 
 
@@ -96,6 +102,8 @@ def _fault(group: NodeGroup) -> Cause | None:
 
 
 def _sufficiency(plan: PolicyPlan) -> str:
+    if plan.pool:
+        return "the placeholders cover what is wanted"
     held = (pod for pod in plan.snapshot.workload("") if pod.awaits_node and not pod.lacks_node)
     if pod := min(
         (each for each in held if not each.spec.scheduling_gates), key=lambda each: each.key, default=None
@@ -114,15 +122,21 @@ def _conditions(plan: PolicyPlan) -> Iterator[ObservedCondition]:
         for group in (group_plan.group for group_plan in plan.group_plans)
         if (fault := _fault(group))
     ]
-    joined = Cause(faults[0].reason, "; ".join(each.message for each in faults)) if faults else None
+    joined = (
+        Cause(faults[0].reason, "; ".join(each.message for each in faults)) if faults else plan.pool_fault
+    )
     if plan.policy.acts:
-        yield unless("Ready", joined, "Acting", "the groups are resized")
+        yield unless(
+            "Ready", joined, "Acting", "placeholders are kept" if plan.pool else "the groups are resized"
+        )
     else:
         yield unless("Ready", joined, "Recommending", "nothing is resized until spec.mode is Act")
     yield unless("DemandKnown", plan.unknown, "Known", "nodes that are not needed may be removed")
     peaks = {name: demand.forecast for name, demand in plan.demand.items()}
     said = "; ".join(f"{name}: {each.message}" for name, each in peaks.items())
     forecasts = any(each.peak is not None for each in peaks.values())
-    reactive = None if forecasts else Cause(next(iter(peaks.values())).reason, f"reactive; {said}")
+    reactive = (
+        None if forecasts else Cause(next(iter(peaks.values()), NO_HISTORY).reason, f"reactive; {said}")
+    )
     yield unless("Forecasting", reactive, "Forecast", said)
     yield unless("Sufficient", plan.shortfall, "Sufficient", _sufficiency(plan))

@@ -129,10 +129,16 @@ def shape_of(template: NodeTemplate, daemon_sets: Iterable[DaemonSet]) -> NodeSh
     return NodeShape(template, daemons, amounts(template.allocatable) - requested(daemons))
 
 
+def has_unhealthy_devices(node: NodeView) -> bool:
+    return _when_healthy(node) != _with_pods(node.allocatable)
+
+
 def _when_healthy(node: NodeView) -> ResourceList:
     """An unhealthy device is in the capacity, and is not allocatable."""
     capacity = node.status.capacity
-    devices = {n: max(capacity[n], node.allocatable.get(n, 0)) for n in capacity if is_extended(n)}
+    devices = {
+        n: capacity[n] for n in capacity if is_extended(n) and capacity[n] > node.allocatable.get(n, 0)
+    }
     return _with_pods({**node.allocatable, **devices})
 
 
