@@ -142,13 +142,14 @@ async def asked_for(arguments, monkeypatch):
         asked.extend(permissions)
         raise AskedError
 
-    def postpone(main):
+    def postpone(main, *_):
         mains.append(main)
         return []
 
     with monkeypatch.context() as patch:
         patch.setattr(access, "missing", record)
-        patch.setattr(process, "run", postpone)
+        patch.setattr(process, "serve", postpone)
+        patch.setattr(process, "run_to_end", postpone)
         patch.setattr(logs, "configure", lambda _: None)
         command, bound, _ = app.parse_args(arguments, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
