@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: faults soak chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption
+.PHONY: faults soak chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption differential-claims
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -39,6 +39,10 @@ benchmark: .venv/installed
 # Both compare berth with the real kube-scheduler. SEED=N starts from another scenario.
 differential: .venv/installed
 	$(BIN)/python -m tests.schedule.differential scheduling 1000 --first-seed $(or $(SEED),0)
+
+differential-claims: .venv/installed
+	$(BIN)/python -m tests.schedule.differential claims 500 --first-seed $(or $(SEED),0)
+	$(BIN)/python -m tests.schedule.differential later-claims 200 --first-seed $(or $(SEED),0)
 
 differential-preemption: .venv/installed
 	$(BIN)/python -m tests.schedule.differential preemption 150 --first-seed $(or $(SEED),0)

@@ -40,3 +40,20 @@ def violations(nodes: list[Manifest], pods: list[Manifest]) -> Iterator[str]:
         per_domain = [counts[domain] for domain in {node["metadata"]["labels"][key] for node in nodes}]
         if max(per_domain) - min(per_domain) > max_skew:
             yield f"{app} is spread unevenly: {dict(counts)}"
+
+
+def device_violations(claims: list[Manifest], pods: list[Manifest]) -> Iterator[str]:
+    """For claims on one device each, in pools that are named after their nodes."""
+    status_of = {claim["metadata"]["name"]: claim["status"] for claim in claims}
+    holders = Counter()
+    for pod in pods:
+        name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
+        for claim in pod["spec"].get("resourceClaims", ()) if node else ():
+            status = status_of[claim["resourceClaimName"]]
+            results = status.get("allocation", {}).get("devices", {}).get("results", [])
+            holders.update((each["pool"], each["device"]) for each in results)
+            if [each["pool"] for each in results] != [node]:
+                yield f"{name} is on {node}, and its claim has {results}"
+            if pod["metadata"]["uid"] not in [each["uid"] for each in status.get("reservedFor", ())]:
+                yield f"{name} is bound, and its claim is not reserved for it"
+    yield from (f"{count} claims hold {device}" for device, count in holders.items() if count > 1)

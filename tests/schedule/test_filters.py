@@ -201,7 +201,3 @@ def test_where_a_pod_fits(cluster, new, expected):
 def test_the_whole_message(cluster, new, message):
     decision = scheduler_of(*cluster).decide(read(new))
     assert (decision.node, decision.message) == (None, message)
-
-
-def test_a_pod_with_a_resource_claim_is_refused():
-    assert "does not support dynamic resource claims" in outcome([A], pod(resourceClaims=[{"name": "gpu"}]))

@@ -110,6 +110,14 @@ class Named(Model):
     name: str = ""
 
 
+class PodResourceClaim(Model):
+    """In a pod's status it names the claim that was made from the template, unless none is needed."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class SchedulingGroup(Model):
     pod_group_name: str = ""
 
@@ -128,7 +136,7 @@ class PodSpec(Model):
     host_network: bool = False
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
@@ -156,6 +164,19 @@ class ContainerStatus(Model):
     allocated_resources: ResourceList = NO_RESOURCES
 
 
+class ExtendedRequest(Model):
+    container_name: str = ""
+    resource_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedClaimStatus(Model):
+    """The claim that a scheduler made for the pod's extended resources."""
+
+    request_mappings: tuple[ExtendedRequest, ...] = ()
+    resource_claim_name: str = ""
+
+
 class PodStatus(Model):
     phase: str = "Pending"
     reason: str = ""
@@ -164,6 +185,8 @@ class PodStatus(Model):
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    extended_resource_claim_status: ExtendedClaimStatus | None = None
 
     def condition(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)

@@ -59,6 +59,16 @@ def _compare(left: str, right: str) -> int:
     return int(first > second) - int(first < second)
 
 
+def quantity_value(text: str) -> bytes:
+    """As a variable holds it. Raises ValueError."""
+    return _quantity(text).encode()
+
+
+def semver_value(text: str) -> bytes:
+    """As a variable holds it. Raises ValueError."""
+    return _semver(text).encode()
+
+
 FUNCTIONS = (
     function("quantity", "string", "Quantity", _quantity),
     function("isQuantity", "string", "bool", parses(_quantity)),

@@ -10,6 +10,9 @@ from berth.api.node_scores import NodeScores
 from berth.kube.client import Client, Forbidden, NotFound
 from berth.manifests.reader import Manifest
 from berth.plan.snapshot import KINDS
+from berth.schedule.core.cluster import OPTIONAL_KINDS
+
+_OPTIONAL_GROUPS = {GROUP, PodGroup.resource.group, *(each.resource.group for each in OPTIONAL_KINDS)}
 
 
 async def listed(
@@ -36,7 +39,7 @@ async def read_cluster(client: Client, add: Callable[[Manifest], None], node_sco
             async for manifest in listed(client, resource):
                 add(manifest)
         except NotFound:
-            if resource.group not in (GROUP, PodGroup.resource.group):
+            if resource.group not in _OPTIONAL_GROUPS:
                 raise
         except Forbidden as error:
             if await _is_served(client, resource):

@@ -17,6 +17,7 @@ from berth.schedule.core.framework import Profile
 from berth.schedule.core.schedule_one import schedule_one
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.plugins.default import DEFAULT_PROFILE
+from berth.schedule.plugins.dynamic_resources import devices_of
 from berth.schedule.plugins.gpu_shares import device_of
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ class PodResult(NamedTuple):
         }
         if (device := device_of(decision)) is not None:
             answer["gpuDevice"] = device
+        if devices := devices_of(decision):
+            answer["devices"] = devices
         if decision.preemption and decision.preemption.node:
             victims = list(map(_victim, decision.preemption.victims))
             answer["preemption"] = {"node": decision.preemption.node, "victims": victims}

@@ -11,10 +11,11 @@ import sys
 import time
 from collections import Counter
 
-from benchmarks.scheduler.audit import violations
+from benchmarks.scheduler.audit import device_violations, violations
 from berth.api.meta import Namespace
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.api.resource import ResourceClaim
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.runtime import process
@@ -33,11 +34,12 @@ from tests.integration.schedule.brokers import (
 )
 from tests.integration.schedule.cluster import Stage
 from tests.schedule.builders import apart, node, pod, term
+from tests.schedule.devices import device_claim, device_class, device_slice, using
 from tests.waiting import eventually
 
 WORKERS = 3
 PLAIN, APART = 20, 5
-"""Pods a node. Plain ones take its CPU and the others its memory, so any order of arrival can fill it."""
+"""Pods a node. Plain ones take its CPU and the others its memory and devices, so any order can fill it."""
 RENEW_DEADLINE_SECONDS = 10
 GARBAGE = (b"", b"\xff\xfe", b"[1]", b'{"Key": 7}', b'{"version": 2}', b"[" * 10_000, b" " * 2**20 + b"{}")
 
@@ -47,13 +49,16 @@ def wave(pool, size):
     nodes = [
         node(f"{pool}-{index}", str(PLAIN), f"{APART}Gi", labels={"pool": pool}) for index in range(size)
     ]
+    claims = [device_slice(each["metadata"]["name"], APART) for each in nodes]
     here = {"nodeSelector": {"pool": pool}}
     pods = [pod(f"{pool}-plain-{index}", "1", **here) for index in range(PLAIN * size)]
     for app in (f"{pool}-app{number}" for number in range(APART)):
         rules = here | {"app": app, "affinity": apart(term(app))}
-        pods += [pod(f"{app}-{index}", None, "1Gi", **rules) for index in range(size)]
+        for name in (f"{app}-{index}" for index in range(size)):
+            pods.append(pod(name, None, "1Gi", **rules, **using(name)))
+            claims.append(device_claim(name))
     random.Random(pool).shuffle(pods)
-    return nodes, pods
+    return nodes + claims, pods
 
 
 class Chaos:
@@ -65,6 +70,7 @@ class Chaos:
         self.created = 0
 
     async def run(self):
+        await self.stage.add(device_class())
         watching = asyncio.create_task(self.bound.run())
         self.workers = [start_worker(self.stage, self.broker.url) for _ in range(WORKERS)]
         self.leader = start_coordinator(self.stage, self.broker.url)
@@ -111,6 +117,8 @@ class Chaos:
         full = {each["metadata"]["name"]: PLAIN + APART for each in nodes}
         assert Counter(each["spec"].get("nodeName") for each in pods) == full
         assert len(pods) == self.created
+        claims = await self.stage.client.list_dicts(ResourceClaim.resource, self.stage.name)
+        assert list(device_violations(claims, pods)) == []
 
     async def _succeed(self):
         if self.hurried:
@@ -216,7 +224,7 @@ async def main(pods):
             finally:
                 for each in stage.schedulers:
                     each.kill()
-    print(f"{chaos.created} pods are bound. Every node is exactly full, and no anti-affinity is broken.")
+    print(f"{chaos.created} pods are bound. Every node is full, no rule is broken, and no device is shared.")
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ async def test_gated_pods_and_resource_claims_wait_and_hold_up_nobody(stage):
     await stage.add(pod("plain"))
     stage.start()
     await stage.bound("plain")
-    await stage.waiting("device", "berth does not support dynamic resource claims")
+    await stage.waiting("device", 'resourceclaim.resource.k8s.io "gpu" not found')
     await stage.waiting("gated", "scheduling gates", reason="SchedulingGated")
     await stage.patch("Pod", "gated", spec={"schedulingGates": None})
     assert await stage.bound("gated") == "only"

@@ -7,6 +7,7 @@ import sys
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.sandbox.sandbox import Sandbox
+from tests.schedule.differential.claims import LATER_GATES, TAINT_RULES, Claiming, ClaimingLater, ClaimReferee
 from tests.schedule.differential.referee import Referee
 from tests.schedule.differential.scenarios import Preempting, Scheduling
 
@@ -14,10 +15,18 @@ AT_ONCE = 50
 
 
 async def main(kind, seeds):
+    flags = [LATER_GATES] if kind is ClaimingLater else []
     async with Sandbox() as sandbox:
-        cluster = await sandbox.add_cluster("differential", controller_manager=False, kubelets=False)
+        cluster = await sandbox.add_cluster(
+            "differential",
+            controller_manager=False,
+            kubelets=False,
+            api_server_flags=[*flags, TAINT_RULES] if flags else [],
+        )
         async with Client(load_connection(cluster.kubeconfig)) as client:
-            referee = Referee(sandbox, cluster, client)
+            referee = (ClaimReferee if issubclass(kind, Claiming) else Referee)(
+                sandbox, cluster, client, flags
+            )
             for start in range(0, len(seeds), AT_ONCE):
                 known = len(referee.differences)
                 await referee.compare([kind(seed).scenario() for seed in seeds[start : start + AT_ONCE]])
@@ -31,7 +40,12 @@ async def main(kind, seeds):
 
 
 if __name__ == "__main__":
-    kinds = {"scheduling": Scheduling, "preemption": Preempting}
+    kinds = {
+        "scheduling": Scheduling,
+        "preemption": Preempting,
+        "claims": Claiming,
+        "later-claims": ClaimingLater,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("scenarios", type=int)

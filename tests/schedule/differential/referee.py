@@ -19,7 +19,6 @@ from tests.schedule.builders import MODELS
 from tests.schedule.differential.scenarios import priority_classes
 from tests.waiting import eventually
 
-KINDS = ("Namespace", "Node", "Service", "PodDisruptionBudget", "Pod")
 SCORED = re.compile(r'"Plugin scored node for pod".* pod="(\S+)/new" plugin="(\w+)" node="(\S+)" score=(\d+)')
 FEASIBLE = re.compile(r'"Calculated node.s final score for pod".* pod="(\S+)/new" node="(\S+)"')
 PREEMPTED = re.compile(r'"Async Preemption finished completely".* preemptor="(\S+)/new"')
@@ -38,7 +37,7 @@ class Answer(NamedTuple):
         return "placed" if self.scores else "preempting" if self.victims else "unschedulable"
 
 
-async def start_kube_scheduler(sandbox, cluster, name, profiles=()):
+async def start_kube_scheduler(sandbox, cluster, name, profiles=(), further_flags=()):
     """Gives the process. Its configuration and its log are NAME.json and NAME.log in the cluster's folder."""
     config = {
         "apiVersion": API_VERSION,
@@ -49,7 +48,7 @@ async def start_kube_scheduler(sandbox, cluster, name, profiles=()):
         "profiles": list(profiles),
     }
     (file := cluster.directory / f"{name}.json").write_text(json.dumps(config))
-    flags = f"--config={file}", "--secure-port=0", "--vmodule=schedule_one=10,preemption=2"
+    flags = f"--config={file}", "--secure-port=0", "--vmodule=schedule_one=10,preemption=2", *further_flags
     return sandbox.group.start(
         name,
         [str(await program("kube-scheduler")), *flags],
@@ -61,7 +60,10 @@ async def start_kube_scheduler(sandbox, cluster, name, profiles=()):
 class Referee:
     """It needs a cluster with no controllers. It makes PriorityClasses, and leaves those and namespaces."""
 
-    def __init__(self, sandbox, cluster, client):
+    kinds = ("Namespace", "Node", "Service", "PodDisruptionBudget", "Pod")
+
+    def __init__(self, sandbox, cluster, client, flags=()):
+        self._flags = flags
         self.compared = Counter()
         self.differences = []
         self._sandbox, self._cluster, self._client = sandbox, cluster, client
@@ -71,13 +73,15 @@ class Referee:
         name = f"kube-scheduler-{scenarios[0].name}"
         await self._cluster.apply(*priority_classes())
         try:
-            for kind in KINDS:
+            for kind in self.kinds:
                 await for_each(
                     (each for one in scenarios for each in one.objects if each["kind"] == kind), self._create
                 )
-            stored = [each for kind in KINDS for each in await self._client.list_dicts(MODELS[kind].resource)]
+            stored = [
+                each for kind in self.kinds for each in await self._client.list_dicts(MODELS[kind].resource)
+            ]
             process = await start_kube_scheduler(
-                self._sandbox, self._cluster, name, (each.profile for each in scenarios)
+                self._sandbox, self._cluster, name, (each.profile for each in scenarios), self._flags
             )
             try:
                 theirs = await eventually(lambda: self._their_answers(scenarios, name), interval=0.3)
@@ -85,7 +89,10 @@ class Referee:
                 process.kill()
         finally:
             await for_each(scenarios, self._clear)
-        ours = _our_answers(stored, self._cluster.directory / f"{name}.json")
+        self._judge(stored, theirs, self._cluster.directory / f"{name}.json")
+
+    def _judge(self, stored, theirs, config):
+        ours = _our_answers(stored, config)
         for scenario, (node, answer) in theirs.items():
             self.compared[answer.kind] += 1
             totals = {each: sum(scores.values()) for each, scores in ours[scenario].scores.items()}
@@ -111,6 +118,9 @@ class Referee:
             await self._client.request("DELETE", path_of(Pod.resource, home), body={"gracePeriodSeconds": 0})
         query = {"labelSelector": f"scenario={scenario.name}"}
         await self._client.request("DELETE", path_of(MODELS["Node"].resource), query=query)
+        for each in scenario.objects:
+            if each["kind"] == "ResourceSlice":
+                await self._client.delete(MODELS["ResourceSlice"].resource, each["metadata"]["name"])
 
     async def _their_answers(self, scenarios, name):
         file = self._cluster.directory / f"{name}.log"

@@ -64,7 +64,7 @@ class Binder:
         guard: Guard,
         perform: Callable[[Sequence[Action]], None],
     ) -> None:
-        self.pre_binder = PreBinder(client, loop.cluster)
+        self.pre_binder = PreBinder(client, leadership, loop, guard, lambda: perform(()))
         self.binds: set[asyncio.Task[None]] = set()
         self._client = client
         self._leadership = leadership
@@ -78,7 +78,9 @@ class Binder:
 
     @property
     def in_doubt(self) -> bool:
-        return any(binding.in_doubt for binding in self._bindings.values())
+        return bool(self.pre_binder.devices.in_doubt) or any(
+            each.in_doubt for each in self._bindings.values()
+        )
 
     def bind(self, action: Bind) -> None:
         bindings = [_Binding(each) for each in action.pods]
@@ -110,7 +112,11 @@ class Binder:
             if self.binds and self._leadership.held:
                 await asyncio.wait(self.binds, timeout=SETTLE_SECONDS)
         finally:
-            for task in (*self.binds, *(binding.waiting for binding in self._bindings.values())):
+            for task in (
+                *self.binds,
+                *self.pre_binder.devices.writes,
+                *(binding.waiting for binding in self._bindings.values()),
+            ):
                 if task:
                     task.cancel()
 
@@ -135,7 +141,7 @@ class Binder:
 
     async def _pre_bind(self, assumed: PodDecision, *, in_gang: bool) -> None:
         try:
-            await self.pre_binder.run(assumed.decision)
+            await self.pre_binder.run(assumed)
             if in_gang:
                 async with self._dry_runs:
                     await _post(self._client, *assumed, dry_run=True)
@@ -210,8 +216,9 @@ class Binder:
 
     def _give_up(self, bindings: list[_Binding], problem: str) -> None:
         failed = [each.assumed for each in bindings if self._is_current(each)]
-        for pod, _ in failed:
-            self._end(pod.key)
+        for assumed in failed:
+            self._end((pod := assumed.pod).key)
+            self.pre_binder.undo(assumed)
             log.warning("cannot bind a pod; it will be tried again", pod=pod.key, error=problem)
         self._perform(self._loop.bind_failed(failed, problem, time.monotonic()))
 

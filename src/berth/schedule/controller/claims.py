@@ -6,7 +6,7 @@ from contextlib import suppress
 from berth.api.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
 from berth.errors import BerthError
 from berth.kube.client import Client, Conflict
-from berth.schedule.core.counts import discard
+from berth.schedule.controller.changes import Changes
 from berth.schedule.core.storage import ClaimBinding, Storage
 
 CONCURRENT_WRITES = 8
@@ -14,16 +14,11 @@ CONFLICT_PAUSE_SECONDS = 0.2
 
 
 class ClaimBinder:
-    def __init__(self, client: Client, storage: Storage) -> None:
+    def __init__(self, client: Client, storage: Storage, changes: Changes) -> None:
         self._client = client
         self._storage = storage
         self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
-        self._watchers: dict[str, set[asyncio.Event]] = {}
-
-    def notice(self, key: str) -> None:
-        """The claim or volume with this key has changed."""
-        for watcher in self._watchers.get(key, ()):
-            watcher.set()
+        self._changes = changes
 
     async def bind(self, bindings: tuple[ClaimBinding, ...], seconds: float) -> None:
         """Returns when the cache shows every claim bound. Raises BerthError if one will not be."""
@@ -31,7 +26,7 @@ class ClaimBinder:
             async with asyncio.timeout(seconds):
                 replaced = {binding: await self._request(binding) for binding in bindings}
                 while keys := {key for each in bindings for key in self._awaited(each, replaced[each])}:
-                    await self._until_changed(keys)
+                    await self._changes.until_changed(keys)
         except TimeoutError:
             late = next((each for each in bindings if not self._claim(each).bound), bindings[0])
             raise _failure(late, f"not bound after {seconds} s; see its Events") from None
@@ -93,16 +88,6 @@ class ClaimBinder:
             reserved = volume.spec.claim_ref and self._storage.is_reserved_for(volume, claim)
             if volume.metadata.resource_version != replaced and not reserved:
                 raise _failure(binding, f"volume {binding.volume} is no longer reserved for it")
-
-    async def _until_changed(self, keys: set[str]) -> None:
-        changed = asyncio.Event()
-        for key in keys:
-            self._watchers.setdefault(key, set()).add(changed)
-        try:
-            await changed.wait()
-        finally:
-            for key in keys:
-                discard(self._watchers, key, changed)
 
     def _claim(self, binding: ClaimBinding) -> PersistentVolumeClaim:
         if (claim := self._storage.claims.get(binding.claim)) is None:

@@ -11,6 +11,7 @@ import structlog
 
 from berth.api.meta import Object
 from berth.api.pod import Pod
+from berth.api.resource import ResourceClaim
 from berth.kube.client import Client
 from berth.runtime.events import EventRecorder
 from berth.runtime.leader_election import Leadership
@@ -21,7 +22,7 @@ from berth.schedule.controller.evictor import Evictor
 from berth.schedule.controller.fence import Fence
 from berth.schedule.controller.guard import Guard
 from berth.schedule.controller.reporter import Reporter
-from berth.schedule.core.loop import UNSCHEDULABLE, Action, Bind, Evict, SchedulingLoop
+from berth.schedule.core.loop import UNSCHEDULABLE, Action, Bind, Deallocate, Evict, SchedulingLoop
 from berth.schedule.core.scheduler import Scheduler
 
 SLICE_SECONDS = 0.02
@@ -62,6 +63,11 @@ class Committer:
     def has_gangs(self) -> bool:
         return bool(self.loop.cluster.gangs.by_key)
 
+    async def close_fence(self) -> None:
+        await self.fence.close(
+            {Pod: self.queue, ResourceClaim: self.loop.cluster.devices.claims_in_play(self.queue.pods())}
+        )
+
     def jobs_listed(self) -> None:
         self.knows_jobs.set()
         self.guard.call("jobs", self.loop.jobs_listed)
@@ -77,12 +83,13 @@ class Committer:
         if self.loop.delete(kind, key) if item is None else self.loop.put(item):
             self.news.set()
         if kind is Pod:
-            self.fence.notice(key)
+            self.fence.notice(kind, key)
             self._binder.notice(key, item if isinstance(item, Pod) else None)
             if self.queue.get(key) is None:
                 self.reporter.withdraw(key)
         else:
-            self._binder.pre_binder.notice(key)
+            self.fence.notice(kind, key)
+            self._binder.pre_binder.changes.notice(key)
 
     async def run(self, fresh: Callable[[], bool]) -> None:
         """Decide and bind until cancelled. Nothing is decided while the cache is not `fresh`."""
@@ -125,6 +132,8 @@ class Committer:
                 self._binder.bind(action)
             elif isinstance(action, Evict):
                 self.evictor.evict(action)
+            elif isinstance(action, Deallocate):
+                self._binder.pre_binder.devices.deallocate(action.claim)
             else:
                 (metrics.UNSCHEDULABLE if action.reason == UNSCHEDULABLE else metrics.FAILED).inc()
                 if action.error:

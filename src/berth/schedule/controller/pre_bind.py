@@ -4,26 +4,44 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from berth.kube.client import Client
+from berth.runtime.leader_election import Leadership
+from berth.schedule.controller.changes import Changes
 from berth.schedule.controller.claims import ClaimBinder
-from berth.schedule.core.cluster import Cluster
-from berth.schedule.core.decision import Decision
+from berth.schedule.controller.devices import DeviceBinder
+from berth.schedule.controller.guard import Guard
+from berth.schedule.core.loop import SchedulingLoop
 from berth.schedule.core.reservation import Reservation
+from berth.schedule.core.schedule_one import PodDecision
+from berth.schedule.plugins.dynamic_resources import DeviceReservation
 from berth.schedule.plugins.volume_binding import VolumeReservation
 
 
 class PreBinder:
-    def __init__(self, client: Client, cluster: Cluster) -> None:
-        self._claims = ClaimBinder(client, cluster.storage)
-        self._steps: dict[type[Reservation], Callable[[Any], Awaitable[None]]] = {
-            VolumeReservation: lambda each: self._claims.bind(each.claims, each.timeout_seconds)
+    """`on_freed` is called when the loop may be due."""
+
+    def __init__(
+        self,
+        client: Client,
+        leadership: Leadership,
+        loop: SchedulingLoop,
+        guard: Guard,
+        on_freed: Callable[[], object],
+    ) -> None:
+        self.changes = Changes()
+        self.devices = DeviceBinder(client, leadership, loop, guard, self.changes, on_freed)
+        volumes = ClaimBinder(client, loop.cluster.storage, self.changes)
+        self._steps: dict[type[Reservation], Callable[[PodDecision, Any], Awaitable[None]]] = {
+            VolumeReservation: lambda _, each: volumes.bind(each.claims, each.timeout_seconds),
+            DeviceReservation: self.devices.bind,
         }
 
-    def notice(self, key: str) -> None:
-        """An object with this key has changed, which a step may be waiting for."""
-        self._claims.notice(key)
-
-    async def run(self, decision: Decision) -> None:
+    async def run(self, assumed: PodDecision) -> None:
         """Returns when the cache shows all that was written. Raises BerthError if it will not."""
-        for reservation in decision.reservations:
+        for reservation in assumed.decision.reservations:
             if reservation.needs_pre_bind:
-                await self._steps[type(reservation)](reservation)
+                await self._steps[type(reservation)](assumed, reservation)
+
+    def undo(self, assumed: PodDecision) -> None:
+        """It is certain that the pod will not be bound. Volumes that were bound stay so."""
+        if reservation := assumed.decision.reservation(DeviceReservation):
+            self.devices.unreserve(assumed.pod, reservation)

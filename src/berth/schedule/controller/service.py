@@ -12,9 +12,10 @@ from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.api.meta import Object
 from berth.api.pod import UNFINISHED, Pod
+from berth.api.resource import DEVICE_KINDS, ResourceClaim
 from berth.api.storage import PersistentVolume, PersistentVolumeClaim
 from berth.errors import InputError
-from berth.kube.client import Client
+from berth.kube.client import ApiError, Client, NotFound
 from berth.runtime.events import EventRecorder
 from berth.runtime.informer_set import InformerSet
 from berth.runtime.leader_election import Leadership
@@ -23,7 +24,7 @@ from berth.runtime.service import LeaderElectedService, leader_permissions
 from berth.schedule.config.settings import SchedulerSettings
 from berth.schedule.controller import metrics, node_scores, profiles
 from berth.schedule.controller.committer import Committer
-from berth.schedule.core.cluster import WATCHED_KINDS
+from berth.schedule.core.cluster import OPTIONAL_KINDS, WATCHED_KINDS
 from berth.schedule.core.gangs import FailedPod, SucceededPod
 
 _KINDS: tuple[type[Object], ...] = (*WATCHED_KINDS, PodDisruptionBudget)
@@ -54,7 +55,9 @@ class SchedulerService(LeaderElectedService):
 
     async def check_permissions(self) -> None:
         needed = [
-            *(Permission(kind.resource, ("list", "watch")) for kind in _KINDS),
+            *(Permission(kind.resource, ("list", "watch")) for kind in _KINDS + OPTIONAL_KINDS),
+            Permission(ResourceClaim.resource, ("create", "patch")),
+            *(Permission(ResourceClaim.resource, ("patch",), each) for each in ("status", "binding")),
             *node_scores.permissions(self._settings),
             Permission(PodGroup.resource, ("list", "watch")),
             Permission(JobView.resource, ("list", "watch")),
@@ -71,6 +74,7 @@ class SchedulerService(LeaderElectedService):
     async def lead(self, leadership: Leadership) -> None:
         fence = leadership.took_over
         # Listing starts only now: the list then holds every pod that a former leader can have read.
+        has_devices = await self._serves_devices()
         committer = self._committer = self._new_committer(leadership, self._events)
         informers = InformerSet(self._client)
         self._informers = [informers]
@@ -79,6 +83,8 @@ class SchedulerService(LeaderElectedService):
         for ended, fields in _ENDED.items():
             for label in GANG_LABEL, OLD_GANG_LABEL:
                 _follow(informers, ended, committer, label_selector=label, field_selector=fields)
+        for kind in OPTIONAL_KINDS:
+            _follow(informers, kind, committer, optional=not (has_devices and kind in DEVICE_KINDS))
         _follow(informers, PodGroup, committer, optional=True)
         try:
             async with asyncio.TaskGroup() as group:
@@ -94,7 +100,7 @@ class SchedulerService(LeaderElectedService):
                     committer.needs_jobs.set()
                     await committer.knows_jobs.wait()
                 if fence:
-                    await committer.fence.close(committer.queue)
+                    await committer.close_fence()
                     fence = False
                 log.info(
                     "scheduling",
@@ -107,6 +113,17 @@ class SchedulerService(LeaderElectedService):
         finally:
             leadership.release_on_exit = not (fence or committer.in_doubt)
             self._committer, self._informers = None, []
+
+    async def _serves_devices(self) -> bool:
+        """Then nothing may be decided without them."""
+        while True:
+            try:
+                return bool(await self._client.served(ResourceClaim.resource.api_version))
+            except NotFound:
+                return False
+            except ApiError as error:
+                log.warning("cannot learn whether the cluster has devices; trying again", error=str(error))
+                await asyncio.sleep(1)
 
     def _new_committer(self, leadership: Leadership, events: EventRecorder) -> Committer:
         return Committer(self._client, self._settings, leadership, events)

@@ -11,3 +11,6 @@ class Change(Flag):
     STORAGE = auto()
     NAMESPACE = auto()
     GANG = auto()
+    CLAIM = auto()
+    """A ResourceClaim or a template of one has appeared."""
+    DEVICES = auto()

@@ -17,9 +17,11 @@ from berth.api.meta import Labels, Namespace, Object
 from berth.api.node import Node
 from berth.api.node_scores import NodeSample, NodeScores
 from berth.api.pod import Pod
+from berth.api.resource import DEVICE_KINDS
 from berth.schedule.core.budgets import Budgets
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
+from berth.schedule.core.devices.state import Devices
 from berth.schedule.core.footprint import Footprint, HostPort, InlineDisk, LabelClass, PodQuery, Term
 from berth.schedule.core.gangs import FailedPod, Gangs, SucceededPod
 from berth.schedule.core.gpus import SharedGpus
@@ -28,15 +30,26 @@ from berth.schedule.core.quorum import Quorum, quorum
 from berth.schedule.core.replicas import Replicas
 from berth.schedule.core.storage import Storage
 
-__all__ = ["KINDS", "PREEMPTED", "WATCHED_KINDS", "Change", "Cluster", "NominatedPod", "PlacedPod"]
+__all__ = [
+    "KINDS",
+    "OPTIONAL_KINDS",
+    "PREEMPTED",
+    "WATCHED_KINDS",
+    "Change",
+    "Cluster",
+    "NominatedPod",
+    "PlacedPod",
+]
 
 PREEMPTED = "PreemptionByScheduler"
 _OWNERS = (Service, ReplicationController, ReplicaSet, StatefulSet)
 
-KINDS = fit_kinds(*_OWNERS)
+OPTIONAL_KINDS = DEVICE_KINDS
+"""A cluster may not serve them."""
+KINDS = fit_kinds(*_OWNERS, *OPTIONAL_KINDS)
 """What choosing a node depends on. Preemption also reads budgets, and gangs PodGroups and Jobs."""
 WATCHED_KINDS = fit_kinds(*_OWNERS, NodeWithConditions)
-"""The same, with what only some profiles read."""
+"""Those of them that every cluster serves, with what only some profiles read."""
 
 
 class PlacedPod(Struct, gc=False):
@@ -63,6 +76,7 @@ class Cluster:
         self.now = math.inf
         """Unix time, for the age of samples and of a gang's pods. Until it is set, all are old."""
         self.storage = Storage()
+        self.devices = Devices(self.nodes)
         self.replicas = Replicas()
         self.pods = PodCounts(self.nodes, self.selects)
         self.terms = Holders[Term](self.nodes)
@@ -102,6 +116,8 @@ class Cluster:
         elif type(item) in self.storage.stores:
             self.storage.put(item)
             return Change.STORAGE
+        elif isinstance(item, DEVICE_KINDS):
+            return self.devices.put(item)
         elif isinstance(item, PodDisruptionBudget):
             self.budgets.put(item)
         elif isinstance(item, NodeScores):
@@ -126,7 +142,7 @@ class Cluster:
             return self._forget(key)
         if node := pod.spec.node_name:
             started = status.start_time.timestamp() if status.start_time else math.inf
-            change = self.place(key, footprint or Footprint.of(pod), node, meta.uid, started)
+            change = self._place(key, footprint or Footprint.of(pod), node, meta.uid, started)
             if meta.deletion_timestamp and _was_preempted(pod):
                 self.evicting.add(key)
         else:
@@ -146,6 +162,8 @@ class Cluster:
         if kind is PodDisruptionBudget:
             self.budgets.delete(key)
             return Change.NOTHING
+        if kind in DEVICE_KINDS:
+            return self.devices.delete(kind, key)
         if kind is NodeScores:
             self.samples.pop(key, None)
             return Change.NOTHING
@@ -169,7 +187,12 @@ class Cluster:
     def place(
         self, key: str, footprint: Footprint, node: str, uid: str = "", started: float = math.inf
     ) -> Change:
-        """Count a pod on a node, instead of wherever it was counted or nominated before."""
+        """Count a pod on a node, with devices, instead of wherever it was counted or nominated before."""
+        if not footprint.allocations and (footprint.device_claims or self.devices.extended.class_of):
+            footprint = self.devices.with_allocations(footprint, self.nodes.row(node))
+        return self._place(key, footprint, node, uid, started)
+
+    def _place(self, key: str, footprint: Footprint, node: str, uid: str, started: float) -> Change:
         before, row = self.placed_pods.get(key), self.nodes.row(node)
         if footprint.share and footprint.device is None:
             footprint = footprint._replace(device=self.gpus.device_for(row, footprint.share))
@@ -185,6 +208,8 @@ class Cluster:
         if (label_class := footprint.label_class).gang and not label_class.terminating:
             self.gangs.count(label_class.gang, key, 1)
         nominated_pod = self.nominated_pods.pop(key, None) if self.nominated_pods else None
+        if before and before.row == row and before.footprint._replace(allocations=()) == footprint:
+            return Change.NOTHING  # It is bound, and its claims hold the devices now.
         if before is None and (nominated_pod is None or nominated_pod.node == node):
             return Change.POD_ARRIVED
         return Change.POD_ARRIVED | Change.POD_LEFT
@@ -196,9 +221,17 @@ class Cluster:
         self._leave(key, self.placed_pods.pop(key))
         return Change.POD_LEFT
 
+    def take_off(self, key: str) -> None:
+        """Like `remove`, but in thought, so its claims give up their devices at once."""
+        if claims := self.placed_pods[key].footprint.device_claims:
+            self.devices.vacate(claims, is_gone=True)
+        self.remove(key)
+
     def restore(self, key: str, placed_pod: PlacedPod, node: str) -> None:
-        """Undo a `remove`."""
-        self.place(key, placed_pod.footprint, node, placed_pod.uid, placed_pod.started)
+        """Undo a `take_off` or a `remove`."""
+        if claims := placed_pod.footprint.device_claims:
+            self.devices.vacate(claims, is_gone=False)
+        self._place(key, placed_pod.footprint, node, placed_pod.uid, placed_pod.started)
 
     def nominate(self, pod: Pod, node: str) -> Change:
         """With no node, the pod's nomination ends."""
@@ -238,6 +271,9 @@ class Cluster:
         return self._last_selecting[1]
 
     def _forget(self, key: str) -> Change:
+        victim = self.placed_pods.get(key) if key in self.evicting else None
+        if victim and victim.footprint.device_claims:
+            self.devices.victim_left(victim.footprint.device_claims, self.nodes.names[victim.row])
         change = self.remove(key)
         self.evicting.discard(key)
         if self.gangs.forget_pod(key):
@@ -256,6 +292,8 @@ class Cluster:
         self.nodes.charge(row, footprint.requests, pods)
         if footprint.device is not None:
             self.gpus.charge(row, footprint.device, footprint.share, pods)
+        if footprint.device_claims or footprint.allocations:
+            self.devices.count(footprint, row, pods)
         bump(self.priorities, footprint.priority, pods)
         self.pods.add(footprint.label_class, row, pods)
         for term in footprint.terms:

@@ -67,6 +67,10 @@ class Decision(Struct, frozen=True):
     retry_on: Change = Change.NOTHING
     explanation: Explanation | None = None
     preemption: Preemption | None = None
+    is_error: bool = False
+    """The message is that of a fault in a claim, a class or a pool, which ended the attempt on all nodes."""
+    deallocate: tuple[str, ...] | None = None
+    """The ResourceClaims whose allocations keep the pod from every node. None if it has no claims."""
 
     @property
     def node(self) -> str | None:
@@ -76,7 +80,11 @@ class Decision(Struct, frozen=True):
     def condition(self) -> str:
         """The message of the pod's PodScheduled condition."""
         remark = self.preemption.remark if self.preemption else ""
-        return f"{self.message} preemption: {remark}" if remark else self.message
+        remarks = [f"preemption: {remark}"] if remark else []
+        if self.deallocate is not None:
+            done = "deallocation of ResourceClaim completed"
+            remarks.insert(0, done if self.deallocate else "still not schedulable")
+        return f"{self.message} {', '.join(remarks)}" if remarks else self.message
 
     @property
     def needs_pre_bind(self) -> bool:

@@ -9,6 +9,7 @@ from berth.api.gpu import GPU_SHARE, recorded_device
 from berth.api.meta import Labels
 from berth.api.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
 from berth.api.requests import Requests, pod_requests
+from berth.api.resource import Allocation
 from berth.api.selectors import Selector, matches
 from berth.api.storage import Volume
 
@@ -70,6 +71,55 @@ class InlineDisk(NamedTuple):
     read_only: bool
 
 
+class PodClaim(NamedTuple):
+    """One of a pod's ResourceClaims."""
+
+    name: str
+    key: str
+    """Empty until it is made."""
+    template: str
+    """The key of its template, if it has one."""
+    is_own: bool
+
+
+class DeviceClaims(NamedTuple):
+    pod: str
+    """Its key."""
+    claims: tuple[PodClaim, ...]
+    extended: tuple[str, ...]
+    """The extended resources that one of them was made for."""
+
+    @property
+    def name(self) -> str:
+        return self.pod.partition("/")[2]
+
+    @classmethod
+    def of(cls, pod: Pod) -> Self | None:
+        extended = pod.status.extended_resource_claim_status
+        if not (pod.spec.resource_claims or extended):
+            return None
+        prefix, claims = f"{pod.namespace}/", []
+        made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+        for each in pod.spec.resource_claims:
+            if not (template := each.resource_claim_template_name):
+                claims.append(PodClaim(each.name, prefix + each.resource_claim_name, "", is_own=False))
+            elif (name := made.get(each.name)) != "":
+                claims.append(
+                    PodClaim(each.name, prefix + name if name else "", prefix + template, is_own=True)
+                )
+        if extended:
+            claims.append(PodClaim("", prefix + extended.resource_claim_name, "", is_own=True))
+        resources = tuple(each.resource_name for each in extended.request_mappings) if extended else ()
+        return cls(pod.key, tuple(claims), resources)
+
+
+class ClaimAllocation(NamedTuple):
+    claim: str
+    """Its key. Empty for one that is not made yet."""
+    allocation: Allocation | None
+    """None for a pod that is counted on a node whose devices are not free yet."""
+
+
 class Footprint(NamedTuple):
     requests: Requests
     label_class: LabelClass
@@ -83,6 +133,9 @@ class Footprint(NamedTuple):
     """Of one GPU, in thousandths."""
     device: int | None = None
     """That of the share. None until the pod has a node."""
+    device_claims: DeviceClaims | None = None
+    allocations: tuple[ClaimAllocation, ...] = ()
+    """What an assumed pod holds. The devices of a bound pod are held by its claims."""
 
     @classmethod
     def of(cls, pod: Pod) -> Self:
@@ -107,6 +160,7 @@ class Footprint(NamedTuple):
             spec.priority or 0,
             share,
             recorded_device(meta.annotations) if share and spec.node_name else None,
+            DeviceClaims.of(pod),
         )
 
 

@@ -6,7 +6,7 @@ that it returns may be shared with a cache: nobody else writes to them, or keeps
 `pre_filter` and `pre_score` run once for all pods that are alike, and again when what they may read has
 changed: the pod's namespace, labels, owner and spec, `cluster.replicas`, and the nodes apart from their pods.
 What depends on other pods belongs in `filter` and `score`. A pod with claims or disks is like no other, so
-`pre_filter` may also read its name and its storage.
+`pre_filter` may also read its name, its storage and its devices.
 """
 
 from abc import ABC, abstractmethod
@@ -23,6 +23,7 @@ from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.nodes import Amounts
 from berth.schedule.core.reservation import Reservation
 
 State = TypeVar("State")
@@ -40,6 +41,10 @@ class Rejection(Struct, gc=False):
     """This reason is given for these nodes even if an earlier plugin rejects them too."""
     evicting_helps: bool = False
     """Preemption tries these nodes."""
+    is_error: bool = False
+    """If no earlier plugin rejects one of these nodes, the pod goes nowhere. Only for pods with devices."""
+    deallocate: str = ""
+    """The key of a ResourceClaim whose allocation may be taken back to lift this."""
 
 
 class Need(NamedTuple):
@@ -47,6 +52,13 @@ class Need(NamedTuple):
 
     resource: str
     amount: int
+    reason: str
+
+
+class Room(NamedTuple):
+    """At most how many such pods each node takes, and the reason that one more is given."""
+
+    pods: Amounts
     reason: str
 
 
@@ -95,6 +107,14 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
     def minds(self, state: State, other: Footprint, /) -> bool:
         """Whether such a pod on a node can change what `filter` says. False makes preemption faster."""
         return True
+
+    def room(self, state: State, /) -> Room | None:
+        """A limit that holds whatever other pods arrive. It lets a gang be placed without trial and error."""
+        return None
+
+    def may_take_long(self, state: State, /) -> bool:
+        """Whether `filter` would now take more than a few milliseconds."""
+        return False
 
 
 class ResourceFilter(FilterPlugin[tuple[Need, ...]], ABC):

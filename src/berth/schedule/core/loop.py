@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from berth.api.meta import Object
 from berth.api.pod import Pod
+from berth.api.resource import ResourceClaim
 from berth.schedule.core.cluster import Change, Cluster, NominatedPod
 from berth.schedule.core.decision import Ranked
-from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.footprint import DeviceClaims, Footprint
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.queue import SchedulingQueue, backoff
 from berth.schedule.core.schedule_one import PodDecision, schedule_one
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.transaction import Transaction
 
 UNSCHEDULABLE, SCHEDULER_ERROR = "Unschedulable", "SchedulerError"
 MANY_MATCHES = 10_000
@@ -49,7 +49,13 @@ class Report(NamedTuple):
     """The fault of a plugin, or of berth, that kept the pod from being decided."""
 
 
-Action: TypeAlias = Bind | Evict | Report
+class Deallocate(NamedTuple):
+    """Take back the allocation of a claim, if it is still at this version."""
+
+    claim: ResourceClaim
+
+
+Action: TypeAlias = Bind | Evict | Report | Deallocate
 
 
 class SchedulingLoop:
@@ -65,6 +71,7 @@ class SchedulingLoop:
         cluster: Cluster | None = None,
     ) -> None:
         self.cluster = cluster or Cluster()
+        self.cluster.devices.makes_claims = cluster is not None  # Then no controller manager makes them.
         self.queue = SchedulingQueue(self.cluster.gangs.urgency, backoff)
         self.assumed: dict[str, PodDecision] = {}
         self.needs_jobs = False
@@ -135,6 +142,9 @@ class SchedulingLoop:
             self.needs_jobs |= not self._knows_jobs
             queue.park(pod.key, Change.GANG)
             return []
+        if (claims := DeviceClaims.of(pod)) and cluster.devices.awaits_claims(claims):
+            queue.park(pod.key, Change.CLAIM)  # It is a matter of moments, and not worth a write.
+            return []
         nominated = cluster.nominated_pods.copy()
         try:
             decided = schedule_one(scheduler or self._schedulers[pod.spec.scheduler_name], pod)
@@ -167,7 +177,7 @@ class SchedulingLoop:
         return self._assume([PodDecision(pod, decision)], "") if decision else None
 
     def may_take_long(self, pod: Pod) -> bool:
-        """Whether `schedule` would walk a gang, many volumes, or the nodes in search of victims."""
+        """Whether `schedule` would walk a gang, many volumes, or the nodes for devices or victims."""
         cluster, priority = self.cluster, pod.spec.priority or 0
         if cluster.gangs.of(pod):
             return True
@@ -177,10 +187,11 @@ class SchedulingLoop:
         ):
             return True
         scheduler = self._schedulers[pod.spec.scheduler_name]
-        if not scheduler.profile.preemption or min(cluster.priorities, default=priority) >= priority:
-            return False
+        has_victims = scheduler.profile.preemption and min(cluster.priorities, default=priority) < priority
         try:
-            return not scheduler.filter(pod).chosen
+            if cluster.devices.classes and scheduler.may_take_long(pod):
+                return True
+            return bool(has_victims) and not scheduler.filter(pod).chosen
         except Exception:  # `schedule` then tells the pod.
             return False
 
@@ -188,10 +199,13 @@ class SchedulingLoop:
         """For an assumed pod whose Binding has waited. Raises what a plugin raises."""
         pod, decision = self.assumed[key]
         scheduler = self._schedulers[pod.spec.scheduler_name]
-        with Transaction(self.cluster) as transaction:
-            transaction.evict(key)
-            again = scheduler.filter(replace(pod, spec=replace(pod.spec, node_name=decision.node or "")))
-        return again.chosen is not None and not again.needs_pre_bind
+        placed, node = self.cluster.placed_pods[key], decision.node or ""
+        self.cluster.remove(key)
+        try:
+            again = scheduler.filter(replace(pod, spec=replace(pod.spec, node_name=node)))
+        finally:
+            self.cluster.restore(key, placed, node)
+        return again.chosen is not None and all(each.is_written for each in again.reservations)
 
     def bind_failed(self, pods: Iterable[PodDecision], problem: str, now: float) -> list[Action]:
         """It is certain that these Bindings will not land. A gang that is partly bound keeps their nodes."""
@@ -247,7 +261,9 @@ class SchedulingLoop:
         self.queue.park(pod.key, decision.retry_on)
         if pod.spec.scheduling_gates:  # The API server reports those.
             return []
-        actions: list[Action] = [self._report(pod.key, UNSCHEDULABLE, decision.condition)]
+        reason = SCHEDULER_ERROR if decision.is_error else UNSCHEDULABLE
+        actions: list[Action] = [self._report(pod.key, reason, decision.condition)]
+        actions += [Deallocate(self.cluster.devices.claims[key]) for key in decision.deallocate or ()]
         for victim in decision.preemption.victims if decision.preemption else ():
             assumed = self.assumed.get(victim.key)
             uid = assumed.pod.metadata.uid if assumed else self.cluster.placed_pods[victim.key].uid

@@ -105,7 +105,7 @@ class NodeDryRun:
     def take_off(self, key: str, placed_pod: PlacedPod) -> None:
         self._slack = list(map(add, self._slack, self._filtered.share(placed_pod.footprint)))
         if self._filtered.minds(placed_pod.footprint):
-            self._cluster.remove(key)
+            self._cluster.take_off(key)
             self._away[key] = placed_pod
 
     def spare(self, key: str, placed_pod: PlacedPod) -> bool:
@@ -116,7 +116,7 @@ class NodeDryRun:
         if key in self._away:
             self._cluster.restore(key, placed_pod, self._node)
             if self.objection():
-                self._cluster.remove(key)
+                self._cluster.take_off(key)
                 return False
             del self._away[key]
         self._slack = slack

@@ -62,6 +62,12 @@ class _Traits(NamedTuple):
     images: tuple[tuple[str, int], ...] = ()
     capacity: ResourceList = NO_RESOURCES
     ready: bool = False
+    served: tuple[tuple[str, int], ...] = ()
+    """Extended resources, each with the number of devices that a DeviceClass has for it here."""
+
+    def amounts(self) -> dict[str, int]:
+        advertised = in_units(self.allocatable)
+        return advertised | {name: amount for name, amount in self.served if not advertised.get(name)}
 
 
 _NO_NODE = _Traits()
@@ -100,6 +106,7 @@ class Nodes:
         self.when_widened: list[Callable[[], None]] = []
 
         self._traits: list[_Traits] = []
+        self._served: dict[str, tuple[tuple[str, int], ...]] = {}
         self._spare_rows: list[int] = []
         self._non_zero: list[tuple[int, int]] = []
         self._usage = np.zeros((7, 0))
@@ -108,6 +115,7 @@ class Nodes:
         self._cache_clearers: list[Callable[[], None]] = []
         self.matching = self.cached(self._matching)
         self.repelling = self.cached(self._repelling)
+        self.served = self.cached(self._find_served)
         self._widen()
 
     def put(self, node: Node) -> bool:
@@ -126,6 +134,7 @@ class Nodes:
             images,
             capacity,
             ready,
+            self._served.get(node.name, ()),
         )
         row = self.row(node.name)
         before = self._traits[row] if self.present[row] else None
@@ -138,6 +147,19 @@ class Nodes:
             self._write(row, _NO_NODE, present=False)
             self.times_chosen[row] = 0
             self.release_if_unused(row)
+
+    def serve(self, name: str, amounts: tuple[tuple[str, int], ...]) -> None:
+        """What DeviceClasses serve on a node, which need not be known yet."""
+        before = self._served.pop(name, ())
+        if amounts:
+            self._served[name] = amounts
+        if amounts != before and (row := self.row_of.get(name)) is not None and self.present[row]:
+            self._write(row, self._traits[row]._replace(served=amounts), present=True)
+
+    def touch(self, name: str) -> None:
+        """Its devices have changed."""
+        if (row := self.row_of.get(name)) is not None:
+            self._touch(row)
 
     def restorer(self, name: str) -> Callable[[], None]:
         """What puts a node back as it is now, after a `delete`."""
@@ -229,6 +251,12 @@ class Nodes:
             mask &= any_term
         return mask
 
+    def _find_served(self, resource: str) -> Mask:
+        """The nodes on which a DeviceClass serves it, since they do not advertise it."""
+        return np.array(
+            [resource in dict(each.served) and not each.allocatable.get(resource) for each in self._traits]
+        )
+
     def _repelling(self, tolerations: tuple[Toleration, ...]) -> Mask:
         """The nodes with a taint that keeps such a pod off."""
 
@@ -246,7 +274,7 @@ class Nodes:
         self.memory_capacity[row] = min(in_units(traits.capacity).get("memory", 0), MAX_AMOUNT)
         self.labels[row] = traits.labels
         self.taints[row] = traits.taints
-        for resource, amount in (dict.fromkeys(before.allocatable, 0) | in_units(traits.allocatable)).items():
+        for resource, amount in (dict.fromkeys(before.amounts(), 0) | traits.amounts()).items():
             capped = min(amount, MAX_AMOUNT - 1)
             self.free[resource][row] += capped - self.allocatable[resource][row]
             self.allocatable[resource][row] = capped

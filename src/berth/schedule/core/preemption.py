@@ -108,6 +108,8 @@ class Preemptor:
         nominated_pod = cluster.nominated_pods.get(pod.key) if cluster.nominated_pods else None
         if pod.spec.preemption_policy == "Never":
             return Preemption(nominated_pod.node if nominated_pod else "", remark=NEVER)
+        if nominated_pod and cluster.devices.is_releasing_on(nominated_pod.node):
+            return Preemption(nominated_pod.node, remark=STILL_LEAVING)
         resolvable, full = self._resolvable(prepared, blame)
         if resolvable is None:
             return _no_way(cluster.nodes.count, 0)

@@ -46,6 +46,8 @@ class Preparer:
 
     def prepare(self, pod: Pod) -> Prepared:
         meta, spec = pod.metadata, pod.spec
+        if spec.resource_claims or pod.status.extended_resource_claim_status:
+            return self._prepare(pod)
         if spec.volumes:
             if any(volume.is_storage for volume in spec.volumes):
                 return self._prepare(pod)

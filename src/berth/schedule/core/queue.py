@@ -15,6 +15,7 @@ from berth.api.foreign_groups import why_not_alone
 from berth.api.pod import Pod
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import discard
+from berth.schedule.core.footprint import DeviceClaims
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
@@ -36,7 +37,7 @@ def backoff(failures: int, first: float = FIRST_BACKOFF, longest: float = MAX_BA
 
 
 def _what_matters(pod: Pod) -> object:
-    return pod.spec, pod.metadata.labels, why_not_alone(pod)
+    return pod.spec, pod.metadata.labels, why_not_alone(pod), DeviceClaims.of(pod)
 
 
 @dataclass(slots=True)
@@ -71,6 +72,9 @@ class SchedulingQueue:
     @property
     def parked(self) -> int:
         return sum(map(len, self._parked.values()))
+
+    def pods(self) -> Iterator[Pod]:
+        return (entry.pod for entry in self._entries.values())
 
     def get(self, key: str) -> Pod | None:
         entry = self._entries.get(key)

@@ -15,6 +15,11 @@ class Reservation(Struct, frozen=True):
     needs_pre_bind: ClassVar[bool] = False
     """Whether something is written before the Binding. `controller/pre_bind.py` then has a step for it."""
 
+    @property
+    def is_written(self) -> bool:
+        """Whether the cluster's objects already show all that pre-bind would write."""
+        return not self.needs_pre_bind
+
     def reserve(self, cluster: Cluster, footprint: Footprint) -> Footprint:
         """Keep it from other pods. The pod is counted with the footprint that this gives."""
         return footprint

@@ -14,6 +14,7 @@ from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption
 from berth.schedule.core.fit import Fit, largest_first, place
+from berth.schedule.core.footprint import DeviceClaims
 from berth.schedule.core.gangs import Gang
 from berth.schedule.core.preemption import NEVER, STILL_LEAVING, GangPreemption, nominate, victim
 from berth.schedule.core.scheduler import Scheduler
@@ -117,10 +118,22 @@ class _GangCycle:
         preemptions = self._preemptions()
         for member in self._members:
             nominate(self._cluster, member, preemptions.get(member.key, Preemption()))
+        names = {each.name for each in self._members}
         return [
-            PodDecision(each, replace(refusal, preemption=preemptions.get(each.key)))
+            PodDecision(
+                each,
+                replace(refusal, preemption=preemptions.get(each.key), deallocate=self._held_by(each, names)),
+            )
             for each in self._members
         ]
+
+    def _held_by(self, member: Pod, members: set[str]) -> tuple[str, ...] | None:
+        """What a start that failed has left allocated. A gang that waits holds nothing."""
+        if not (claims := DeviceClaims.of(member)):
+            return None
+        return tuple(
+            [each.key for each in claims.claims if self._cluster.devices.may_deallocate(each.key, members)]
+        )
 
     def _preemptions(self) -> _Preemptions:
         cluster, members = self._cluster, self._members
@@ -128,6 +141,9 @@ class _GangCycle:
             return {}
         if any(each.spec.preemption_policy == "Never" for each in members):
             return {each.key: Preemption(remark=NEVER) for each in members}
+        nominated = {each.key: one.node for each in members if (one := cluster.nominated_pods.get(each.key))}
+        if cluster.devices.releasing and any(map(cluster.devices.is_releasing_on, nominated.values())):
+            return {key: Preemption(node, remark=STILL_LEAVING) for key, node in nominated.items()}
         if _awaits_victims(cluster, members) and (held := self._nodes_without(cluster.evicting)):
             return {key: Preemption(node, remark=STILL_LEAVING) for key, node in held.items()}
         for member in members:

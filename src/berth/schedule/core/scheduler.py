@@ -45,6 +45,9 @@ class Scheduler:
         """Like `decide`, but with any node that fits: none is scored."""
         return self._decide(pod, replace(self._prepare(pod), scorers=[]), explain, preempt=False)
 
+    def may_take_long(self, pod: Pod) -> bool:
+        return any(plugin.may_take_long(state) for plugin, state in self._prepare(pod).filters)
+
     def capacity(self, pod: Pod, most: int) -> int:
         """How many such pods the free resources hold, up to `most`, on the nodes that its rules allow."""
         return min(int(self._capacities(self._prepare(pod)).sum(dtype=np.float64)), most)
@@ -54,10 +57,12 @@ class Scheduler:
         prepared, free = self._prepare(pod), self.cluster.nodes.free
         pods = self._capacities(prepared)
         full = [Rejection(why, free[name] - pods * amount < amount) for name, amount, why in prepared.needs]
-        verdicts = [
-            (plugin, full if plugin is prepared.resource_filter else list(plugin.filter(state)))
-            for plugin, state in prepared.filters
-        ]
+        verdicts = []
+        for plugin, state in prepared.filters:
+            rejections = full if plugin is prepared.resource_filter else list(plugin.filter(state))
+            if room := plugin.room(state):
+                rejections.append(Rejection(room.reason, room.pods <= pods))
+            verdicts.append((plugin, rejections))
         return self._diagnose(self._blame(verdicts), None, explain)
 
     def schedule(self, pod: Pod, *, explain: bool = False, preempt: bool = False) -> Decision:
@@ -90,7 +95,7 @@ class Scheduler:
         holding = [
             each for each in proposed if each.node in nodes.row_of and feasible[nodes.row_of[each.node]]
         ]
-        if not holding:
+        if not holding or self._error(verdicts, explain=False):
             return None
         chosen, runner_up = holding[0], holding[1] if len(holding) > 1 else None
         reservations = _reservations(prepared, nodes.row_of[chosen.node])
@@ -122,6 +127,9 @@ class Scheduler:
         pods: Amounts = _feasible(nodes.present, rules) * np.int64(MAX_AMOUNT)
         for resource, amount, _ in prepared.needs:
             pods = np.minimum(pods, nodes.free[resource] // amount if resource in nodes.free else 0)
+        for plugin, state in prepared.filters:
+            if room := plugin.room(state):
+                pods = np.minimum(pods, room.pods)
         return np.maximum(pods, 0)
 
     def _decide(
@@ -134,9 +142,10 @@ class Scheduler:
             return self._refuse(NO_NODES, Change.NODE, explain)
         if prepared.refusal:
             plugin, reason = prepared.refusal
-            refusal = self._refuse(
-                f"0/{nodes.count} nodes are available: {reason}.", _retry_on(type(plugin)), explain
+            retry_on = _retry_on(type(plugin)) | (
+                Change.CLAIM if prepared.footprint.device_claims else Change.NOTHING
             )
+            refusal = self._refuse(f"0/{nodes.count} nodes are available: {reason}.", retry_on, explain)
             return replace(refusal, preemption=self._preemption(pod, prepared, [], [], preempt))
 
         verdicts = plain = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
@@ -144,9 +153,15 @@ class Scheduler:
             verdicts = FilteredPod(cluster, pod.key, prepared, plain).verdicts_with_nominated()
         feasible = _feasible(nodes.present, verdicts)
         count = int(np.count_nonzero(feasible))
+        if cluster.devices.classes and (error := self._error(verdicts, explain)):
+            return error
         if not count:
             blame = self._blame(verdicts)
-            return self._diagnose(blame, self._preemption(pod, prepared, plain, blame, preempt), explain)
+            refusal = self._diagnose(blame, self._preemption(pod, prepared, plain, blame, preempt), explain)
+            if not prepared.footprint.device_claims:
+                return refusal
+            claims = [rejection.deallocate for _, rejection, _ in blame if rejection.deallocate]
+            return replace(refusal, deallocate=tuple(claims[:1]))
         if cluster.nominated_pods and (nominated_pod := cluster.nominated_pods.get(pod.key)):
             awaited = feasible & nodes.named(nominated_pod.node)
             if awaited.any():  # The room that was made for it comes before any better node.
@@ -169,6 +184,14 @@ class Scheduler:
             if explain
             else None,
         )
+
+    def _error(self, verdicts: list[Verdict], explain: bool) -> Decision | None:
+        if any(each.is_error for _, rejections in verdicts for each in rejections):
+            for plugin, rejection, _ in self._blame(verdicts):
+                if rejection.is_error:
+                    message = f'running "{plugin.name}" filter plugin: {rejection.reason}'
+                    return replace(self._refuse(message, _retry_on(type(plugin)), explain), is_error=True)
+        return None
 
     def _preemption(
         self,

@@ -43,7 +43,7 @@ class Transaction:
         cluster = self.cluster
         if placed := cluster.placed_pods.get(key):
             self._undo.append(partial(cluster.restore, key, placed, cluster.nodes.names[placed.row]))
-            cluster.remove(key)
+            cluster.take_off(key)
 
     def add_node(self, node: Node, daemons: Iterable[Pod] = ()) -> None:
         """Under a name that no node has, with a copy of each of these pods on it."""

@@ -13,7 +13,7 @@ from berth.runtime.informer_set import InformerSet
 from berth.runtime.permissions import Permission, require
 from berth.schedule.config.settings import SchedulerSettings
 from berth.schedule.controller import node_scores
-from berth.schedule.core.cluster import WATCHED_KINDS
+from berth.schedule.core.cluster import OPTIONAL_KINDS, WATCHED_KINDS
 from berth.schedule.distributed import metrics
 from berth.schedule.distributed.broker import Broker, Session
 from berth.schedule.distributed.messages import Batch, Proposals, ProposedNode, read_work
@@ -43,10 +43,14 @@ class Worker:
         self._proposer = proposer = Proposer(profiles, seed=time.time_ns())
         self._changed = asyncio.Event()
         self._informers = InformerSet(client)
-        for kind in WATCHED_KINDS:
+        for kind in WATCHED_KINDS + OPTIONAL_KINDS:
             delete, fields = partial(proposer.on_delete, kind), UNFINISHED if kind is Pod else ""
-            self._informers.add(kind, self._on_update, delete, field_selector=fields)
-        self._needed = [Permission(kind.resource, ("list", "watch")) for kind in WATCHED_KINDS]
+            self._informers.add(
+                kind, self._on_update, delete, field_selector=fields, optional=kind in OPTIONAL_KINDS
+            )
+        self._needed = [
+            Permission(kind.resource, ("list", "watch")) for kind in WATCHED_KINDS + OPTIONAL_KINDS
+        ]
         self._needed += node_scores.permissions(settings)
 
     def ready(self) -> bool:
