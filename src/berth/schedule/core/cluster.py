@@ -18,6 +18,7 @@ from berth.api.node import Node
 from berth.api.node_scores import NodeSample, NodeScores
 from berth.api.pod import Pod
 from berth.api.resource import DEVICE_KINDS
+from berth.api.topology import Topology
 from berth.schedule.core.budgets import Budgets
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
@@ -29,6 +30,7 @@ from berth.schedule.core.nodes import Nodes, NodeWithConditions
 from berth.schedule.core.quorum import Quorum, quorum
 from berth.schedule.core.replicas import Replicas
 from berth.schedule.core.storage import Storage
+from berth.schedule.core.topology import Topologies
 
 __all__ = [
     "KINDS",
@@ -44,7 +46,7 @@ __all__ = [
 PREEMPTED = "PreemptionByScheduler"
 _OWNERS = (Service, ReplicationController, ReplicaSet, StatefulSet)
 
-OPTIONAL_KINDS = DEVICE_KINDS
+OPTIONAL_KINDS: tuple[type[Object], ...] = (*DEVICE_KINDS, Topology)
 """A cluster may not serve them."""
 KINDS = fit_kinds(*_OWNERS, *OPTIONAL_KINDS)
 """What choosing a node depends on. Preemption also reads budgets, and gangs PodGroups and Jobs."""
@@ -77,6 +79,7 @@ class Cluster:
         """Unix time, for the age of samples and of a gang's pods. Until it is set, all are old."""
         self.storage = Storage()
         self.devices = Devices(self.nodes)
+        self.topologies = Topologies(self.nodes)
         self.replicas = Replicas()
         self.pods = PodCounts(self.nodes, self.selects)
         self.terms = Holders[Term](self.nodes)
@@ -118,6 +121,9 @@ class Cluster:
             return Change.STORAGE
         elif isinstance(item, DEVICE_KINDS):
             return self.devices.put(item)
+        elif isinstance(item, Topology):
+            self.topologies.put(item)
+            return Change.NODE
         elif isinstance(item, PodDisruptionBudget):
             self.budgets.put(item)
         elif isinstance(item, NodeScores):
@@ -164,6 +170,9 @@ class Cluster:
             return Change.NOTHING
         if kind in DEVICE_KINDS:
             return self.devices.delete(kind, key)
+        if kind is Topology:
+            self.topologies.delete(key)
+            return Change.NODE
         if kind is NodeScores:
             self.samples.pop(key, None)
             return Change.NOTHING
@@ -294,6 +303,9 @@ class Cluster:
             self.gpus.charge(row, footprint.device, footprint.share, pods)
         if footprint.device_claims or footprint.allocations:
             self.devices.count(footprint, row, pods)
+        if footprint.topology and not footprint.label_class.terminating:
+            for members in filter(None, (footprint.topology.group, footprint.topology.slice)):
+                self.topologies.members.add(members, row, pods)
         bump(self.priorities, footprint.priority, pods)
         self.pods.add(footprint.label_class, row, pods)
         for term in footprint.terms:

@@ -1,34 +1,29 @@
 """Would these pods fit? The scheduler's gangs, dispatch and the sizer all ask here.
 
-Pods go to their best nodes one after another, the largest first, and one that may need another's company is
-tried again after the others. So pods that differ can be refused although some packing of them exists.
+Pods that ask for a topology get the tightest domain that holds them. Others go to their best nodes one after
+another, the largest first. If that fails, a bounded search looks for any packing.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import chain
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from itertools import tee
 
 from msgspec.structs import replace
 
 from berth.api.gpu import GPU_SHARE, WHOLE
-from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.requests import pod_requests
-from berth.schedule.core.cluster import Change, Cluster, NominatedPod
-from berth.schedule.core.decision import Decision
+from berth.api.topology import TOPOLOGY_ANNOTATIONS
+from berth.schedule.core.cluster import Change, Cluster
+from berth.schedule.core.decision import Decision, Explanation
+from berth.schedule.core.domain_placer import DomainPlacer
+from berth.schedule.core.footprint import POD_SET_OWNER
+from berth.schedule.core.groups import groups_of, may_have_groups
+from berth.schedule.core.placer import NewNodes, Placer
 from berth.schedule.core.scheduler import Scheduler
+from berth.schedule.core.shapes import PodSet, shapes_of
 from berth.schedule.core.transaction import Transaction
 
-
-class PodSet(NamedTuple):
-    """Copies of one pod. They get the keys `KEY#0`, `KEY#1` and so on, so give each set its own name."""
-
-    template: Pod
-    size: int
-
-
-NewNodes: TypeAlias = Iterator[tuple[Node, Sequence[Pod]]]
-"""Nodes that may be added, each with its daemons."""
+__all__ = ["Fit", "NewNodes", "PodSet", "check", "largest_first", "no_domain", "place"]
 
 
 class Fit(Transaction):
@@ -44,6 +39,11 @@ class Fit(Transaction):
         self.found = 0
         """How many found a node. If requests alone rule the pods out, how many those allow."""
         self.new_nodes: list[str] = []
+        self.looseness = 0, 0
+        """Of pods that ask for a topology; less is tighter. The levels by which their preference was widened,
+        and how many more of them their domains would hold."""
+        self.steps = 0
+        """What the answer cost, in decisions."""
 
     @property
     def message(self) -> str:
@@ -61,7 +61,7 @@ class Fit(Transaction):
 
 def check(scheduler: Scheduler, pods: Sequence[Pod | PodSet]) -> Fit:
     """Like `place` for all of the pods, but the cluster stays as it is. A lone pod is only filtered."""
-    if len(pods) != 1 or _as_set(pods[0]).size != 1:
+    if len(pods) != 1 or _as_set(pods[0]).size != 1 or may_have_groups([_as_set(pods[0]).template]):
         with place(scheduler, pods) as fit:
             return fit
     fit, [pod] = Fit(scheduler.cluster), _copies(pods[0])
@@ -86,22 +86,39 @@ def place(
     The next of the `new_nodes` is added for each pod that fits on no other node, if the pod fits on it.
     If the pods are `alike`, the first that is refused stands for the rest.
     """
-    fit, ordered = Fit(scheduler.cluster), sorted(pods, key=largest_first(scheduler.cluster), reverse=True)
-    total = sum(_as_set(each).size for each in pods)
-    needed = total if at_least is None else at_least
+    cluster = scheduler.cluster
+    fit, ordered = Fit(cluster), sorted(_with_owner(cluster, pods), key=largest_first(cluster), reverse=True)
+    needed = sum(_as_set(each).size for each in pods) if at_least is None else at_least
+    fit.steps = 1 + len(pods) // 10
     try:
         for each in pods:
             if isinstance(each, Pod):
                 fit.evict(each.key)
-        placer = _Placer(scheduler, fit, new_nodes, explain)
-        if needed < 2 or new_nodes or not placer.rules_out(ordered, needed):
-            placer.place([pod for each in ordered for pod in _copies(each)], total - needed, alike=alike)
-            fit.found = len(fit.placed)
-            fit.fits = fit.found >= needed
+        if needed >= 2 and not new_nodes and _is_ruled_out(scheduler, fit, ordered, needed, explain):
+            return fit
+        copies = [pod for each in ordered for pod in _copies(each)]
+        with Placer(scheduler, copies, explain) as placer:
+            try:
+                if may_have_groups([_as_set(each).template for each in ordered] * min(len(copies), 2)):
+                    _place_groups(placer, fit, copies, needed, new_nodes, explain)
+                else:
+                    fit.fits = placer.one_by_one(copies, needed, new_nodes=new_nodes, alike=alike) or (
+                        not (new_nodes or alike)
+                        and _then_the_rest(placer, copies, placer.exactly(copies, needed))
+                    )
+            finally:
+                placer.hand_over(fit)
+        _record(placer, fit)
     finally:
         if not fit.fits:
             fit.undo()
     return fit
+
+
+def no_domain(cluster: Cluster, message: str, explain: bool) -> Decision:
+    retry_on = Change.NODE | Change.POD_LEFT | Change.DEVICES | Change.STORAGE
+    explanation = Explanation([], []) if explain else None
+    return Decision(cluster.nodes.count, message=message, retry_on=retry_on, explanation=explanation)
 
 
 def largest_first(cluster: Cluster) -> Callable[[Pod | PodSet], tuple[bool, float, int, int]]:
@@ -117,74 +134,92 @@ def largest_first(cluster: Cluster) -> Callable[[Pod | PodSet], tuple[bool, floa
     return size
 
 
-class _Placer:
-    def __init__(self, scheduler: Scheduler, fit: Fit, new_nodes: NewNodes | None, explain: bool) -> None:
-        self._scheduler, self._fit, self._new_nodes, self._explain = scheduler, fit, new_nodes, explain
-        self._nominations: dict[str, NominatedPod] = {}
+def _is_ruled_out(
+    scheduler: Scheduler, fit: Fit, pods: Sequence[Pod | PodSet], needed: int, explain: bool
+) -> bool:
+    """Whether too few would fit even if the pods of each shape had the free resources to themselves."""
+    shapes = shapes_of(scheduler.cluster, pods)
+    capacities = [(each.pod, each.size, scheduler.capacity(each.pod, each.size)) for each in shapes]
+    short = [(pod, capacity) for pod, size, capacity in capacities if capacity < size]
+    if (found := sum(capacity for *_, capacity in capacities)) >= needed or not short:
+        return False
+    pod, capacity = short[0]
+    if (refusal := scheduler.filter(pod, explain=explain)).chosen:
+        refusal = scheduler.refusal_when_full(pod, explain=explain)
+    else:
+        found -= capacity
+    fit.found, fit.refused[pod.key] = found, refusal
+    return True
 
-    def rules_out(self, pods: Sequence[Pod | PodSet], needed: int) -> bool:
-        """Whether too few would fit even if the pods of each size had the free resources to themselves."""
-        scheduler, sets = self._scheduler, dict[Hashable, PodSet]()
-        for pod, size in map(_as_set, pods):
-            spec = pod.spec
-            key = pod_requests(pod).amounts, spec.node_selector, spec.affinity.node_affinity, spec.tolerations
-            first, before = sets.get(key, (pod, 0))
-            sets[key] = PodSet(first, before + size)
-        capacities = [(pod, size, scheduler.capacity(pod, size)) for pod, size in sets.values()]
-        short = [(pod, capacity) for pod, size, capacity in capacities if capacity < size]
-        if (found := sum(capacity for *_, capacity in capacities)) >= needed or not short:
-            return False
-        pod, capacity = short[0]
-        if (refusal := scheduler.filter(pod, explain=self._explain)).chosen:
-            refusal = scheduler.refusal_when_full(pod, explain=self._explain)
-        else:
-            found -= capacity
-        self._fit.found, self._fit.refused[pod.key] = found, refusal
+
+def _place_groups(
+    placer: Placer, fit: Fit, pods: list[Pod], needed: int, new_nodes: NewNodes | None, explain: bool
+) -> None:
+    groups, others = groups_of(placer.scheduler, pods)
+    by_domain = DomainPlacer(placer, groups, others, needed)
+    if groups and by_domain.group_by_group():
+        fit.fits, fit.looseness = True, by_domain.looseness
+        return
+    fit.looseness = sum(len(each.levels.labels) for each in groups), 0
+    is_strict = any(each.request.is_required or each.has_slices for each in groups)
+    if new_nodes:
+        fit.fits = _place_on_new_nodes(placer, pods, needed, new_nodes)
+    elif is_strict:
+        fit.fits = by_domain.all_at_once()
+    else:
+        fit.fits = placer.one_by_one(pods, needed) or _then_the_rest(
+            placer, pods, placer.exactly(pods, needed)
+        )
+    if is_strict and not fit.fits and by_domain.refusal:
+        pod, fit.found, message = by_domain.refusal
+        alone = placer.scheduler.filter(pod, explain=explain)
+        fit.refused[pod.key] = no_domain(fit.cluster, message, explain) if alone.chosen else alone
+
+
+def _place_on_new_nodes(placer: Placer, pods: list[Pod], needed: int, new_nodes: NewNodes) -> bool:
+    """The first pod fixes the domain, so it is tried on a new node too, although an old one would hold it."""
+    first, second = tee(new_nodes)
+    if placer.one_by_one(pods, needed, new_nodes=first):
         return True
+    new = next(second, None)
+    if (
+        new
+        and placer.try_on(pods[0], new_node=new)
+        and placer.one_by_one(pods[1:], needed - 1, new_nodes=second)
+    ):
+        return True
+    placer.rewind(0)
+    return False
 
-    def place(self, pods: list[Pod], spare: int, *, alike: bool) -> None:
-        """It stops once more than `spare` pods are refused for good."""
-        fit, nominated = self._fit, self._fit.cluster.nominated_pods
-        # The pods need not keep nodes free for each other, which would cost each a look at all the others.
-        self._nominations = {pod.key: nominated.pop(pod.key) for pod in pods if pod.key in nominated}
-        try:
-            while pods:
-                again, placed = [], len(fit.placed)
-                for pod in pods:
-                    decision = self._schedule(pod)
-                    if decision.chosen:
-                        fit.placed[pod.key] = decision
-                        fit.refused.pop(pod.key, None)
-                        continue
-                    fit.refused[pod.key] = decision
-                    if alike:
-                        return
-                    if Change.POD_ARRIVED in decision.retry_on:
-                        again.append(pod)
-                    elif (spare := spare - 1) < 0:
-                        return
-                pods = again if len(fit.placed) > placed else []
-        finally:
-            nominated.update({key: each for key, each in self._nominations.items() if key not in fit.placed})
 
-    def _schedule(self, pod: Pod) -> Decision:
-        fit, nominated = self._fit, self._fit.cluster.nominated_pods
-        if pod.key in self._nominations:
-            nominated[pod.key] = self._nominations[pod.key]
-        decision = fit.schedule(self._scheduler, pod, explain=self._explain)
-        if decision.chosen:
-            return decision
-        nominated.pop(pod.key, None)
-        if not (self._new_nodes and (new := next(self._new_nodes, None))):
-            return decision
-        fit.include(growth := Transaction(fit.cluster))
-        growth.add_node(*new)
-        if (decision := growth.schedule(self._scheduler, pod)).chosen:
-            fit.new_nodes.append(new[0].name)
-        else:
-            growth.undo()
-            self._new_nodes = chain([new], self._new_nodes)
-        return decision
+def _then_the_rest(placer: Placer, pods: list[Pod], has_enough: bool) -> bool:
+    return has_enough and placer.one_by_one([each for each in pods if each.key not in placer.placed], 0)
+
+
+def _record(placer: Placer, fit: Fit) -> None:
+    fit.steps += placer.wasted + len(placer.placed)
+    if fit.fits:
+        fit.placed, fit.refused, fit.new_nodes = (
+            placer.placed,
+            placer.refused,
+            list(placer.new_nodes.values()),
+        )
+        fit.found = len(fit.placed)
+    elif not fit.refused:
+        fit.placed, fit.refused = placer.first_failure or ({}, placer.refused)
+        fit.found = len(fit.placed)
+
+
+def _with_owner(cluster: Cluster, pods: Sequence[Pod | PodSet]) -> list[Pod | PodSet]:
+    """The pod sets of one question are of one job, and no pod that is placed already is of the same."""
+
+    def owned(pod: Pod) -> Pod:
+        if TOPOLOGY_ANNOTATIONS.isdisjoint(pod.metadata.annotations):
+            return pod
+        annotations = pod.metadata.annotations | {POD_SET_OWNER: f"{cluster.nodes.clock} {pod.name}"}
+        return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
+
+    return [PodSet(owned(each.template), each.size) if isinstance(each, PodSet) else each for each in pods]
 
 
 def _as_set(pods: Pod | PodSet) -> PodSet:

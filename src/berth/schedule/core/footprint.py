@@ -12,8 +12,11 @@ from berth.api.requests import Requests, pod_requests
 from berth.api.resource import Allocation
 from berth.api.selectors import Selector, matches
 from berth.api.storage import Volume
+from berth.api.topology import TopologyRequest, pod_set_name, rank
 
 ANY_ADDRESS = "0.0.0.0"
+POD_SET_OWNER = "pod set owner"
+"""An annotation of the pods that stand for a pod set: a job, a space and the set. No real pod can have it."""
 
 
 class LabelClass(NamedTuple):
@@ -120,6 +123,35 @@ class ClaimAllocation(NamedTuple):
     """None for a pod that is counted on a node whose devices are not free yet."""
 
 
+class PodTopology(NamedTuple):
+    """What a pod asks of a topology, and who else shares its domains. An empty name is shared with nobody."""
+
+    request: TopologyRequest
+    group: str
+    """Its pod set, or the group of pod sets that it names."""
+    pod_set: str
+    slice: str
+    """Empty unless its labels tell."""
+
+    @classmethod
+    def of(cls, pod: Pod) -> Self | None:
+        meta = pod.metadata
+        if not (meta.annotations and (request := TopologyRequest.of(meta.annotations, meta.labels))):
+            return None
+        controller = f"{owner.name} {owner.uid}" if (owner := meta.controller) else ""
+        job, _, name = meta.annotations.get(POD_SET_OWNER, "").partition(" ")
+        if not (job := job or gang_key(meta.namespace, meta.labels) or controller):
+            return cls(request, "", "", "")
+        job = f"{meta.namespace} {job}"
+        pod_set = f"{job} set {name or pod_set_name(meta.labels) or controller} {request.level}"
+        own_slice, (job_index, index) = "", rank(meta.labels) if request.slice_level else (None, None)
+        if not request.slice_size and job_index is not None:
+            own_slice = f"{pod_set} job {job_index}"
+        elif request.slice_size and job_index is None and index is not None:
+            own_slice = f"{pod_set} slice {index // request.slice_size}"
+        return cls(request, f"{job} group {request.group}" if request.group else pod_set, pod_set, own_slice)
+
+
 class Footprint(NamedTuple):
     requests: Requests
     label_class: LabelClass
@@ -136,6 +168,7 @@ class Footprint(NamedTuple):
     device_claims: DeviceClaims | None = None
     allocations: tuple[ClaimAllocation, ...] = ()
     """What an assumed pod holds. The devices of a bound pod are held by its claims."""
+    topology: PodTopology | None = None
 
     @classmethod
     def of(cls, pod: Pod) -> Self:
@@ -161,6 +194,8 @@ class Footprint(NamedTuple):
             share,
             recorded_device(meta.annotations) if share and spec.node_name else None,
             DeviceClaims.of(pod),
+            (),
+            PodTopology.of(pod),
         )
 
 

@@ -112,6 +112,10 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
         """A limit that holds whatever other pods arrive. It lets a gang be placed without trial and error."""
         return None
 
+    def excludes(self, state: State, other: Footprint, /) -> bool:
+        """Whether it is certain that the pod cannot join such a pod on any node."""
+        return False
+
     def may_take_long(self, state: State, /) -> bool:
         """Whether `filter` would now take more than a few milliseconds."""
         return False
@@ -155,6 +159,9 @@ class Profile(NamedTuple):
     preemption: PreemptionArgs | None = PreemptionArgs()
     """None turns it off."""
     gangs: bool = True
+
+    def has_filter(self, name: str) -> bool:
+        return any(each.__name__ == name for each in self.filters)
 
     def args_of(self, plugin: type[Plugin]) -> Any:
         return self.args.get(plugin) or (plugin.Args() if plugin.Args else None)

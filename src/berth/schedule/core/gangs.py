@@ -152,6 +152,11 @@ class Gangs:
             waited=now - created.timestamp() if created else math.inf,
         )
 
+    def wanted_by_job(self, pod: Pod) -> int | None:
+        """How many pods its Job keeps in being. None if it has no Job that is known."""
+        job = self._job(Gang(f"{pod.namespace}/"), pod.metadata.controller)
+        return max(job.wanted, 1) if job else None
+
     def is_partial(self, gang: Gang) -> bool:
         """Whether it holds room that it cannot use yet."""
         return bool(self.running(gang)) and self.shortfall(gang) > 0

@@ -15,7 +15,7 @@ from berth.api.pod import Pod
 from berth.api.resource import ResourceClaim
 from berth.schedule.core.cluster import Change, Cluster, NominatedPod
 from berth.schedule.core.decision import Ranked
-from berth.schedule.core.footprint import DeviceClaims, Footprint
+from berth.schedule.core.footprint import DeviceClaims, Footprint, PodTopology
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.queue import SchedulingQueue, backoff
 from berth.schedule.core.schedule_one import PodDecision, schedule_one
@@ -138,7 +138,7 @@ class SchedulingLoop:
         """Decide a pod that the queue gave. `scheduler` takes the place of the one that the pod names."""
         cluster, queue = self.cluster, self.queue
         gang = cluster.gangs.of(pod)
-        if gang and (gang.key in self._starting or not self._knows_jobs):
+        if (gang and gang.key in self._starting) or (not self._knows_jobs and (gang or PodTopology.of(pod))):
             self.needs_jobs |= not self._knows_jobs
             queue.park(pod.key, Change.GANG)
             return []

@@ -229,6 +229,9 @@ class Nodes:
         for clear in self._cache_clearers:
             clear()
 
+    def labels_of(self, row: int) -> Labels:
+        return self._traits[row].labels
+
     def named(self, *names: str) -> Mask:
         mask = np.zeros(self.width, np.bool_)
         mask[[self.row_of[name] for name in names if name in self.row_of]] = True

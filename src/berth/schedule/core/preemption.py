@@ -53,7 +53,7 @@ class _Candidate(NamedTuple):
 
     def harm(self) -> tuple[int, int, int, int, float]:
         harmed = (
-            sorted(self.victims + self.left_running, key=_importance) if self.left_running else self.victims
+            sorted(self.victims + self.left_running, key=importance) if self.left_running else self.victims
         )
         priorities = [placed_pod.footprint.priority for _, placed_pod in harmed]
         # Shifted above zero, so that one more victim never looks better.
@@ -134,6 +134,9 @@ class Preemptor:
         victims = (victim(cluster, key, key in best.beyond_budget) for key, _ in best.victims)
         return Preemption(cluster.nodes.names[best.row], tuple(victims))
 
+    def evictable(self, priority: int) -> defaultdict[str, Amounts]:
+        return self._evictable(max(each for each in self._cluster.priorities if each < priority)).columns()
+
     def _resolvable(self, prepared: Prepared, blame: list[Blame]) -> tuple[Mask | None, Mask | None]:
         """The nodes on which evictions could help, and those of them that lack room."""
         resolvable = full = None
@@ -168,7 +171,7 @@ class Preemptor:
     ) -> list[int]:
         """Rules out, for all nodes at once, those with no victims and those with too little to gain."""
         nodes, priority = self._cluster.nodes, filtered.prepared.footprint.priority
-        taken = self._evictable(max(each for each in self._cluster.priorities if each < priority)).columns()
+        taken = self.evictable(priority)
         worth = resolvable & (taken["pods"] > 0)
         reasons[NO_VICTIMS] += int(np.count_nonzero(resolvable > worth))
         if full is not None and np.count_nonzero(full := full & worth):
@@ -214,7 +217,7 @@ class Preemptor:
     ) -> _Candidate | None:
         """Take off all lower pods, then spare what can be: first those that a budget protects."""
         own = filtered.prepared.footprint
-        lower = sorted(_below(own, self._cluster.pods_on(row).items()), key=_importance)
+        lower = sorted(_below(own, self._cluster.pods_on(row).items()), key=importance)
         beyond = self._beyond_budget(lower, gang_preemption)
         with NodeDryRun(filtered, row) as node:
             for key, placed_pod in lower:
@@ -232,7 +235,7 @@ class Preemptor:
         if members := [each for each in left_behind if not is_implied(each[1].footprint.label_class.gang)]:
             victims += members
             beyond |= self._beyond_budget(victims, gang_preemption)
-        return _Candidate(row, sorted(victims, key=_importance), beyond, left_running)
+        return _Candidate(row, sorted(victims, key=importance), beyond, left_running)
 
     def _beyond_budget(self, pods: _Pods, gang_preemption: GangPreemption) -> set[str]:
         budgets = self._cluster.budgets
@@ -273,7 +276,7 @@ def _below(own: Footprint, pods: Iterable[tuple[str, PlacedPod]]) -> _Pods:
     return [each for each in lower if each[1].footprint.label_class.gang != gang] if gang else lower
 
 
-def _importance(pod: tuple[str, PlacedPod]) -> tuple[int, bool, float, str]:
+def importance(pod: tuple[str, PlacedPod]) -> tuple[int, bool, float, str]:
     """Sorts higher priorities first, then members of gangs, then those that have run longer."""
     key, placed_pod = pod
     return -placed_pod.footprint.priority, not placed_pod.footprint.label_class.gang, placed_pod.started, key

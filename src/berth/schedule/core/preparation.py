@@ -5,10 +5,11 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from berth.api.meta import Labels, ObjectMeta, OwnerReference
+from berth.api.meta import NO_LABELS, Labels, ObjectMeta, OwnerReference
 from berth.api.pod import Pod, PodSpec
+from berth.api.topology import TOPOLOGY_ANNOTATIONS
 from berth.schedule.core.cluster import Cluster
-from berth.schedule.core.footprint import Footprint
+from berth.schedule.core.footprint import POD_SET_OWNER, Footprint
 from berth.schedule.core.framework import (
     FilterPlugin,
     Need,
@@ -18,6 +19,8 @@ from berth.schedule.core.framework import (
     Unschedulable,
 )
 from berth.schedule.core.nodes import CACHE_SIZE
+
+_READ_ANNOTATIONS = {*TOPOLOGY_ANNOTATIONS, POD_SET_OWNER}
 
 
 class Prepared(Struct):
@@ -48,17 +51,31 @@ class Preparer:
         meta, spec = pod.metadata, pod.spec
         if spec.resource_claims or pod.status.extended_resource_claim_status:
             return self._prepare(pod)
+        if not TOPOLOGY_ANNOTATIONS.isdisjoint(meta.annotations):
+            asked = Labels({key: text for key, text in meta.annotations.items() if key in _READ_ANNOTATIONS})
+        else:
+            asked = NO_LABELS
         if spec.volumes:
             if any(volume.is_storage for volume in spec.volumes):
                 return self._prepare(pod)
             spec = replace(spec, volumes=())  # Each pod's token volume has a name of its own.
-        return self._shared(meta.namespace, meta.labels, meta.owner_references, spec)
+        return self._shared(meta.namespace, meta.labels, meta.owner_references, spec, asked)
 
     def _prepare_alike(
-        self, namespace: str, labels: Labels, owners: tuple[OwnerReference, ...], spec: PodSpec
+        self,
+        namespace: str,
+        labels: Labels,
+        owners: tuple[OwnerReference, ...],
+        spec: PodSpec,
+        annotations: Labels,
     ) -> Prepared:
         return self._prepare(
-            Pod(ObjectMeta(namespace=namespace, labels=labels, owner_references=owners), spec)
+            Pod(
+                ObjectMeta(
+                    namespace=namespace, labels=labels, owner_references=owners, annotations=annotations
+                ),
+                spec,
+            )
         )
 
     def _prepare(self, pod: Pod) -> Prepared:

@@ -15,7 +15,7 @@ from berth.api.foreign_groups import why_not_alone
 from berth.api.pod import Pod
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import discard
-from berth.schedule.core.footprint import DeviceClaims
+from berth.schedule.core.footprint import DeviceClaims, PodTopology
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
@@ -37,7 +37,7 @@ def backoff(failures: int, first: float = FIRST_BACKOFF, longest: float = MAX_BA
 
 
 def _what_matters(pod: Pod) -> object:
-    return pod.spec, pod.metadata.labels, why_not_alone(pod), DeviceClaims.of(pod)
+    return pod.spec, pod.metadata.labels, why_not_alone(pod), DeviceClaims.of(pod), PodTopology.of(pod)
 
 
 @dataclass(slots=True)

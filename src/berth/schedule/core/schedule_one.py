@@ -13,15 +13,15 @@ from berth.api.gang import is_implied
 from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption
-from berth.schedule.core.fit import Fit, largest_first, place
-from berth.schedule.core.footprint import DeviceClaims
+from berth.schedule.core.fit import Fit, largest_first, no_domain, place
+from berth.schedule.core.footprint import DeviceClaims, PodTopology
+from berth.schedule.core.gang_preemption import GangPreemptor, Preemptions
 from berth.schedule.core.gangs import Gang
-from berth.schedule.core.preemption import NEVER, STILL_LEAVING, GangPreemption, nominate, victim
+from berth.schedule.core.groups import groups_of
+from berth.schedule.core.nodes import MAX_AMOUNT
+from berth.schedule.core.preemption import NEVER, STILL_LEAVING, nominate, victim
 from berth.schedule.core.scheduler import Scheduler
-from berth.schedule.core.transaction import Transaction
-
-_Preemptions = dict[str, Preemption]
-"""By the key of the member."""
+from berth.schedule.core.shapes import limits
 
 
 class PodDecision(NamedTuple):
@@ -66,7 +66,7 @@ def schedule_one(scheduler: Scheduler, pod: Pod, *, explain: bool = False) -> li
     elif scheduler.profile.gangs and not pod.spec.scheduling_gates and (problem := why_not_alone(pod)):
         scheduler.cluster.nominate(pod, "")
         return [PodDecision(pod, _waiting(scheduler.cluster, problem, Change.NOTHING, explain))]
-    return [PodDecision(pod, scheduler.schedule(pod, explain=explain, preempt=True))]
+    return [PodDecision(pod, _alone(scheduler, pod, explain))]
 
 
 class _GangCycle:
@@ -135,7 +135,7 @@ class _GangCycle:
             [each.key for each in claims.claims if self._cluster.devices.may_deallocate(each.key, members)]
         )
 
-    def _preemptions(self) -> _Preemptions:
+    def _preemptions(self) -> Preemptions:
         cluster, members = self._cluster, self._members
         if self._scheduler.profile.preemption is None:
             return {}
@@ -148,31 +148,9 @@ class _GangCycle:
             return {key: Preemption(node, remark=STILL_LEAVING) for key, node in held.items()}
         for member in members:
             cluster.nominate(member, "")
-        return self._preempt() or self._break_deadlock()
+        return GangPreemptor(self._scheduler, members, self._needed).search() or self._break_deadlock()
 
-    def _preempt(self) -> _Preemptions:
-        """Victims for one member after another, but none at all unless that makes the gang whole."""
-        cluster = self._cluster
-        if min(cluster.priorities, default=2**31) >= max(each.spec.priority or 0 for each in self._members):
-            return {}
-        found: _Preemptions = {}
-        gang_preemption, dispensable = GangPreemption(self._needed), len(self._members) - self._needed
-        with Transaction(cluster) as transaction:
-            for member in self._members:
-                preemption = (
-                    self._scheduler.decide(member, preempt=gang_preemption).preemption or Preemption()
-                )
-                for each in preemption.victims:
-                    transaction.evict(each.key)
-                if node := transaction.schedule(self._scheduler, member).node:
-                    found[member.key] = Preemption(node, preemption.victims)
-                elif (dispensable := dispensable - 1) < 0:
-                    break
-                if len(found) == self._needed:
-                    return found if any(each.victims for each in found.values()) else {}
-        return {}
-
-    def _break_deadlock(self) -> _Preemptions:
+    def _break_deadlock(self) -> Preemptions:
         """Gangs that have lost members can each hold what another lacks. Then one gives way."""
         cluster, gangs = self._cluster, self._cluster.gangs
         if not gangs.is_partial(self._gang) or self._needed < gangs.shortfall(self._gang):
@@ -209,12 +187,25 @@ class _GangCycle:
             return not fit.fits
 
     def _nodes_without(self, pods: set[str]) -> dict[str, str]:
-        """Where the members would go if these pods were gone. Empty if too few would fit."""
-        with Transaction(self._cluster) as evictions:
-            for key in sorted(pods):
-                evictions.evict(key)
-            with place(self._scheduler, self._members, at_least=self._needed) as fit:
-                return {key: each.node for key, each in fit.placed.items() if fit.fits and each.node}
+        return GangPreemptor(self._scheduler, self._members, self._needed).nodes_without(pods)
+
+
+def _alone(scheduler: Scheduler, pod: Pod, explain: bool) -> Decision:
+    """The first pod of a pod set chooses a domain for those that follow, but holds no room for them."""
+    cluster, topology = scheduler.cluster, PodTopology.of(pod)
+    if not topology or topology.group in cluster.topologies.members.rows or pod.key in cluster.nominated_pods:
+        return scheduler.schedule(pod, explain=explain, preempt=True)
+    known = cluster.gangs.wanted_by_job(pod) if topology.group else 1
+    for group in groups_of(scheduler, [pod])[0]:
+        [shape] = group.shapes
+        shape.size, rooms = known or MAX_AMOUNT, {shape: limits(scheduler, pod).room()}
+        if domain := next(group.domains(rooms, known or 1), None):
+            within = domain.rows & (rooms[shape] > 0)
+            if scheduler.decide(pod, within=within).chosen:
+                return scheduler.schedule(pod, explain=explain, within=within)
+        elif topology.request.is_required and scheduler.filter(pod).chosen:
+            return no_domain(cluster, group.why_no_domain(rooms)[1], explain)
+    return scheduler.schedule(pod, explain=explain, preempt=True)
 
 
 def _waiting(cluster: Cluster, message: str, retry_on: Change, explain: bool) -> Decision:

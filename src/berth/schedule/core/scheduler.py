@@ -1,7 +1,7 @@
 """The scheduling cycle: filter, score, choose, reserve. Binding is the caller's."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
 from operator import or_
 from typing import Any, TypeAlias
@@ -14,7 +14,7 @@ from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption, Ranked, Rejected, unavailable
-from berth.schedule.core.framework import Blame, FilterPlugin, Profile, Rejection, Scores, Verdict
+from berth.schedule.core.framework import Blame, FilterPlugin, Need, Profile, Rejection, Scores, Verdict
 from berth.schedule.core.node_dry_run import FilteredPod
 from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
 from berth.schedule.core.preemption import GangPreemption, Preemptor, nominate
@@ -37,9 +37,19 @@ class Scheduler:
         self._random = random.Random(seed)
         self._preemptor = Preemptor(cluster, profile.preemption, self._random) if profile.preemption else None
 
-    def decide(self, pod: Pod, *, explain: bool = False, preempt: bool | GangPreemption = False) -> Decision:
-        """Where the pod would go or, with `preempt`, whom it would evict. The cluster stays as it is."""
-        return self._decide(pod, self._prepare(pod), explain, preempt)
+    def decide(
+        self,
+        pod: Pod,
+        *,
+        explain: bool = False,
+        preempt: bool | GangPreemption = False,
+        within: Mask | int | None = None,
+    ) -> Decision:
+        """Where the pod would go or, with `preempt`, whom it would evict. The cluster stays as it is.
+
+        `within` keeps it to some rows, or to one.
+        """
+        return self._decide(pod, self._prepare(pod), explain, preempt, within)
 
     def filter(self, pod: Pod, *, explain: bool = False) -> Decision:
         """Like `decide`, but with any node that fits: none is scored."""
@@ -47,6 +57,26 @@ class Scheduler:
 
     def may_take_long(self, pod: Pod) -> bool:
         return any(plugin.may_take_long(state) for plugin, state in self._prepare(pod).filters)
+
+    def feasible(self, pod: Pod) -> Mask:
+        cluster, prepared = self.cluster, self._prepare(pod)
+        if prepared.refusal or pod.spec.scheduling_gates:
+            return np.zeros_like(cluster.nodes.present)
+        return _feasible(cluster.nodes.present, self._verdicts(pod, prepared))
+
+    def limits(self, pod: Pod, *, rules_only: bool = False) -> tuple[tuple[Need, ...], Amounts]:
+        """What it needs free, and at most how many such pods each node takes however much is."""
+        prepared = self._prepare(pod)
+        return prepared.needs, self._most(prepared, rules_only=rules_only)
+
+    def excludes(self, pod: Pod, other: Pod) -> bool:
+        footprint = self._prepare(other).footprint
+        return any(plugin.excludes(state, footprint) for plugin, state in self._prepare(pod).filters)
+
+    def evictable(self, priority: int) -> Mapping[str, Amounts]:
+        """What the pods of a lower priority take on each node. There must be one, and preemption."""
+        assert self._preemptor
+        return self._preemptor.evictable(priority)
 
     def capacity(self, pod: Pod, most: int) -> int:
         """How many such pods the free resources hold, up to `most`, on the nodes that its rules allow."""
@@ -65,10 +95,12 @@ class Scheduler:
             verdicts.append((plugin, rejections))
         return self._diagnose(self._blame(verdicts), None, explain)
 
-    def schedule(self, pod: Pod, *, explain: bool = False, preempt: bool = False) -> Decision:
+    def schedule(
+        self, pod: Pod, *, explain: bool = False, preempt: bool = False, within: Mask | int | None = None
+    ) -> Decision:
         """Decide, and assume or nominate the pod, so that later decisions count it."""
         cluster, prepared = self.cluster, self._prepare(pod)
-        decision = self._decide(pod, prepared, explain, preempt)
+        decision = self._decide(pod, prepared, explain, preempt, within)
         if decision.chosen:
             self._assume(pod, prepared, decision.chosen.node, decision.reservations)
         elif decision.preemption and (decision.preemption.node or cluster.nominated_pods):
@@ -88,9 +120,7 @@ class Scheduler:
             or pod.key in cluster.nominated_pods
         ):
             return None
-        verdicts = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
-        if cluster.nominated_pods:
-            verdicts = FilteredPod(cluster, pod.key, prepared, verdicts).verdicts_with_nominated()
+        verdicts = self._verdicts(pod, prepared)
         feasible = _feasible(nodes.present, verdicts)
         holding = [
             each for each in proposed if each.node in nodes.row_of and feasible[nodes.row_of[each.node]]
@@ -119,21 +149,35 @@ class Scheduler:
         times, row = cluster.nodes.times_chosen, cluster.nodes.row_of[node]
         times[row] = times.item(row) + 1
 
-    def _capacities(self, prepared: Prepared) -> Amounts:
-        nodes = self.cluster.nodes
+    def _verdicts(self, pod: Pod, prepared: Prepared) -> list[Verdict]:
+        verdicts = [(plugin, list(plugin.filter(state))) for plugin, state in prepared.filters]
+        if self.cluster.nominated_pods:
+            return FilteredPod(self.cluster, pod.key, prepared, verdicts).verdicts_with_nominated()
+        return verdicts
+
+    def _most(self, prepared: Prepared, *, rules_only: bool = False) -> Amounts:
         rules = [
             (each, list(each.filter(state))) for each, state in prepared.filters if each.reads_only_node_rules
         ]
-        pods: Amounts = _feasible(nodes.present, rules) * np.int64(MAX_AMOUNT)
-        for resource, amount, _ in prepared.needs:
-            pods = np.minimum(pods, nodes.free[resource] // amount if resource in nodes.free else 0)
-        for plugin, state in prepared.filters:
+        pods: Amounts = _feasible(self.cluster.nodes.present, rules) * np.int64(MAX_AMOUNT)
+        for plugin, state in () if rules_only else prepared.filters:
             if room := plugin.room(state):
                 pods = np.minimum(pods, room.pods)
+        return pods
+
+    def _capacities(self, prepared: Prepared) -> Amounts:
+        free, pods = self.cluster.nodes.free, self._most(prepared)
+        for resource, amount, _ in prepared.needs:
+            pods = np.minimum(pods, free[resource] // amount if resource in free else 0)
         return np.maximum(pods, 0)
 
     def _decide(
-        self, pod: Pod, prepared: Prepared, explain: bool, preempt: bool | GangPreemption
+        self,
+        pod: Pod,
+        prepared: Prepared,
+        explain: bool,
+        preempt: bool | GangPreemption,
+        within: Mask | int | None = None,
     ) -> Decision:
         cluster, nodes = self.cluster, self.cluster.nodes
         if pod.spec.scheduling_gates:
@@ -152,12 +196,16 @@ class Scheduler:
         if cluster.nominated_pods:
             verdicts = FilteredPod(cluster, pod.key, prepared, plain).verdicts_with_nominated()
         feasible = _feasible(nodes.present, verdicts)
+        if within is not None:
+            within = nodes.named(nodes.names[within]) if isinstance(within, int) else within
+            feasible = feasible & within
         count = int(np.count_nonzero(feasible))
         if cluster.devices.classes and (error := self._error(verdicts, explain)):
             return error
         if not count:
             blame = self._blame(verdicts)
-            refusal = self._diagnose(blame, self._preemption(pod, prepared, plain, blame, preempt), explain)
+            tried = blame if within is None else [(plugin, why, rows & within) for plugin, why, rows in blame]
+            refusal = self._diagnose(blame, self._preemption(pod, prepared, plain, tried, preempt), explain)
             if not prepared.footprint.device_claims:
                 return refusal
             claims = [rejection.deallocate for _, rejection, _ in blame if rejection.deallocate]

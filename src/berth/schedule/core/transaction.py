@@ -6,6 +6,7 @@ from typing import Self
 
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.columns import Mask
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.decision import Decision
 from berth.schedule.core.footprint import Footprint
@@ -28,11 +29,13 @@ class Transaction:
     def __exit__(self, *_: object) -> None:
         self.undo()
 
-    def schedule(self, scheduler: Scheduler, pod: Pod, *, explain: bool = False) -> Decision:
+    def schedule(
+        self, scheduler: Scheduler, pod: Pod, *, explain: bool = False, within: Mask | int | None = None
+    ) -> Decision:
         """A pod that is already counted on a node is taken off it first."""
         self.evict(pod.key)
         nominated = self.cluster.nominated_pods.get(pod.key)
-        decision = scheduler.schedule(pod, explain=explain)
+        decision = scheduler.schedule(pod, explain=explain, within=within)
         if decision.chosen:
             if nominated:
                 self._undo.append(partial(self.cluster.nominated_pods.update, {pod.key: nominated}))

@@ -10,6 +10,7 @@ from berth.schedule.plugins.image_locality import ImageLocality
 from berth.schedule.plugins.inter_pod_affinity import InterPodAffinity
 from berth.schedule.plugins.node_affinity import NodeAffinity
 from berth.schedule.plugins.node_load import NodeLoad
+from berth.schedule.plugins.pod_set_topology import PodSetTopology
 from berth.schedule.plugins.pod_topology_spread import PodTopologySpread, SpreadArgs
 from berth.schedule.plugins.taint_toleration import TaintToleration
 
@@ -49,7 +50,14 @@ PROFILES: dict[str, Profile] = {
     # What a pod says that it prefers still counts. What spreads pods unasked does not.
     "gpu-packing": Profile(
         DEFAULT_PROFILE.filters,
-        {TaintToleration: 3, NodeAffinity: 2, PodTopologySpread: 2, InterPodAffinity: 2, GpuFragmentation: 1},
+        {
+            TaintToleration: 3,
+            NodeAffinity: 2,
+            PodTopologySpread: 2,
+            InterPodAffinity: 2,
+            PodSetTopology: 2,
+            GpuFragmentation: 1,
+        },
         {PodTopologySpread: SpreadArgs(defaulting_type="List")},
     ),
 }

@@ -1,4 +1,4 @@
-"""kube-scheduler's default profile, and GpuShares, which is idle until a pod asks for a share."""
+"""kube-scheduler's default profile, with GpuShares and PodSetTopology, which are idle until a pod asks."""
 
 from berth.schedule.core.framework import Profile
 from berth.schedule.plugins.balanced_allocation import NodeResourcesBalancedAllocation
@@ -12,6 +12,7 @@ from berth.schedule.plugins.node_ports import NodePorts
 from berth.schedule.plugins.node_resources_fit import NodeResourcesFit
 from berth.schedule.plugins.node_unschedulable import NodeUnschedulable
 from berth.schedule.plugins.node_volume_limits import NodeVolumeLimits
+from berth.schedule.plugins.pod_set_topology import PodSetTopology
 from berth.schedule.plugins.pod_topology_spread import PodTopologySpread
 from berth.schedule.plugins.taint_toleration import TaintToleration
 from berth.schedule.plugins.volume_binding import VolumeBinding
@@ -34,6 +35,7 @@ DEFAULT_PROFILE = Profile(
         PodTopologySpread,
         InterPodAffinity,
         DynamicResources,
+        PodSetTopology,
     ),
     weights={
         TaintToleration: 3,
@@ -43,5 +45,6 @@ DEFAULT_PROFILE = Profile(
         NodeResourcesFit: 1,
         NodeResourcesBalancedAllocation: 1,
         ImageLocality: 1,
+        PodSetTopology: 2,
     },
 )

@@ -16,6 +16,8 @@ from berth.schedule.core.nodes import RowCache, Rows
 class NodeStatus(FilterPlugin[Mask]):
     """Keeps pods off nodes that are not ready, whatever they tolerate."""
 
+    reads_only_node_rules = True
+
     def pre_filter(self, pod: Pod, footprint: Footprint) -> Mask | None:
         unready = self.nodes.present > self.nodes.ready
         return unready if unready.any() else None

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from berth.api.gpu import DEVICE_ANNOTATION, GPU, GPU_SHARE, WHOLE
 from berth.api.pod import Pod
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision
 from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.framework import FilterPlugin, Rejection, Unschedulable
+from berth.schedule.core.framework import FilterPlugin, Rejection, Room, Unschedulable
 from berth.schedule.core.nodes import MAX_AMOUNT
 from berth.schedule.core.reservation import Reservation
 
@@ -61,6 +63,14 @@ class GpuShares(FilterPlugin[_Request]):
     def reserve(self, request: _Request, row: int) -> list[Reservation]:
         device = self.cluster.gpus.device_for(row, request.share)
         return [] if device is None else [ShareReservation(device)]
+
+    def room(self, request: _Request) -> Room:
+        gpus = self.cluster.gpus
+        spare = gpus.spare().clip(min=0)
+        if not request.share:
+            return Room(np.where(gpus.opened > 0, spare // request.whole, MAX_AMOUNT), f"Insufficient {GPU}")
+        shares = (gpus.free_shares // request.share).sum(0) + spare * (WHOLE // request.share)
+        return Room(shares, f"Insufficient {GPU_SHARE}")
 
     def minds(self, request: _Request, other: Footprint) -> bool:
         return bool(other.share or _whole(other))

@@ -13,7 +13,16 @@ from berth.columns import Mask
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.counts import Counts, by_domain
 from berth.schedule.core.footprint import Footprint, LabelClass, Term
-from berth.schedule.core.framework import MAX_SCORE, Arguments, FilterPlugin, Rejection, ScorePlugin, Scores
+from berth.schedule.core.framework import (
+    MAX_SCORE,
+    Arguments,
+    FilterPlugin,
+    Rejection,
+    Room,
+    ScorePlugin,
+    Scores,
+)
+from berth.schedule.core.nodes import MAX_AMOUNT
 
 
 class AffinityArgs(Arguments):
@@ -61,6 +70,24 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
             selects(term.query, other.label_class) for term in own.affinity + own.anti_affinity
         ) or any(
             term.kind == "anti-affinity" and selects(term.query, own.label_class) for term in other.terms
+        )
+
+    def room(self, own: _Terms) -> Room | None:
+        if not (barring := [each for each in self.filter(own) if each.evicting_helps]):
+            return None
+        room = np.full(self.nodes.width, MAX_AMOUNT)
+        for term in own.anti_affinity:
+            if self.cluster.selects(term.query, own.label_class):
+                room[self.nodes.labels.column(term.topology_key).codes > 0] = 1
+        for each in barring:
+            room[each.nodes] = 0
+        return Room(room, barring[0].reason)
+
+    def excludes(self, own: _Terms, other: Footprint) -> bool:
+        return any(
+            self.cluster.selects(term.query, other.label_class)
+            and bool(self.nodes.labels.column(term.topology_key).codes[self.nodes.present].all())
+            for term in own.anti_affinity
         )
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> _Terms | None:

@@ -154,6 +154,10 @@ class Devices:
         held = self._held.get(claim)
         return self._stored.get(claim) or (next(iter(held.values())).allocation if held else None)
 
+    def is_set_apart(self, claim: str) -> bool:
+        """Whether its pod differs from others that have claims from the same template."""
+        return bool(claim) and (claim in self._held or claim not in self.claims)
+
     def consumers(self, claim: str) -> int:
         """At most; one that is being added counts twice."""
         return len(self.claims[claim].status.reserved_for) + self._assumed_users.get(claim, 0)
