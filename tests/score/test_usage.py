@@ -6,6 +6,8 @@ from berth.api.codec import convert
 from berth.api.pod import Pod
 from berth.sandbox.nodes import GPU, node_manifest
 from berth.score.core.usage import ResourceUsageScores, UsageNode, score_of
+from tests.schedule.builders import read
+from tests.schedule.devices import allocated, device, device_claim, device_slice
 
 
 def node(name="n", ready="True", cordoned=False, **size):
@@ -108,3 +110,25 @@ def test_the_sums_follow_any_history(changes):
             pods[name] = pod(name, on, cpu)
             usage.set_pod(pods[name])
     assert usage.scores() == scores(nodes, pods.values())
+
+
+def test_gpus_of_other_vendors_count():
+    manifest = node_manifest("a")
+    manifest["status"]["allocatable"]["amd.com/gpu"] = "8"
+    manifest["spec"]["taints"] = [{"key": "amd.com/gpu", "effect": "NoSchedule"}]
+    using = pod("p", "a", 1, containers=[{"resources": {"requests": {"amd.com/gpu": 3}}}])
+    assert scores([convert(manifest, UsageNode)], [using])["gpuClusterAvailable"] == score_of(5, 20)
+
+
+def test_a_published_gpu_is_free_until_a_claim_holds_it_or_a_part_of_it():
+    usage, driver = ResourceUsageScores(), {"driver": "gpu.nvidia.com"}
+    devices = [*(device(f"gpu-{n}", {"uuid": str(n)}) for n in range(4)), device("mig", {"parentUUID": "3"})]
+    for name in "ab":
+        usage.set_node(node(name, cordoned=name == "b"))
+        usage.claimed.set_slice(read(device_slice(name, devices, **driver)))
+    usage.claimed.set_slice(read(device_slice("a", 9, name="old", generation=0, **driver)))
+    usage.claimed.set_claim(read(allocated(device_claim("c"), "a", "gpu-0", "mig", **driver)))
+    usage.set_pod(pod("served by a class", "a", 1, gpus=1))
+    assert usage.scores()["gpuClusterAvailable"] == score_of(2, 20)
+    usage.claimed.remove_claim("default/c")
+    assert usage.scores()["gpuNodeAvailable"] == score_of(4, 20)

@@ -54,6 +54,7 @@ rules:
   {{- end }}
   {{- if .Values.resourceScores }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
   {{- end }}
   {{- if $watcher.enabled }}
   - apiGroups: [policy.open-cluster-management.io]

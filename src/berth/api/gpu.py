@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 
 GPU = "nvidia.com/gpu"
+GPUS = (GPU, "amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe")
+"""Whole GPUs of any vendor. Only the first can be shared."""
+GPU_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")
+"""Of dynamic resource allocation."""
 GPU_SHARE = "berth.dev/gpu-milli"
 """Thousandths of one GPU. No node has to advertise it."""
 DEVICE_ANNOTATION = "berth.dev/gpu-device"
@@ -10,6 +14,10 @@ DEVICE_ANNOTATION = "berth.dev/gpu-device"
 WHOLE = 1000
 UNRECORDED = -1
 """The device of a bound pod that names none. It could be any, so it counts as one that is full."""
+
+
+def whole_gpus(amounts: Mapping[str, int]) -> int:
+    return sum(amounts.get(each, 0) for each in GPUS)
 
 
 def recorded_device(annotations: Mapping[str, str]) -> int:

@@ -13,6 +13,7 @@ from berth.api.managed_clusters import ClusterClaim
 from berth.api.manifest_work import AGENT_NAMESPACE
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.api.resource import ResourceClaim, ResourceSlice
 from berth.errors import InputError
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
@@ -112,7 +113,7 @@ def _of_scoring(context: AgentContext) -> list[Permission]:
 
 
 def _of_resource_scores(_: AgentContext) -> list[Permission]:
-    return [Permission(kind.resource, _FOLLOW) for kind in (Node, Pod)]
+    return [Permission(kind.resource, _FOLLOW) for kind in (Node, Pod, ResourceSlice, ResourceClaim)]
 
 
 def _of_policy_watcher(settings: policies.PolicyWatcherSettings, context: AgentContext) -> list[Permission]:

@@ -4,6 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 from berth.api.pod import UNFINISHED, Pod
+from berth.api.resource import ResourceClaim, ResourceSlice
 from berth.api.scoring import RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME
 from berth.runtime.informer_set import InformerSet
 from berth.runtime.runnables import AgentContext
@@ -24,6 +25,9 @@ async def run(context: AgentContext, interval: float = INTERVAL_SECONDS) -> None
     informers = InformerSet(context.local)
     informers.add(UsageNode, usage.set_node, usage.remove_node)
     informers.add(Pod, usage.set_pod, usage.remove_pod, field_selector=UNFINISHED)
+    claimed = usage.claimed
+    informers.add(ResourceSlice, claimed.set_slice, claimed.remove_slice, optional=True)
+    informers.add(ResourceClaim, claimed.set_claim, claimed.remove_claim, optional=True)
     publisher = Publisher(context.hub, context.cluster, [RESOURCE_USAGE_KIND])
     publisher.expect({RESOURCE_USAGE_NAME: Target(RESOURCE_USAGE_KIND, RESOURCE_USAGE_NAME)})
     async with asyncio.TaskGroup() as group:

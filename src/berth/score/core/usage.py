@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from berth.api.gpu import GPU, GPU_SHARE, UNRECORDED, WHOLE, recorded_device
+from berth.api.gpu import GPU, GPU_SHARE, GPUS, UNRECORDED, WHOLE, recorded_device, whole_gpus
 from berth.api.managed_clusters import MAX_SCORE
 from berth.api.meta import Condition, Model, Object
 from berth.api.node import Node, NodeSpec
@@ -12,6 +12,7 @@ from berth.api.placeholders import is_placeholder
 from berth.api.pod import Pod
 from berth.api.quantity import NO_RESOURCES, ResourceList
 from berth.api.requests import in_units, pod_requests
+from berth.score.core.claimed_gpus import ClaimedGpus
 
 _SCALES = {
     "cpu": ("cpu", 100_000),
@@ -64,6 +65,9 @@ class ResourceUsageScores:
     """Keeps sums, and of a pod only its node and a few numbers. Events may come in any order."""
 
     def __init__(self) -> None:
+        self.claimed = ClaimedGpus()
+        self._takes_claims: set[str] = set()
+        """The usable nodes that advertise no GPU, and so may have some for claims."""
         self._allocatable: dict[str, _Amounts] = {}
         self._pods: dict[str, _PodRequests] = {}
         self._held: defaultdict[str, Counter[_Amounts]] = defaultdict(Counter)
@@ -72,12 +76,17 @@ class ResourceUsageScores:
 
     def set_node(self, node: UsageNode) -> None:
         allocatable = in_units(node.status.allocatable)
+        allocatable[GPU] = whole_gpus(allocatable)
+        self._takes_claims.discard(node.name)
+        if not allocatable[GPU] and _is_usable(node, GPU):
+            self._takes_claims.add(node.name)
         self._allocatable[node.name] = tuple(
             allocatable.get(name, 0) * _is_usable(node, name) for name in _SCALES
         )
 
     def remove_node(self, name: str) -> None:
         self._allocatable.pop(name, None)
+        self._takes_claims.discard(name)
 
     def set_pod(self, pod: Pod) -> None:
         self.remove_pod(pod.key)
@@ -89,6 +98,7 @@ class ResourceUsageScores:
         ):
             return
         requests = dict(pod_requests(pod).amounts)
+        requests[GPU] = whole_gpus(requests)
         amounts = tuple(requests.get(name, 0) for name in _SCALES)
         self._pods[pod.key] = _PodRequests(pod.spec.node_name, amounts)
         self._held[pod.spec.node_name][amounts] += 1
@@ -111,6 +121,9 @@ class ResourceUsageScores:
         largest = [
             max(column) for column in zip(*self._allocatable.values(), (0,) * len(_SCALES), strict=True)
         ]
+        total, unclaimed = self.claimed.by_node()
+        gpu = list(_SCALES).index(GPU)
+        largest[gpu] = max(largest[gpu], *(total[node] for node in self._takes_claims), 0)
         # A pod that asks for more than any node has will take nothing, however long it waits.
         waiting = Counter(
             {
@@ -129,6 +142,7 @@ class ResourceUsageScores:
                 )
                 for node, allocatable in self._allocatable.items()
             ]
+            free += [unclaimed[node] for node in self._takes_claims if resource == GPU]
             in_cluster = max(sum(free) - _total(waiting, index) - shared.get("", 0), 0)
             items[f"{prefix}ClusterAvailable"] = score_of(in_cluster, scale)
             items[f"{prefix}NodeAvailable"] = score_of(min(max(free, default=0), in_cluster), scale)
@@ -146,10 +160,11 @@ class ResourceUsageScores:
 
 def _is_usable(node: UsageNode, resource: str) -> bool:
     """A taint named after a resource only keeps off pods that do not ask for it."""
+    own = GPUS if resource == GPU else (resource,)
     return not (
         node.spec.unschedulable
         or any(each.type == "Ready" and each.status != "True" for each in node.status.conditions)
-        or any(taint.effect != "PreferNoSchedule" and taint.key != resource for taint in node.spec.taints)
+        or any(taint.effect != "PreferNoSchedule" and taint.key not in own for taint in node.spec.taints)
     )
 
 
