@@ -1,4 +1,4 @@
-from benchmarks.scheduler import core, holds, live, preemption
+from benchmarks.scheduler import core, gpus, holds, live, preemption
 
 if __name__ == "__main__":
     live.main()
@@ -6,5 +6,7 @@ if __name__ == "__main__":
     core.main()
     print()
     preemption.main()
+    print()
+    gpus.main()
     print()
     holds.main()

@@ -15,10 +15,11 @@ import psutil
 
 from benchmarks.scale import SCALE
 from benchmarks.scheduler import workloads
-from benchmarks.scheduler.audit import violations
+from benchmarks.scheduler.audit import device_violations, violations
 from benchmarks.scheduler.loading import for_each, load
 from benchmarks.scheduler.workloads import Manifest
 from berth.api.pod import Pod
+from berth.api.resource import DEVICE_KINDS, ResourceClaim
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.kube.paths import path_of
@@ -50,11 +51,19 @@ async def measure(contender: str, nodes: list[Manifest], pods: list[Manifest]) -
     async with Sandbox() as sandbox:
         cluster = await sandbox.add_cluster("benchmark", controller_manager=False, kubelets=False)
         async with Client(load_connection(cluster.kubeconfig)) as client:
+            if has_claims := "resourceClaims" in pods[0]["spec"]:
+                kinds = {each.resource.kind: each.resource for each in DEVICE_KINDS}
+                await for_each(
+                    workloads.devices(nodes, pods),
+                    lambda each: client.create(kinds[each["kind"]], each, "default"),
+                )
             await load(client, nodes, pods, BERTH if contender == BERTH else "default-scheduler")
             if contender in (LIMIT, UNWATCHED_LIMIT):
                 return await bind_without_deciding(client, nodes, pods, watched=contender == LIMIT)
             result = await drain(sandbox, await command(contender, cluster), client, len(pods))
-            if broken := list(violations(nodes, await client.list_dicts(Pod.resource))):
+            bound = await client.list_dicts(Pod.resource)
+            claims = await client.list_dicts(ResourceClaim.resource) if has_claims else []
+            if broken := [*violations(nodes, bound), *device_violations(claims, bound)]:
                 raise SystemExit(f"{contender} broke {len(broken)} hard constraints, such as: {broken[0]}")
             return result
 
@@ -182,7 +191,12 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5_000)
     parser.add_argument("--pods", type=int, default=10_000 * SCALE)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=workloads.WORKLOADS)
+    parser.add_argument(
+        "--workloads",
+        nargs="+",
+        choices=(*workloads.WORKLOADS, workloads.CLAIMS),
+        default=workloads.WORKLOADS,
+    )
     usual = (BERTH, LIMIT, KUBE)
     parser.add_argument(
         "--contenders", nargs="+", choices=(*usual, KUBE_ALL_NODES, UNWATCHED_LIMIT), default=usual

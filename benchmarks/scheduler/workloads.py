@@ -12,6 +12,9 @@ GPU = "nvidia.com/gpu"
 ZONES = 5
 REPLICAS = 25
 WORKLOADS = ("plain", "mixed")
+CLAIMS = "claims"
+"""Plain pods, each with a claim on one device."""
+DRIVER = "gpu.example.com"
 
 
 def nodes(count: int) -> Iterator[Manifest]:
@@ -53,9 +56,40 @@ def pods(count: int, workload: str, *, replicas: int = REPLICAS, prefix: str = "
             _constrain(spec, name, tenth=app % 10)
         for replica in range(replicas):
             metadata = {"namespace": "default", "name": f"{name}-{replica}", "labels": {"app": name}}
-            backlog.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": dict(spec)})
+            claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": metadata["name"]}]}
+            own = spec | (claims if workload == CLAIMS else {})
+            backlog.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": own})
     rng.shuffle(backlog)
     return backlog
+
+
+def devices(nodes: list[Manifest], pods: list[Manifest]) -> Iterator[Manifest]:
+    """A class, eight devices on each node, and the pods' claims."""
+
+    def manifest(kind: str, metadata: Manifest, **spec: object) -> Manifest:
+        return {"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+    selector = f"device.driver == '{DRIVER}' && device.attributes['{DRIVER}'].type == 'gpu'"
+    yield manifest("DeviceClass", {"name": "gpu"}, selectors=[{"cel": {"expression": selector}}])
+    for name in (each["metadata"]["name"] for each in nodes):
+        listed = [
+            {
+                "name": f"gpu-{index}",
+                "attributes": {"type": {"string": "gpu"}, "uuid": {"string": f"{name}-{index}"}},
+            }
+            for index in range(8)
+        ]
+        pool = {"name": name, "resourceSliceCount": 1}
+        yield manifest(
+            "ResourceSlice", {"name": name}, driver=DRIVER, nodeName=name, pool=pool, devices=listed
+        )
+    for pod in pods:
+        requests = [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]
+        yield manifest(
+            "ResourceClaim",
+            {"namespace": "default", "name": pod["metadata"]["name"]},
+            devices={"requests": requests},
+        )
 
 
 def _constrain(spec: Manifest, app: str, tenth: int) -> None:

@@ -92,6 +92,7 @@ def test_a_point_overrides_multi_point_which_overrides_the_defaults(load):
         "PodTopologySpread": 2,
         "NodeResourcesFit": 1,
         "NodeResourcesBalancedAllocation": 1,
+        "PodSetTopology": 2,
         "RepeatPriority": 4,
     }
     filters = [plugin.__name__ for plugin in profile.filters]
@@ -344,3 +345,17 @@ def test_a_plugin_that_fails_is_named(faulty, score, complaint):
 def test_a_plugin_that_cannot_be_loaded_is_named(faulty, body, complaint):
     with pytest.raises(InputError, match=rf"enabled\[0\].name: .*{complaint}"):
         faulty(body)
+
+
+def test_the_usual_coscheduling_configuration_gets_only_a_warning(tmp_path):
+    own = {"enabled": [{"name": "Coscheduling"}]}
+    profile = {
+        "plugins": {"multiPoint": own, "queueSort": own | {"disabled": [{"name": "*"}]}, "postBind": own},
+        "pluginConfig": [{"name": "Coscheduling", "args": {"permitWaitingTimeSeconds": 10}}],
+    }
+    (file := tmp_path / "c.json").write_text(
+        json.dumps({"apiVersion": API_VERSION, "kind": KIND, "profiles": [profile]})
+    )
+    settings = load_settings(file)
+    assert settings.profiles["berth"].gangs
+    assert "permitWaitingTimeSeconds: not used by berth" in settings.warnings[0]

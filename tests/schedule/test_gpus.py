@@ -230,3 +230,21 @@ def test_plan_reads_the_devices_of_a_dump_and_shows_its_own():
     assert (done.returncode, done.stderr) == (0, "")
     answers = [(each["node"], each.get("gpuDevice")) for each in json.loads(done.stdout)["pods"]]
     assert answers == [("n", 1), ("n", 0), (None, None)]
+
+
+@pytest.mark.parametrize("resource", [GPU, "amd.com/gpu"])
+@pytest.mark.parametrize("seed", range(4))
+def test_packing_keeps_a_whole_node_for_a_large_pod_that_waits(resource, seed):
+    small, big = (
+        read(pod(f"p{count}", containers=[container(needs={resource: str(count)})])) for count in (4, 8)
+    )
+    cluster = Cluster(
+        [*(read(node(f"n{count}", has={resource: str(count)})) for count in (4, 8)), small, big]
+    )
+    scheduler = Scheduler(cluster, PROFILES["gpu-packing"], seed)
+    assert [scheduler.schedule(each).node for each in (small, big)] == ["n4", "n8"]
+    assert cluster.waiting.sizes == {}
+    cluster.remove(big.key)
+    assert list(cluster.waiting.sizes.values()) == [1]
+    cluster.delete(Pod, big.key)
+    assert cluster.waiting.sizes == {}

@@ -108,10 +108,15 @@ def test_a_preemptor_is_nominated_and_tries_again_after_a_failed_eviction():
     assert [names(each) for each in run(loop, 2)] == [["high"]]
 
 
-def test_many_late_claims_among_many_volumes_may_take_long():
-    names = [f"c{index}" for index in range(20)]
-    loop = loop_of(*map(claim, names), *(volume(f"v{index}") for index in range(30)))
-    assert [loop.may_take_long(read(pod(claims=names[:count]))) for count in (1, 20)] == [False, True]
+def test_only_the_first_match_against_many_volumes_may_take_long():
+    loop = loop_of(
+        node("a"), storage_class(), *map(claim, "xy"), *(volume(f"v{index}") for index in range(1001))
+    )
+    first, second = (read(pod(name, claims=[name])) for name in "xy")
+    assert loop.may_take_long(first)
+    loop.put(first)
+    run(loop)
+    assert not loop.may_take_long(second)
 
 
 def history(seed):

@@ -80,6 +80,12 @@ def test_a_burst_does_not_all_go_to_the_best_node(loaded):
     assert Counter(scheduler.schedule(read(pod(f"p{n}", "1"))).node for n in range(8)) == {"a": 5, "b": 3}
 
 
+@pytest.mark.parametrize("cpu", [None, "0", "10m"])
+def test_a_burst_of_small_pods_spreads_too(loaded, cpu):
+    scheduler = loaded(sample(a=100, b=0, c=0))
+    assert Counter(scheduler.schedule(read(pod(f"p{n}", cpu))).node for n in range(40))["a"] in (24, 25)
+
+
 def test_shares_count_for_a_score_of_gpus(loaded):
     share = pod("a", on="a", containers=[container(needs={"berth.dev/gpu-milli": "500"})])
     assert scores(loaded(sample(a=0), share, resource="nvidia.com/gpu")) == {"a": 25, "b": 50, "c": 50}

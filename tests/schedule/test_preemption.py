@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -245,3 +247,33 @@ def test_the_remark_is_kube_schedulers(case):
     recorded = (case.get("condition") or "").replace(" no new claims to deallocate,", "")
     # After some pod-wide refusals a fault in its DynamicResources plugin replaces the remark.
     assert recorded in (decision.condition, f"{decision.message} not found")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_comparing_nodes_at_once_chooses_the_victims_of_one_by_one(seed, monkeypatch):
+    def preemptions():
+        dice = random.Random(seed)
+        cluster = [budget("kept", 1), *(node(f"n{index}", "6", "6Gi") for index in range(40))]
+        for index in range(200):
+            spec = {"priority": dice.choice([-1, 0, 5, 20]), "app": dice.choice(["kept", *[None] * 20])}
+            status = {"startTime": f"2026-01-01T00:{dice.randrange(60):02}:00Z"}
+            size = dice.choice([("1", "1Gi"), ("1200m", "512Mi"), ("1100m", "1200Mi")])
+            cluster.append(pod(f"p{index}", *size, on=f"n{index % 40}", status=status, **spec))
+        scheduler = scheduler_of(*cluster)
+        for index in range(8):
+            new = read(
+                pod(
+                    f"new{index}",
+                    dice.choice("234"),
+                    dice.choice(["1Gi", "3Gi"]),
+                    priority=dice.choice([3, 10]),
+                )
+            )
+            yield (found := scheduler.schedule(new, preempt=True).preemption)
+            for each in found.victims[:1] if found else ():
+                scheduler.cluster.delete(Pod, each.key)
+
+    at_once = list(preemptions())
+    monkeypatch.setattr("berth.schedule.core.preemption._WORTH_ARRAYS", 1000)
+    assert at_once == list(preemptions())
+    assert any(each and each.victims for each in at_once)

@@ -2,6 +2,8 @@
 
 from typing import Any, cast
 
+import msgspec
+
 from berth.api.codec import FieldError
 from berth.errors import InputError
 from berth.schedule.config.api import PluginSet, ProfileSpec, read_strictly, suggestion
@@ -16,6 +18,7 @@ from berth.schedule.core.framework import (
 )
 from berth.schedule.plugins.catalogue import PLUGINS
 
+_TYPE_FIELDS = "apiVersion", "kind"
 _ALL = "multiPoint"
 _POINTS = [
     *(_ALL, "preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score"),
@@ -27,13 +30,27 @@ _STEPS = {
     "PrioritySort": ("queueSort",),
     "DefaultBinder": ("bind",),
     _PREEMPTION: ("postFilter", "preEnqueue"),
-    _GANGS: ("permit", "queueSort", "preFilter", "postFilter", "reserve"),
+    _GANGS: ("permit", "queueSort", "preFilter", "postFilter", "reserve", "preEnqueue", "postBind"),
 }
 """Plugins upstream, and parts of the scheduler itself here. Each is switched at the first of its points."""
 _FURTHER_POINTS = {
     "VolumeBinding": ("reserve", "preBind"),
     "DynamicResources": ("preEnqueue", "postFilter", "reserve", "preBind"),
 }
+
+
+class _CoschedulingArgs(Arguments):
+    """They time what a half-placed gang holds, and berth places all of a gang or none."""
+
+    permit_waiting_time_seconds: int = 0
+    pod_group_backoff_seconds: int = 0
+    pod_group_reject_percentage: int = 0
+    denied_expiration_seconds: int = msgspec.field(default=0, name="deniedPGExpirationTimeSeconds")
+
+
+def unused_arguments(spec: ProfileSpec) -> list[str]:
+    written = (key for each in spec.plugin_config if each.name == _GANGS for key in each.args)
+    return [f"{_GANGS}'s {key}" for key in written if key not in _TYPE_FIELDS]
 
 
 def build_profile(spec: ProfileSpec, base: Profile, at: str) -> Profile:
@@ -134,16 +151,17 @@ class _Merge:
 
 
 def _arguments(spec: ProfileSpec, sets: dict[str, PluginSet], at: str) -> dict[str, Arguments]:
-    arguments = {}
+    arguments: dict[str, Arguments] = {}
+    of_steps: dict[str, type[Arguments]] = {_PREEMPTION: PreemptionArgs, _GANGS: _CoschedulingArgs}
     for index, each in enumerate(spec.plugin_config):
         place = f"{at}.pluginConfig[{index}]"
         if each.name in arguments:
             raise FieldError(f"{place}.name", f"{each.name} is configured twice; merge the two")
         if each.name in _STEPS:
-            model = PreemptionArgs if each.name == _PREEMPTION else Arguments
+            model = of_steps.get(each.name, Arguments)
         else:
             model = _plugin(each.name, f"{place}.name").Args or Arguments
-        written = {key: value for key, value in each.args.items() if key not in ("apiVersion", "kind")}
+        written = {key: value for key, value in each.args.items() if key not in _TYPE_FIELDS}
         arguments[each.name] = read_strictly(written, model, f"{place}.args")
     for plugins in sets.values():
         for name in {each.name for each in plugins.enabled} - {*arguments, *_STEPS}:

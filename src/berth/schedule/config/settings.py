@@ -10,7 +10,7 @@ from berth.errors import InputError
 from berth.manifests.files import naming, read_file
 from berth.manifests.yaml import load_document
 from berth.schedule.config.api import API_VERSION, KIND, Configuration, ProfileSpec, read_strictly, suggestion
-from berth.schedule.config.profiles import build_profile
+from berth.schedule.config.profiles import build_profile, unused_arguments
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.queue import FIRST_BACKOFF, MAX_BACKOFF, backoff
 from berth.schedule.plugins.catalogue import PROFILES
@@ -78,7 +78,8 @@ def _settings(written: Configuration, file: Path, base: Profile, name: str) -> S
             raise FieldError(f"{at}.schedulerName", f"{spec.scheduler_name} is taken; choose another")
         _check_scores_all(f"{at}.percentageOfNodesToScore", spec.percentage_of_nodes_to_score)
         profiles[spec.scheduler_name or name] = build_profile(spec, base, at)
-    idle = ", ".join(_without_effect(written))
+    unused = dict.fromkeys(each for spec in written.profiles for each in unused_arguments(spec))
+    idle = ", ".join([*_without_effect(written), *unused])
     return SchedulerSettings(
         profiles,
         written.pod_initial_backoff_seconds,

@@ -16,20 +16,31 @@ class Budgets:
     def __init__(self) -> None:
         self._budgets: dict[str, tuple[Selector, PodDisruptionBudget]] = {}
         self._index = QueryIndex[str]()
+        self.version = 0
+        """Counts the changes to which pods have a budget."""
 
     def __bool__(self) -> bool:
         return bool(self._budgets)
 
     def put(self, budget: PodDisruptionBudget) -> None:
-        self.delete(budget.key)
-        # For kube-scheduler, unlike the eviction API, an empty selector protects no pod.
-        if budget.spec.selector and (selector := budget.spec.selector.requirements):
+        selector = budget.spec.selector.requirements if budget.spec.selector else ()
+        if budget.key in self._budgets and self._budgets[budget.key][0] != selector:
+            self.delete(budget.key)
+        if selector:  # For kube-scheduler, unlike the eviction API, an empty one protects no pod.
+            if budget.key not in self._budgets:
+                self._index.add(budget.key, PodQuery(selector, (budget.namespace,)))
+                self.version += 1
             self._budgets[budget.key] = selector, budget
-            self._index.add(budget.key, PodQuery(selector, (budget.namespace,)))
 
     def delete(self, key: str) -> None:
         if self._budgets.pop(key, None):
             self._index.remove(key)
+            self.version += 1
+
+    def cover(self, label_class: LabelClass) -> bool:
+        return any(
+            matches(self._budgets[key][0], label_class.labels) for key in self._index.candidates(label_class)
+        )
 
     def beyond(self, evicted: Iterable[tuple[str, LabelClass]], spent: Counter[str]) -> set[str]:
         """The pods for which a budget has run out, if they go in this order. They are added to `spent`."""

@@ -25,7 +25,7 @@ from berth.schedule.core.counts import Holders, PodCounts, QueryIndex, bump
 from berth.schedule.core.devices.state import Devices
 from berth.schedule.core.footprint import Footprint, HostPort, InlineDisk, LabelClass, PodQuery, Term
 from berth.schedule.core.gangs import FailedPod, Gangs, SucceededPod
-from berth.schedule.core.gpus import SharedGpus
+from berth.schedule.core.gpus import SharedGpus, WaitingForGpus
 from berth.schedule.core.nodes import Nodes, NodeWithConditions
 from berth.schedule.core.quorum import Quorum, quorum
 from berth.schedule.core.replicas import Replicas
@@ -73,6 +73,7 @@ class Cluster:
     def __init__(self, objects: Iterable[Object] = ()) -> None:
         self.nodes = Nodes()
         self.gpus = SharedGpus(self.nodes)
+        self.waiting = WaitingForGpus()
         self.samples: dict[str, NodeSample] = {}
         """By the key of their ConfigMap."""
         self.now = math.inf
@@ -146,6 +147,8 @@ class Cluster:
         key, meta, status = pod.key, pod.metadata, pod.status
         if pod.finished:
             return self._forget(key)
+        if key in self.waiting.pods:
+            self.waiting.forget(key, is_placed=key in self.placed_pods)
         if node := pod.spec.node_name:
             started = status.start_time.timestamp() if status.start_time else math.inf
             change = self._place(key, footprint or Footprint.of(pod), node, meta.uid, started)
@@ -153,6 +156,8 @@ class Cluster:
                 self.evicting.add(key)
         else:
             change = self.remove(key)
+            if pod.awaits_node:
+                self.waiting.put(pod)
             if (self.nominated_pods or status.nominated_node_name) and not (
                 keep_nomination and pod.awaits_node
             ):
@@ -206,12 +211,16 @@ class Cluster:
         if footprint.share and footprint.device is None:
             footprint = footprint._replace(device=self.gpus.device_for(row, footprint.share))
         if before is not None and (before.row, before.footprint) == (row, footprint):
+            if before.started != started and self._by_row is not None:
+                self.nodes.touch(node)  # Those who read pods by row also read when they started.
             before.uid, before.started = uid, started
             return Change.NOTHING
         placed_pod = self.placed_pods[key] = PlacedPod(row, footprint, uid, started)
         self._count(placed_pod, 1)
         if before is not None:
             self._leave(key, before)
+        elif key in self.waiting.pods:
+            self.waiting.count(key, -1)
         if self._by_row is not None:
             self._by_row.setdefault(row, {})[key] = placed_pod
         if (label_class := footprint.label_class).gang and not label_class.terminating:
@@ -228,6 +237,8 @@ class Cluster:
         if key not in self.placed_pods:
             return Change.NOTHING
         self._leave(key, self.placed_pods.pop(key))
+        if key in self.waiting.pods:
+            self.waiting.count(key, 1)
         return Change.POD_LEFT
 
     def take_off(self, key: str) -> None:
@@ -284,6 +295,8 @@ class Cluster:
         if victim and victim.footprint.device_claims:
             self.devices.victim_left(victim.footprint.device_claims, self.nodes.names[victim.row])
         change = self.remove(key)
+        if key in self.waiting.pods:
+            self.waiting.forget(key, is_placed=False)
         self.evicting.discard(key)
         if self.gangs.forget_pod(key):
             change |= Change.GANG

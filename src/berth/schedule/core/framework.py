@@ -108,6 +108,10 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
         """Whether such a pod on a node can change what `filter` says. False makes preemption faster."""
         return True
 
+    def minds_only_terms(self, state: State, /) -> bool:
+        """Whether it minds no pod but those that have affinity terms. True makes preemption faster still."""
+        return False
+
     def room(self, state: State, /) -> Room | None:
         """A limit that holds whatever other pods arrive. It lets a gang be placed without trial and error."""
         return None

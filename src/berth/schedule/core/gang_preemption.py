@@ -14,10 +14,11 @@ from berth.schedule.core.decision import Preemption, Victim
 from berth.schedule.core.fit import place
 from berth.schedule.core.groups import groups_of, may_have_groups
 from berth.schedule.core.nodes import Amounts
-from berth.schedule.core.preemption import GangPreemption, importance, victim
+from berth.schedule.core.preemption import GangPreemption, victim
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.core.shapes import Shape, limits, shapes_of
 from berth.schedule.core.transaction import Transaction
+from berth.schedule.core.victim_table import importance
 
 Preemptions: TypeAlias = dict[str, Preemption]
 """By the key of the member."""

@@ -8,7 +8,9 @@ from itertools import count
 
 import numpy as np
 
-from berth.api.gpu import GPU, UNRECORDED, WHOLE
+from berth.api.gpu import GPU, GPUS, UNRECORDED, WHOLE, whole_gpus
+from berth.api.pod import Pod
+from berth.api.requests import pod_requests
 from berth.schedule.core.counts import bump
 from berth.schedule.core.nodes import Amounts, Nodes, Rows
 
@@ -28,6 +30,14 @@ class SharedGpus:
     def spare(self, rows: Rows = slice(None)) -> Amounts:
         """The devices that nobody uses. Below zero if a node has lost some."""
         return self._nodes.free[GPU][rows] - self.opened[rows]
+
+    def spare_of_any_vendor(self, rows: Rows = slice(None)) -> Amounts:
+        free = self._nodes.free
+        return sum((free[each][rows] for each in GPUS[1:] if each in free), self.spare(rows))
+
+    def total_of_any_vendor(self) -> Amounts:
+        allocatable = self._nodes.allocatable
+        return sum((allocatable[each] for each in GPUS[1:] if each in allocatable), allocatable[GPU])
 
     def device_for(self, row: int, share: int) -> int | None:
         """The fullest open device that has room, or else the first that is not open. None for no share."""
@@ -62,3 +72,27 @@ class SharedGpus:
         extra = self._nodes.width - len(self.opened)
         self.opened = np.pad(self.opened, (0, extra))
         self.free_shares = np.pad(self.free_shares, ((0, 0), (0, extra)))
+
+
+class WaitingForGpus:
+    """The pending pods that need several GPUs on one node."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[tuple[tuple[str, int], ...], int] = {}
+        """How many that are not assumed have each of these requests."""
+        self.pods: dict[str, tuple[tuple[str, int], ...]] = {}
+
+    def put(self, pod: Pod) -> None:
+        """One that is not placed, and not known."""
+        amounts = pod_requests(pod).amounts
+        if whole_gpus(dict(amounts)) > 1 and not pod.spec.scheduling_gates:
+            self.pods[pod.key] = amounts
+            self.count(pod.key, 1)
+
+    def forget(self, key: str, *, is_placed: bool) -> None:
+        if not is_placed:
+            self.count(key, -1)
+        del self.pods[key]
+
+    def count(self, key: str, pods: int) -> None:
+        bump(self.sizes, self.pods[key], pods)

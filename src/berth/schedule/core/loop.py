@@ -15,14 +15,13 @@ from berth.api.pod import Pod
 from berth.api.resource import ResourceClaim
 from berth.schedule.core.cluster import Change, Cluster, NominatedPod
 from berth.schedule.core.decision import Ranked
-from berth.schedule.core.footprint import DeviceClaims, Footprint, PodTopology
+from berth.schedule.core.footprint import DeviceClaims, PodTopology
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.queue import SchedulingQueue, backoff
 from berth.schedule.core.schedule_one import PodDecision, schedule_one
 from berth.schedule.core.scheduler import Scheduler
 
 UNSCHEDULABLE, SCHEDULER_ERROR = "Unschedulable", "SchedulerError"
-MANY_MATCHES = 10_000
 
 
 class Bind(NamedTuple):
@@ -181,15 +180,10 @@ class SchedulingLoop:
         cluster, priority = self.cluster, pod.spec.priority or 0
         if cluster.gangs.of(pod):
             return True
-        if (
-            any(each.is_storage for each in pod.spec.volumes)
-            and cluster.storage.matches_for(Footprint.of(pod).claims) > MANY_MATCHES
-        ):
-            return True
         scheduler = self._schedulers[pod.spec.scheduler_name]
         has_victims = scheduler.profile.preemption and min(cluster.priorities, default=priority) < priority
         try:
-            if cluster.devices.classes and scheduler.may_take_long(pod):
+            if (cluster.devices.classes or cluster.storage.volumes) and scheduler.may_take_long(pod):
                 return True
             return bool(has_victims) and not scheduler.filter(pod).chosen
         except Exception:  # `schedule` then tells the pod.

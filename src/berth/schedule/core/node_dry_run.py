@@ -55,6 +55,10 @@ class FilteredPod:
             ]
         return share
 
+    @property
+    def minds_only_terms(self) -> bool:
+        return all(plugin.minds_only_terms(state) for plugin, state in self._reading_pods)
+
     def minds(self, footprint: Footprint) -> bool:
         for plugin, state in self._reading_pods:  # noqa: SIM110 - runs for each pod on each node
             if plugin.minds(state, footprint):

@@ -157,7 +157,7 @@ class Nodes:
             self._write(row, self._traits[row]._replace(served=amounts), present=True)
 
     def touch(self, name: str) -> None:
-        """Its devices have changed."""
+        """Something of it has changed that is kept elsewhere, such as its devices."""
         if (row := self.row_of.get(name)) is not None:
             self._touch(row)
 

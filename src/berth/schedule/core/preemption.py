@@ -18,8 +18,9 @@ from berth.schedule.core.decision import Preemption, Victim, unavailable
 from berth.schedule.core.footprint import Footprint, LabelClass
 from berth.schedule.core.framework import Blame, Need, PreemptionArgs, Verdict
 from berth.schedule.core.node_dry_run import FilteredPod, NodeDryRun
-from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
+from berth.schedule.core.nodes import Amounts
 from berth.schedule.core.preparation import Prepared
+from berth.schedule.core.victim_table import VictimTable, importance
 
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 NO_VICTIMS = "No preemption victims found for incoming pod"
@@ -28,6 +29,8 @@ STILL_LEAVING = "not eligible due to a terminating pod on the nominated node."
 
 FEWEST_CANDIDATES = 5
 """For each member of a gang. Its members share one pod's number of candidates."""
+
+_WORTH_ARRAYS = 16
 
 _Pods: TypeAlias = list[tuple[str, PlacedPod]]
 
@@ -62,38 +65,13 @@ class _Candidate(NamedTuple):
         return len(self.beyond_budget), priorities[0], total, len(priorities), -started
 
 
-class _Evictable:
-    """What the pods up to one priority take on each node. Only rows that changed are summed again."""
-
-    def __init__(self, cluster: Cluster, priority: int) -> None:
-        self._cluster = cluster
-        self._priority = priority
-        self._clock = -1
-        self._taken: defaultdict[str, Amounts] = defaultdict(lambda: np.zeros(cluster.nodes.width, np.int64))
-
-    def columns(self) -> defaultdict[str, Amounts]:
-        nodes = self._cluster.nodes
-        changed = (nodes.changed_at > self._clock).nonzero()[0]
-        for column in self._taken.values():
-            column[changed] = 0
-        for row in changed.tolist():
-            footprints = (placed_pod.footprint for placed_pod in self._cluster.pods_on(row).values())
-            shapes = Counter(each.requests.amounts for each in footprints if each.priority <= self._priority)
-            for amounts, pods in shapes.items():
-                for resource, amount in (("pods", 1), *amounts):
-                    self._taken[resource][row] += pods * min(amount, MAX_AMOUNT)
-        self._clock = nodes.clock
-        return self._taken
-
-
 class Preemptor:
     def __init__(self, cluster: Cluster, args: PreemptionArgs, generator: random.Random) -> None:
         self._cluster = cluster
         self._args = args
         self._random = generator
         self._too_small = cluster.nodes.cached(self._find_too_small)
-        self._evictable = lru_cache(32)(lambda priority: _Evictable(cluster, priority))
-        cluster.nodes.when_widened.append(self._evictable.cache_clear)
+        self._table = VictimTable(cluster)
 
     def search(
         self,
@@ -122,9 +100,8 @@ class Preemptor:
         gang_preemption = gang_preemption or GangPreemption(1)
         reasons = Counter({NOT_HELPFUL: cluster.nodes.count - int(np.count_nonzero(resolvable))})
         rows = self._worth_trying(filtered, resolvable, full, reasons)
-        candidates = self._candidates(
-            filtered, rows, self._wanted(resolvable, gang_preemption), gang_preemption, reasons
-        )
+        rows, wanted = self._narrowed(filtered, rows, self._wanted(resolvable, gang_preemption))
+        candidates = self._candidates(filtered, rows, wanted, gang_preemption, reasons)
         if not candidates:
             return Preemption(remark=unavailable(cluster.nodes.count, *reasons.items()))
         best = min(candidates, key=_Candidate.harm)
@@ -135,7 +112,7 @@ class Preemptor:
         return Preemption(cluster.nodes.names[best.row], tuple(victims))
 
     def evictable(self, priority: int) -> defaultdict[str, Amounts]:
-        return self._evictable(max(each for each in self._cluster.priorities if each < priority)).columns()
+        return self._table.evictable(max(each for each in self._cluster.priorities if each < priority))
 
     def _resolvable(self, prepared: Prepared, blame: list[Blame]) -> tuple[Mask | None, Mask | None]:
         """The nodes on which evictions could help, and those of them that lack room."""
@@ -189,6 +166,21 @@ class Preemptor:
         wanted = max(share, self._args.min_candidate_nodes_absolute)
         return max(wanted // gang_preemption.pods, min(wanted, FEWEST_CANDIDATES))
 
+    def _narrowed(self, filtered: FilteredPod, rows: list[int], wanted: int) -> tuple[list[int], int]:
+        """Of the first rows, those where only sums matter are compared at once. The best stays."""
+        if min(wanted, len(rows)) < _WORTH_ARRAYS or not filtered.minds_only_terms:
+            return rows, wanted
+        first = np.array(rows[:wanted])
+        simple = self._table.plain()[first] & ~np.isin(first, list(filtered.nominated))
+        for plugin, rejections in filtered.verdicts:
+            for each in rejections if plugin is not filtered.prepared.resource_filter else ():
+                simple &= ~each.nodes[first]
+        if not simple.any():
+            return rows, wanted
+        best = self._table.least_harmed(first[simple], filtered.needs, filtered.prepared.footprint.priority)
+        kept: list[int] = first[~simple | (first == best)].tolist()
+        return kept + rows[wanted:], wanted - (len(first) - len(kept))
+
     def _candidates(
         self,
         filtered: FilteredPod,
@@ -199,9 +191,11 @@ class Preemptor:
     ) -> list[_Candidate]:
         """It stops at `wanted`, once one of them keeps within the budgets or no other row can."""
         known = gang_preemption.beyond_budget.setdefault(filtered.needs, set())
-        untried = [row for row in rows if row not in known]
+        untried = [row for row in rows if row not in known] if known else rows
         candidates, within_budgets = [], False
-        for tried, row in enumerate(chain(untried, [row for row in rows if row in known]), start=1):
+        for tried, row in enumerate(
+            chain(untried, [row for row in rows if row in known] if known else ()), start=1
+        ):
             if candidate := self._candidate(filtered, row, gang_preemption, reasons):
                 candidates.append(candidate)
             if candidate and not candidate.beyond_budget:
@@ -274,12 +268,6 @@ def _below(own: Footprint, pods: Iterable[tuple[str, PlacedPod]]) -> _Pods:
     priority, gang = own.priority, own.label_class.gang
     lower = [each for each in pods if each[1].footprint.priority < priority]
     return [each for each in lower if each[1].footprint.label_class.gang != gang] if gang else lower
-
-
-def importance(pod: tuple[str, PlacedPod]) -> tuple[int, bool, float, str]:
-    """Sorts higher priorities first, then members of gangs, then those that have run longer."""
-    key, placed_pod = pod
-    return -placed_pod.footprint.priority, not placed_pod.footprint.label_class.gang, placed_pod.started, key
 
 
 def _label_classes(pods: _Pods) -> Iterable[tuple[str, LabelClass]]:

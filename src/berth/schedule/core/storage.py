@@ -1,6 +1,7 @@
 """The cluster's storage objects, and the bindings that are decided but not yet written."""
 
-from collections.abc import Iterable
+from collections import deque
+from itertools import islice
 from typing import Any, NamedTuple
 
 from berth.api.meta import Object
@@ -14,6 +15,9 @@ from berth.api.storage import (
     StorageClass,
     VolumeAttachment,
 )
+from berth.schedule.core.counts import discard
+
+_JOURNAL_SIZE = 4096
 
 
 class ClaimBinding(NamedTuple):
@@ -44,17 +48,24 @@ class Storage:
         }
         self.versions = dict.fromkeys(self.stores, 0)
         """Counts each kind's changes, to key caches."""
-        self.holds = 0
-        """Counts the changes to which volumes are held."""
+        self.volume_version = 0
+        """Counts the changes to volumes, and to which are held."""
+        self._changed = deque[str](maxlen=_JOURNAL_SIZE)
+        self._named_by: dict[str, set[str]] = {}
+        """By claim, the volumes whose claimRef it is."""
         self._held: dict[str, list[ClaimBinding]] = {}
         """By claim. Several pods may wait for one claim, and each holds it."""
         self._claim_of_volume: dict[str, str] = {}
 
     def put(self, item: Object) -> None:
+        if isinstance(item, PersistentVolume):
+            self._set_volume(item.name, item)
         self.stores[type(item)][item.key] = item
         self.versions[type(item)] += 1
 
     def delete(self, kind: type[Object], key: str) -> None:
+        if kind is PersistentVolume:
+            self._set_volume(key, None)
         self.stores[kind].pop(key, None)
         self.versions[kind] += 1
 
@@ -62,14 +73,14 @@ class Storage:
         self._held.setdefault(binding.claim, []).append(binding)
         if binding.volume:
             self._claim_of_volume[binding.volume] = binding.claim
-            self.holds += 1
+            self._note(binding.volume)
 
     def release(self, binding: ClaimBinding) -> None:
         held = self._held[binding.claim]
         held.remove(binding)
         if binding.volume and not any(other.volume == binding.volume for other in held):
             self._claim_of_volume.pop(binding.volume, None)
-            self.holds += 1
+            self._note(binding.volume)
         if not held:
             del self._held[binding.claim]
 
@@ -78,18 +89,29 @@ class Storage:
         held = (binding.node for binding in self._held.get(claim.key, ()) if not binding.volume)
         return claim.metadata.annotations.get(SELECTED_NODE) or next(held, None)
 
-    def matches_for(self, claims: Iterable[str]) -> int:
-        """How many comparisons it may take to find volumes for these claims."""
-        unbound = sum(key in self.claims and not self.claims[key].bound for key in claims)
-        return unbound**2 * len(self.volumes)
+    def changed_since(self, version: int) -> list[str] | None:
+        """The volumes. None if that is too long ago."""
+        count = self.volume_version - version
+        return list(islice(reversed(self._changed), count)) if count <= len(self._changed) else None
+
+    def is_free(self, volume: PersistentVolume) -> bool:
+        return volume.status.phase == "Available" and not (
+            self.is_taken(volume) or volume.metadata.deletion_timestamp
+        )
 
     def is_taken(self, volume: PersistentVolume) -> bool:
         return volume.spec.claim_ref is not None or volume.name in self._claim_of_volume
 
-    def claim_of(self, volume: PersistentVolume) -> str:
-        """The key of the claim that it is bound to or held for, if any."""
-        ref = volume.spec.claim_ref
-        return f"{ref.namespace}/{ref.name}" if ref else self._claim_of_volume.get(volume.name, "")
+    def reserved_for(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
+        """Smallest first."""
+        names = {*self._named_by.get(claim.key, ()), *(each.volume for each in self._held.get(claim.key, ()))}
+        volumes = [
+            each for name in names if (each := self.volumes.get(name)) and self.is_reserved_for(each, claim)
+        ]
+        return sorted(
+            (each for each in volumes if not each.metadata.deletion_timestamp),
+            key=lambda each: (each.size, each.name),
+        )
 
     def is_reserved_for(self, volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
         if (ref := volume.spec.claim_ref) is None:
@@ -98,3 +120,14 @@ class Storage:
             "",
             claim.metadata.uid,
         )
+
+    def _set_volume(self, name: str, volume: PersistentVolume | None) -> None:
+        if (before := self.volumes.get(name)) and (ref := before.spec.claim_ref):
+            discard(self._named_by, f"{ref.namespace}/{ref.name}", name)
+        if volume and (ref := volume.spec.claim_ref):
+            self._named_by.setdefault(f"{ref.namespace}/{ref.name}", set()).add(name)
+        self._note(name)
+
+    def _note(self, volume: str) -> None:
+        self._changed.append(volume)
+        self.volume_version += 1

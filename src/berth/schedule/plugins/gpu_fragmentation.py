@@ -8,12 +8,13 @@ fits. The first sees CPU and memory run out; the second sees that a remainder ca
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.api.gpu import GPU, GPU_SHARE, WHOLE
+from berth.api.gpu import GPU_SHARE, GPUS, WHOLE, whole_gpus
 from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Cluster
@@ -26,6 +27,8 @@ MAX_SHAPES = 64
 MAX_REMEMBERED = 256
 LONGEST_RECOUNT = 4096
 """In changes to the cluster. A smaller one is counted again once its pods could have grown by half."""
+_WAITING_SIZES = 3
+"""Room is kept for the waiting pods of so many numbers of GPUs, the largest."""
 _MAX_SPARE = 256
 _POINTS = 12
 """For each factor of e in the loss, from a thousandth of a pod. Zero is then a loss of four pods."""
@@ -43,12 +46,20 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, amounts: tuple[tuple[str, int], ...]) -> Self:
         named = dict(amounts)
-        return cls(*(min(named.get(each, 0), MAX_AMOUNT) for each in ("cpu", "memory", GPU, GPU_SHARE)))
+        sizes = named.get("cpu", 0), named.get("memory", 0), whole_gpus(named), named.get(GPU_SHARE, 0)
+        return cls(*(min(each, MAX_AMOUNT) for each in sizes))
 
     @property
     def gpu(self) -> int:
         """In thousandths."""
         return WHOLE * self.whole + self.share
+
+
+@lru_cache(MAX_REMEMBERED)
+def _waiting_shape(amounts: tuple[tuple[str, int], ...]) -> tuple[tuple[int, str], Shape]:
+    """With the number and the name of its GPUs."""
+    shape = Shape.of(amounts)
+    return (shape.whole, next(name for name, _ in amounts if name in GPUS)), shape
 
 
 class _Demand:
@@ -109,7 +120,7 @@ class _Losses:
 
     def _worth_with(self, shape: Shape, rows: _Rows) -> _Floats:
         free, by_free_share = self._nodes.free, self._demand.by_free_share
-        spare, in_open = self._gpus.spare(rows) - shape.whole, self._in_open.take(rows, 0)
+        spare, in_open = self._gpus.spare_of_any_vendor(rows) - shape.whole, self._in_open.take(rows, 0)
         if shape.share:
             free_shares = self._gpus.free_shares.take(rows, 1)
             free_share = np.where(free_shares < shape.share, WHOLE, free_shares).min(0)
@@ -150,8 +161,36 @@ class GpuFragmentation(ScorePlugin[Shape]):
             excess = np.maximum(losses - losses[feasible].min(), 0)
             scores -= (_POINTS * np.log1p(1000 * excess)).astype(np.int32)
         if not shape.gpu:  # Even where it costs nothing yet, a node without GPUs is the better place.
-            scores -= self.nodes.allocatable[GPU] > 0
-        return np.maximum(scores, 0, out=scores)
+            scores -= self.cluster.gpus.total_of_any_vendor() > 0
+        np.maximum(scores, 0, out=scores)
+        if self.cluster.waiting.sizes and (spoilt := self._spoilt(shape) & feasible).any():
+            return np.where(spoilt, scores // 4, (MAX_SCORE + scores) // 2)
+        return scores
+
+    def _spoilt(self, shape: Shape) -> Mask:
+        """Where it would take the place of a larger pod that waits, and that has no places to spare."""
+        nodes, gpus = self.nodes, self.cluster.gpus
+        larger = Counter[tuple[int, str]]()
+        smallest: dict[tuple[int, str], Shape] = {}
+        for amounts, pods in islice(self.cluster.waiting.sizes.items(), MAX_REMEMBERED):
+            size, other = _waiting_shape(amounts)
+            if other.whole > shape.whole:
+                larger[size] += pods
+                smallest[size] = min(other, smallest.get(size, other))
+        spoilt = np.zeros(nodes.width, np.bool_)
+        opens = shape.whole + (gpus.free_shares[0] < shape.share)
+        for size in sorted(larger, reverse=True)[:_WAITING_SIZES]:
+            (whole, resource), other = size, smallest[size]
+            spare = gpus.spare() if resource == GPUS[0] else nodes.free[resource]
+            rows = (spare >= whole).nonzero()[0]
+            free = np.array([spare[rows], nodes.free["cpu"][rows], nodes.free["memory"][rows]])
+            needs = np.array([[whole], [max(other.cpu, 1)], [max(other.memory, 1)]])
+            places = (free // needs).min(0).clip(min=0)
+            if places.sum() <= larger[size]:
+                free[0] -= opens[rows]
+                free[1:] -= [[shape.cpu], [shape.memory]]
+                spoilt[rows] |= (free // needs).min(0).clip(min=0) < places
+        return spoilt
 
     def _recount(self) -> None:
         placed_pods = self.cluster.placed_pods.values()

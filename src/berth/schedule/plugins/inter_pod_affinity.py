@@ -72,6 +72,9 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
             term.kind == "anti-affinity" and selects(term.query, own.label_class) for term in other.terms
         )
 
+    def minds_only_terms(self, own: _Terms) -> bool:
+        return not (own.affinity or own.anti_affinity)
+
     def room(self, own: _Terms) -> Room | None:
         if not (barring := [each for each in self.filter(own) if each.evicting_helps]):
             return None

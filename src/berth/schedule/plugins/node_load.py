@@ -28,6 +28,8 @@ class LoadArgs(Arguments):
     """A pod that requests all that a node has of it is taken to move the score from 100 to -100."""
     warm_up_seconds: Annotated[int, Meta(ge=0, le=86_400)] = 60
     """How long a pod must have run for a sample to show it."""
+    least_pod_percent: Annotated[int, Meta(ge=0, le=100)] = 3
+    """Of a node's CPU or memory: what a pod is taken to use until then, however little it requests."""
 
     def __post_init__(self) -> None:
         check_shape("score", self.score, f"^{DNS_NAME}$", "the name of its AddOnPlacementScore")
@@ -60,6 +62,7 @@ class NodeLoad(ScorePlugin[float]):
         super().__init__(cluster, args)
         self._key = args.key
         self._view: _View | None = None
+        self._least = args.least_pod_percent / 100 if args.resource in ("cpu", "memory") else 0
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> float:
         return self._amount(footprint.requests)
@@ -74,7 +77,10 @@ class NodeLoad(ScorePlugin[float]):
             view = self._view = _View(sample, typical, np.zeros(nodes.width), np.zeros(nodes.width))
         self._catch_up(view)
         allocatable = np.maximum(nodes.allocatable[self.args.resource], 1)
-        scores = view.sampled - MAX_SCORE * (view.unseen + amount) / allocatable
+        scores = (
+            view.sampled
+            - MAX_SCORE * (view.unseen + np.maximum(amount, self._least * allocatable)) / allocatable
+        )
         whole: NDArray[np.int32] = np.maximum(scores, 0).astype(np.int32)
         return whole
 
@@ -84,7 +90,8 @@ class NodeLoad(ScorePlugin[float]):
         for row in (nodes.changed_at > view.clock).nonzero()[0].tolist():
             view.sampled[row] = (view.sample.scores.get(nodes.names[row], view.typical) + MAX_SCORE) / 2
             recent = (each for each in self.cluster.pods_on(row).values() if each.started > seen_until)
-            view.unseen[row] = sum(self._amount(each.footprint.requests) for each in recent)
+            least = self._least * nodes.allocatable[self.args.resource].item(row)
+            view.unseen[row] = sum(max(self._amount(each.footprint.requests), least) for each in recent)
         view.clock = nodes.clock
 
     def _amount(self, requests: Requests) -> float:

@@ -1,39 +1,34 @@
 """A pod goes where its bound volumes can be reached, and where its late claims can get a volume."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from berth.api.meta import NO_LABELS, ObjectMeta
+from berth.api.meta import NO_LABELS
 from berth.api.pod import Pod
-from berth.api.selectors import NodeSelector
 from berth.api.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeMatch
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.footprint import Footprint, claim_name
 from berth.schedule.core.framework import Arguments, FilterPlugin, Rejection, Unschedulable
+from berth.schedule.core.free_volumes import FreeVolumes
 from berth.schedule.core.reservation import Reservation
 from berth.schedule.core.storage import ClaimBinding
 
-_NO_VOLUME = -1
+_MANY_MATCHES = 1000
 
-_Wanted: TypeAlias = ClaimSpec | tuple[str, ...]
-"""What a claim asks of a free volume, or else the only volumes that it may have."""
-_Choices: TypeAlias = tuple[list[PersistentVolume], NDArray[np.intp]]
+_Wanted: TypeAlias = ClaimSpec | str
+"""What a claim asks of a free volume, or else the only volume that it may have. Empty for none."""
 
 
 class _LateClaim(NamedTuple):
     """A claim that waits for its first pod."""
 
     claim: PersistentVolumeClaim
-    volumes: list[PersistentVolume]
-    choice: NDArray[np.intp]
-    """For each row, the index in `volumes` of the one that it would get there."""
+    wanted: _Wanted
 
 
 class _Claims(NamedTuple):
@@ -70,10 +65,11 @@ class VolumeBinding(FilterPlugin[_Claims]):
     def __init__(self, cluster: Cluster, args: BindingArgs) -> None:
         super().__init__(cluster, args)
         self._storage = cluster.storage
-        self._rows_reaching = self.nodes.cached(self._find_rows_reaching, size=16384)
-        # Both are keyed by the version of the volumes, so that a pod which waits does not scan them again.
-        self._choices = self.nodes.cached(self._find_choices, size=64)
-        self._by_claim = lru_cache(1)(self._index_by_claim)
+        self._free = self.nodes.cached(
+            lambda wanted: FreeVolumes(cluster.storage, self.nodes, wanted), size=64
+        )
+        # Keyed by the version of the volumes too, so that a pod which waits does not match them again.
+        self._unmatched = self.nodes.cached(self._find_unmatched, size=64)
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Claims | None:
         if not footprint.claims:
@@ -87,9 +83,7 @@ class VolumeBinding(FilterPlugin[_Claims]):
             if name not in self._storage.volumes:
                 raise Unschedulable(f'persistentvolume "{name}" not found')
         late.sort(key=lambda claim: claim.size)
-        version = self._storage.versions[PersistentVolume] + self._storage.holds
-        choices = self._choices(tuple([self._wanted(claim, version) for claim in late]), version)
-        matched = [_LateClaim(claim, *each) for claim, each in zip(late, choices, strict=True)]
+        matched = [_LateClaim(claim, self._wanted(claim)) for claim in late]
         return _Claims([self._storage.volumes[name] for name in bound], matched)
 
     def filter(self, claims: _Claims) -> Iterator[Rejection]:
@@ -100,9 +94,12 @@ class VolumeBinding(FilterPlugin[_Claims]):
         for late in claims.late:
             if selected := self._storage.selected_node(late.claim):
                 no_volume |= ~nodes.named(selected)
-        for claim, _, choice in claims.late:
+        unmatched = self._unmatched(
+            tuple([each.wanted for each in claims.late]), self._storage.volume_version
+        )
+        for (claim, _), lacking in zip(claims.late, unmatched, strict=True):
             storage_class = self._storage.classes[claim.storage_class]
-            needs_new = (choice == _NO_VOLUME) & ~no_volume & ~no_capacity
+            needs_new = lacking & ~no_volume & ~no_capacity
             no_volume |= needs_new & ~self._provisions_on(storage_class)
             no_capacity |= needs_new & ~no_volume & ~self._has_capacity(claim, storage_class)
         yield Rejection("node(s) didn't match PersistentVolume's node affinity", out_of_reach)
@@ -110,12 +107,19 @@ class VolumeBinding(FilterPlugin[_Claims]):
         yield Rejection("node(s) did not have enough free storage", no_capacity)
 
     def reserve(self, claims: _Claims, row: int) -> list[Reservation]:
-        node = self.nodes.names[row]
+        node, volumes = self.nodes.names[row], self._volumes_on([each.wanted for each in claims.late], row)
         bindings = tuple(
-            ClaimBinding(claim.key, "" if choice[row] == _NO_VOLUME else volumes[choice[row]].name, node)
-            for claim, volumes, choice in claims.late
+            [
+                ClaimBinding(each.claim.key, volume, node)
+                for each, volume in zip(claims.late, volumes, strict=True)
+            ]
         )
         return [VolumeReservation(bindings, self.args.bind_timeout_seconds)] if bindings else []
+
+    def may_take_long(self, claims: _Claims) -> bool:
+        kinds = {each.wanted for each in claims.late if not isinstance(each.wanted, str)}
+        by_node = self.nodes.count * len(claims.late) * (len(kinds) > 1)
+        return by_node + sum(len(self._free(each).pending()) for each in kinds) > _MANY_MATCHES
 
     def _usable_claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
         for volume in pod.spec.volumes:
@@ -141,51 +145,46 @@ class VolumeBinding(FilterPlugin[_Claims]):
         storage_class = self._storage.classes.get(claim.storage_class)
         return storage_class is not None and storage_class.waits_for_pod and not claim.spec.volume_name
 
-    def _wanted(self, claim: PersistentVolumeClaim, version: int) -> _Wanted:
+    def _wanted(self, claim: PersistentVolumeClaim) -> _Wanted:
         """If any volumes are reserved for the claim, the smallest of those is the only choice."""
         if self._storage.selected_node(claim):
-            return ()
-        for volume in self._by_claim(version).get(claim.key, ()):
-            if self._storage.is_reserved_for(volume, claim) and VolumeMatch(claim).could_be(volume):
-                return (volume.name,)
+            return ""
+        for volume in self._storage.reserved_for(claim):
+            if VolumeMatch(claim).could_be(volume):
+                return volume.name
         return replace(claim.spec, storage_class_name=claim.storage_class)
 
-    def _index_by_claim(self, _version: int) -> dict[str, list[PersistentVolume]]:
-        """Smallest first. Those that no claim has are under ""."""
-        index: dict[str, list[PersistentVolume]] = {}
-        for volume in self._storage.volumes.values():
-            if not volume.metadata.deletion_timestamp:
-                index.setdefault(self._storage.claim_of(volume), []).append(volume)
-        for volumes in index.values():
-            volumes.sort(key=lambda volume: (volume.size, volume.name))
-        return index
-
-    def _find_choices(self, claims: tuple[_Wanted, ...], version: int) -> list[_Choices]:
-        """On each node, the smallest volume that suits each claim and that no earlier claim takes there."""
-        choices: list[_Choices] = []
+    def _find_unmatched(self, claims: tuple[_Wanted, ...], _version: int) -> list[Mask]:
+        """For each claim, the nodes that have no volume for it once the earlier claims have theirs."""
+        unmatched, earlier, in_doubt = [], list[ClaimSpec](), np.zeros(self.nodes.width, np.bool_)
         for wanted in claims:
-            volumes, choice = self._suitable_volumes(wanted, version), np.full(self.nodes.width, _NO_VOLUME)
-            earlier = [({each.name: n for n, each in enumerate(theirs)}, taken) for theirs, taken in choices]
-            for index, volume in reversed(list(enumerate(volumes))):  # smaller ones overwrite larger
-                rows = self._rows_reaching(volume.spec.node_affinity.required)
-                for position, taken in earlier:
-                    if volume.name in position:
-                        rows = rows[taken[rows] != position[volume.name]]
-                choice[rows] = index
-            choices.append((volumes, choice))
-        return choices
+            if isinstance(wanted, str):
+                unmatched.append(~self._reaching(wanted))
+                continue
+            (free := self._free(wanted)).update()
+            unmatched.append(free.counts <= earlier.count(wanted))
+            in_doubt |= (free.counts <= len(earlier)) & ~unmatched[-1]
+            earlier.append(wanted)
+        for row in in_doubt.nonzero()[0].tolist():
+            for nodes, volume in zip(unmatched, self._volumes_on(claims, row), strict=True):
+                nodes[row] = not volume
+        return unmatched
 
-    def _suitable_volumes(self, wanted: _Wanted, version: int) -> list[PersistentVolume]:
-        if isinstance(wanted, tuple):
-            return [self._storage.volumes[name] for name in wanted]
-        match, free = (
-            VolumeMatch(PersistentVolumeClaim(ObjectMeta(), wanted)),
-            self._by_claim(version).get("", ()),
-        )
-        return [volume for volume in free if volume.status.phase == "Available" and match.selects(volume)]
+    def _volumes_on(self, claims: Sequence[_Wanted], row: int) -> list[str]:
+        """The smallest that suits each claim and that no earlier one takes. Empty where there is none."""
+        volumes: list[str] = []
+        for wanted in claims:
+            if isinstance(wanted, str):
+                volumes.append(wanted if self._reaching(wanted)[row] else "")
+            else:
+                (free := self._free(wanted)).update()
+                volumes.append(free.smallest(row, volumes))
+        return volumes
 
-    def _find_rows_reaching(self, affinity: NodeSelector | None) -> NDArray[np.intp]:
-        return self.nodes.matching(NO_LABELS, affinity).nonzero()[0]
+    def _reaching(self, name: str) -> Mask:
+        if not name:
+            return np.zeros(self.nodes.width, np.bool_)
+        return self.nodes.matching(NO_LABELS, self._storage.volumes[name].spec.node_affinity.required)
 
     def _provisions_on(self, storage_class: StorageClass) -> Mask:
         provisions = storage_class.provisions
