@@ -43,7 +43,6 @@ WORKLOADS = [
     workload("Deployment", "queued", meta=QUEUED),
     workload("Job", "held", suspend=True),
     kueues("Cohort"),
-    kueues("Topology"),
     kueues("Workload", podSets=[TEMPLATE]),
 ]
 

@@ -8,6 +8,7 @@ from berth.schedule.plugins.catalogue import PROFILES
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from berth.schedule.plugins.node_affinity import NodeAffinity
 from tests.schedule.builders import lease, node_affinity, pod_group, read, rule, where
+from tests.schedule.devices import claim_template, device_class, device_slice, using
 from tests.size.builders import World, policy
 
 IN_GANG = {"labels": {GANG_LABEL: "gang"}}
@@ -48,3 +49,11 @@ def test_nodes_that_are_ready_or_new_serve_every_built_in_profile(profile):
     world = World().group("a", ready=1).pod(cpu="4", count=2, schedulerName="berth")
     world.others.append(lease(berth=PROFILES[profile]))
     assert world.sizes() == [2]
+
+
+def test_new_nodes_bring_the_devices_of_their_group():
+    world = World().group("a", ready=1).group("b", ready=1)
+    world.pod(cpu="100m", count=5, **using(templates=["t"]))
+    world.others += map(read, [device_class(), claim_template("t"), device_slice(list(world.nodes)[1], 2)])
+    groups = ({"name": name, "minReplicas": 1, "maxReplicas": 9} for name in "ab")
+    assert world.sizes(policy(*groups)) == [1, 3]

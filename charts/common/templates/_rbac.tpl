@@ -53,15 +53,15 @@ subjects:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: {{ toJson . }}
-{{- end }}
-
-{{/* To read the same, devices, topologies, and what groups pods for spreading. */}}
-{{- define "common.rules.scheduling" -}}
-{{ include "common.rules.fit" . }}
-- {apiGroups: [""], resources: [services, replicationcontrollers], verbs: {{ toJson . }}}
-- {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: {{ toJson . }}}
 - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: {{ toJson . }}}
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
   verbs: {{ toJson . }}
+{{- end }}
+
+{{/* To read the same, and what groups pods for spreading. */}}
+{{- define "common.rules.scheduling" -}}
+{{ include "common.rules.fit" . }}
+- {apiGroups: [""], resources: [services, replicationcontrollers], verbs: {{ toJson . }}}
+- {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: {{ toJson . }}}
 {{- end }}

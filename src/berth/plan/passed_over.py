@@ -1,8 +1,9 @@
 """Naming the workloads, and all of Kueue's, that a plan's input has and its answer leaves out."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
+from berth.api.topology import TOPOLOGY_ANNOTATIONS, Topology
 from berth.manifests.reader import Manifest
 from berth.plan.problems import Problems
 from berth.plan.snapshot import KINDS, is_another_products
@@ -30,6 +31,8 @@ class PassedOver:
         else:
             unread = "" if self._dispatching else "queues are planned only with --cluster"
         if manifest.group == _KUEUE:
+            if manifest.kind == Topology.resource.kind and (cluster or not self._dispatching):
+                return  # The scheduler reads it.
             self._note_kueues(manifest, unread)
         elif is_another_products(manifest.group) or manifest.kind.lower() not in _OWN_KINDS:
             self._note_other(manifest)
@@ -72,10 +75,10 @@ class PassedOver:
         spec = _at(manifest.body, "spec")
         if manifest.kind == "Pod":
             # A dump has many that are alike, and those that have a node are not decided.
-            if not spec.get("nodeName") and (keys := _kueue_keys(manifest.body)):
+            if not spec.get("nodeName") and (keys := _kueue_keys(manifest.body, TOPOLOGY_ANNOTATIONS)):
                 self._findings.warn(manifest, f"berth does not honour {', '.join(keys)}")
             return
-        keys = _kueue_keys(manifest.body) + _kueue_keys(_at(spec, "template"))
+        keys = _kueue_keys(manifest.body) + _kueue_keys(_at(spec, "template"), TOPOLOGY_ANNOTATIONS)
         if not _is_queued(manifest):
             self._name_ignored(manifest, keys)
         elif manifest.kind != "Job" or unread:
@@ -108,9 +111,9 @@ def _is_queued(manifest: Manifest) -> bool:
     return _QUEUE_LABEL in _at(manifest.body, "metadata", "labels")
 
 
-def _kueue_keys(holder: dict[str, Any]) -> list[str]:
+def _kueue_keys(holder: dict[str, Any], honoured: Container[str] = ()) -> list[str]:
     keys = (*_at(holder, "metadata", "labels"), *_at(holder, "metadata", "annotations"))
-    return [key for key in keys if f"{_KUEUE}/" in str(key)]
+    return [key for key in keys if f"{_KUEUE}/" in str(key) and key not in honoured]
 
 
 def _holds_pod_template(manifest: Manifest) -> bool:

@@ -157,6 +157,7 @@ def _add_nodes(given: Input, text: str) -> None:
     manifests, index = _node(given, "--add-nodes", like)
     model = manifests[index]
     daemons = [each for each in manifests if _is_on(each, _name(model)) and _owner(each) == "DaemonSet"]
+    slices = [each for each in manifests if _is_on(each, _name(model), "ResourceSlice")]
     had = sum(each.kind == "Node" and _name(each).startswith(f"{_name(model)}-new-") for each in manifests)
     taints = [
         each
@@ -169,6 +170,14 @@ def _add_nodes(given: Input, text: str) -> None:
         manifests.append(
             Manifest("--add-nodes", model.body | {"metadata": metadata, "spec": {"taints": taints}})
         )
+        for each in slices:
+            pool = _map(each.body, "spec", "pool")
+            copy = _changed(
+                each, "spec", nodeName=name, pool=pool | {"name": f"{pool.get('name')}-new-{number}"}
+            )
+            manifests.append(
+                Manifest("--add-nodes", _changed(copy, "metadata", name=f"{_name(each)}-new-{number}").body)
+            )
         for daemon in daemons:
             pod = _changed(
                 _changed(daemon, "spec", nodeName=name), "metadata", name=f"{_name(daemon)}-new-{number}"
@@ -257,8 +266,8 @@ def _find(manifests: list[Manifest], kind: str, name: str, flag: str) -> int:
     raise InputError(f"{flag}: the input has no {kind} {name!r}{hint}")
 
 
-def _is_on(manifest: Manifest, node: str) -> bool:
-    return manifest.kind == "Pod" and _at(manifest.body, "spec", "nodeName") == node
+def _is_on(manifest: Manifest, node: str, kind: str = "Pod") -> bool:
+    return manifest.kind == kind and _at(manifest.body, "spec", "nodeName") == node
 
 
 def _owner(pod: Manifest) -> str:

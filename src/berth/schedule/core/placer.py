@@ -6,6 +6,7 @@ from typing import Self, TypeAlias
 
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.api.resource import ResourceSlice
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change
 from berth.schedule.core.decision import Decision
@@ -14,8 +15,9 @@ from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.core.shapes import Shape, limits, shapes_of
 from berth.schedule.core.transaction import Transaction
 
-NewNodes: TypeAlias = Iterator[tuple[Node, Sequence[Pod]]]
-"""Nodes that may be added, each with its daemons."""
+NewNode: TypeAlias = tuple[Node, Sequence[Pod]] | tuple[Node, Sequence[Pod], Sequence[ResourceSlice]]
+"""One that may be added, with its daemons, and with the slices of a node that is like it."""
+NewNodes: TypeAlias = Iterator[NewNode]
 
 MAX_STEPS = 2000
 """Decisions that are taken back, or spent on a search, before a gang is refused."""
@@ -56,9 +58,7 @@ class Placer:
         for each in self._transactions:
             owner.include(each)
 
-    def try_on(
-        self, pod: Pod, within: Mask | int | None = None, new_node: tuple[Node, Sequence[Pod]] | None = None
-    ) -> bool:
+    def try_on(self, pod: Pod, within: Mask | int | None = None, new_node: NewNode | None = None) -> bool:
         """`within` is some rows, or one."""
         key, nominated, transaction = pod.key, self.cluster.nominated_pods, Transaction(self.cluster)
         if key in self._nominations:

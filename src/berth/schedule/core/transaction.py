@@ -4,8 +4,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
 
+from msgspec.structs import replace
+
+from berth.api.meta import ObjectMeta
 from berth.api.node import Node
 from berth.api.pod import Pod
+from berth.api.resource import ResourceSlice
 from berth.columns import Mask
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.decision import Decision
@@ -48,11 +52,16 @@ class Transaction:
             self._undo.append(partial(cluster.restore, key, placed, cluster.nodes.names[placed.row]))
             cluster.take_off(key)
 
-    def add_node(self, node: Node, daemons: Iterable[Pod] = ()) -> None:
-        """Under a name that no node has, with a copy of each of these pods on it."""
+    def add_node(self, node: Node, daemons: Iterable[Pod] = (), slices: Iterable[ResourceSlice] = ()) -> None:
+        """Under a name that no node has, with a copy of each of these pods and of another node's slices."""
         cluster = self.cluster
         cluster.put(node)
         self._undo.append(partial(cluster.delete, Node, node.name))
+        for each in slices:
+            pool = replace(each.spec.pool, name=f"{node.name} {each.spec.pool.name}")
+            spec = replace(each.spec, node_name=node.name, pool=pool)
+            cluster.put(copy := ResourceSlice(ObjectMeta(f"{node.name} {each.name}"), spec))
+            self._undo.append(partial(cluster.delete, ResourceSlice, copy.key))
         for pod in daemons:
             cluster.place(key := f"{node.name} {pod.key}", Footprint.of(pod), node.name)
             self._undo.append(partial(cluster.remove, key))

@@ -36,6 +36,7 @@ from berth.api.quantity import ResourceList
 from berth.kube.client import ApiError, Client, Forbidden, NotFound
 from berth.runtime.informer_set import InformerSet
 from berth.schedule.controller.profiles import scheduler_leases
+from berth.schedule.core.cluster import OPTIONAL_KINDS
 from berth.schedule.core.gangs import FailedPod, SucceededPod
 from berth.size.core.cache import SizingCache
 from berth.size.core.snapshot import KINDS, ClusterSnapshot, NodeMetrics, PodView
@@ -77,6 +78,8 @@ class ClusterReader:
                 informers.add(ended, put, delete, label_selector=label, field_selector=fields)
         for kind in _WATCHED:
             informers.add(kind, put, partial(self._cache.delete, kind), field_selector=_fields(kind))
+        for kind in OPTIONAL_KINDS:
+            informers.add(kind, put, partial(self._cache.delete, kind), optional=True)
 
     async def watched(self, *, has_pools: bool) -> ClusterSnapshot:
         await self._refresh(has_pools)

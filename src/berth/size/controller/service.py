@@ -12,6 +12,7 @@ from berth.runtime.leader_election import Leadership
 from berth.runtime.permissions import Permission, require
 from berth.runtime.service import LeaderElectedService, leader_permissions
 from berth.schedule.controller.profiles import LEASE_NAMESPACE
+from berth.schedule.core.cluster import OPTIONAL_KINDS
 from berth.size.controller import metrics
 from berth.size.controller.loop import SizingLoop
 from berth.size.controller.placeholders import PlaceholderSettings
@@ -24,7 +25,7 @@ NAME = "berth-sizer"
 def permissions(namespace: str) -> list[Permission]:
     """A server refuses a kind that it does not have before it says so, hence those of both machine APIs."""
     return [
-        *(Permission(kind.resource, ("list", "watch")) for kind in KINDS),
+        *(Permission(kind.resource, ("list", "watch")) for kind in KINDS + OPTIONAL_KINDS),
         Permission(JobView.resource, ("list", "watch")),
         Permission(PodGroup.resource, ("list",)),
         Permission(Lease.resource, ("list",), namespace=LEASE_NAMESPACE),

@@ -211,7 +211,11 @@ class GroupStates:
         if group.backoff and backoff.lasts(group.backoff, self._now):
             template = group.backoff.template or template
         if template:
-            group.shape = templates.shape_of(template, self._snapshot.daemon_sets)
+            published = (slices for node in ready if (slices := self._snapshot.slices.get(node.name)))
+            fewest = min(
+                published, key=lambda slices: sum(len(each.spec.devices) for each in slices), default=[]
+            )
+            group.shape = templates.shape_of(template, self._snapshot.daemon_sets)._replace(slices=fewest)
         group.left_alone = self._why_left_alone(group, found)
         return group
 

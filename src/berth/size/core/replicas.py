@@ -92,6 +92,8 @@ class Expectation(NamedTuple):
     """The keys of the taints that its nodes are known to keep."""
     devices: list[str]
     """Those that its nodes should have, and that waiting pods ask for."""
+    drivers: set[str]
+    """Those that publish devices on any of its nodes."""
     tracks_all: bool
     """Whether the status had room for every replica that had not started."""
 
@@ -120,8 +122,9 @@ class Expectation(NamedTuple):
                 lasting.update(each.key for pod in snapshot.workload(name) for each in pod.spec.tolerations)
         resources = template.allocatable if template else NO_RESOURCES
         devices = sorted(name for name in snapshot.wanted_devices if resources.get(name))
+        drivers = {driver for _, node in nodes for driver in snapshot.drivers(node.name)}
         tracks_all = not before or len(before.starting) < MAX_STARTING
-        return cls(snapshot, spec, now, bool(amounts(resources)[GPU]), lasting, devices, tracks_all)
+        return cls(snapshot, spec, now, bool(amounts(resources)[GPU]), lasting, devices, drivers, tracks_all)
 
     def state_of(self, member: Replica) -> tuple[State, str]:
         """Its state, and what it lacks."""
@@ -161,6 +164,8 @@ class Expectation(NamedTuple):
             return "Ready", ""  # What it lacks now, it has lost since it started.
         if absent := [name for name in self.devices if not node.allocatable.get(name)]:
             return unstarted, f"reports no {absent[0]}"
+        if absent := sorted(self.drivers - self.snapshot.drivers(node.name)):
+            return unstarted, f"has no devices of {absent[0]}"
         if unknown := [key for key in keys if key not in self.lasting]:
             return unstarted, f"still has the taint {unknown[0]}, which its group does not declare"
         return "Ready", ""

@@ -16,7 +16,7 @@ from berth.api.requests import pod_requests
 from berth.api.sizing import CPU, GPU, MEMORY
 from berth.columns import Mask
 from berth.schedule.core.cluster import Cluster
-from berth.schedule.core.fit import Fit, place
+from berth.schedule.core.fit import Fit, NewNodes, place
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import ScorePlugin, Scores
 from berth.schedule.core.schedule_one import gang_start
@@ -146,9 +146,8 @@ class Simulation:
         return name
 
     def try_node(self, shape: NodeShape, within: Transaction) -> str:
-        node, daemons = next(self._nodes_like(shape))
-        within.add_node(node, daemons)
-        return node.name
+        within.add_node(*(new := next(self._nodes_like(shape))))
+        return new[0].name
 
     def pack(self, batch: PodBatch, shape: NodeShape | None = None, most: int = 0) -> Fit:
         """As many of the pods as fit, on up to `most` new nodes too. Undo it, or `keep` it."""
@@ -235,8 +234,11 @@ class Simulation:
             self._schedulers[name, first_fit] = Scheduler(self._cluster, profile)
         return self._schedulers[name, first_fit]
 
-    def _nodes_like(self, shape: NodeShape) -> Iterator[tuple[Node, list[Pod]]]:
-        return ((node_like(shape.template, f"new node {serial}"), shape.daemons) for serial in self._serial)
+    def _nodes_like(self, shape: NodeShape) -> NewNodes:
+        return (
+            (node_like(shape.template, f"new node {serial}"), shape.daemons, shape.slices)
+            for serial in self._serial
+        )
 
     def _remove(self, node: NodeView) -> None:
         self._gone.add(node.name)
@@ -245,7 +247,11 @@ class Simulation:
 
     def _successors(self, node: str) -> list[Pod]:
         return [
-            replace(pod, spec=replace(pod.spec, node_name=""))
+            replace(
+                pod,
+                spec=replace(pod.spec, node_name=""),
+                status=replace(pod.status, resource_claim_statuses=(), extended_resource_claim_status=None),
+            )
             for pod in self._snapshot.workload(node)
             if not pod.metadata.deletion_timestamp
         ]

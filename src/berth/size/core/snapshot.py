@@ -21,6 +21,7 @@ from berth.api.placeholders import PlaceholderSet, is_placeholder
 from berth.api.pod import Pod, PodSpec
 from berth.api.quantity import NO_RESOURCES, ResourceList
 from berth.api.requests import in_units, is_extended, pod_requests
+from berth.api.resource import ResourceSlice
 from berth.api.sizing import CPU, GPU, MEMORY
 from berth.api.storage import Volume
 from berth.schedule.config.announcement import announced_profiles
@@ -166,6 +167,18 @@ class ClusterSnapshot:
         """The extended resources that waiting pods ask for."""
         requests = {pod_requests(pod).amounts for pod in self.workload("")}
         return {name for each in requests for name, _ in each if is_extended(name)}
+
+    @cached_property
+    def slices(self) -> dict[str, list[ResourceSlice]]:
+        """By node."""
+        slices = defaultdict(list)
+        for each in self.objects:
+            if isinstance(each, ResourceSlice):
+                slices[each.spec.node_name].append(each)
+        return dict(slices)
+
+    def drivers(self, node: str) -> set[str]:
+        return {each.spec.driver for each in self.slices.get(node, ())}
 
     @cached_property
     def daemon_sets(self) -> list[DaemonSet]:

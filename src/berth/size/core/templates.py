@@ -14,6 +14,7 @@ from berth.api.node_groups import NodeTemplate
 from berth.api.pod import Pod
 from berth.api.quantity import ResourceList
 from berth.api.requests import is_extended
+from berth.api.resource import ResourceSlice
 from berth.api.sizing import CPU, GPU, MEMORY
 from berth.manifests.defaulting import PodAdmission
 from berth.schedule.core.cluster import Cluster
@@ -31,6 +32,8 @@ class NodeShape(NamedTuple):
     daemons: list[Pod]
     capacity: Amounts
     """What the daemons leave."""
+    slices: Sequence[ResourceSlice] = ()
+    """Of one of the group's nodes, which has devices for claims."""
 
 
 def of_node(node: NodeView) -> NodeTemplate:
