@@ -1,5 +1,6 @@
 """The core on GPU clusters: a gang that needs one domain, device claims, and late volume claims."""
 
+import gc
 import time
 from collections.abc import Iterable
 
@@ -26,6 +27,8 @@ def measure(objects: Iterable[Manifest], manifests: list[Manifest]) -> float:
     scheduler = Scheduler(
         Cluster([*(convert(each, MODELS[each["kind"]]) for each in objects), *pods]), DEFAULT_PROFILE
     )
+    gc.collect()
+    gc.set_threshold(50_000)  # as the command sets it
     started, placed = time.process_time(), scheduler.cluster.placed_pods
     for pod in pods:
         if pod.key not in placed and not schedule_one(scheduler, pod)[0].decision.node:

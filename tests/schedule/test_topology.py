@@ -5,7 +5,10 @@ import pytest
 from berth.api.pod import Pod
 from berth.api.topology import GROUP, JOB_INDEX, PREFERRED, REQUIRED, SLICE_LEVEL, SLICE_SIZE, UNCONSTRAINED
 from berth.schedule.core.fit import PodSet, check, place
+from berth.schedule.core.framework import FilterPlugin, Rejection
 from berth.schedule.core.gangs import FailedPod
+from berth.schedule.core.scheduler import Scheduler
+from berth.schedule.plugins.default import DEFAULT_PROFILE
 from tests.schedule.builders import HOSTNAME, manifest, near, node, pod, read, scheduler_of, term
 from tests.schedule.test_fit import state
 from tests.schedule.test_gangs import gang, turn, victims
@@ -69,6 +72,20 @@ FLEET = hosts(a11=2, a12=2, a21=3, b11=2, b21=2, b22=1, b23=2)
 )
 def test_the_tightest_domain(size, annotations, expected):
     assert where(FLEET, pod_set(size, annotations)).removesuffix(".").endswith(expected)
+
+
+def test_a_filter_that_no_sum_shows_still_holds():
+    class NotTheLast(FilterPlugin):
+        def pre_filter(self, pod, footprint):
+            return True if pod.metadata.labels[INDEX] == "1" else None
+
+        def filter(self, _):
+            yield Rejection("not here", self.nodes.named("a11"))
+
+    members = annotated(gang("g", 2), {REQUIRED: "rack"})
+    cluster = scheduler_of(*hosts(a11=2, a12=1), *members).cluster
+    profile = DEFAULT_PROFILE._replace(filters=(*DEFAULT_PROFILE.filters, NotTheLast))
+    assert [each.node for each in turn(Scheduler(cluster, profile), members[0]).values()] == ["a11", "a12"]
 
 
 def test_kueues_example():

@@ -113,10 +113,8 @@ class DomainPlacer:
                     return
 
     def _pack(self, pods: Sequence[Pod], levels: Levels, within: Mask, *, fill_gaps: bool = False) -> None:
-        """Pods of one shape, by rank. It stops at the first that a filter refuses."""
+        """Pods of one shape, by rank."""
         depth = len(levels.codes) - 1
         row_of = np.argsort(levels.codes[depth])[np.count_nonzero(levels.codes[depth] == 0) :]
         planned = levels.assign(self._room(pods[0]) * within, len(pods), depth, fill_gaps=fill_gaps)
-        for pod, code in zip(pods, planned, strict=False):
-            if not (self._placer.try_on(pod, row_of.item(code - 1)) or self._placer.try_on(pod, within)):
-                return
+        self._placer.on_rows(pods, [row_of.item(code - 1) for code in planned], within)

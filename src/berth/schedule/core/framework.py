@@ -88,6 +88,8 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
     """Whether a node that is rejected several times reports each reason, or only the first."""
     reads_only_node_rules: ClassVar[bool] = False
     """Whether all that it reads of pods is this one's tolerations, node selector and node affinity."""
+    reads_any_label = True
+    """False if `pre_filter` does not depend on the pod's labels, but through its own terms."""
 
     @cached_property
     def reads_pods(self) -> bool:
@@ -116,6 +118,10 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
         """A limit that holds whatever other pods arrive. It lets a gang be placed without trial and error."""
         return None
 
+    def room_is_exact(self, state: State, /) -> bool:
+        """Whether all that `room` allows will pass `filter`, and need no reservation."""
+        return self.reads_only_node_rules
+
     def excludes(self, state: State, other: Footprint, /) -> bool:
         """Whether it is certain that the pod cannot join such a pod on any node."""
         return False
@@ -127,6 +133,9 @@ class FilterPlugin(Plugin, ABC, Generic[State]):
 
 class ResourceFilter(FilterPlugin[tuple[Need, ...]], ABC):
     """The one filter that compares requests with what is free. Preemption does its sums for it."""
+
+    def room_is_exact(self, state: tuple[Need, ...], /) -> bool:
+        return True
 
 
 Verdict: TypeAlias = tuple[FilterPlugin[Any], list[Rejection]]

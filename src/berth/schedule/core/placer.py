@@ -84,6 +84,18 @@ class Placer:
             self.new_nodes[key] = new_node[0].name
         return True
 
+    def on_rows(self, pods: Sequence[Pod], rows: Sequence[int], within: Mask) -> None:
+        """Pods of one shape, each on its row, which has room. It stops at the first that gets no node."""
+        is_plain = not (self._explain or self._nominations) and _are_alike(Shape(list(pods), len(pods)))
+        is_certain = is_plain and self.scheduler.room_is_exact(pods[0])
+        for pod, row in zip(pods, rows, strict=False):
+            if is_certain:
+                self._transactions.append(transaction := Transaction(self.cluster))
+                self.placed[pod.key] = transaction.assume(self.scheduler, pod, row)
+                self.refused.pop(pod.key, None)
+            elif not (self.try_on(pod, row) or self.try_on(pod, within)):
+                return
+
     def rewind(self, placed: int) -> None:
         """Until only so many are placed."""
         self.wasted += 1

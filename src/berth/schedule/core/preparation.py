@@ -41,6 +41,7 @@ class Preparer:
             for kind in {*profile.filters, *profile.weights}
         }
         self._filters = [plugins[kind] for kind in profile.filters]
+        self.reads_any_label = any(each.reads_any_label for each in self._filters)
         self._resource_filter = next(
             (each for each in self._filters if isinstance(each, ResourceFilter)), None
         )

@@ -14,6 +14,7 @@ from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption, Ranked, Rejected, unavailable
+from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import Blame, FilterPlugin, Need, Profile, Rejection, Scores, Verdict
 from berth.schedule.core.node_dry_run import FilteredPod
 from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
@@ -33,7 +34,8 @@ class Scheduler:
     def __init__(self, cluster: Cluster, profile: Profile, seed: int = 0) -> None:
         self.cluster = cluster
         self.profile = profile
-        self._prepare = Preparer(cluster, profile).prepare
+        preparer = Preparer(cluster, profile)
+        self._prepare, self._reads_any_label = preparer.prepare, preparer.reads_any_label
         self._random = random.Random(seed)
         self._preemptor = Preemptor(cluster, profile.preemption, self._random) if profile.preemption else None
 
@@ -68,6 +70,19 @@ class Scheduler:
         """What it needs free, and at most how many such pods each node takes however much is."""
         prepared = self._prepare(pod)
         return prepared.needs, self._most(prepared, rules_only=rules_only)
+
+    def room_is_exact(self, pod: Pod) -> bool:
+        """Whether pods of its shape that have no volumes can be put wherever its `limits` leave room."""
+        if self.cluster.nominated_pods or self._reads_any_label or pod.spec.scheduling_gates:
+            return False
+        prepared = self._prepare(pod)
+        return not prepared.refusal and all(plugin.room_is_exact(state) for plugin, state in prepared.filters)
+
+    def assume(self, pod: Pod, row: int) -> Decision:
+        """Like `schedule`, on a node that is known to pass every filter and to need no reservation."""
+        nodes = self.cluster.nodes
+        self._assume(pod, Prepared(Footprint.of(pod)), nodes.names[row], ())
+        return Decision(nodes.count, 1, Ranked(nodes.names[row], {}))
 
     def excludes(self, pod: Pod, other: Pod) -> bool:
         footprint = self._prepare(other).footprint

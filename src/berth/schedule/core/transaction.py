@@ -46,6 +46,11 @@ class Transaction:
             self._undo.append(partial(scheduler.unschedule, pod.key, decision))
         return decision
 
+    def assume(self, scheduler: Scheduler, pod: Pod, row: int) -> Decision:
+        """For a pod that is neither counted nor nominated."""
+        self._undo.append(partial(scheduler.unschedule, pod.key, decision := scheduler.assume(pod, row)))
+        return decision
+
     def evict(self, key: str) -> None:
         cluster = self.cluster
         if placed := cluster.placed_pods.get(key):

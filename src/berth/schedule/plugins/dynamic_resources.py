@@ -72,6 +72,7 @@ class _Claims(NamedTuple):
 
 
 class DynamicResources(FilterPlugin[_Claims]):
+    reads_any_label = False
     Args = DynamicResourcesArgs
     retry_on = Change.DEVICES | Change.POD_LEFT
 

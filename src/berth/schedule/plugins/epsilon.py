@@ -16,6 +16,7 @@ from berth.schedule.core.nodes import RowCache, Rows
 class NodeStatus(FilterPlugin[Mask]):
     """Keeps pods off nodes that are not ready, whatever they tolerate."""
 
+    reads_any_label = False
     reads_only_node_rules = True
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> Mask | None:

@@ -39,6 +39,7 @@ def device_of(decision: Decision) -> int | None:
 
 
 class GpuShares(FilterPlugin[_Request]):
+    reads_any_label = False
     retry_on = Change.POD_LEFT
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Request | None:

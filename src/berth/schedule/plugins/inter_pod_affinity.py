@@ -40,6 +40,7 @@ class _Terms(NamedTuple):
 
 
 class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
+    reads_any_label = False
     Args = AffinityArgs
     retry_on = Change.POD_ARRIVED | Change.POD_LEFT | Change.NAMESPACE
 
@@ -85,6 +86,9 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
         for each in barring:
             room[each.nodes] = 0
         return Room(room, barring[0].reason)
+
+    def room_is_exact(self, own: _Terms) -> bool:
+        return self.minds_only_terms(own)
 
     def excludes(self, own: _Terms, other: Footprint) -> bool:
         return any(

@@ -43,6 +43,7 @@ class _Required(NamedTuple):
 
 
 class NodeAffinity(FilterPlugin[_Required], ScorePlugin[Counts]):
+    reads_any_label = False
     Args = NodeAffinityArgs
     reads_only_node_rules = True
 

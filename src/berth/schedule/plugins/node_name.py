@@ -8,6 +8,8 @@ from berth.schedule.core.framework import FilterPlugin, Rejection
 
 
 class NodeName(FilterPlugin[str]):
+    reads_any_label = False
+
     def pre_filter(self, pod: Pod, footprint: Footprint) -> str | None:
         return pod.spec.node_name or None
 

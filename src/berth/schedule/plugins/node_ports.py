@@ -13,6 +13,7 @@ _TAKEN = "node(s) didn't have free ports for the requested pod ports"
 
 
 class NodePorts(FilterPlugin[tuple[HostPort, ...]]):
+    reads_any_label = False
     retry_on = Change.POD_LEFT
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> tuple[HostPort, ...] | None:

@@ -94,6 +94,7 @@ def is_scored(resource: str, request: int) -> bool:
 
 
 class NodeResourcesFit(ResourceFilter, ScorePlugin[tuple[int, ...]]):
+    reads_any_label = False
     Args = FitArgs
     retry_on = Change.POD_LEFT
     gives_every_reason = True

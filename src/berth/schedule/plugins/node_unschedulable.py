@@ -13,6 +13,7 @@ _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 class NodeUnschedulable(FilterPlugin[Mask]):
+    reads_any_label = False
     reads_only_node_rules = True
 
     def __init__(self, cluster: Cluster) -> None:

@@ -31,6 +31,7 @@ class _Attachable(NamedTuple):
 
 
 class NodeVolumeLimits(FilterPlugin[set[_Attachable]]):
+    reads_any_label = False
     retry_on = Change.POD_LEFT | Change.POD_ARRIVED | Change.STORAGE
     """A pod that arrives can bring the very volume that is needed, which then costs nothing more."""
 

@@ -34,6 +34,7 @@ class _Place(NamedTuple):
 
 
 class PodSetTopology(FilterPlugin[_Place], ScorePlugin[_Place]):
+    reads_any_label = False
     retry_on = Change.POD_LEFT
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Place | None:
@@ -60,6 +61,10 @@ class PodSetTopology(FilterPlugin[_Place], ScorePlugin[_Place]):
         *others, last = self.filter(place)
         barred = np.logical_or.reduce([each.nodes for each in (*others, last)])
         return Room(np.where(barred, 0, MAX_AMOUNT), last.reason)
+
+    def room_is_exact(self, place: _Place) -> bool:
+        """For pods that are given one domain."""
+        return True
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> _Place | None:
         return self._place(own) if (own := footprint.topology) and own.request.level else None

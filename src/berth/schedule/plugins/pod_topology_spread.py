@@ -76,6 +76,7 @@ class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
         self._listed = args.defaulting_type == "List"
         defaults = args.default_constraints if self._listed else _SYSTEM_DEFAULTS
         self._hard_defaults = [each for each in defaults if each.when_unsatisfiable == "DoNotSchedule"]
+        self.reads_any_label = bool(self._hard_defaults)
         self._soft_defaults = [each for each in defaults if each.when_unsatisfiable == "ScheduleAnyway"]
         self._scope = self.nodes.cached(self._find_scope)
 

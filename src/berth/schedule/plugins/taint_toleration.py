@@ -21,6 +21,7 @@ from berth.schedule.core.framework import (
 
 
 class TaintToleration(FilterPlugin[Mask], ScorePlugin[Counts | int]):
+    reads_any_label = False
     reads_only_node_rules = True
 
     def __init__(self, cluster: Cluster) -> None:

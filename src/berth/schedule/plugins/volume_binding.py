@@ -58,6 +58,7 @@ class BindingArgs(Arguments):
 
 
 class VolumeBinding(FilterPlugin[_Claims]):
+    reads_any_label = False
     Args = BindingArgs
     retry_on = Change.STORAGE
     gives_every_reason = True

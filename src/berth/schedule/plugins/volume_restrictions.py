@@ -22,6 +22,7 @@ class _Exclusive(NamedTuple):
 
 
 class VolumeRestrictions(FilterPlugin[_Exclusive]):
+    reads_any_label = False
     retry_on = Change.POD_LEFT | Change.STORAGE
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> _Exclusive | None:

@@ -18,6 +18,7 @@ _CURRENT_NAMES = {
 
 
 class VolumeZone(FilterPlugin[list[Requirement]]):
+    reads_any_label = False
     retry_on = Change.STORAGE
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> list[Requirement] | None:
