@@ -214,8 +214,10 @@ class Features:
         np.copyto(coming, main, where=np.isnan(coming))
         # A cycle that runs higher than usual often swings wider too.
         wider = main * self._strength
+        # Cycles that grow or shrink. This is small beside its terms, so their shrinkage would hide it.
+        growth = coming[self._repeated[1::3]] - coming[self._repeated[::3]]
         repeats = or_zero(ahead[self._repeated] + self._shifts)
-        return np.vstack([self._fixed, self._slope * leads, coming, wider, repeats])
+        return np.vstack([self._fixed, self._slope * leads, coming, wider, growth, repeats])
 
     def error_signs(self, leads: Indices, change: Floats) -> Floats:
         """Rows of signs that the `change` which is forecast will fall short. None is negative."""
