@@ -47,7 +47,7 @@ class Forecast(NamedTuple):
 class Backtest(NamedTuple):
     forecasts: int
     error: float
-    """The mean absolute error."""
+    """The mean absolute error of the best method."""
     last_value_error: float
     """The same, had each forecast been the value at its origin."""
 
