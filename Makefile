@@ -42,7 +42,8 @@ differential: .venv/installed
 
 differential-claims: .venv/installed
 	$(BIN)/python -m tests.schedule.differential claims 500 --first-seed $(or $(SEED),0)
-	$(BIN)/python -m tests.schedule.differential later-claims 200 --first-seed $(or $(SEED),0)
+	$(BIN)/python -m tests.schedule.differential partitions 100 --first-seed $(or $(SEED),0)
+	$(BIN)/python -m tests.schedule.differential sharing 100 --first-seed $(or $(SEED),0)
 
 differential-preemption: .venv/installed
 	$(BIN)/python -m tests.schedule.differential preemption 150 --first-seed $(or $(SEED),0)

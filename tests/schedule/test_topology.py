@@ -3,7 +3,16 @@ from collections import Counter
 import pytest
 
 from berth.api.pod import Pod
-from berth.api.topology import GROUP, JOB_INDEX, PREFERRED, REQUIRED, SLICE_LEVEL, SLICE_SIZE, UNCONSTRAINED
+from berth.api.topology import (
+    GROUP,
+    JOB_INDEX,
+    PREFERRED,
+    REQUIRED,
+    SLICE_LEVEL,
+    SLICE_SIZE,
+    UNCONSTRAINED,
+    WORKLOAD_ANNOTATION,
+)
 from berth.schedule.core.fit import PodSet, check, place
 from berth.schedule.core.framework import FilterPlugin, Rejection
 from berth.schedule.core.gangs import FailedPod
@@ -144,6 +153,13 @@ def test_pods_of_one_controller_and_no_gang_follow_the_first_to_the_roomiest_dom
     scheduler = scheduler_of(*hosts(a11=1, b11=1, b12=1))
     nodes = [turn(scheduler, pod(name, "1", metadata=metadata))[name].node for name in "xyz"]
     assert (set(nodes[:2]), nodes[2]) == ({"b11", "b12"}, None)
+
+
+def test_the_nodes_that_kueue_has_assigned_are_followed():
+    members = annotated(gang("g", 2), {SLICE_LEVEL: "rack", SLICE_SIZE: "2", WORKLOAD_ANNOTATION: "w"})
+    for each, name in zip(members, ("a11", "b11"), strict=True):
+        each["spec"]["nodeSelector"] = {HOSTNAME: name}
+    assert [each.node for each in turn(scheduler_of(*FLEET, *members), members[0]).values()] == ["a11", "b11"]
 
 
 def test_a_gang_with_affinity_to_itself_finds_its_rack():

@@ -16,6 +16,8 @@ SLICE_SIZE = _PREFIX + "slice-size"
 GROUP = _PREFIX + "group-name"
 TOPOLOGY_ANNOTATIONS = frozenset({REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, SLICE_SIZE, GROUP})
 
+WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
+"""On the pods of a Workload that Kueue itself has admitted."""
 JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 _POD_SET_LABELS = (
     "kueue.x-k8s.io/podset",

@@ -7,7 +7,7 @@ import sys
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.sandbox.sandbox import Sandbox
-from tests.schedule.differential.claims import LATER_GATES, TAINT_RULES, Claiming, ClaimingLater, ClaimReferee
+from tests.schedule.differential.claims import TAINT_RULES, Claiming, ClaimReferee, Partitioning, Sharing
 from tests.schedule.differential.referee import Referee
 from tests.schedule.differential.scenarios import Preempting, Scheduling
 
@@ -15,7 +15,7 @@ AT_ONCE = 50
 
 
 async def main(kind, seeds):
-    flags = [LATER_GATES] if kind is ClaimingLater else []
+    flags = [f"--feature-gates={kind.gates}"] if issubclass(kind, Claiming) and kind.gates else []
     async with Sandbox() as sandbox:
         cluster = await sandbox.add_cluster(
             "differential",
@@ -44,7 +44,8 @@ if __name__ == "__main__":
         "scheduling": Scheduling,
         "preemption": Preempting,
         "claims": Claiming,
-        "later-claims": ClaimingLater,
+        "partitions": Partitioning,
+        "sharing": Sharing,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=kinds)

@@ -19,7 +19,6 @@ from tests.schedule.differential.referee import ABOUT_CLAIMS, FEASIBLE, Referee
 from tests.schedule.differential.scenarios import Scenario
 from tests.schedule.worlds import Dice
 
-LATER_GATES = "--feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true"
 TAINT_RULES = "--runtime-config=resource.k8s.io/v1alpha3=true"
 FAILED = re.compile(
     r'"(?:Unable to schedule pod; no fit; waiting|Error scheduling pod; retrying)"'
@@ -29,6 +28,8 @@ FAILED = re.compile(
 
 class Claiming(Dice):
     """kube-scheduler reads pools and nodes in no fixed order. So a scenario with a fault has only one."""
+
+    gates = ""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -158,50 +159,54 @@ class Claiming(Dice):
         return device_claim(name, *requests, namespace=self.name, constraints=constraints, config=config)
 
 
-class ClaimingLater(Claiming):
-    """With partitions, taints and shared capacity, which 1.34 has behind gates."""
+class Partitioning(Claiming):
+    """With partitions and taints, which 1.34 has behind gates."""
+
+    gates = "DRAPartitionableDevices=true,DRADeviceTaints=true"
+
+    def device(self, name):
+        counters = {"memory": {"value": self.one("1", "1", "2", "4")}}
+        taint = build.taint("broken", self.one("NoSchedule", "NoExecute"), self.one("a", "b"))
+        uses = [{"counterSet": "card", "counters": counters}]
+        return super().device(name) | self.some(0.7, consumesCounters=uses) | self.some(0.2, taints=[taint])
+
+    def slice(self, node, devices, **fields):
+        counters = [{"name": "card", "counters": {"memory": {"value": self.one("7", "12")}}}]
+        return super().slice(node, devices, sharedCounters=counters, **fields)
+
+    def request(self, **fields):
+        toleration = self.one({"key": "broken", "operator": "Exists"}, {"key": "broken", "value": "a"})
+        return super().request(**self.some(0.5, tolerations=[toleration]))
+
+
+class Sharing(Claiming):
+    """With shared capacity. 1.34.3 then takes a device's place in its request for that in its slice.
+
+    So each has only one device.
+    """
+
+    gates = "DRAConsumableCapacity=true"
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.fault, self.feature = None, self.one("partitions", "taints", "sharing")
-
-    def device(self, name):
-        made = super().device(name)
-        if self.feature == "partitions":
-            counters = {"memory": {"value": self.one("1", "2", "4")}}
-            return made | self.some(0.8, consumesCounters=[{"counterSet": "card", "counters": counters}])
-        if self.feature == "taints":
-            return made | self.some(
-                0.4, taints=[build.taint("broken", self.one("NoSchedule", "NoExecute"), self.one("a", "b"))]
-            )
-        steps = {"default": "8Gi", "validRange": {"min": "8Gi", "step": "4Gi", "max": "16Gi"}}
-        made["capacity"]["memory"] |= self.some(
-            0.6, requestPolicy=self.one(steps, {"default": "4Gi", "validValues": ["4Gi", "12Gi"]})
-        )
-        return made | {"allowMultipleAllocations": True}
+        self.fault = None
 
     def devices(self, most):
-        return super().devices(2 if self.feature == "sharing" else most)
-
-    def slice(self, node, devices, **fields):
-        if self.feature == "partitions":
-            fields["sharedCounters"] = [
-                {"name": "card", "counters": {"memory": {"value": self.one("4", "7")}}}
-            ]
-        return super().slice(node, devices, **fields)
+        made = self.device("d0")
+        steps = {"default": "8Gi", "validRange": {"min": "8Gi", "step": "4Gi", "max": "16Gi"}}
+        values = {"default": "4Gi", "validValues": ["4Gi", "12Gi"]}
+        made["capacity"]["memory"] |= self.some(0.6, requestPolicy=self.one(steps, values))
+        return [made | {"allowMultipleAllocations": True}]
 
     def others(self):
-        return () if self.feature == "sharing" else super().others()
+        return ()
 
     def take(self, claim, **fields):
-        return claim if self.feature == "sharing" else super().take(claim, **fields)
+        return claim
 
     def request(self, **fields):
-        if self.feature == "sharing":
-            asked = {"requests": {"memory": self.one("1Gi", "9Gi", "13Gi", "30Gi")}}
-            return exactly(1, of=f"{self.name}-any", **self.some(0.8, capacity=asked))
-        toleration = self.one({"key": "broken", "operator": "Exists"}, {"key": "broken", "value": "a"})
-        return super().request(**self.some(0.5 * (self.feature == "taints"), tolerations=[toleration]))
+        asked = {"requests": {"memory": self.one("1Gi", "9Gi", "13Gi", "30Gi")}}
+        return exactly(1, of=f"{self.name}-any", **self.some(0.8, capacity=asked))
 
 
 class ClaimReferee(Referee):

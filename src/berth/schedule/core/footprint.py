@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple, Self
 from berth.api.gang import gang_key
 from berth.api.gpu import GPU_SHARE, recorded_device
 from berth.api.meta import Labels
+from berth.api.node import HOSTNAME
 from berth.api.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
 from berth.api.requests import Requests, pod_requests
 from berth.api.resource import Allocation
 from berth.api.selectors import Selector, matches
 from berth.api.storage import Volume
-from berth.api.topology import TopologyRequest, pod_set_name, rank
+from berth.api.topology import WORKLOAD_ANNOTATION, TopologyRequest, pod_set_name, rank
 
 ANY_ADDRESS = "0.0.0.0"
 POD_SET_OWNER = "pod set owner"
@@ -138,6 +139,9 @@ class PodTopology(NamedTuple):
         meta = pod.metadata
         if not (meta.annotations and (request := TopologyRequest.of(meta.annotations, meta.labels))):
             return None
+        assigned = {HOSTNAME, request.level, request.slice_level}
+        if WORKLOAD_ANNOTATION in meta.annotations and not assigned.isdisjoint(pod.spec.node_selector):
+            return None  # Kueue has chosen its domain already.
         controller = f"{owner.name} {owner.uid}" if (owner := meta.controller) else ""
         job, _, name = meta.annotations.get(POD_SET_OWNER, "").partition(" ")
         if not (job := job or gang_key(meta.namespace, meta.labels) or controller):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.api.meta import NO_LABELS, Labels, ObjectMeta, OwnerReference
 from berth.api.pod import Pod, PodSpec
-from berth.api.topology import TOPOLOGY_ANNOTATIONS
+from berth.api.topology import TOPOLOGY_ANNOTATIONS, WORKLOAD_ANNOTATION
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.footprint import POD_SET_OWNER, Footprint
 from berth.schedule.core.framework import (
@@ -20,7 +20,7 @@ from berth.schedule.core.framework import (
 )
 from berth.schedule.core.nodes import CACHE_SIZE
 
-_READ_ANNOTATIONS = {*TOPOLOGY_ANNOTATIONS, POD_SET_OWNER}
+_READ_ANNOTATIONS = {*TOPOLOGY_ANNOTATIONS, WORKLOAD_ANNOTATION, POD_SET_OWNER}
 
 
 class Prepared(Struct):
