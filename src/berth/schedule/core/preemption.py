@@ -171,7 +171,9 @@ class Preemptor:
         if min(wanted, len(rows)) < _WORTH_ARRAYS or not filtered.minds_only_terms:
             return rows, wanted
         first = np.array(rows[:wanted])
-        simple = self._table.plain()[first] & ~np.isin(first, list(filtered.nominated))
+        plain = self._table.plain().copy()
+        plain[list(filtered.nominated)] = False
+        simple = plain[first]
         for plugin, rejections in filtered.verdicts:
             for each in rejections if plugin is not filtered.prepared.resource_filter else ():
                 simple &= ~each.nodes[first]

@@ -62,8 +62,8 @@ class VictimTable:
             [free[name][rows] - amount for name, amount, _ in needs if name in self._amounts]
         ) + shares.sum(2)
         victims = np.zeros_like(lower)
-        for cell in np.flatnonzero(lower.any(0)).tolist():
-            share = shares[:, :, cell]
+        cells = np.flatnonzero(lower.any(0))
+        for cell, share in zip(cells.tolist(), np.moveaxis(shares, 2, 0)[cells], strict=True):
             victims[:, cell] = must_go = (share > slack).any(0)
             slack -= share * ~must_go
         first, count = victims.argmax(1), victims.sum(1)
