@@ -118,9 +118,12 @@ def queue_spec(quotas, **more):
     }
 
 
-def hub(specs, flavors=None, clusters=None):
+def hub(specs, flavors=None, clusters=None, **settings):
     """With a ClusterQueue and a LocalQueue for each spec. Their check offers the clusters in order."""
-    cache, clusters = DispatchCache(DispatchSettings(reports=False)), clusters or {"only": fit_checker(1000)}
+    cache, clusters = (
+        DispatchCache(DispatchSettings(reports=False, **settings)),
+        clusters or {"only": fit_checker(1000)},
+    )
     cache.put(make(AdmissionCheck, "send", {"controllerName": MULTIKUEUE, "parameters": {"name": "all"}}))
     cache.put(make(MultiKueueConfig, "all", {"clusters": list(clusters)}))
     for name, spec in (flavors or {"any": {}}).items():
@@ -135,8 +138,8 @@ def hub(specs, flavors=None, clusters=None):
     return cache
 
 
-def queues_of(specs, flavors=None):
-    return hub(specs, flavors).configuration.queues
+def queues_of(specs, flavors=None, **settings):
+    return hub(specs, flavors, **settings).configuration.queues
 
 
 def verdicts(cache, workloads):

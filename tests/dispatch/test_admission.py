@@ -24,11 +24,16 @@ def cohort(**quotas):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "expected"), [("BestEffortFIFO", {"urgent", "small"}), ("StrictFIFO", {"urgent"})]
+    ("strategy", "large", "expected"),
+    [
+        ("BestEffortFIFO", 5, {"urgent", "small"}),
+        ("BestEffortFIFO", 3, {"urgent"}),
+        ("StrictFIFO", 5, {"urgent"}),
+    ],
 )
-def test_priority_then_age_and_what_a_head_that_does_not_fit_blocks(strategy, expected):
+def test_priority_then_age_and_what_a_head_that_does_not_fit_blocks(strategy, large, expected):
     cache = hub({"main": queue_spec({"any": 4}, queueingStrategy=strategy)})
-    waiting = [workload("large", 3), workload("small", 1), workload("urgent", 2, priority=5)]
+    waiting = [workload("large", large), workload("small", 1), workload("urgent", 2, priority=5)]
     assert nominated(cache, waiting) == expected
 
 
@@ -164,7 +169,8 @@ def test_when_can_borrow(policy, flavor):
             {},
             "AdmissionCheck x does not exist",
         ),
-        ({"admissionChecksStrategy": None}, {}, "runs no Job on the hub itself"),
+        ({"admissionChecksStrategy": None}, {}, "No cluster takes Jobs"),
+        ({"preemption": {"withinClusterQueue": "Any"}}, {}, "write one of Never, LowerPriority"),
     ],
 )
 def test_each_obstacle_is_named(change, job, expected):
@@ -178,8 +184,9 @@ def test_each_obstacle_is_named(change, job, expected):
     ("change", "flavor", "named"),
     [
         ({"preemption": {"withinClusterQueue": "Never", "borrowWithinCohort": {"policy": "Never"}}}, {}, ""),
-        ({"preemption": {"reclaimWithinCohort": "Any"}}, {}, "spec.preemption.reclaimWithinCohort"),
-        ({"fairSharing": {"weight": 2}, "novel": [1]}, {}, "spec.fairSharing.weight, spec.novel"),
+        ({"preemption": {"reclaimWithinCohort": "Any"}}, {}, ""),
+        ({"admissionScope": {"admissionMode": "UsageBased"}}, {}, "spec.admissionScope.admissionMode"),
+        ({"fairSharing": {"weight": 2}, "novel": [1]}, {}, "spec.novel"),
         ({}, {"topologyName": "racks"}, "spec.topologyName of ResourceFlavor any"),
     ],
 )

@@ -5,6 +5,9 @@ from msgspec.structs import replace
 
 from berth.api.codec import convert
 from berth.api.config import ConfigMap, Secret
+from berth.api.meta import Labels
+from berth.api.placeholders import PLACEHOLDER_LABEL
+from berth.api.pod import Pod
 from berth.api.pod_policies import LimitRange, RuntimeClass
 from berth.api.storage import PersistentVolumeClaim
 from berth.errors import InputError
@@ -183,3 +186,10 @@ def test_a_pod_that_takes_the_node_assumed_for_another_leaves_no_room_that_is_no
     for taken in "n0", "n1":
         where.put_pod(pod_of("stranger", "a", taken))
         assert reason(where), f"the first Job needs the node that is not {taken}"
+
+
+def test_a_placeholder_takes_no_room():
+    where, pod = fit_checker(1), pod_of("none", "a", "n0")
+    metadata = replace(pod.metadata, labels=Labels({PLACEHOLDER_LABEL: "pool"}))
+    where.put_pod(Pod(metadata, replace(pod.spec, priority=-10)))
+    assert reason(where) is None

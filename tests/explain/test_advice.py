@@ -1,13 +1,16 @@
 import pytest
+from msgspec.structs import replace
 
-from berth.api.kueue import ClusterQueue
+from berth.api.gpu import GPU
+from berth.api.kueue import Admission, ClusterQueue, PodSetAssignment, WorkloadStatus
+from berth.api.quantity import ResourceList
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.queue.admission import AdmissionContext, PendingWorkload, evaluate
 from berth.dispatch.queue.quota import QuotaUsage
 from berth.doctor.rules import of_copied_checks, of_jobs
 from berth.explain import advice
-from tests.dispatch.builders import fit_checker, make, queue_spec, queues_of, route, workload
+from tests.dispatch.builders import fit_checker, hub, make, queue_spec, queues_of, route, workload
 
 
 @pytest.mark.parametrize(
@@ -44,22 +47,33 @@ from tests.dispatch.builders import fit_checker, make, queue_spec, queues_of, ro
             {},
             ["Resolve the reason of one cluster. a would need room for 1 x (1 nvidia.com/gpu)."],
         ),
+        (
+            5,
+            ([4], []),
+            {"gpus": 6},
+            [
+                "More quota alone would not start it, since no cluster fits it now.",
+                "Ask for 4 nvidia.com/gpu, not 6, and it goes to a.",
+            ],
+        ),
         (99, ([8], []), {"queue": "typo"}, ["Put this right: LocalQueue default/typo does not exist."]),
     ],
 )
 def test_the_smallest_changes_that_would_let_a_job_run(quota, nodes, job, expected):
     fits, waiting = {"a": fit_checker(*nodes[0]), "b": fit_checker(*nodes[1])}, workload(**job)
     queues = queues_of({"main": queue_spec({"any": quota})})
-    context = AdmissionContext(queues, QuotaUsage(), {"send": route(*fits)}, fits.get, lambda _: {})
+    context = AdmissionContext(
+        queues, QuotaUsage(queues.nodes), {"send": route(*fits)}, fits.get, lambda _: {}
+    )
     pending = PendingWorkload(waiting, WorkloadInfo.of(waiting))
     for _ in range(2):  # Trying leaves nothing behind.
         assert advice.changes(context, pending, evaluate(context, pending)) == expected
 
 
 def test_the_hubs_checks_on_a_clusters_own_queue_are_found():
-    hub = queues_of({"main": queue_spec({"any": 1})})
+    queues = queues_of({"main": queue_spec({"any": 1})})
     theirs = [make(ClusterQueue, "copied", queue_spec({"any": 1})), make(ClusterQueue, "plain")]
-    [mistake] = of_copied_checks("tokyo", theirs, hub)
+    [mistake] = of_copied_checks("tokyo", theirs, queues)
     assert (mistake.subject, "checks send," in mistake.problem) == ("ClusterQueue copied on tokyo", True)
 
 
@@ -68,7 +82,25 @@ def test_the_hubs_checks_on_a_clusters_own_queue_are_found():
 )
 def test_beside_kueue_a_queue_may_keep_its_jobs_on_the_hub(queue, standalone, mistakes):
     queues = queues_of(
-        {"sent": queue_spec({"any": 1}), "kept": queue_spec({"any": 1}, admissionChecksStrategy={})}
+        {"sent": queue_spec({"any": 1}), "kept": queue_spec({"any": 1}, admissionChecksStrategy={})},
+        standalone=standalone,
     )
     job = JobSummary("default", "job", queue, "", "Local", "", None)
     assert len(list(of_jobs([job], queues, standalone=standalone))) == mistakes
+
+
+def test_the_borrower_is_named_with_the_policy_that_would_take_the_quota_back():
+    cache = hub({name: queue_spec({"any": gpus}, cohortName="all") for name, gpus in (("a", 2), ("b", 0))})
+    admission = Admission("b", (PodSetAssignment("main", {GPU: "any"}, ResourceList({GPU: 2000}), 1),))
+    cache.put(
+        replace(
+            workload("borrower", 2, queue="b"),
+            status=WorkloadStatus(admission=admission, cluster_name="only"),
+        )
+    )
+    pending = PendingWorkload(owner := workload("owner", 2, queue="a"), WorkloadInfo.of(owner))
+    context = cache.queue.context
+    assert advice.changes(context, pending, evaluate(context, pending))[0] == (
+        "ClusterQueue b has borrowed the quota of a, for default/borrower. "
+        "Set preemption.reclaimWithinCohort: Any on a, and it takes that back."
+    )

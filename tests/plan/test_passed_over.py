@@ -42,8 +42,8 @@ WORKLOADS = [
     thing("example.com/v1", "Pipeline", meta=QUEUED),
     workload("Deployment", "queued", meta=QUEUED),
     workload("Job", "held", suspend=True),
-    kueues("Cohort"),
-    kueues("Workload", podSets=[TEMPLATE]),
+    kueues("Topology"),
+    kueues("Workload", meta={"ownerReferences": [{"kind": "Job", "name": "gone"}]}, podSets=[TEMPLATE]),
 ]
 
 
@@ -70,7 +70,7 @@ def test_without_a_cluster_queues_are_named(warnings):
 
 
 def test_each_field_is_named(warnings):
-    job = workload("Job", "run", meta=QUEUED | {"annotations": {f"{KUEUE}/job-min-parallelism": "1"}})
+    job = workload("Job", "run", meta=QUEUED | {"annotations": {f"{KUEUE}/elastic-job": "true"}})
     job["spec"]["template"]["metadata"] = {
         "labels": {f"{KUEUE}/priority-class": "high"},
         "annotations": {f"{KUEUE}/podset-required-topology": "rack"},
@@ -79,14 +79,14 @@ def test_each_field_is_named(warnings):
     groups = [{"coveredResources": ["cpu"], "flavors": flavors}]
     hub = [
         job,
-        kueues("ClusterQueue", "v1beta1", preemption={"reclaimWithinCohort": "Any"}, resourceGroups=groups),
+        kueues("ClusterQueue", "v1beta1", admissionScope={"admissionMode": "Usage"}, resourceGroups=groups),
         kueues("LocalQueue", fairSharing={"weight": 2}, stopPolcy="Hold"),
         kueues("ResourceFlavor", topologyName="racks"),
     ]
     said = warnings(hub, [])
     for field in (
-        *(f"{KUEUE}/{key}" for key in ("job-min-parallelism", "priority-class", "podset-required-topology")),
-        "ClusterQueue x: berth does not honour spec.preemption.reclaimWithinCohort",
+        *(f"{KUEUE}/{key}" for key in ("elastic-job", "priority-class", "podset-required-topology")),
+        "ClusterQueue x: berth does not honour spec.admissionScope.admissionMode",
         "Kueue has no field spec.resourceGroups[0].flavors[0].resources[0].borowingLimit",
         "LocalQueue x: Kueue has no field spec.stopPolcy",
         "LocalQueue x: berth does not honour spec.fairSharing.weight\n",

@@ -136,6 +136,7 @@ def test_people_get_both_outcomes_and_a_report_that_loads_nothing(simulate):
         ("a,vision,0,-5,1,1", [], "trace.csv: line 2, column 'duration'"),
         ("a,vision,0,5,0,1", [], "column 'pods'"),
         ("a,vision,0,5,1,0.5", [], "column 'gpus'"),
+        ("a,vision,46146.375,5,1,1", [], "a spreadsheet's day number"),
         ("a,,0,5,1,1", [], "column 'queue'"),
         ("a,vision,0,5,1,1", ["--lose", "north"], "no ManagedCluster 'north'"),
         ("a,vision,0,5,1,1", ["--start-up", "soon"], "--start-up 'soon'"),

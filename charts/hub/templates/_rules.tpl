@@ -54,7 +54,7 @@
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
-- {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses, cohorts], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status, multikueueclusters/status], verbs: [patch]}
 {{- end }}
@@ -83,6 +83,7 @@
   resourceNames:
     - admissionchecks.kueue.x-k8s.io
     - clusterqueues.kueue.x-k8s.io
+    - cohorts.kueue.x-k8s.io
     - localqueues.kueue.x-k8s.io
     - multikueueclusters.kueue.x-k8s.io
     - multikueueconfigs.kueue.x-k8s.io

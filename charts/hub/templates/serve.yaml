@@ -50,7 +50,7 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [multikueueclusters], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, workloads], verbs: [list, watch]}
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues, resourceflavors, admissionchecks, workloadpriorityclasses, multikueueconfigs]
+    resources: [localqueues, cohorts, resourceflavors, admissionchecks, workloadpriorityclasses, multikueueconfigs]
     verbs: [list]
   {{- if $ownCertificate }}
   - apiGroups: [""]

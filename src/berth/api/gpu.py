@@ -11,6 +11,8 @@ GPU_SHARE = "berth.dev/gpu-milli"
 """Thousandths of one GPU. No node has to advertise it."""
 DEVICE_ANNOTATION = "berth.dev/gpu-device"
 """On a bound pod with a share: the number of its device on the node, from 0."""
+PACKED_LABEL = "berth.dev/packed"
+"""On a pod with GPUs that the hub has sent."""
 WHOLE = 1000
 UNRECORDED = -1
 """The device of a bound pod that names none. It could be any, so it counts as one that is full."""

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from msgspec import field
+from msgspec.structs import replace
 
 from berth.api.managed_clusters import ObservedCondition
 from berth.api.meta import MetaWithFinalizers, Model, Object, Resource, Time, object_key
@@ -20,6 +21,7 @@ VERSION = f"{GROUP}/v1beta2"
 QUEUE_LABEL = f"{GROUP}/queue-name"
 PRIORITY_LABEL = f"{GROUP}/priority-class"
 TIME_LIMIT_LABEL = f"{GROUP}/max-exec-time-seconds"
+MIN_PARALLELISM_ANNOTATION = f"{GROUP}/job-min-parallelism"
 JOB_UID_LABEL = f"{GROUP}/job-uid"
 
 MULTIKUEUE = f"{GROUP}/multikueue"
@@ -30,6 +32,9 @@ OVERFLOW_ANNOTATION = "berth.dev/overflow"
 """On a Placement: "true" lets a Job go on down the ranking past numberOfClusters."""
 ELASTIC_ANNOTATION = "berth.dev/elastic"
 """On a ManagedCluster: "true" says that pending pods make it grow."""
+ORDER_ANNOTATION = "berth.dev/order"
+MIN_RUN_TIME_ANNOTATION = "berth.dev/min-run-time"
+"""Both are on a ClusterQueue."""
 
 GENERATION_ANNOTATION = "berth.dev/job-generation"
 """On a Workload that berth made: the version of the Job that it was made from."""
@@ -85,18 +90,28 @@ class FlavorUsage(Model):
     resources: tuple[ResourceUsage, ...] = ()
 
 
+class FairSharingStatus(Model):
+    weighted_share: Annotated[int, REQUIRED] = 0
+
+
 class QueueStatus(WithConditions):
     pending_workloads: int | None = None
     reserving_workloads: int | None = None
     admitted_workloads: int | None = None
     flavors_reservation: tuple[FlavorUsage, ...] = ()
     flavors_usage: tuple[FlavorUsage, ...] = ()
+    fair_sharing: FairSharingStatus | None = None
 
 
 class ClusterQueue(Object):
     resource = _kind("ClusterQueue", "clusterqueues")
     spec: Document = field(default_factory=dict)
     status: QueueStatus = QueueStatus()
+
+
+class Cohort(Object):
+    resource = _kind("Cohort", "cohorts")
+    spec: Document = field(default_factory=dict)
 
 
 class LocalQueue(Object):
@@ -181,6 +196,7 @@ class PodSet(Model, omit_defaults=False):
     name: str = "main"
     count: int = 1
     template: Document = field(default_factory=dict)
+    min_count: int | None = None
 
 
 class WorkloadSpec(Model):
@@ -189,6 +205,7 @@ class WorkloadSpec(Model):
     priority: Annotated[int, REQUIRED] = 0
     priority_class_ref: Reference | None = None
     active: bool = True
+    maximum_execution_time_seconds: int | None = None
 
 
 class PodSetAssignment(Model):
@@ -223,12 +240,33 @@ class RequeueState(Model):
     requeue_at: Time | None = None
 
 
+class ReclaimablePods(Model):
+    name: str
+    count: Annotated[int, REQUIRED] = 0
+
+
 class WorkloadStatus(WithConditions):
     admission: Admission | None = None
     admission_checks: tuple[AdmissionCheckState, ...] = ()
     nominated_cluster_names: tuple[str, ...] = ()
     cluster_name: str = ""
     requeue_state: RequeueState | None = None
+    reclaimable_pods: tuple[ReclaimablePods, ...] = ()
+
+    @property
+    def held(self) -> Admission | None:
+        """The admission, less the quota of pods that have succeeded and will have no successors."""
+        if not (self.admission and self.reclaimable_pods):
+            return self.admission
+        spare, assignments = {each.name: each.count for each in self.reclaimable_pods}, []
+        for each in self.admission.pod_set_assignments:
+            count = each.count or 1
+            left = max(count - spare.get(each.name, 0), 0)
+            usage = ResourceList(
+                {name: amount * left // count for name, amount in each.resource_usage.items()}
+            )
+            assignments.append(replace(each, resource_usage=usage))
+        return Admission(self.admission.cluster_queue, tuple(assignments))
 
     def check(self, name: str) -> AdmissionCheckState | None:
         return next((each for each in self.admission_checks if each.name == name), None)

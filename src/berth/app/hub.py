@@ -44,13 +44,18 @@ class HubSettings:
     beside_ocm: bool = False
     standalone: bool = False
     """Whether berth takes Kueue's place."""
+    fair_sharing: bool = False
     webhooks: Endpoint = field(default_factory=Endpoint)
     timeouts: Timeouts = field(default_factory=Timeouts)
 
 
 def controllers_for(settings: HubSettings) -> dict[str, Controller]:
     """All that --disable can name."""
-    mode = dispatch.standalone if settings.standalone else dispatch.beside_kueue
+    mode = (
+        partial(dispatch.standalone, fair_sharing=settings.fair_sharing)
+        if settings.standalone
+        else dispatch.beside_kueue
+    )
     return {
         "availability": availability.CONTROLLER,
         "dispatch": mode(settings.kueue_namespace, settings.timeouts),

@@ -3,7 +3,16 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from berth.cli.connected import serve_connected
-from berth.cli.options import Context, Host, Kubeconfig, KueueNamespace, LeaseNamespace, LogLevel, Port
+from berth.cli.options import (
+    Context,
+    FairSharing,
+    Host,
+    Kubeconfig,
+    KueueNamespace,
+    LeaseNamespace,
+    LogLevel,
+    Port,
+)
 from berth.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +33,7 @@ def hub(
     standalone: Annotated[
         bool, Parameter(negative=(), help="Take Kueue's place. Needs `berth install --standalone`.")
     ] = False,
+    fair_sharing: FairSharing = False,
     kueue_namespace: KueueNamespace = "kueue-system",
     unschedulable_timeout: Annotated[
         str, Parameter(help="A Job of which no pod can start for this long is sent elsewhere.")
@@ -65,12 +75,17 @@ def hub(
         raise InputError(
             "only a standalone hub has webhooks; add --standalone, or remove the --webhook flags"
         )
+    if fair_sharing and not standalone:
+        raise InputError(
+            "--fair-sharing is of --standalone; beside Kueue, turn it on in Kueue's configuration"
+        )
     settings = HubSettings(
         disabled=tuple(",".join(disable).replace(",", " ").split()),
         lease_namespace=lease_namespace,
         kueue_namespace=kueue_namespace,
         beside_ocm=beside_ocm,
         standalone=standalone,
+        fair_sharing=fair_sharing,
         webhooks=endpoint_of(host, webhook_port, webhook_url, webhook_service),
         timeouts=Timeouts(
             unschedulable=parse_seconds("--unschedulable-timeout", unschedulable_timeout),

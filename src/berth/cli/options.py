@@ -36,3 +36,7 @@ PrometheusTokenFile = Annotated[Path | None, Parameter(help="A file with the bea
 CaFile = Annotated[
     Path | None, Parameter(help="Further authorities to trust for Prometheus and scorers, in PEM form.")
 ]
+FairSharing = Annotated[
+    bool,
+    Parameter(negative=(), help="Share what a cohort lends by the weights of its queues, as Kueue does."),
+]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from cyclopts import Parameter
 
 from berth.cli.files import Files, Texts, as_typed, command
-from berth.cli.options import Context, Kubeconfig, KueueNamespace
+from berth.cli.options import Context, FairSharing, Kubeconfig, KueueNamespace
 from berth.cli.output import Output
 from berth.cli.scheduler import SchedulerConfig
 from berth.cli.terminal import Progress, escaped
@@ -38,6 +38,7 @@ def _run(
     lose: Texts = (),
     drain: Texts = (),
     add_nodes: Texts = (),
+    fair_sharing: FairSharing = False,
     kueue_namespace: KueueNamespace = "kueue-system",
     config: SchedulerConfig = None,
     profile: str | None = None,
@@ -93,6 +94,7 @@ def _run(
         only="" if filename else namespace or "",
         explain=explain,
         kueue_namespace=kueue_namespace if cluster else None,
+        fair_sharing=fair_sharing,
     )
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
     progress = Progress(enabled=not (output and sys.stdout.isatty()))
@@ -115,7 +117,7 @@ def _run(
             print_differences(differences, output)
         else:
             decided, render = inputs.plan(given), {"json": as_json, "yaml": as_yaml, None: as_text}[output]
-            sys.stdout.writelines(render(_counted(decided, progress), decided.placements, decided.jobs))
+            sys.stdout.writelines(render(_counted(decided, progress), decided.placements, decided.dispatched))
         sys.stdout.flush()
     finally:
         gc.freeze()  # or the first collection would walk them all

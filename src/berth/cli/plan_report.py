@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from textwrap import indent
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
@@ -16,10 +16,10 @@ from berth.schedule.plugins.gpu_shares import device_of
 from berth.text import some_of
 
 if TYPE_CHECKING:
-    from berth.plan.jobs import JobResult
+    from berth.plan.dispatched import Dispatched
     from berth.plan.what_if import Difference
 
-Jobs: TypeAlias = "list[JobResult] | None"
+Jobs: TypeAlias = "Dispatched | None"
 """None if no cluster was given to dispatch to."""
 
 RANKS_SHOWN = 10
@@ -30,7 +30,7 @@ _REST = "-o json lists them all"
 
 
 def as_json(pods: Iterable[PodResult], placements: list[PlacementResult], jobs: Jobs = None) -> Iterator[str]:
-    for opening, (key, answers) in zip("{,,", _lists(pods, placements, jobs).items(), strict=False):
+    for opening, (key, answers) in zip("{,,,,", _lists(pods, placements, jobs).items(), strict=False):
         yield f'{opening}\n  "{key}": ['
         separator = ""
         for answer in answers:
@@ -68,13 +68,18 @@ def print_differences(differences: "list[Difference]", output: Output) -> None:
 
 def _lists(
     pods: Iterable[PodResult], placements: list[PlacementResult], jobs: Jobs
-) -> "dict[str, Iterable[PodResult | PlacementResult | JobResult]]":
-    return {"pods": pods, "placements": placements, **({} if jobs is None else {"jobs": jobs})}
+) -> "dict[str, Iterable[Any]]":
+    return {"pods": pods, "placements": placements, **(jobs._asdict() if jobs else {})}
 
 
 def _job_sections(jobs: Jobs) -> Iterator[str]:
-    if jobs:
-        rows = ((each.namespace, each.name, each.queue, each.cluster or _NONE, each.message) for each in jobs)
+    if jobs and jobs.workloads:
+        decided = ((each.namespace, each.name, each.outcome, each.message) for each in jobs.workloads)
+        yield "\n".join(table([("NAMESPACE", "WORKLOAD", "OUTCOME", "REASON"), *decided]))
+    if jobs and jobs.jobs:
+        rows = (
+            (each.namespace, each.name, each.queue, each.cluster or _NONE, each.message) for each in jobs.jobs
+        )
         yield "\n".join(table([("NAMESPACE", "JOB", "QUEUE", "CLUSTER", "REASON"), *rows]))
 
 

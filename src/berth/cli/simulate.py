@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from berth.cli.files import Files, Texts, as_typed, command
-from berth.cli.options import KueueNamespace
+from berth.cli.options import FairSharing, KueueNamespace
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
 from berth.errors import InputError
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from berth.simulate.summary import Summary
 
 _DEFAULT_REPORT = Path("berth-simulation.html")
+_UNUSED = (
+    "ran no job while jobs waited. Scores do not move here, so a Placement that selects only the best "
+    'clusters never turns to another; annotate it berth.dev/overflow: "true"'
+)
 _REASONS_SHOWN = 5
 
 
@@ -34,6 +38,7 @@ def _run(
     report: Path | None = None,
     recursive: Annotated[bool, Parameter(alias="-R", negative=())] = False,
     namespace: Annotated[str, Parameter(alias="-n")] = "default",
+    fair_sharing: FairSharing = False,
     kueue_namespace: KueueNamespace = "kueue-system",
     date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     decimal: Literal["point", "comma"] | None = None,
@@ -85,7 +90,13 @@ def _run(
         jobs = read_trace(read_file(trace, MAX_BYTES), namespace, Formats(date_order, decimal))
     scenario = Scenario(as_typed(queues), add_nodes, lose)
     fleets = read_fleets(
-        as_typed(filename), cluster, scenario, namespace, kueue_namespace, recursive=recursive
+        as_typed(filename),
+        cluster,
+        scenario,
+        namespace,
+        kueue_namespace,
+        fair_sharing=fair_sharing,
+        recursive=recursive,
     )
     simulations = {name: Simulation(fleet, jobs, delay) for name, fleet in fleets.items()}
     _report_problems(list(fleets.values()))
@@ -97,6 +108,11 @@ def _run(
         )
     progress.clear()
     summaries = list(map(summarise, outcomes.values()))
+    for (name, outcome), summary in zip(outcomes.items(), summaries, strict=True):
+        if outcome.unused and (summary.all.longest or summary.all.never_started):
+            print(
+                f"warning: {escaped(name)}: {escaped(', '.join(outcome.unused))} {_UNUSED}", file=sys.stderr
+            )
     if output:
         given, *changed = (
             {"jobs": [each.to_json() for each in outcome.jobs], "summary": summary}

@@ -5,7 +5,7 @@ An event does only its bookkeeping here: it charges quota and room, and marks wh
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 
 from berth.api import kueue
@@ -24,14 +24,20 @@ from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle import external
+from berth.dispatch.lifecycle.adoption import admission_of
+from berth.dispatch.lifecycle.copies import Copy
+from berth.dispatch.lifecycle.transitions import left
 from berth.dispatch.lifecycle.view import Notes
 from berth.dispatch.queue.admission import AdmissionContext, Nomination, as_admitted
+from berth.dispatch.queue.cohorts import QuotaNode
+from berth.dispatch.queue.hold_keeper import PREEMPTION_SECONDS
 from berth.dispatch.queue.manager import QueueManager
 from berth.dispatch.queue.pending import Line
+from berth.dispatch.queue.preemption import Holder
 from berth.dispatch.queue.quota import QuotaUsage
 from berth.dispatch.queue.status import QueueCounts
 from berth.dispatch.settings import DispatchSettings
-from berth.dispatch.state import WorkloadState, info_of
+from berth.dispatch.state import WorkloadState, holder_of, info_of
 from berth.schedule.core.nodes import Nodes
 
 NO_CREDENTIAL = Unavailable("it has no MultiKueueCluster; run `berth join --job-namespace` for it")
@@ -46,7 +52,7 @@ class DispatchCache:
     def __init__(self, settings: DispatchSettings) -> None:
         self.settings = settings
         self.now = datetime.min.replace(tzinfo=UTC)
-        self.configuration = Configuration(settings.kueue_namespace)
+        self.configuration = Configuration(settings)
         self.jobs: dict[JobKey, GenericJob] = {}
         """Those that are to be dispatched."""
         self.workloads: dict[str, WorkloadState] = {}
@@ -57,14 +63,15 @@ class DispatchCache:
         """What is said of any other cluster."""
         self.copies_of: dict[JobKey, dict[str, None]] = {}
         """The clusters that have one."""
-        self.usage = QuotaUsage()
+        self.usage = QuotaUsage(self.configuration.queues.nodes)
         self.counts = QueueCounts()
         self.in_use = Counter[tuple[str, str]]()
         """The Workloads that may have a copy, by admission check and cluster."""
         self.due = DueKeys[JobKey]()
         self.failures = Counter[JobKey]()
         """Of a key's tasks, in a row."""
-        self.queue = QueueManager(self._context(), self._nodes_of, explains=settings.reports)
+        self.queue = QueueManager(self._nodes_of, explains=settings.reports)
+        self.queue.context = self._context()
         self.has_read_all = False
         """Until all clusters have been tried, any job may have a copy on one."""
         self._assigned = defaultdict[str, dict[WorkloadState, None]](dict)
@@ -157,12 +164,16 @@ class DispatchCache:
                     self._set_scheduler(cluster, None)
         before = self.configuration.queues, self.configuration.routes
         if self.configuration.refresh(now):
-            self.queue.context = self._context()
-            if before[0] is not self.configuration.queues and not before[0].admits_like(
-                self.configuration.queues
-            ):
-                self.queue.pending.examine_all()
-                self._step_holders()
+            self.queue.context, queues = self._context(), self.configuration.queues
+            if before[0] is not queues:
+                self.usage.set_tree(queues.nodes)
+                self.queue.holds.drop_all()
+                for key in self.usage.held:
+                    self.workloads[key].holder = None
+                self.queue.pending.holders_changed()
+                if not before[0].admits_like(queues):
+                    self.queue.pending.examine_all()
+                    self._step_holders()
             for name in before[1].elastic ^ self.configuration.routes.elastic:
                 self._cluster_changed(name)
             self.queue.pending.limits_changed()
@@ -183,6 +194,7 @@ class DispatchCache:
                 pending.examine_all()
             if changes.of_others:
                 pending.cluster_changed(name)
+                self.queue.holds.drop_all(name)
             elif changes.of_pods:
                 pending.pods_changed(name, fit.nodes, changes.freed_nodes)
             self.queue.note_change()
@@ -190,13 +202,18 @@ class DispatchCache:
     def assume(self, state: WorkloadState, nomination: Nomination | None) -> None:
         """Or, with None, forget."""
         state.nomination, state.notes = nomination, Notes()
+        state.held_nodes = nomination.choice.held_nodes if nomination and nomination.choice else frozenset()
         self.account(state)
         self.due.add(state.job)
 
     def account(self, state: WorkloadState) -> None:
         """Makes quota and room agree with what a Workload holds now."""
         workload, nomination = state.workload, state.nomination
-        admission = None if state.is_deleted or workload.finished else workload.status.admission
+        admission = (
+            None
+            if state.is_deleted or workload.finished
+            else workload.status.held or self._to_be_adopted(state)
+        )
         if (
             not (admission or nomination or state.cluster or state.key in self.usage.held)
             and self.settings.standalone
@@ -208,6 +225,15 @@ class DispatchCache:
         if self.usage.record(state.key, admission):
             self.queue.pending.quota_released()
             self.queue.note_change()
+            if not admission:
+                self.queue.holds.released(state.key)
+        state.holder, queues = None, self.configuration.queues
+        if queues.any_preempts:
+            self.queue.pending.holders_changed()
+            queue = queues.by_name.get(admission.cluster_queue) if admission else None
+            since = workload.status.since("QuotaReserved")
+            if queue and since and (until := since.timestamp() + queue.min_run_seconds) > self.queue.now:
+                self.queue.protected.add_at(state.job, until)
 
         remote = (
             self.remotes.get(cluster) if admission and (nomination or self._awaits_pods(workload)) else None
@@ -221,7 +247,7 @@ class DispatchCache:
             job = remote.copies.get(state.job) or (
                 self.jobs.get(state.job) if workload.status.cluster_name else None
             )
-            info = as_admitted(state.info, admission, self.configuration.queues)
+            info = as_admitted(state.info, admission, queues).avoiding(state.held_nodes)
             remote.fit.expect(state.job, info, job.pods_due() if job else {})
             state.expected_on, self._touched[cluster] = cluster, None
 
@@ -293,6 +319,9 @@ class DispatchCache:
                 state.nomination = None  # It has been written, or it rests on a version that is gone.
                 if not workload.cluster:
                     self.use_cluster(state, "")
+        if not state.is_learnt and workload.finished and isinstance(state.info, WorkloadInfo):
+            state.is_learnt = True
+            self.queue.durations.learn(workload, state.info)
         self._index(state, 1)
         self.account(state)
         self.due.add(job)
@@ -377,6 +406,18 @@ class DispatchCache:
             for key in keys:
                 self.report(model, key)
 
+    def _to_be_adopted(self, state: WorkloadState) -> Admission | None:
+        """A copy that is found running has its quota from then on, and not only once that is written."""
+        for cluster in self.copies_of.get(state.job, ()) if self.settings.standalone else ():
+            copy = Copy(cluster, (remote := self.remotes[cluster]).copies[state.job])
+            if (
+                copy.is_live
+                and not remote.unavailable
+                and copy.belongs_to(self.jobs.get(state.job), state.workload)
+            ):
+                return admission_of(state.workload, copy.job, self.configuration.queues)
+        return None
+
     def _awaits_pods(self, workload: Workload) -> bool:
         if workload.metadata.deletion_timestamp or workload.status.holds("Evicted"):
             return False
@@ -387,11 +428,32 @@ class DispatchCache:
         return AdmissionContext(
             configuration.queues,
             self.usage,
-            configuration.routes.by_check,
+            {} if self.settings.by_quota_alone else configuration.routes.by_check,
             self.look_up,
             configuration.namespace_labels,
             self._speculative,
+            self._holders,
+            self.queue.holds.by_key,
+            lambda: self.queue.now,
+            self.settings.fair_sharing,
         )
+
+    def _holders(self, node: QuotaNode) -> Iterator[Holder]:
+        """Not those on a cluster that is out of reach, nor those that have long failed to stop."""
+        within_reach, now = (
+            {"", *(name for name, each in self.remotes.items() if not each.unavailable)},
+            self.queue.now,
+        )
+        for key, usage in self.usage.by_queue.get(node.name, {}).items():
+            state = self.workloads[key]
+            holder = state.holder = state.holder or holder_of(state, node, usage, self.queue.durations, now)
+            if holder.cluster not in within_reach and not self.settings.by_quota_alone:
+                continue
+            if (
+                not holder.is_evicted
+                or left(state.workload.status.since("Evicted"), PREEMPTION_SECONDS, self.now) > 0
+            ):
+                yield holder
 
     def _speculative(self) -> Mapping[str, Admission]:
         found = {}
@@ -463,7 +525,7 @@ class DispatchCache:
         else:
             return
         for state in self.workloads_of.get(key, ()):
-            if state.expected_on == cluster:
+            if state.expected_on == cluster or not state.cluster:
                 self.account(state)
         self.due.add(key)
 
@@ -481,6 +543,7 @@ class DispatchCache:
         """In whether it can be read, or can grow."""
         self.report(MultiKueueCluster, name)
         self.queue.note_change()
+        self.queue.holds.drop_all(name)
         for state in self._assigned.get(name, ()):
             self.account(state)
             self.due.add(state.job)
@@ -495,6 +558,8 @@ class DispatchCache:
             return
         self.queue.pending.cluster_changed(name)
         for key in remote.copies:
+            for state in self.workloads_of.get(key, ()):
+                self.account(state)
             self.due.add(key)
         if not remote.unavailable and (
             ended := {uid for each in remote.ended.values() for uid in each.entries}

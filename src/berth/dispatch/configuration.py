@@ -11,28 +11,36 @@ from berth.api.placement import Placement
 from berth.api.pod_policies import PriorityClass
 from berth.dispatch.clusters.routes import Routes
 from berth.dispatch.queue.queues import Queues
+from berth.dispatch.settings import DispatchSettings
 from berth.place.core import cache as placement_cache
 
 T = TypeVar("T", bound=Object)
 
-QUEUE_KINDS = (kueue.ClusterQueue, kueue.LocalQueue, kueue.ResourceFlavor, kueue.AdmissionCheck)
+QUEUE_KINDS = (kueue.ClusterQueue, kueue.LocalQueue, kueue.ResourceFlavor, kueue.AdmissionCheck, kueue.Cohort)
 PRIORITY_KINDS = (kueue.WorkloadPriorityClass, PriorityClass)
 KINDS: tuple[type[Object], ...] = (
     *placement_cache.KINDS,
-    *QUEUE_KINDS,
+    *QUEUE_KINDS[:-1],
     kueue.MultiKueueConfig,
     kueue.MultiKueueCluster,
     Namespace,
 )
-"""Apart from Placements and Secrets, which are read in one namespace, and the priority classes."""
-_ROUTED_BY = {*placement_cache.KINDS, Placement, kueue.AdmissionCheck, kueue.MultiKueueConfig}
+"""Apart from Placements and Secrets, which are read in one namespace, and those of a standalone hub."""
+STANDALONE_KINDS: tuple[type[Object], ...] = (*PRIORITY_KINDS, kueue.Cohort)
+_ROUTED_BY = {
+    kueue.MultiKueueCluster,
+    *placement_cache.KINDS,
+    Placement,
+    kueue.AdmissionCheck,
+    kueue.MultiKueueConfig,
+}
 
 
 class Configuration:
     """`routes` and `queues` are as of the last `refresh`."""
 
-    def __init__(self, namespace: str) -> None:
-        self.namespace = namespace
+    def __init__(self, settings: DispatchSettings) -> None:
+        self.namespace, self._settings = settings.kueue_namespace, settings
         self.clusters = placement_cache.ClusterCache()
         self._objects = defaultdict[type[Object], dict[str, Any]](dict)
         self._routes_are_outdated = self._queues_are_outdated = False
@@ -53,7 +61,7 @@ class Configuration:
         before, self._objects[model][item.key] = self._objects[model].get(item.key), item
         self.clusters.apply(item)
         self._routes_are_outdated |= model in _ROUTED_BY
-        if model in QUEUE_KINDS and not (before and before.spec == item.spec):  # type: ignore[attr-defined]
+        if model in QUEUE_KINDS and not (before and _stated(before) == _stated(item)):
             self._queues_are_outdated = True
         return before
 
@@ -86,7 +94,15 @@ class Configuration:
 
     def _routes(self, now: datetime) -> Routes:
         checks, configs = self.all(kueue.AdmissionCheck), self.all(kueue.MultiKueueConfig)
-        return Routes(checks, configs, self.all(Placement), self.clusters, self.namespace, now)
+        return Routes(
+            checks,
+            configs,
+            self.all(Placement),
+            self.clusters,
+            self.namespace,
+            now,
+            self.all(kueue.MultiKueueCluster),
+        )
 
     def _queues(self) -> Queues:
         return Queues(
@@ -95,4 +111,11 @@ class Configuration:
             self.all(kueue.ResourceFlavor),
             self.all(kueue.AdmissionCheck),
             self.routes.activity,
+            self.all(kueue.Cohort),
+            needs_checks=not self._settings.standalone,
+            ignores_checks=self._settings.by_quota_alone,
         )
+
+
+def _stated(item: Any) -> object:
+    return item.spec, item.metadata.annotations

@@ -80,7 +80,7 @@ _QUEUE_STATUS = _object(
 )
 
 
-def _cluster_queue(version: str) -> Schema:
+def _resource_groups() -> Schema:
     quota = _object(
         "name",
         "nominalQuota",
@@ -96,13 +96,22 @@ def _cluster_queue(version: str) -> Schema:
         coveredResources=_list(_NAME, minItems=1, maxItems=64),
         flavors=_by_name(flavor, minItems=1, maxItems=64),
     )
+    return _list(group, maxItems=16)
+
+
+def _cohort(_: str) -> Schema:
+    spec = _object(parentName=_NAME, resourceGroups=_resource_groups(), fairSharing=_FAIR_SHARING)
+    return _object(spec=spec, status=_STATUS)
+
+
+def _cluster_queue(version: str) -> Schema:
     check = _object("name", name=_NAME, onFlavors=_list(_NAME))
     selector = schema_of_part(LabelSelector)
     expressions = selector["properties"]["matchExpressions"] | {"maxItems": _MANY}
     migration = _object(mode=_ANY, constraints=_object(lastAcceptableFlavorName=_ANY))
     common = {
         "namespaceSelector": _object(**selector["properties"] | {"matchExpressions": expressions}),
-        "resourceGroups": _list(group, maxItems=16),
+        "resourceGroups": _resource_groups(),
         "queueingStrategy": _choice("BestEffortFIFO", "StrictFIFO"),
         "stopPolicy": _STOP_POLICY,
         "admissionChecksStrategy": _object(admissionChecks=_by_name(check, maxItems=64)),
@@ -302,6 +311,7 @@ DEFINITIONS = (
         ("queue", "queues", "lq"),
         (Column("ClusterQueue", ".spec.clusterQueue"), _PENDING, _ADMITTED),
     ),
+    KueueDefinition(kueue.Cohort.resource, _cohort, (), (Column("Parent", ".spec.parentName"),)),
     KueueDefinition(kueue.ResourceFlavor.resource, _resource_flavor, ("flavor", "flavors", "rf")),
     KueueDefinition(kueue.AdmissionCheck.resource, _admission_check, ("ac",)),
     KueueDefinition(

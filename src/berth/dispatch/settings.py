@@ -23,5 +23,10 @@ class DispatchSettings(NamedTuple):
     timeouts: Timeouts = Timeouts()
     standalone: bool = True
     """False beside Kueue."""
+    fair_sharing: bool = False
+    decides_workloads: bool = False
+    """For `plan`: whether a Workload that has no job gets a verdict."""
+    by_quota_alone: bool = False
+    """For `plan`, when it knows no cluster."""
     reports: bool = True
     """Whether the statuses of queues, clusters and running jobs are kept, and why each Workload waits."""

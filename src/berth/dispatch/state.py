@@ -7,8 +7,12 @@ from berth.api.codec import FieldError
 from berth.api.kueue import JobKey, Workload
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.view import Notes
-from berth.dispatch.queue.admission import Inadmissible, Nomination
+from berth.dispatch.queue.admission import Inadmissible, Nomination, PendingWorkload
+from berth.dispatch.queue.cohorts import QuotaNode
+from berth.dispatch.queue.durations import Durations
 from berth.dispatch.queue.pending import Line
+from berth.dispatch.queue.preemption import Holder
+from berth.dispatch.queue.quota import Usage
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +25,8 @@ class WorkloadState:
     info: WorkloadInfo | FieldError
     arrival: int
     is_deleted: bool = False
+    is_learnt: bool = False
+    """Whether its duration has been."""
     nomination: Nomination | None = None
     """It is assumed: it holds quota and room until the Workload's next version shows whether it landed."""
     cluster: str = ""
@@ -29,6 +35,10 @@ class WorkloadState:
     """Those under which that cluster is in use."""
     expected_on: str = ""
     """The cluster that keeps room for its pods."""
+    held_nodes: frozenset[str] = frozenset()
+    """There, those that were held for others when it was nominated."""
+    holder: Holder | None = None
+    """It is made when it is first asked for."""
     displaced_by: str = ""
     retry_at: float = -math.inf
     notes: Notes = field(default_factory=Notes)
@@ -37,11 +47,17 @@ class WorkloadState:
     """Where it waits for its turn."""
     queued_as: object = None
     avoided: dict[str, str] = field(default_factory=dict)
+    seconds: float = math.inf
+    """How long it should run."""
     reason: Inadmissible | None = None
     """Why it waits."""
     reason_kind: object = None
     explained_kind: object = None
     explained_at: float = -math.inf
+
+    def as_pending(self) -> PendingWorkload:
+        assert isinstance(self.info, WorkloadInfo)
+        return PendingWorkload(self.workload, self.info, self.avoided, self.seconds)
 
 
 def info_of(workload: Workload) -> WorkloadInfo | FieldError:
@@ -49,3 +65,26 @@ def info_of(workload: Workload) -> WorkloadInfo | FieldError:
         return WorkloadInfo.of(workload)
     except FieldError as error:
         return error
+
+
+def holder_of(
+    state: WorkloadState, node: QuotaNode, usage: Usage, durations: Durations, now: float
+) -> Holder:
+    workload, info = state.workload, state.info
+    created, reserved = workload.metadata.creation_timestamp, workload.status.since("QuotaReserved")
+    return Holder(
+        state.key,
+        state.job,
+        node,
+        usage,
+        workload.spec.priority,
+        created.timestamp() if created else now,
+        reserved.timestamp() if reserved and not state.nomination else now,
+        state.cluster,
+        is_evicted=not state.nomination and workload.status.holds("Evicted"),
+        devices=info.devices if isinstance(info, WorkloadInfo) else 0,
+        uid=workload.metadata.uid or state.key,
+        is_assumed=state.nomination is not None or not workload.status.admission,
+        seconds=durations.expected(workload, info) if isinstance(info, WorkloadInfo) else math.inf,
+        has_limit=bool(workload.spec.maximum_execution_time_seconds),
+    )

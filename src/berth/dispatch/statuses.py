@@ -41,7 +41,12 @@ def _queue(cache: DispatchCache, key: JobKey, now: datetime) -> Actions:
         str(key)
     )
     if queue and cache.settings.standalone:
-        status = cache.counts.status(queue, cache.configuration.queues, now)
+        queues, has_share = (
+            cache.configuration.queues,
+            cache.settings.fair_sharing and isinstance(queue, ClusterQueue),
+        )
+        share = cache.usage.weighted_share(queues.nodes[queue.name]) if has_share else None
+        status = cache.counts.status(queue, queues, now, share)
         yield from [UpdateStatus(queue, status)] * (status != queue.status)
 
 

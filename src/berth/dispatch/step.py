@@ -43,6 +43,7 @@ _EXPLANATIONS_AT_ONCE = 4
 _WATCH_SECONDS = 1.0
 """After a conflict, the watch is about to bring the newer version."""
 _RETRY_SECONDS = 0.05, 10.0
+_NOT_OURS = "berth admits only the Workloads that it makes for batch Jobs"
 _READS = Get, ListEvents
 _NOTHING = Task(JobKey("", "", ""), [])
 _COUNTS = re.compile(r"\b\d+/\d+ nodes|(?<=[:,] )\d+ |only \d+")
@@ -143,11 +144,12 @@ def _reconcile_job(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
             cache.account(state)
             actions: Iterable[Action] = external.reconcile(external_view(cache, state), now)
         elif key.kind not in ADAPTERS:
-            actions = (
-                []
-                if state.workload.status.admission
-                else [Enqueue((INADMISSIBLE, "berth admits only the Workloads that it makes for batch Jobs"))]
+            is_decided = cache.settings.decides_workloads and key.kind == Workload.resource.kind
+            waits = (
+                not (state.workload.status.admission or state.workload.finished)
+                and state.workload.spec.active
             )
+            actions = [Enqueue(None if is_decided else (INADMISSIBLE, _NOT_OURS))] * waits
         elif job and state.key == job.workload_key:
             current = state
             continue
@@ -197,7 +199,7 @@ def _apply(
             cache.use_cluster(state, "")
             cache.assume(state, None)
     elif state and enqueue and enqueue.hindrance:
-        cache.queue.hold(state, Inadmissible(*enqueue.hindrance))
+        cache.queue.set_aside(state, Inadmissible(*enqueue.hindrance))
     elif state and enqueue and state.retry_at <= cache.queue.now:
         avoided = transitions.avoided(state.workload, cache.now)
         cache.queue.add(state, {cluster: reason for cluster, (reason, _) in avoided.items()})
@@ -212,6 +214,8 @@ def _displace(cache: DispatchCache, state: WorkloadState, verdict: Inadmissible)
     for key in verdict.displaces:
         cache.workloads[key].displaced_by = str(state.job)
         cache.due.add(cache.workloads[key].job)
+    for victim in verdict.preemption.awaited.values() if verdict.preemption else ():
+        cache.due.add(victim.job)
 
 
 def _explain_next(cache: DispatchCache, now: datetime) -> Task:

@@ -7,7 +7,8 @@ from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.lifecycle import transitions
 from berth.dispatch.lifecycle.copies import WORKLOAD_ANNOTATION, Copy
 from berth.dispatch.lifecycle.failover import ABANDONED_PREFIX
-from berth.dispatch.lifecycle.view import AssignedCluster, Notes, View
+from berth.dispatch.lifecycle.view import AssignedCluster, Notes, Preemption, View
+from berth.dispatch.queue.preemption import CAUSES
 from berth.dispatch.state import WorkloadState
 
 _NO_CLUSTER = AssignedCluster()
@@ -37,13 +38,26 @@ def view_of(cache: DispatchCache, key: JobKey, job: GenericJob | None, state: Wo
         view.recorded = _recorded(cache, job)
     if state and workload:
         view.displaced_by, state.displaced_by = state.displaced_by, ""
+        view.held_nodes = state.held_nodes
+        if cache.queue.holds.by_key and (preemptor := cache.queue.holds.preemptor_of(state.key)):
+            view.preemption = _preemption(cache, preemptor, state)
         if not cluster:
             earlier = (each.workload for each in cache.workloads_of[key] if each is not state)
             view.predecessor = next((each for each in earlier if each.cluster and not each.finished), None)
         elif (admission := workload.status.admission) and transitions.is_unstarted(workload):
             # A write of an earlier hub's can land after this one has given the quota to another.
-            view.is_overdrawn = cache.usage.is_overdrawn(admission, cache.configuration.queues)
+            view.is_overdrawn = cache.usage.is_overdrawn(admission)
     return view
+
+
+def _preemption(cache: DispatchCache, preemptor: WorkloadState, victim: WorkloadState) -> Preemption:
+    hold, workload = cache.queue.holds.by_key[preemptor.key], preemptor.workload
+    reason = hold.reasons[victim.key]
+    message = (
+        f"Preempted to accommodate a workload (UID: {workload.metadata.uid}, JobUID: {workload.job_uid}) "
+        f"due to {CAUSES[reason]}; preemptor path: {hold.node}; preemptee path: {hold.awaited[victim.key].node}"
+    )
+    return Preemption(workload, reason, message)
 
 
 def assigned_cluster(cache: DispatchCache, job: JobKey, cluster: str) -> AssignedCluster:

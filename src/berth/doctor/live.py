@@ -50,13 +50,13 @@ async def examine(
     fleet = Fleet(hub, "default", kueue_namespace)
     async for manifest in collect.of_kinds(client, collect.HUB_KINDS):
         fleet.add(manifest)
-    configuration = fleet.configuration(now)
+    standalone = await job_access.is_standalone(client)
+    configuration = fleet.configuration(now, standalone=standalone)
     jobs, workloads, accesses = [], [], {}
     with suppress(NotFound):
         jobs = await job_summaries(client, "")
         workloads = await client.list(Workload)
         accesses = {each.name: each for each in await client.list(MultiKueueCluster)}
-    standalone = await job_access.is_standalone(client)
     of_dispatch = rules.of_dispatch(configuration, accesses, standalone=standalone)
     of_jobs = rules.of_jobs(jobs, configuration.queues, standalone=standalone)
     for mistake in (

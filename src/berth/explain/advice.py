@@ -1,6 +1,7 @@
 """The smallest changes that would let a waiting Job run. Each is tried through the dispatcher's own core."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 
 from msgspec import structs
@@ -8,6 +9,7 @@ from msgspec import structs
 from berth.api.kueue import OVERFLOW_ANNOTATION
 from berth.api.pod import Container, Resources
 from berth.api.quantity import ResourceList, spell
+from berth.dispatch.clusters.choice import choose
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.queue.admission import (
     INADMISSIBLE,
@@ -19,6 +21,9 @@ from berth.dispatch.queue.admission import (
     evaluate,
 )
 from berth.dispatch.queue.quota import QuotaUsage
+from berth.text import some_of
+
+_NAMES_SHOWN = 5
 
 
 def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissible) -> list[str]:
@@ -29,7 +34,9 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
 
     if wait.reason == INADMISSIBLE:
         return [f"Put this right: {wait.message}."]
-    if cluster := goes_to():
+    if wait.preemption:
+        return []
+    if cluster := goes_to() or goes_to(within=replace(context, holds={})):
         return [f"It fits on {cluster}, but earlier Jobs come first. Give it a higher priority."]
     info, found = pending.info, []
     overflowing = {check: route._replace(overflow=True) for check, route in context.routes.items()}
@@ -40,8 +47,14 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
         reasons = wait.choice.reasons if wait.choice else {}
         found.append(f"Create what is missing on {cluster}: {reasons.get(cluster, 'see its fit')}.")
     if wait.reason == LACKS_QUOTA:
-        found += _more_quota(context, pending)
-        if cluster := goes_to(within=replace(context, usage=QuotaUsage())):
+        found += _borrowers(context, pending)
+        if _has_nodes(context, pending):
+            found += _more_quota(context, pending)
+        else:
+            found.append("More quota alone would not start it, since no cluster fits it now.")
+        if cluster := goes_to(
+            within=replace(context, usage=QuotaUsage(context.queues.nodes), holders=lambda _: (), holds={})
+        ):
             found.append(f"Or wait for Jobs of its queue to end; it fits on {cluster} now.")
     found += _smaller(info, goes_to)
     if not found and wait.choice and wait.choice.route.candidates:
@@ -53,18 +66,53 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
     return found
 
 
+def _has_nodes(context: AdmissionContext, pending: PendingWorkload) -> bool:
+    queue = context.queues.behind(pending.workload.local_queue)
+    routes = (context.routes[check] for check in (context.queues.routing_checks(queue) if queue else ()))
+    return any(choose(pending.info, route, context.look_up, pending.avoided).chosen for route in routes)
+
+
+def _borrowers(context: AdmissionContext, pending: PendingWorkload) -> Iterator[str]:
+    """If its queue's own quota would cover it."""
+    if not (queue := context.queues.behind(pending.workload.local_queue)):
+        return
+    node, totals, usage = context.queues.nodes[queue.name], pending.info.totals(), context.usage
+    owed = [
+        slot
+        for slot in queue.limits
+        if usage.available(node, slot) < totals[slot[1]] <= usage.unused(node, slot)
+    ]
+    borrowers = [each for each in node.root.queues if any(usage.unused(each, slot) < 0 for slot in owed)]
+    if not borrowers:
+        return
+    jobs = [str(holder.job) for each in borrowers for holder in context.holders(each)]
+    names = some_of([each.name for each in borrowers], _NAMES_SHOWN)
+    said = f"ClusterQueue {names} has borrowed the quota of {queue.name}, for {some_of(jobs, _NAMES_SHOWN)}."
+    queues = copy(context.queues)
+    policy = structs.replace(queue.spec.preemption, reclaim_within_cohort="Any")
+    queues.by_name = queues.by_name | {
+        queue.name: replace(queue, spec=structs.replace(queue.spec, preemption=policy))
+    }
+    if (
+        isinstance(verdict := evaluate(replace(context, queues=queues), pending), Inadmissible)
+        and verdict.preemption
+    ):
+        said += f" Set preemption.reclaimWithinCohort: Any on {queue.name}, and it takes that back."
+    yield said
+
+
 def _more_quota(context: AdmissionContext, pending: PendingWorkload) -> Iterator[str]:
     """For the flavor that lacks least, in each resource group."""
     if not (queue := context.queues.behind(pending.workload.local_queue)):
         return
     totals = pending.info.totals()
-    cohort = context.queues.cohort(queue)
+    node = context.queues.nodes[queue.name]
     for group in queue.spec.resource_groups:
         lacks = {
             flavor.name: {
                 name: lack
                 for name in totals.keys() & set(group.covered_resources)
-                if (lack := totals[name] - context.usage.available(queue, (flavor.name, name), cohort)) > 0
+                if (lack := totals[name] - context.usage.available(node, (flavor.name, name))) > 0
             }
             for flavor in group.flavors
         }

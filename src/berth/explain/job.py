@@ -108,7 +108,7 @@ def _in_its_turn(
         verdict = state.nomination or state.reason
         if state.job[1:] == (job.namespace, job.name) and verdict and isinstance(state.info, WorkloadInfo):
             cache.assume(state, None)
-            return PendingWorkload(state.workload, state.info, state.avoided), verdict
+            return state.as_pending(), verdict
     return None
 
 
@@ -125,13 +125,13 @@ def _quota(context: AdmissionContext, pending: PendingWorkload) -> Section:
     if not (queue := context.queues.behind(pending.workload.local_queue)):
         return Section("Quota", [context.queues.local_activity(pending.workload.local_queue).message])
     totals = pending.info.totals()
-    cohort = context.queues.cohort(queue)
+    node = context.queues.nodes[queue.name]
     rows: list[list[Cell]] = [
         [
             resource,
             flavor,
             spell(totals[resource]),
-            spell(max(context.usage.available(queue, (flavor, resource), cohort), 0)),
+            spell(max(context.usage.available(node, (flavor, resource)), 0)),
             spell(limits.nominal),
         ]
         for (flavor, resource), limits in queue.limits.items()

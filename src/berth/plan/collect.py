@@ -71,10 +71,10 @@ async def of_cluster(
 def route_of(configuration: Configuration, local_queue: str) -> tuple[AdmissionCheck | None, list[str]]:
     """The check that chooses a cluster for the Jobs of this LocalQueue, and its clusters, best first."""
     queues = configuration.queues
-    check = queues.checks.get(queues.routing_check_of(queues.behind(local_queue)))
-    return check, [
-        each.name for each in configuration.routes.by_check[check.name].candidates
-    ] if check else []
+    if not (queue := queues.behind(local_queue)):
+        return None, []
+    check = queues.routing_check(queue.checks)
+    return queues.checks.get(check), [each.name for each in configuration.routes.by_check[check].candidates]
 
 
 def active(access: MultiKueueCluster | None) -> MultiKueueCluster:

@@ -15,7 +15,10 @@ from berth.plan.snapshot import MODELS, Snapshot
 from berth.schedule.config.settings import SchedulerSettings
 
 if TYPE_CHECKING:
+    from berth.plan.dispatched import Dispatched
     from berth.plan.jobs import Fleet
+
+_KUEUE = "kueue.x-k8s.io"
 
 
 class PlanOptions(NamedTuple):
@@ -27,6 +30,7 @@ class PlanOptions(NamedTuple):
     explain: bool = False
     kueue_namespace: str | None = None
     """With one, queued Jobs are dispatched."""
+    fair_sharing: bool = False
 
 
 class PlanInput:
@@ -40,10 +44,14 @@ class PlanInput:
         )
         self.passed_over = PassedOver(self.snapshot.findings, dispatching=options.kueue_namespace is not None)
         self.fleet: Fleet | None = None
+        self._of_kueue: list[Manifest] = []
+        """Without clusters, they are read only if there is a Workload to decide."""
         if options.kueue_namespace is not None:
             from berth.plan import jobs
 
-            self.fleet = jobs.Fleet(self.snapshot, options.namespace, options.kueue_namespace)
+            self.fleet = jobs.Fleet(
+                self.snapshot, options.namespace, options.kueue_namespace, fair_sharing=options.fair_sharing
+            )
 
     def add(self, manifest: Manifest, cluster: str = "") -> None:
         """No cluster means the main input."""
@@ -56,17 +64,43 @@ class PlanInput:
             self.add(manifest, cluster)
 
     def _put(self, manifest: Manifest, cluster: str) -> None:
+        if not self.fleet and manifest.group == _KUEUE:
+            self._of_kueue.append(manifest)
+            return
         self.passed_over.note(manifest, cluster)
         if self.fleet:
             self.fleet.add(manifest, cluster)
         else:
             self.snapshot.add(manifest)
 
+    def dispatched(self) -> "Dispatched | None":
+        """Once all the input is added."""
+        options, fleet = self.options, self.fleet
+        if any(map(_is_bare_and_pending, self._of_kueue)):
+            from berth.plan import jobs
+
+            fleet = jobs.Fleet(
+                self.snapshot, options.namespace, "", fair_sharing=options.fair_sharing, by_quota_alone=True
+            )
+        for manifest in self._of_kueue:
+            self.passed_over.note_kueues(manifest, is_read=bool(fleet))
+            if fleet:
+                fleet.add(manifest)
+        self.passed_over.finish()
+        return fleet.results(options.now) if fleet else None
+
+
+def _is_bare_and_pending(manifest: Manifest) -> bool:
+    metadata, status = (manifest.body.get(each) for each in ("metadata", "status"))
+    has_owner = isinstance(metadata, dict) and metadata.get("ownerReferences")
+    return manifest.kind == "Workload" and not (
+        has_owner or (isinstance(status, dict) and status.get("admission"))
+    )
+
 
 def plan(given: PlanInput) -> Plan:
     """For the command, what-if and the server alike. What is wrong is then in `given.snapshot.findings`."""
-    options = given.options
-    given.passed_over.finish()
+    options, dispatched = given.options, given.dispatched()
     return Plan(
         given.snapshot,
         options.now,
@@ -74,5 +108,5 @@ def plan(given: PlanInput) -> Plan:
         only=options.only,
         profiles=options.settings.profiles,
         node_scores=options.settings.node_scores,
-        jobs=given.fleet.results(options.now) if given.fleet else None,
+        dispatched=dispatched,
     )

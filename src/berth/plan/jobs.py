@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from berth.api.batch import Job
 from berth.api.codec import convert
 from berth.api.kueue import JobKey, Workload
 from berth.api.lease import Lease
-from berth.api.meta import Namespace, Object
+from berth.api.meta import Namespace, Object, ObjectMeta
 from berth.api.multikueue import NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL, POLICY_KINDS, SCHEDULER_LEASE
 from berth.api.placement import Placement
 from berth.api.pod import Pod
@@ -21,19 +20,19 @@ from berth.api.quantity import ResourceList
 from berth.api.resource_quota import ResourceQuota, ResourceQuotaStatus, usage_of_requests
 from berth.dispatch import configuration
 from berth.dispatch.cache import DispatchCache
-from berth.dispatch.clusters.choice import Choice, Unavailable
+from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.configuration import Configuration
-from berth.dispatch.dry_run import dry_run, why_not_in_line
+from berth.dispatch.dry_run import dry_run
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.jobs.workloads import workload_for
 from berth.dispatch.settings import DispatchSettings
-from berth.dispatch.state import WorkloadState
 from berth.errors import InputError
 from berth.manifests.reader import Manifest
 from berth.place.core import cache as placement_cache
 from berth.plan import workloads
+from berth.plan.dispatched import Dispatched, QueueResult, is_bare_and_pending, job_result, workload_result
 from berth.plan.expansion import Expansion
 from berth.plan.snapshot import KINDS, Snapshot
 from berth.schedule.core.cluster import Cluster
@@ -50,28 +49,30 @@ _MUST_EXIST: tuple[type[Object], ...] = (Namespace, *NAMED_KINDS)
 _NO_DUMP = Unavailable("no --cluster names a dump of it")
 
 
-class JobResult(NamedTuple):
-    namespace: str
-    name: str
-    queue: str
-    cluster: str
-    message: str
-    choice: Choice | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        passed_over = self.choice.reasons if self.choice else {}
-        fields = {"namespace": self.namespace, "name": self.name, "queue": self.queue}
-        return fields | {"cluster": self.cluster or None, "message": self.message, "passedOver": passed_over}
-
-
 class Fleet:
     """The manifests of a hub and its clusters. `hub` collects what is wrong with any of them."""
 
-    def __init__(self, hub: Snapshot, namespace: str, kueue_namespace: str) -> None:
+    def __init__(
+        self,
+        hub: Snapshot,
+        namespace: str,
+        kueue_namespace: str,
+        *,
+        fair_sharing: bool = False,
+        by_quota_alone: bool = False,
+    ) -> None:
         self.hub, self.dumps = hub, dict[str, Snapshot]()
         self.unavailable: dict[str, Unavailable] = {}
         """Why some clusters have no dump."""
-        self._namespace, self._kueue_namespace = namespace, kueue_namespace
+        self._namespace = namespace
+        self._settings = DispatchSettings(
+            "",
+            kueue_namespace,
+            fair_sharing=fair_sharing,
+            decides_workloads=True,
+            by_quota_alone=by_quota_alone,
+            reports=False,
+        )
         self._queued = Snapshot(namespace, QUEUE_KINDS, hub.findings)
         self._copies: dict[str, Snapshot] = {}
         self._complete: set[str] = set()
@@ -112,11 +113,13 @@ class Fleet:
         for model in QUEUE_KINDS:
             yield from () if model in (Job, Workload) else self._queued.objects(model)
 
-    def configuration(self, now: datetime) -> Configuration:
-        return self._configured(now).configuration
+    def configuration(self, now: datetime, *, standalone: bool = True) -> Configuration:
+        return self._configured(now, self._settings._replace(standalone=standalone)).configuration
 
-    def _configured(self, now: datetime) -> DispatchCache:
-        cache = DispatchCache(DispatchSettings(kueue_namespace=self._kueue_namespace, reports=False))
+    def _configured(self, now: datetime, settings: DispatchSettings) -> DispatchCache:
+        cache = DispatchCache(settings)
+        for name in self.dumps:  # A dump stands for a cluster that has joined.
+            cache.put(kueue.MultiKueueCluster(ObjectMeta(name)))
         cache.no_remote = _NO_DUMP
         for item in self.hub_objects():
             cache.put(item)
@@ -125,7 +128,7 @@ class Fleet:
 
     def cache(self, now: datetime) -> DispatchCache:
         """As a hub would have it once it has read everything."""
-        cache = self._configured(now)
+        cache = self._configured(now, self._settings)
         known = cache.configuration.clusters.table.row_of
         for name in sorted(self.dumps.keys() - known.keys()) if self.hub.objects(Placement) else ():
             self.hub.findings.warn(f"--cluster {name}", "no ManagedCluster has this name")
@@ -134,7 +137,7 @@ class Fleet:
             cache.add_cluster(name, FitChecker())
             cache.set_unavailable(name, reason)
         stored = {each.job_key: each for each in self._queued.objects(Workload)}
-        standalone = all(each.is_berths for each in stored.values())
+        standalone = all(each.is_berths for each in stored.values() if each.metadata.controller)
         for name, dump in self.dumps.items():
             cache.add_cluster(
                 name, _fit_checker(dump, accesses.get(name), name in self._complete, standalone)
@@ -148,16 +151,23 @@ class Fleet:
             cache.put(workload)
         return cache
 
-    def results(self, now: datetime) -> list[JobResult]:
+    def results(self, now: datetime) -> Dispatched:
         """Those that are on a cluster already come first, and the rest in the order of their turns."""
         cache = self.cache(now)
-        states = [each for each in cache.workloads.values() if each.job in cache.jobs]
-        turns = dict.fromkeys(dry_run(cache, now))
-        return [
-            _result(each)
-            for each in (*(each for each in states if each not in turns), *turns)
-            if each.job in cache.jobs
-        ]
+        nodes = cache.configuration.queues.nodes
+        queues = [QueueResult(name, cache.usage.weighted_share(node)) for name, node in nodes.items()]
+        states, turns = list(cache.workloads.values()), dict.fromkeys(dry_run(cache, now))
+        states = [*(each for each in states if each not in turns), *turns]
+        holds = cache.queue.holds.by_key
+        return Dispatched(
+            [job_result(each, holds.get(each.key)) for each in states if each.job in cache.jobs],
+            [
+                workload_result(each, holds.get(each.key))
+                for each in states
+                if is_bare_and_pending(each.workload)
+            ],
+            queues,
+        )
 
     def _jobs(self, stored: dict[JobKey, Workload], cache: DispatchCache) -> Iterator[Object]:
         """Each as the webhook would leave it, with the Workload that it takes from `stored`, or a new one."""
@@ -211,17 +221,3 @@ def _with_use(quota: ResourceQuota, cluster: Cluster) -> ResourceQuota:
         if footprint.label_class.namespace == quota.namespace:
             used.update(usage_of_requests(footprint.requests.amounts))
     return replace(quota, status=ResourceQuotaStatus(ResourceList(used)))
-
-
-def _result(state: WorkloadState) -> JobResult:
-    workload, nomination, reason = state.workload, state.nomination, state.reason
-    names = state.job.namespace, state.job.name, workload.spec.queue_name
-    if nomination and nomination.choice:
-        return JobResult(*names, nomination.choice.cluster, nomination.choice.summary(), nomination.choice)
-    if nomination:
-        return JobResult(*names, "", "It gets quota, and then waits for the checks of other controllers.")
-    if reason:
-        return JobResult(*names, "", reason.message, reason.choice)
-    if workload.cluster:
-        return JobResult(*names, workload.cluster, "It is there already.")
-    return JobResult(*names, "", why_not_in_line(state))

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
+from berth.api.multikueue import ORIGIN_LABEL
 from berth.api.topology import TOPOLOGY_ANNOTATIONS, Topology
 from berth.manifests.reader import Manifest
 from berth.plan.problems import Problems
@@ -10,6 +11,7 @@ from berth.plan.snapshot import KINDS, is_another_products
 
 _KUEUE = "kueue.x-k8s.io"
 _QUEUE_LABEL = f"{_KUEUE}/queue-name"
+_NO_CLUSTER = "queues are planned only with --cluster"
 _PLANNED = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "Job")
 _WITHOUT_TEMPLATE = ("TrainJob", "RayJob", "SparkApplication", "Workflow", "PipelineRun", "TaskRun")
 """They make pods, and need not hold a pod template."""
@@ -26,10 +28,12 @@ class PassedOver:
 
     def note(self, manifest: Manifest, cluster: str = "") -> None:
         """No cluster means the main input."""
+        if cluster and ORIGIN_LABEL in _at(manifest.body, "metadata", "labels"):
+            return  # The hub has sent it.
         if cluster:
             unread = "berth reads Kueue's objects only on the hub"
         else:
-            unread = "" if self._dispatching else "queues are planned only with --cluster"
+            unread = "" if self._dispatching else _NO_CLUSTER
         if manifest.group == _KUEUE:
             if manifest.kind == Topology.resource.kind and (cluster or not self._dispatching):
                 return  # The scheduler reads it.
@@ -39,11 +43,15 @@ class PassedOver:
         elif manifest.kind in _PLANNED:
             self._note_planned(manifest, unread)
 
+    def note_kueues(self, manifest: Manifest, *, is_read: bool) -> None:
+        """One of the main input."""
+        self._note_kueues(manifest, "" if is_read else _NO_CLUSTER)
+
     def finish(self) -> None:
         """Once all the input is noted."""
         for workload, job in self._workloads:
             if job not in self._queued_jobs:
-                problem = "passed over with any quota that it holds, as no queued Job in the input owns it"
+                problem = "passed over, as no queued Job in the input owns it"
                 self._findings.name(workload, problem)
 
     def _note_kueues(self, manifest: Manifest, unread: str) -> None:
@@ -58,7 +66,8 @@ class PassedOver:
         elif manifest.kind == "Workload":
             owners = _at(manifest.body, "metadata").get("ownerReferences")
             owner = _at(owners[0]) if isinstance(owners, list) and owners else {}
-            self._workloads.append((str(manifest), _key(manifest, owner.get("kind"), owner.get("name"))))
+            if owner and not _at(manifest.body, "status", "admission"):  # Any other holds its quota.
+                self._workloads.append((str(manifest), _key(manifest, owner.get("kind"), owner.get("name"))))
         else:
             ignored = [each for each in kueue_fields.unhonoured(manifest) if each not in unknown]
             self._name_ignored(manifest, ignored + _kueue_keys(manifest.body))

@@ -21,7 +21,7 @@ from berth.schedule.plugins.dynamic_resources import devices_of
 from berth.schedule.plugins.gpu_shares import device_of
 
 if TYPE_CHECKING:
-    from berth.plan.jobs import JobResult
+    from berth.plan.dispatched import Dispatched
 
 
 class PodResult(NamedTuple):
@@ -95,9 +95,9 @@ class Plan:
         only: str = "",
         profiles: Mapping[str, Profile] | None = None,
         node_scores: Sequence[str] = (),
-        jobs: "list[JobResult] | None" = None,
+        dispatched: "Dispatched | None" = None,
     ) -> None:
-        self.jobs = jobs
+        self.dispatched, self.jobs = dispatched, dispatched.jobs if dispatched else None
         """None unless queued Jobs were dispatched."""
         self._profiles = profiles or {"": DEFAULT_PROFILE}
         self._explain, self._only = explain, only
@@ -108,7 +108,12 @@ class Plan:
         warn_of_nodes(snapshot, self._expansion.pending)
         warn_of_limits(snapshot, self._expansion.unadmitted)
         warn_of_scores(snapshot, now, [said for each in self.placements for said in each.decision.warnings])
-        if not (self.pod_count or self.placements or jobs or snapshot.findings.errors):
+        if not (
+            self.pod_count
+            or self.placements
+            or (dispatched and any(dispatched[:2]))
+            or snapshot.findings.errors
+        ):
             snapshot.findings.warn(
                 "nothing to decide", "found no pending pod, no workload that would make one, and no Placement"
             )

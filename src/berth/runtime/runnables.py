@@ -12,6 +12,7 @@ from berth.api.manifest_work import AGENT_NAMESPACE
 from berth.backoff import backoff
 from berth.errors import BerthError
 from berth.kube.client import Client
+from berth.runtime.cancellation import keeping_cancellation
 from berth.runtime.events import EventRecorder
 from berth.runtime.permissions import Permission
 
@@ -57,7 +58,7 @@ async def keep_running(name: str, run: Callable[[], Awaitable[None]]) -> None:
     while True:
         started = time.monotonic()
         try:
-            return await run()
+            return await keeping_cancellation(run())
         except Exception as error:
             if time.monotonic() - started > _RECOVERED_SECONDS:
                 failures, last_problem = 0, ""

@@ -8,6 +8,7 @@ from prometheus_client import Gauge
 
 from berth.api.lease import Lease
 from berth.kube.client import ApiError, Client
+from berth.runtime.cancellation import keeping_cancellation
 from berth.runtime.events import EVENTS, EventRecorder
 from berth.runtime.leader_election import Leadership, LeadershipLostError
 from berth.runtime.permissions import Permission
@@ -54,7 +55,7 @@ class LeaderElectedService(ABC):
                         leadership.took_over |= identity is not None
                         identity = leadership.identity
                         with self._leading.track_inprogress():
-                            await self.lead(leadership)
+                            await keeping_cancellation(self.lead(leadership))
                 except* (LeadershipLostError, ApiError) as failures:
                     if identity is None:
                         raise

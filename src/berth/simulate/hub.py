@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
+from berth.api.kueue import Workload
 from berth.api.meta import Object
 from berth.dispatch.actions import Failure, Task
 from berth.dispatch.cache import DispatchCache
@@ -41,6 +42,8 @@ class SimulatedHub:
                 self._known.add(identity)
                 cache.put(item, identity[0])
             elif identity in self._known:
+                if isinstance(item, Workload):  # Its last version tells how long it ran.
+                    cache.put(item)
                 self._known.remove(identity)
                 cache.delete(type(item), item.key, identity[0])
         self._changes.clear()

@@ -35,6 +35,7 @@ def read_fleets(
     namespace: str,
     kueue_namespace: str,
     *,
+    fair_sharing: bool = False,
     recursive: bool = False,
 ) -> dict[str, Fleet]:
     """As it is given and, if the scenario changes anything, as it would be. Raises InputError."""
@@ -51,7 +52,12 @@ def read_fleets(
         inputs[f"With {scenario}"] = what_if.applied_to(
             _with_applied(given, applied, namespace), options, lambda *_: None
         )
-    return {name: _fleet_of(each, namespace, kueue_namespace) for name, each in inputs.items()}
+    return {
+        name: _fleet_of(
+            each, Fleet(Snapshot(namespace), namespace, kueue_namespace, fair_sharing=fair_sharing)
+        )
+        for name, each in inputs.items()
+    }
 
 
 def _stop(error: InputError) -> None:
@@ -59,9 +65,8 @@ def _stop(error: InputError) -> None:
     raise error
 
 
-def _fleet_of(given: Input, namespace: str, kueue_namespace: str) -> Fleet:
+def _fleet_of(given: Input, fleet: Fleet) -> Fleet:
     """The trace brings the jobs, so those of the input are left out with their pods. Other pods stay."""
-    fleet = Fleet(Snapshot(namespace), namespace, kueue_namespace)
     passed_over = PassedOver(fleet.hub.findings, dispatching=True)
     for cluster, manifests in given.items():
         for manifest in (each for each in manifests if not _is_of_a_job(each)):

@@ -62,6 +62,8 @@ class Outcome(NamedTuple):
     jobs: list[JobResult]
     gpus: int
     """Of the whole fleet."""
+    unused: list[str]
+    """The clusters that ran no job."""
 
 
 class Simulation:
@@ -103,7 +105,8 @@ class Simulation:
             evicted = state.workload.status.condition("Evicted")
             reason = state.reason or evicted
             self._close(state.job.name).reason = reason.message if reason else "it was never admitted"
-        return Outcome(self._results, self._gpus)
+        used = {run.cluster for each in self._results for run in each.runs}
+        return Outcome(self._results, self._gpus, sorted(self._cache.remotes.keys() - used))
 
     def _await_next(self) -> None:
         if (row := next(self._arrivals, None)) is not None:
@@ -144,7 +147,9 @@ class Simulation:
             end = min(max(each.end for each in pods), self._clock.now) - self._offset
             start = min(pods[0].start + self._start_up - self._offset, end)
             succeeded = all(each.ending == "Succeeded" for each in pods)
-            result.runs.append(Run(start, end, pods[0].cluster, [each.node for each in pods], succeeded))
+            result.runs.append(
+                Run(round(start, 3), round(end, 3), pods[0].cluster, [each.node for each in pods], succeeded)
+            )
         return result
 
 

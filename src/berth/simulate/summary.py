@@ -140,7 +140,7 @@ def _grouped(jobs: Sequence[JobResult], key: Callable[[JobResult], str]) -> dict
 
 
 def _waits(jobs: Sequence[JobResult]) -> Waits:
-    waits = np.array([each.runs[0].start - each.job.submit for each in jobs if each.runs])
+    waits = np.array([max(each.runs[0].start - each.job.submit, 0.0) for each in jobs if each.runs])
     hours = [
         ((run.end - run.start) * each.job.total_gpus / 3600, run.succeeded)
         for each in jobs

@@ -18,6 +18,8 @@ from berth.tables import Columns, Formats, read_columns
 COLUMNS = ("name", "queue", "submit", "duration", "pods", "gpus")
 OPTIONAL_COLUMNS = ("namespace", "cpu", "memory", "priority", "user", "limit")
 MAX_SECONDS = 100 * 365 * 86_400
+_DAY_NUMBERS, _MAX_DAYS = (36_526, 73_051), 1000
+"""From 2000 to 2100."""
 _MAX_GPUS = 1024
 
 
@@ -67,6 +69,9 @@ def read_trace(data: bytes, namespace: str = "default", formats: Formats | None 
         submit - submit.min() > MAX_SECONDS,
         "is over 100 years after the first; write seconds",
     )
+    if _DAY_NUMBERS[0] < submit.min() and submit.max() < _DAY_NUMBERS[1] and np.ptp(submit) < _MAX_DAYS:
+        problem = "may be a spreadsheet's day number; format the column as dates, or write seconds from 0"
+        _refuse(table, "submit", submit % 1 != 0, problem)
     columns = (
         table.texts("name"),
         table.texts("queue"),

@@ -7,7 +7,7 @@ from functools import partial
 
 from berth.api.kueue import PRIORITY_LABEL, QUEUE_LABEL, VERSION, ResourceFlavor
 from berth.kube.client import NotFound
-from tests.integration.dispatch.fleet import Scene, manifest, queue_spec, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, manifest, queue_spec, start_fleet
 from tests.integration.membership import berth
 from tests.waiting import eventually
 
@@ -15,8 +15,8 @@ from tests.waiting import eventually
 async def test_the_same_of_100_jobs_go_to_the_same_clusters(sandbox, tmp_path):
     hub, spokes = await start_fleet(sandbox, "simulated", ("spoke1", "spoke2"))
     try:
-        async with Scene(hub, spokes, tmp_path) as scene:
-            live, simulated = await _both(scene, tmp_path)
+        async with DispatchEnv(hub, spokes, tmp_path) as env:
+            live, simulated = await _both(env, tmp_path)
     finally:
         for cluster in hub, *spokes.values():
             sandbox.remove_cluster(cluster.name)
@@ -24,20 +24,18 @@ async def test_the_same_of_100_jobs_go_to_the_same_clusters(sandbox, tmp_path):
     assert set(live.values()) == {"spoke1", "spoke2", ""}
 
 
-async def _both(scene, folder):
+async def _both(env, folder):
     # The scheduler breaks ties between nodes at random, so no cluster has two.
-    await scene.set_up({"spoke1": [30], "spoke2": [21]}, overflow=True, gpus=40, cohortName="all")
-    await scene.apply(
-        manifest("ClusterQueue", "small", queue_spec([scene.name], 8, cohortName="all")),
-        manifest("LocalQueue", "small", {"clusterQueue": "small"}, scene.name),
+    await env.set_up({"spoke1": [30], "spoke2": [21]}, overflow=True, gpus=40, cohortName="all")
+    await env.apply(
+        manifest("ClusterQueue", "small", queue_spec([env.name], 8, cohortName="all")),
+        manifest("LocalQueue", "small", {"clusterQueue": "small"}, env.name),
         {"apiVersion": VERSION, "kind": "WorkloadPriorityClass", "metadata": {"name": "high"}, "value": 5},
     )
     chance, rows = random.Random(3), []
     for number in range(100):
         size = chance.choice([1, 1, 1, 2]), chance.choice([1, 1, 2, 4])
-        rows.append(
-            (f"job-{number}", chance.choice([scene.name, "small"]), *size, 5 * (chance.random() < 0.1))
-        )
+        rows.append((f"job-{number}", chance.choice([env.name, "small"]), *size, 5 * (chance.random() < 0.1)))
 
     lines = [
         "name,queue,pods,gpus,priority,submit,duration",
@@ -45,20 +43,21 @@ async def _both(scene, folder):
     ]
     (folder / "trace.csv").write_text("\n".join(lines))
 
-    async with scene.dispatching():
-        assert (await scene.berth("snapshot", folder / "fleet")).returncode == 0
-        await scene.hub.delete(
-            ResourceFlavor.resource, "any"
-        )  # So all Jobs wait, and get their turns at once.
+    async with env.dispatching():
+        assert (await env.berth("snapshot", folder / "fleet")).returncode == 0
+        await env.hub.delete(ResourceFlavor.resource, "any")  # So all Jobs wait, and get their turns at once.
         for name, queue, pods, gpus, priority in rows:
             labels = {QUEUE_LABEL: queue} | ({PRIORITY_LABEL: "high"} if priority else {})
-            await scene.submit(name, pods=pods, gpus=gpus, labels=labels)
-            await eventually(partial(_has_workload, scene, name), interval=0.02)
-        await scene.apply(manifest("ResourceFlavor", "any"))
+            await env.submit(name, pods=pods, gpus=gpus, labels=labels)
+            await eventually(partial(_has_workload, env, name), interval=0.02)
+        await env.apply(manifest("ResourceFlavor", "any"))
 
         async def has_settled():
-            jobs = (await scene.job_summaries()).values()
-            assert all(each.state == "Running" or "insufficient" in each.reason.lower() for each in jobs)
+            jobs = (await env.job_summaries()).values()
+            assert all(
+                each.state == "Running" or "insufficient" in each.reason.lower() or "held" in each.reason
+                for each in jobs
+            )
             return {each.name: each.cluster for each in jobs}
 
         live = await eventually(has_settled, interval=0.5)
@@ -71,11 +70,11 @@ async def _both(scene, folder):
         "--trace",
         folder / "trace.csv",
     )
-    done = berth("simulate", *flags, "-n", scene.name, f"--kueue-namespace={scene.name}", "-ojson")
+    done = berth("simulate", *flags, "-n", env.name, f"--kueue-namespace={env.name}", "-ojson")
     first_runs = {each["name"]: each["runs"][0] for each in json.loads(done.stdout)["jobs"]}
     return live, {name: "" if run["start"] else run["cluster"] for name, run in first_runs.items()}
 
 
-async def _has_workload(scene, job):
+async def _has_workload(env, job):
     with suppress(NotFound):
-        return await scene.workload(job)
+        return await env.workload(job)

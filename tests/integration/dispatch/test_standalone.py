@@ -11,7 +11,15 @@ import pytest_asyncio
 
 from berth.api.batch import Job
 from berth.api.config import Secret
-from berth.api.kueue import VERSION, AdmissionCheck, ClusterQueue, LocalQueue, MultiKueueConfig, Workload
+from berth.api.kueue import (
+    QUEUE_LABEL,
+    VERSION,
+    AdmissionCheck,
+    ClusterQueue,
+    LocalQueue,
+    MultiKueueConfig,
+    Workload,
+)
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.lifecycle import standalone
 from berth.dispatch.queue import manager
@@ -19,7 +27,15 @@ from berth.errors import BerthError
 from berth.runtime.events import EVENTS
 from berth.runtime.informer import Reflector
 from berth.sandbox.kubelet.statuses import EXIT_CODE, RUN_SECONDS
-from tests.integration.dispatch.fleet import SCORE, SCORES, DispatchEnv, manifest, pod_template, start_fleet
+from tests.integration.dispatch.fleet import (
+    SCORE,
+    SCORES,
+    DispatchEnv,
+    manifest,
+    pod_template,
+    queue_spec,
+    start_fleet,
+)
 from tests.integration.dispatch.kubelet_logs import serving_logs
 from tests.integration.membership import running
 from tests.waiting import eventually
@@ -209,7 +225,7 @@ async def test_a_job_says_what_it_lacks_and_starts_when_that_appears(env):
 
 
 async def test_quota_priority_and_drain(env):
-    await env.set_up({"spoke1": [8]}, gpus=1, preemption={"withinClusterQueue": "LowerPriority"})
+    await env.set_up({"spoke1": [8]}, gpus=1, admissionScope={"admissionMode": "Usage"})
     await env.apply(priority_class("urgent", 10))
 
     async def stop(policy):
@@ -230,7 +246,7 @@ async def test_quota_priority_and_drain(env):
         urgent = await env.submit(labels={"kueue.x-k8s.io/priority-class": "urgent"})
         await env.reaches(urgent, "Waiting", saying="insufficient unused quota")
         active = (await eventually(counts)).status.condition("Active")
-        assert "does not honour spec.preemption.withinClusterQueue" in active.message
+        assert "does not honour spec.admissionScope.admissionMode" in active.message
 
         await stop("HoldAndDrain")
         await env.reaches(first, "Waiting", saying="stopPolicy is HoldAndDrain")
@@ -244,6 +260,50 @@ async def test_quota_priority_and_drain(env):
         await env.hub.patch(Workload.resource, workload.name, {"spec": {"active": False}}, env.name)
         await env.reaches(first, "Running", "spoke1")
         assert await env.copies() == {"spoke1": [first]}
+
+
+async def test_a_team_takes_its_gpus_back_only_if_that_lets_its_job_start(env):
+    await env.set_up({"spoke1": [4], "spoke2": [4]}, overflow=True, gpus=0, cohortName="teams")
+    reclaims = {"cohortName": "teams", "preemption": {"reclaimWithinCohort": "Any"}}
+    await env.apply(
+        manifest("Cohort", "teams"),
+        manifest("ClusterQueue", "owner", queue_spec([], 8, **reclaims)),
+        manifest("LocalQueue", "owner", {"clusterQueue": "owner"}, env.name),
+    )
+    async with env.dispatching():
+        for number, cluster in enumerate(["spoke1", "spoke1", "spoke2", "spoke2"]):
+            await env.reaches(await env.submit(f"borrower-{number}", gpus=2), "Running", cluster)
+        too_wide = await env.submit(gpus=6, labels={QUEUE_LABEL: "owner"})
+        await env.reaches(too_wide, "Waiting", saying="no preemption would give it both quota and nodes")
+        assert sum(map(len, (await env.copies()).values())) == 4
+
+        await env.submit("owner", gpus=2, labels={QUEUE_LABEL: "owner"})
+        assert "due to reclamation within the cohort" in await env.event("Preempted")
+
+        async def has_moved_one():
+            states = {
+                name: each.state for name, each in (await env.job_summaries()).items() if name != too_wide
+            }
+            assert (states.pop("owner"), sorted(states.values())) == (
+                "Running",
+                ["Running"] * 3 + ["Waiting"],
+            )
+            return True
+
+        await eventually(has_moved_one, interval=0.2)
+
+
+async def test_a_large_job_is_not_overtaken_and_succeeded_pods_give_their_quota_back(env):
+    await env.set_up({"spoke1": [4]}, gpus=4)
+    async with env.dispatching():
+        first = await env.submit("first", pods=3)
+        pods = await env.running_pods("spoke1", first, 3)
+        await env.reaches(await env.submit("large", gpus=3), "Waiting", saying="quota")
+        await env.reaches(await env.submit("small"), "Waiting", saying=f"held for {env.name}/large")
+        for pod in pods[:2]:
+            await env.end_pod("spoke1", pod)
+        await env.reaches("large", "Running", "spoke1")
+        assert await env.copies() == {"spoke1": ["first", "large"]}
 
 
 async def test_another_controllers_check_comes_first_and_can_retry_or_reject(env):

@@ -40,7 +40,7 @@ def findings(world):
         restored = max((each for each in world.restored_at if each <= start), default=0)
         known = (run.job.name for run in running if run.job.name in on_hub or not restored)
         if sum(world.jobs[name].gpus for name in known) > world.quota * len(QUEUES):
-            yield "quota", EXCEEDED
+            yield f"at {start - START.timestamp():.2f} the quota was", EXCEEDED
 
     for cluster in world.clusters.keys() - ({"west"} if world.west_is_stuck and world.restored_at else set()):
         # On that one, a copy that a restore has erased is left, and waits for ever.
@@ -59,7 +59,11 @@ def _of_job(world, job, copies, on_hub):
             yield TWICE
     for runs in copies:
         for run in (each for each in runs if each.ending == "Deleted"):
-            if not (any(stop <= run.end for stop in stops) or _timed_out(world, run, runs)):
+            if not (
+                any(stop <= run.end for stop in stops)
+                or _timed_out(world, run, runs)
+                or _may_be_preempted(world, job, run)
+            ):
                 yield LOST
         if (
             not on_hub
@@ -72,6 +76,18 @@ def _of_job(world, job, copies, on_hub):
         yield STUCK
     elif on_hub and (on_hub.status.outcome.type == "Complete") != bool(succeeded):
         yield LOST
+
+
+def _may_be_preempted(world, job, run):
+    """For a job of a higher priority in its queue, or for one of the other queue while its own borrowed."""
+    submitted = [each for each in world.jobs.values() if START.timestamp() + each.submit <= run.end]
+    rivals = {
+        each.queue == job.queue
+        for each in submitted
+        if each.queue != job.queue or each.priority > job.priority
+    }
+    may_borrow = sum(each.total_gpus for each in submitted if each.queue == job.queue) > world.quota
+    return world.preempts and (True in rivals or (False in rivals and may_borrow))
 
 
 def _timed_out(world, run, runs):

@@ -28,13 +28,14 @@ from berth.simulate.clock import Clock
 from berth.simulate.cluster import SimulatedCluster
 from berth.simulate.run import START
 from berth.simulate.store import Store
-from berth.simulate.trace import TraceJob
+from berth.simulate.trace import TraceJob, priority_classes
 from tests.dispatch.builders import make, node, queue_spec
 from tests.simulate.faults.process import HubProcess
 
 NODE_GPUS, FAULT_SECONDS, CALM_SECONDS = 4, 900, 20_000
 SETTINGS = DispatchSettings("hub", timeouts=Timeouts(keep_finished=30))
 QUEUES = "a", "b"
+PREEMPTION = {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}
 
 
 class World:
@@ -50,6 +51,7 @@ class World:
         self.restored_at = []
         self.quota = chance.choice([4, 6, 16])
         """Of each queue. They are a cohort."""
+        self.preempts = chance.random() < 0.5
         self.hub, self.process = Store(self.clock), None
         self.west_is_stuck = chance.random() >= 0.85
         """Its scheduler binds nothing, and the hub may like it best."""
@@ -65,7 +67,11 @@ class World:
         self._start_hub()
 
         for name in map("job{}".format, range(chance.randint(3, 7))):
-            size = {"pods": chance.choice([1, 1, 2]), "gpus": chance.choice([1, 2, 4])}
+            size = {
+                "pods": chance.choice([1, 1, 2]),
+                "gpus": chance.choice([1, 2, 4]),
+                "priority": chance.choice([0, 0, 1]),
+            }
             job = TraceJob(
                 name, chance.choice(QUEUES), chance.uniform(0, 400), chance.choice([5, 90, 500]), **size
             )
@@ -107,8 +113,12 @@ class World:
         )
         self.hub.create(make(MultiKueueConfig, "all", {"clusters": names}))
         self.hub.create(make(ResourceFlavor, "any"))
+        self.hub.create(*priority_classes([TraceJob("", "", 0, 0, priority=1)]))
         for name in QUEUES:
-            self.hub.create(make(ClusterQueue, name, queue_spec({"any": self.quota}, cohortName="all")))
+            spec = queue_spec(
+                {"any": self.quota}, cohortName="all", preemption=PREEMPTION if self.preempts else {}
+            )
+            self.hub.create(make(ClusterQueue, name, spec))
             self.hub.create(make(LocalQueue, name, {"clusterQueue": name}))
         for name, cluster in self.clusters.items():
             self.hub.create(make(MultiKueueCluster, name))

@@ -64,6 +64,10 @@ class AssumedPods:
             self._outdated.pop(job, None)
             self._short.pop(job, None)
 
+    def keys(self, job: JobKey) -> list[str]:
+        """In the cluster."""
+        return [f"{job!r} {slot}" for slot in self._expected[job].nodes] if job in self._expected else []
+
     def pods_changed(self, job: JobKey | None) -> None:
         if job in self._expected:
             self._outdated[job] = None

@@ -1,6 +1,7 @@
 """Which cluster a Job goes to: the best that its route allows and that fits it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from berth.api.gang import gang_key
@@ -11,6 +12,8 @@ from berth.text import some_of
 
 MAX_REASONS = 20
 _SENT, _TO_GROW = "Sent to", "to make it grow"
+_ONLY_HELD = "it would fit only on nodes that are held"
+_NO_NODES = frozenset[str]()
 _MAX_NAMES = 5
 _MAX_REASON_LENGTH = 400
 
@@ -58,6 +61,8 @@ class Choice(NamedTuple):
     """A cluster that may be the answer is still being read."""
     speculative: bool = False
     """It needs a kind of node that the cluster has not got, and may be unable to add."""
+    held_nodes: frozenset[str] = frozenset()
+    """Those of the chosen cluster that it is to keep off."""
 
     @property
     def cluster(self) -> str:
@@ -92,26 +97,54 @@ class Choice(NamedTuple):
             yield f"And {len(by_reason) - MAX_REASONS} more reasons."
 
 
-def choose(info: WorkloadInfo, route: Route, look_up: LookUp, avoided: Mapping[str, str]) -> Choice:
-    """`avoided` has the clusters that lately failed this very Job, each with the reason."""
+def choose(
+    info: WorkloadInfo,
+    route: Route,
+    look_up: LookUp,
+    avoided: Mapping[str, str],
+    held: Mapping[str, frozenset[str]] | None = None,
+) -> Choice:
+    """`avoided` has the clusters that lately failed this very Job, with the reasons. `held` has nodes."""
     passed_over: list[tuple[str, FitFailure]] = []
     growing: list[tuple[bool, Candidate]] = []
-    for candidate, fit in allowed(route, look_up):
+    for candidate, fit in _fullest_first(allowed(route, look_up), info):
+        held_nodes = held.get(candidate.name, _NO_NODES) if held else _NO_NODES
         if isinstance(fit, Unavailable):
             passed_over.append((candidate.name, FitFailure(fit.reason)))
             if fit.loading:
                 return Choice(route, None, tuple(passed_over), premature=True)
         elif candidate.name in avoided:
             passed_over.append((candidate.name, FitFailure(avoided[candidate.name])))
-        elif failure := fit.check(info):
+        elif failure := fit.check(info.avoiding(held_nodes)):
+            if held_nodes:  # The scheduler's words would blame the Job's node affinity.
+                failure = fit.check(info) or FitFailure(
+                    _ONLY_HELD, depends_on_pods=True, more_nodes_may_help=True
+                )
             passed_over.append((candidate.name, failure))
             if candidate.elastic and failure.more_nodes_may_help:
                 growing.append((failure.needs_unknown_nodes, candidate))
         else:
-            return Choice(route, candidate, tuple(passed_over))
+            return Choice(route, candidate, tuple(passed_over), held_nodes=held_nodes)
     speculative, chosen = min(growing, key=lambda each: each[0], default=(False, None))
     untried = len(route.candidates) - len(passed_over)
     return Choice(route, chosen, tuple(passed_over), bool(chosen), untried, speculative=speculative)
+
+
+def _fullest_first(
+    clusters: Iterator[tuple[Candidate, FitChecker | Unavailable]], info: WorkloadInfo
+) -> Iterator[tuple[Candidate, FitChecker | Unavailable]]:
+    """Among those of equal rank, for a job with devices. That keeps room for large jobs on the others."""
+    if not (device := info.device):
+        yield from clusters
+        return
+
+    def free(pair: tuple[Candidate, FitChecker | Unavailable]) -> int:
+        return pair[1].free(device) if isinstance(pair[1], FitChecker) else -1
+
+    for _, equals in groupby(
+        clusters, lambda pair: (pair[0].selected, pair[0].name if pair[0].score is None else pair[0].score)
+    ):
+        yield from sorted(equals, key=free)
 
 
 def allowed(route: Route, look_up: LookUp) -> Iterator[tuple[Candidate, FitChecker | Unavailable]]:
@@ -156,7 +189,10 @@ def narrowed_to_quotas(info: WorkloadInfo, route: Route, look_up: LookUp) -> Wor
 def recorded_summary(workload: Workload) -> str:
     """Of the choice that gave it its cluster. Empty if it has none."""
     messages = (each.message for each in workload.status.admission_checks)
-    return next((each for each in messages if each.startswith(_SENT)), "")
+    admitted = workload.status.condition("Admitted")  # A queue need have no check.
+    return next(
+        (each for each in (*messages, admitted.message if admitted else "") if each.startswith(_SENT)), ""
+    )
 
 
 def awaits_growth(workload: Workload) -> bool:

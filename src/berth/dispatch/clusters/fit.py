@@ -8,12 +8,14 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from berth.api.codec import FieldError
+from berth.api.gpu import PACKED_LABEL
 from berth.api.kueue import JobKey
 from berth.api.lease import Lease
-from berth.api.meta import Namespace, Object, ObjectMeta, object_key
+from berth.api.meta import Labels, Namespace, Object, ObjectMeta, object_key
 from berth.api.multikueue import NAMED_KINDS, POLICY_KINDS
 from berth.api.node import Node
 from berth.api.node_groups import NodeGroups, NodeTemplate
+from berth.api.placeholders import is_placeholder
 from berth.api.pod import Pod
 from berth.api.pod_policies import RuntimeClass
 from berth.api.resource_quota import ONE, PodUsage, ResourceQuota
@@ -30,7 +32,7 @@ from berth.dispatch.jobs.workload_info import (
 from berth.manifests.defaulting import PodAdmission, tolerating_its_devices, with_label_keys
 from berth.schedule.config.announcement import profile_for
 from berth.schedule.core import fit
-from berth.schedule.core.cluster import Change, Cluster
+from berth.schedule.core.cluster import Change, Cluster, PlacedPod
 from berth.schedule.core.nodes import Nodes
 from berth.schedule.core.scheduler import Scheduler
 
@@ -48,6 +50,8 @@ class FitFailure(NamedTuple):
     more_nodes_may_help: bool = False
     needs_unknown_nodes: bool = False
     """No node there would hold a pod even when empty, and it is not known what else the cluster can add."""
+    lacks_room: bool = False
+    """Whether it may pass once other pods have left the nodes."""
 
 
 @dataclass(slots=True)
@@ -82,10 +86,10 @@ class FitChecker:
         self.layout = 0
         """Counts the changes that are not of pods."""
         self._open_namespaces, self._unchecked = namespaces, unchecked
-        self._cluster = cluster or Cluster()
+        self.cluster = cluster or Cluster()
         self._lease: Lease | None = None
         self._schedulers: dict[str, Scheduler] = {}
-        self._assumed = AssumedPods(self._cluster, self._scheduler, self.pods, self._pod, self._freed)
+        self._assumed = AssumedPods(self.cluster, self.scheduler, self.pods, self._pod, self._freed)
         self._existing: set[tuple[str, str]] = set()
         self._policies: dict[type[Object], dict[str, Any]] = {kind: {} for kind in POLICY_KINDS}
         self._quotas: dict[str, dict[str, ResourceQuota]] = {}
@@ -96,7 +100,7 @@ class FitChecker:
 
     @property
     def nodes(self) -> Nodes:
-        return self._cluster.nodes
+        return self.cluster.nodes
 
     def is_open(self, namespace: str) -> bool:
         return self._open_namespaces is None or namespace in self._open_namespaces
@@ -116,6 +120,8 @@ class FitChecker:
 
     def put_pod(self, pod: Pod) -> JobKey | None:
         """Gives the job that the pod is of."""
+        if is_placeholder(pod):  # Any Job's pod displaces it.
+            return None
         self._assumed.pods_changed(job := self.pods.put(pod))
         self._assumed.pod_bound(pod.spec.node_name)
         self._pod_changed(pod.key, pod)
@@ -142,9 +148,9 @@ class FitChecker:
             self._policy_changed()
         elif (kind in _NAMED or kind == "Namespace") and (kind, item.key) not in self._existing:
             self._existing.add((kind, item.key))
-            self._cluster.put(item)
+            self.cluster.put(item)
             self._changed(Change.NODE)
-        elif change := self._cluster.put(item):
+        elif change := self.cluster.put(item):
             if isinstance(item, Node):
                 self._assumed.node_changed(item.name)
             self._changed(change)
@@ -164,7 +170,7 @@ class FitChecker:
         elif model.resource.kind not in _NAMED:
             if issubclass(model, Node):
                 self._assumed.node_changed(key)
-            self._cluster.delete(model, key)
+            self.cluster.delete(model, key)
         self._changed(Change.NODE)
 
     def expect(self, job: JobKey, info: WorkloadInfo, due: Mapping[str, int]) -> None:
@@ -199,6 +205,21 @@ class FitChecker:
         if self._lack(info):
             return allowed, 0
         return allowed, math.inf if may_grow else self._capacity(pod)
+
+    def pod_sets(self, info: WorkloadInfo) -> list[fit.PodSet]:
+        """As the cluster's API server would make them. Raises FieldError."""
+        return [
+            fit.PodSet(self._pod(info.namespace, each), each.count) for each in info.pod_sets if each.count
+        ]
+
+    def placed_pods(self, job: JobKey) -> dict[str, PlacedPod]:
+        """Those that are bound or assumed, by key."""
+        placed = self.cluster.placed_pods
+        return {key: placed[key] for key in (*self.pods.keys(job), *self._assumed.keys(job)) if key in placed}
+
+    def free(self, resource: str) -> int:
+        self._assumed.settle()
+        return int(self.nodes.free[resource].sum()) if resource in self.nodes.free else 0
 
     def has_quota(self, namespace: str) -> bool:
         return namespace in self._quotas
@@ -243,12 +264,8 @@ class FitChecker:
         if lack := self._lack(info):
             failure, retry_on = FitFailure(lack), Change.NODE
         else:
-            pod_sets = [
-                fit.PodSet(self._pod(info.namespace, each), each.count)
-                for each in info.pod_sets
-                if each.count
-            ]
-            if not pod_sets or (answer := fit.check(self._scheduler(pod_sets[0].template), pod_sets)).fits:
+            pod_sets = self.pod_sets(info)
+            if not pod_sets or (answer := fit.check(self.scheduler(pod_sets[0].template), pod_sets)).fits:
                 return None
             wanted = sum(each.size for each in pod_sets)
             fitting = f"only {answer.found} of the {wanted} pods fit; then " if answer.found else ""
@@ -256,7 +273,9 @@ class FitChecker:
                 self._with_scale_up(pod_sets, fitting + answer.message.rstrip(".")),
                 answer.retry_on,
             )
-            failure = failure._replace(depends_on_pods=bool(retry_on & _OF_PODS))
+            failure = failure._replace(
+                depends_on_pods=bool(retry_on & _OF_PODS), lacks_room=Change.POD_LEFT in retry_on
+            )
         if len(self._failures) >= _REMEMBERED_FAILURES:
             del self._failures[next(iter(self._failures))]
         self._failures[info] = failure, retry_on
@@ -279,7 +298,7 @@ class FitChecker:
             if (name := spec.priority_class_name) and not self._admission.knows_priority(name):
                 missing.append(f"PriorityClass {name}")
             for claim in (volume.persistent_volume_claim for volume in spec.volumes):
-                if claim and object_key(namespace, claim.claim_name) not in self._cluster.storage.claims:
+                if claim and object_key(namespace, claim.claim_name) not in self.cluster.storage.claims:
                     missing.append(f"PersistentVolumeClaim {claim.claim_name}")
         if missing:
             return f"{', '.join(missing)} {'do' if len(missing) > 1 else 'does'} not exist"
@@ -301,16 +320,16 @@ class FitChecker:
                 return FitFailure(f"{reason}; it cannot add enough nodes for all {wanted} pods")
         return FitFailure(reason, more_nodes_may_help=True)
 
-    def _scheduler(self, pod: Pod) -> Scheduler:
+    def scheduler(self, pod: Pod) -> Scheduler:
         name = (
             SCHEDULER_NAME if pod.spec.scheduler_name in REPLACEABLE_SCHEDULERS else pod.spec.scheduler_name
         )
         if name not in self._schedulers:
-            self._schedulers[name] = Scheduler(self._cluster, profile_for(filter(None, [self._lease]), name))
+            self._schedulers[name] = Scheduler(self.cluster, profile_for(filter(None, [self._lease]), name))
         return self._schedulers[name]
 
     def _capacity(self, pod: Pod) -> int:
-        return int(pods_per_node(pod, self._cluster.nodes, when_empty=True).sum())
+        return int(pods_per_node(pod, self.cluster.nodes, when_empty=True).sum())
 
     def _pod(self, namespace: str, pod_set: PodSetInfo) -> Pod:
         is_plain = not pod_set.spec.runtime_class_name and not self._admission.limits(namespace)
@@ -320,9 +339,9 @@ class FitChecker:
         return PodUsage.of(self._pod(namespace, pod_set).spec, has_deadline=pod_set.has_deadline)
 
     def _pod_changed(self, key: str, pod: Pod | None) -> None:
-        placed = self._cluster.placed_pods.get(key)
+        placed = self.cluster.placed_pods.get(key)
         node = self.nodes.names[placed.row] if placed else ""
-        change = self._cluster.put_pod(pod) if pod else self._cluster.delete(Pod, key)
+        change = self.cluster.put_pod(pod) if pod else self.cluster.delete(Pod, key)
         if change is Change.NOTHING:
             return
         if Change.POD_LEFT in change:
@@ -362,5 +381,7 @@ class FitChecker:
 @lru_cache(maxsize=4096)
 def _admitted(admission: PodAdmission, namespace: str, pod_set: PodSetInfo) -> Pod:
     spec = tolerating_its_devices(admission.admit(pod_set.spec, namespace))
-    metadata = ObjectMeta(pod_set.name, namespace=namespace, labels=pod_set.labels)
+    metadata = ObjectMeta(
+        pod_set.name, namespace=namespace, labels=Labels(pod_set.labels | {PACKED_LABEL: "true"})
+    )
     return Pod(metadata, with_label_keys(spec, pod_set.labels))

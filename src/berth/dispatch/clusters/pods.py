@@ -1,6 +1,6 @@
 """The pods of each Job on one cluster: how many have a node, how many run, and what holds up the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -71,6 +71,7 @@ class _Job:
     examined: dict[str, int] = field(default_factory=dict)
     """Bound, or found unschedulable. Both are by pod set."""
     problems: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, None] = field(default_factory=dict)
 
 
 _NO_PODS = JobPods()
@@ -89,6 +90,9 @@ class PodTracker:
             found.existing, sum(found.bound.values()), found.running, problem, sum(found.examined.values())
         )
 
+    def keys(self, job: JobKey) -> Iterable[str]:
+        return self._jobs[job].keys if job in self._jobs else ()
+
     def bound(self, job: JobKey) -> Mapping[str, int]:
         return self._jobs[job].bound if job in self._jobs else {}
 
@@ -106,6 +110,7 @@ class PodTracker:
         is_examined = is_bound or pod.status.condition("PodScheduled") is not None
         counted = self._pods[key] = _Counted(*owner, is_bound, is_running, is_examined)
         job = self._count(counted, 1)
+        job.keys[key] = None
         if problem:
             job.problems[key] = problem
         return counted.job
@@ -115,6 +120,7 @@ class PodTracker:
             return None
         job = self._count(counted, -1)
         job.problems.pop(pod, None)
+        del job.keys[pod]
         if not job.existing:
             del self._jobs[counted.job]
         return counted.job

@@ -1,6 +1,6 @@
 """From an AdmissionCheck to the clusters that it offers, and to its condition Active."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from berth.api.kueue import (
@@ -14,7 +14,7 @@ from berth.api.kueue import (
 from berth.api.meta import Object, object_key
 from berth.api.placement import Placement
 from berth.dispatch.clusters.choice import Candidate, Route
-from berth.dispatch.queue.queues import ActiveCondition
+from berth.dispatch.queue.queues import ALL_CLUSTERS, ActiveCondition
 from berth.place.core.cache import ClusterCache
 from berth.place.core.decide import decide
 from berth.place.core.published import selected_clusters
@@ -31,6 +31,7 @@ class Routes:
         fleet: ClusterCache,
         namespace: str,
         now: datetime,
+        joined: Collection[str] = (),
     ) -> None:
         self.valid_until: datetime | None = None
         self.elastic = elastic_clusters(fleet)
@@ -55,6 +56,9 @@ class Routes:
                 self._add(
                     name, kept.get(target) or _listed(target, configs.get(target), self.elastic), "BadConfig"
                 )
+        everywhere = tuple(Candidate(name, 0, elastic=name in self.elastic) for name in sorted(joined))
+        problem = "" if joined else "No cluster takes Jobs; run `berth join --job-namespace` for one"
+        self.by_check[ALL_CLUSTERS] = Route("the fleet", everywhere, problem=problem)
 
     def _decided(self, placement: Placement, fleet: ClusterCache, now: datetime) -> Route:
         decision = decide(placement, fleet, now)

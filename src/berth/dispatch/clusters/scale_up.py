@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from berth.api.meta import Labels, ObjectMeta
 from berth.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
 from berth.api.node_groups import NodeTemplate
-from berth.api.pod import Affinity, Pod, PodSpec
+from berth.api.pod import Pod
 from berth.api.requests import pod_requests
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.nodes import Nodes
@@ -29,7 +29,7 @@ def pods_per_node(pod: Pod, nodes: Nodes, *, when_empty: bool = False) -> NDArra
 
 def pods_on_new_nodes(pod: Pod, groups: Iterable[tuple[NodeTemplate, int]]) -> int:
     """How many such pods the groups hold at most, once each has added that many nodes."""
-    alone = Pod(pod.metadata, _without_neighbours(pod.spec))
+    alone = Pod(pod.metadata, pod.spec.without_neighbours())
     total = 0
     for template, nodes in groups:
         cluster = Cluster([_node(template)])
@@ -41,16 +41,3 @@ def pods_on_new_nodes(pod: Pod, groups: Iterable[tuple[NodeTemplate, int]]) -> i
 def _node(template: NodeTemplate) -> Node:
     metadata = ObjectMeta("new", labels=Labels(template.labels | {HOSTNAME: "new"}))
     return Node(metadata, NodeSpec(taints=template.taints), NodeStatus(allocatable=template.allocatable))
-
-
-def _without_neighbours(spec: PodSpec) -> PodSpec:
-    """What it asks of the node itself. A template says nothing of other pods, or of volumes."""
-    return PodSpec(
-        spec.containers,
-        spec.init_containers,
-        spec.resources,
-        spec.overhead,
-        node_selector=spec.node_selector,
-        affinity=Affinity(spec.affinity.node_affinity),
-        tolerations=spec.tolerations,
-    )

@@ -45,7 +45,7 @@ class Dispatcher:
         self._secrets = hub.informers.add_stored(Secret, note, note, namespace=namespace).store
         self._credentials = HandMadeCredentials(client, self._cache.configuration, self._secrets)
         jobs: list[type[Object]] = [
-            *configuration.PRIORITY_KINDS,
+            *configuration.STANDALONE_KINDS,
             *(each.model for each in ADAPTERS.values()),
         ]
         kinds: list[type[Object]] = [*configuration.KINDS, Workload, *(jobs if settings.standalone else ())]

@@ -11,6 +11,7 @@ from berth.api.kueue import (
     PLACEMENT_CONTROLLER,
     AdmissionCheck,
     ClusterQueue,
+    Cohort,
     LocalQueue,
     MultiKueueCluster,
     MultiKueueConfig,
@@ -35,14 +36,16 @@ _LOOK_FOR_KUEUE_SECONDS = 2.0
 log = structlog.get_logger()
 
 
-def standalone(namespace: str, timeouts: Timeouts) -> Controller:
+def standalone(namespace: str, timeouts: Timeouts, *, fair_sharing: bool = False) -> Controller:
     async def run(client: Client, events: EventRecorder) -> None:
         hub = (await client.get(Namespace, "kube-system")).metadata.uid
-        await Dispatcher(client, events, DispatchSettings(hub, namespace, timeouts)).run()
+        await Dispatcher(
+            client, events, DispatchSettings(hub, namespace, timeouts, fair_sharing=fair_sharing)
+        ).run()
 
     permissions = (
         *_shared_permissions(namespace),
-        *(Permission(kind.resource, _READ) for kind in (WorkloadPriorityClass, PriorityClass)),
+        *(Permission(kind.resource, _READ) for kind in (WorkloadPriorityClass, PriorityClass, Cohort)),
         *(
             Permission(kind.resource, ("patch",), "status")
             for kind in (ClusterQueue, LocalQueue, MultiKueueCluster)

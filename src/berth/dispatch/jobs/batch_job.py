@@ -43,7 +43,7 @@ class BatchJob(GenericJob):
             "spec": template.get("spec") or {},
         }
         count = JobStatus().pods_due(spec.get("parallelism", 1), spec.get("completions"))
-        return (PodSet(_POD_SET, count, portable),)
+        return (PodSet(_POD_SET, count, portable, self.min_count),)
 
     def pods_due(self) -> dict[str, int]:
         return {_POD_SET: self.status.pods_due(self.spec.get("parallelism", 1), self.spec.get("completions"))}
@@ -65,6 +65,10 @@ class BatchJob(GenericJob):
     def has_ready_pods(self) -> bool:
         return bool(self.status.ready)
 
+    @property
+    def deadline(self) -> int | None:
+        return min(filter(None, (self.time_limit, self.spec.get("activeDeadlineSeconds"))), default=None)
+
     def spec_with_suspend(self, suspend: bool) -> Document:
         return self.spec | {"suspend": suspend}
 
@@ -74,8 +78,8 @@ class BatchJob(GenericJob):
         spec |= {"template": pods.template, "parallelism": pods.count, "suspend": True}
         if not spec.get("manualSelector"):
             spec.pop("selector", None)
-        if limit := self.time_limit:
-            spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
+        if self.deadline:
+            spec["activeDeadlineSeconds"] = self.deadline
         return spec
 
     def suspended_status(self, now: datetime) -> JobStatus:

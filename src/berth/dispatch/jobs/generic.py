@@ -7,7 +7,16 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
-from berth.api.kueue import GROUP, PRIORITY_LABEL, QUEUE_LABEL, TIME_LIMIT_LABEL, Document, JobKey, PodSet
+from berth.api.kueue import (
+    GROUP,
+    MIN_PARALLELISM_ANNOTATION,
+    PRIORITY_LABEL,
+    QUEUE_LABEL,
+    TIME_LIMIT_LABEL,
+    Document,
+    JobKey,
+    PodSet,
+)
 from berth.api.meta import Condition, MetaWithFinalizers, Model, Object
 from berth.api.pod import Pod
 
@@ -90,14 +99,29 @@ class GenericJob(ABC):
     @property
     def time_limit(self) -> int | None:
         seconds = self.metadata.labels.get(TIME_LIMIT_LABEL, "")
-        return (int(seconds) or None) if seconds.isdecimal() else None
+        return (int(seconds) or None) if seconds.isdecimal() and len(seconds) < 10 else None
+
+    @property
+    def deadline(self) -> int | None:
+        """The seconds after which it is stopped."""
+        return self.time_limit
+
+    @property
+    def min_count(self) -> int | None:
+        pods = self.metadata.annotations.get(MIN_PARALLELISM_ANNOTATION, "")
+        return (int(pods) or None) if pods.isdecimal() and len(pods) < 10 else None
 
     def unhonoured(self, pod_sets: Sequence[PodSet]) -> list[str]:
         """Kueue's labels and annotations that mean nothing to berth."""
         keys = [*self.metadata.labels, *self.metadata.annotations]
         for each in pod_sets:
             keys += each.template["metadata"]["annotations"]
-        honoured = (QUEUE_LABEL, PRIORITY_LABEL, self.time_limit and TIME_LIMIT_LABEL)
+        honoured = (
+            QUEUE_LABEL,
+            PRIORITY_LABEL,
+            self.time_limit and TIME_LIMIT_LABEL,
+            self.min_count and MIN_PARALLELISM_ANNOTATION,
+        )
         return [key for key in keys if key not in honoured and key.startswith(f"{GROUP}/")]
 
 

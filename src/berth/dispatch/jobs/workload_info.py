@@ -1,6 +1,7 @@
 """What a Workload needs of a cluster: pods, and the objects that those refer to."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Self
 
@@ -9,11 +10,12 @@ from msgspec.structs import replace
 
 from berth.api.codec import FieldError, convert
 from berth.api.foreign_groups import why_not_alone
-from berth.api.gpu import GPU_SHARE
+from berth.api.gpu import GPU_SHARE, WHOLE
 from berth.api.kueue import Workload
 from berth.api.meta import Labels, ObjectMeta
 from berth.api.pod import Pod, PodSpec, Toleration, affinity_terms
 from berth.api.requests import pod_requests
+from berth.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.jobs.references import needed_by
 from berth.manifests.defaulting import PodAdmission, device_tolerations
@@ -44,6 +46,8 @@ class PodSetInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     has_resource_claims: bool = False
     suits_berths_scheduler: bool = True
     """It refuses a pod with resource claims, or of another product's group."""
+    min_count: int = 0
+    """If it is above 0, the job may be admitted with so few."""
 
     def requests(self) -> dict[str, int]:
         """Of one pod, in thousandths. Raises FieldError. The answer is shared, so never change it."""
@@ -80,6 +84,28 @@ class WorkloadInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         )
         return sum(map(Counter, each), Counter())
 
+    @property
+    def pods(self) -> int:
+        return sum(each.count for each in self.pod_sets)
+
+    @property
+    def device(self) -> str:
+        """The first kind of GPU or the like that it asks for whole. Empty if there is none."""
+        return _device(self)
+
+    @property
+    def devices(self) -> float:
+        """GPUs and the like, of all its pods."""
+        return _devices(self)
+
+    def with_counts(self, counts: Sequence[int]) -> Self:
+        pod_sets = (replace(each, count=count) for each, count in zip(self.pod_sets, counts, strict=True))
+        return replace(self, pod_sets=tuple(pod_sets))
+
+    def avoiding(self, nodes: frozenset[str]) -> "WorkloadInfo":
+        """With pods that fit on none of these."""
+        return _avoiding(self, nodes) if nodes else self
+
     def narrowed(self, count: int) -> Self:
         [pod_set] = self.pod_sets
         return replace(self, pod_sets=(replace(pod_set, count=count),), starts_with_one_pod=True)
@@ -90,7 +116,8 @@ class WorkloadInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         pod_sets, pods = [], 0
         for each in workload.spec.pod_sets:
             info = _pod_set_info(each.name, each.count, msgspec.json.encode(each.template))
-            pod_sets.append(info)
+            is_elastic = each.min_count and 0 < each.min_count < each.count
+            pod_sets.append(replace(info, min_count=each.min_count) if is_elastic else info)
             pods += each.count
         if pods > MAX_PODS:
             raise FieldError("", f"berth dispatches at most {MAX_PODS:,} pods at once; lower the parallelism")
@@ -131,3 +158,40 @@ def _requests(pod_set: PodSetInfo) -> dict[str, int]:
 @lru_cache(maxsize=4096)
 def _selects_pods(pod_set: PodSetInfo) -> bool:
     return pod_set.selects_pods
+
+
+@lru_cache(maxsize=4096)
+def _devices(info: WorkloadInfo) -> float:
+    try:
+        totals = info.totals()
+    except FieldError:
+        return 0.0
+    return (
+        sum(amount / (WHOLE if name == GPU_SHARE else 1) for name, amount in totals.items() if "/" in name)
+        / 1000
+    )
+
+
+@lru_cache(maxsize=4096)
+def _avoiding(info: WorkloadInfo, nodes: frozenset[str]) -> WorkloadInfo:
+    elsewhere, pod_sets = (Requirement("metadata.name", "NotIn", tuple(sorted(nodes))),), []
+    for each in info.pod_sets:
+        affinity = each.spec.affinity
+        required = affinity.node_affinity.required or NodeSelector((NodeSelectorTerm(),))
+        terms = tuple(
+            replace(term, match_fields=term.match_fields + elsewhere) for term in required.node_selector_terms
+        )
+        affinity = replace(
+            affinity, node_affinity=replace(affinity.node_affinity, required=NodeSelector(terms))
+        )
+        pod_sets.append(replace(each, spec=replace(each.spec, affinity=affinity)))
+    return replace(info, pod_sets=tuple(pod_sets))
+
+
+@lru_cache(maxsize=4096)
+def _device(info: WorkloadInfo) -> str:
+    return (
+        next((name for name in info.totals() if "/" in name and name != GPU_SHARE), "")
+        if _devices(info)
+        else ""
+    )

@@ -53,7 +53,16 @@ def workload_for(
     )
     reference = Reference(chosen.name, chosen.resource.kind, chosen.resource.group) if chosen else None
     queue = own.labels.get(QUEUE_LABEL, "")
-    return Workload(metadata, WorkloadSpec(queue, pod_sets, chosen.value if chosen else 0, reference))
+    return Workload(
+        metadata,
+        WorkloadSpec(
+            queue,
+            pod_sets,
+            chosen.value if chosen else 0,
+            reference,
+            maximum_execution_time_seconds=job.deadline,
+        ),
+    )
 
 
 def is_made_from(workload: Workload, job: GenericJob) -> bool:

@@ -1,12 +1,13 @@
 """The copy of a hub job on a cluster: how it is made, whose it is, and how it ended."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 
 import msgspec
 from msgspec import Struct
 
 from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, gang_key
+from berth.api.gpu import PACKED_LABEL
 from berth.api.kueue import GROUP, Document, PodSet, Workload
 from berth.api.meta import Condition, Labels, MetaWithFinalizers, Object
 from berth.api.multikueue import CLUSTER_ANNOTATION, COPY_FINALIZER, HUB_ANNOTATION, ORIGIN_LABEL
@@ -30,6 +31,7 @@ _ABOUT_FINALIZER = {
     "If the hub is gone for good, remove it with kubectl edit."
 }
 _LEFT_BEHIND = (f"{GROUP}/", "kubectl.kubernetes.io/last-applied-configuration")
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -126,6 +128,7 @@ def copy_of(
     *,
     hub: str,
     berth_schedules: bool,
+    held_nodes: Collection[str] = (),
 ) -> Object:
     """It carries nothing of Kueue's but the origin, so a Kueue on that cluster leaves it alone."""
     admission, namespace = workload.status.admission, job.key.namespace
@@ -133,7 +136,9 @@ def copy_of(
     admitted = {each.name: each.count for each in admission.pod_set_assignments}
     counts = [min(admitted.get(each.name) or each.count, each.count) for each in info.pod_sets]
     to_berth = berth_schedules and all(each.suits_berths_scheduler for each in info.pod_sets)
-    is_whole = counts == [each.count for each in info.pod_sets]
+    is_whole = all(
+        count == each.count or each.min_count for count, each in zip(counts, info.pod_sets, strict=True)
+    )
     gang = []
     if (
         to_berth
@@ -157,8 +162,10 @@ def copy_of(
         for check in workload.status.admission_checks:
             updates += [each for each in check.pod_set_updates if each.get("name", pods.name) == pods.name]
         updates += [{"tolerations": pods.device_tolerations}, *gang]
+        updates += [{"labels": {PACKED_LABEL: "true"}}] * bool(to_berth and pods.device_tolerations)
+        template = _updated(written.template, updates, _scheduler(pods, to_berth))
         pod_sets.append(
-            PodSet(pods.name, count, _updated(written.template, updates, _scheduler(pods, to_berth)))
+            PodSet(pods.name, count, _keeping_off(template, held_nodes) if held_nodes else template)
         )
 
     reserved, generated = workload.status.since("QuotaReserved"), job.pod_labels("", "")
@@ -204,6 +211,16 @@ def _updated(template: Document, updates: list[Document], scheduler: str) -> Doc
                 *msgspec.to_builtins(update["tolerations"]),
             ]
     return {"metadata": metadata, "spec": spec}
+
+
+def _keeping_off(template: Document, nodes: Collection[str]) -> Document:
+    """It is only a preference, so that a pod that is made again much later is not stuck."""
+    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in sorted(nodes)]
+    affinity = template["spec"].get("affinity") or {}
+    of_nodes = affinity.get("nodeAffinity") or {}
+    preferred = [*(of_nodes.get(_PREFERRED) or ()), {"weight": 100, "preference": {"matchFields": fields}}]
+    affinity = affinity | {"nodeAffinity": of_nodes | {_PREFERRED: preferred}}
+    return template | {"spec": template["spec"] | {"affinity": affinity}}
 
 
 def _portable(entries: Mapping[str, str], generated: Mapping[str, str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ import math
 from dataclasses import dataclass
 from datetime import datetime
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from berth.api.kueue import (
     GENERATION_ANNOTATION,
@@ -22,6 +22,7 @@ from berth.api.kueue import (
     PRIORITY_LABEL,
     UNREACHABLE,
     WORKLOAD_FINALIZER,
+    ReclaimablePods,
     Workload,
     WorkloadPriorityClass,
 )
@@ -35,8 +36,8 @@ from berth.dispatch.lifecycle import pods_ready, transitions
 from berth.dispatch.lifecycle.adoption import admission_of
 from berth.dispatch.lifecycle.copies import Copy, copy_of
 from berth.dispatch.lifecycle.removal import Removal, remove_copy
-from berth.dispatch.lifecycle.transitions import left
-from berth.dispatch.lifecycle.view import View
+from berth.dispatch.lifecycle.transitions import PREEMPTED, left
+from berth.dispatch.lifecycle.view import Preemption, View
 from berth.dispatch.queue.admission import INADMISSIBLE, LACKS_QUOTA
 from berth.errors import InputError
 
@@ -136,6 +137,8 @@ class _Step(Removal):
             yield from self._requeue() if self._has_stopped() else self._stop()
         elif cause := transitions.cause_to_evict(workload, queues):
             yield from self._evict(*cause)
+        elif view.preemption:
+            yield from self._be_preempted(view.preemption)
         elif not workload.cluster:
             if all(each.state == "Ready" or queues.is_own(each.name) for each in status.admission_checks):
                 yield from self._enqueue()
@@ -235,6 +238,7 @@ class _Step(Removal):
             view.configuration.queues,
             hub=view.settings.hub,
             berth_schedules=view.assigned.berth_schedules,
+            held_nodes=view.held_nodes,
         )
         yield Create(item, workload.cluster)
         yield from self._start(Copy(workload.cluster, adapted(item)))
@@ -274,8 +278,24 @@ class _Step(Removal):
         if view.settings.reports:
             yield from self._name_ignored_changes()
             yield from self._mirror(copy)
+        if copy.job.succeeded:
+            yield from self._reclaim_pods(copy)
         yield from self._follow_pods(copy)
         yield from pods_ready.read_events(copy, view.notes, now)
+
+    def _reclaim_pods(self, copy: Copy) -> Actions:
+        """Gives back the quota of pods that have succeeded and will have no successors."""
+        status, due = self.workload.status, copy.job.pods_due()
+        if not (status.admission and 0 < sum(due.values()) >= copy.pods.existing):
+            return
+        spare = (
+            (each.name, (each.count or 0) - due.get(each.name, each.count or 0))
+            for each in status.admission.pod_set_assignments
+        )
+        if (
+            pods := tuple(ReclaimablePods(*each) for each in spare if each[1] > 0)
+        ) != status.reclaimable_pods:
+            yield self._set_status(replace(status, reclaimable_pods=pods))
 
     def _mirror(self, copy: Copy) -> Actions:
         notes, status = self.view.notes, self.job.mirrored_status(copy.job, copy.earlier_failures)
@@ -346,6 +366,18 @@ class _Step(Removal):
 
     # Stopping
 
+    def _be_preempted(self, preemption: Preemption) -> Actions:
+        workload, (preemptor, reason, message) = self.workload, astuple(preemption)
+        changes = (PREEMPTED, True, reason, message), ("Evicted", True, PREEMPTED, message)
+        yield self._set_status(transitions.with_conditions(workload, self.now, *changes))
+        yield self._event(PREEMPTED, message, warning=False, eviction=PREEMPTED)
+        yield Event(
+            preemptor,
+            "PreemptedWorkload",
+            f"Preempted workload {workload.key} (UID: {workload.metadata.uid})",
+            False,
+        )
+
     def _activate(self, active: bool, because: str | None = None) -> Update:
         spec = replace(self.workload.spec, active=active)
         return Update(self.workload, spec=spec, annotations={PAUSED_ANNOTATION: because})
@@ -367,9 +399,10 @@ class _Step(Removal):
         view, workload, own = self.view, self.workload, self.view.copy
         if own and own.is_live and workload.status.holds("Evicted"):
             # An eviction is taken back if its cause has passed while the copy worked on, as during an outage.
-            cause_passed = own.has_work and not transitions.cause_to_evict(
+            has_cause = workload.status.holds(PREEMPTED) or transitions.cause_to_evict(
                 workload, view.configuration.queues
             )
+            cause_passed = own.has_work and not has_cause
             return own if cause_passed or own.is_newer_than(workload) else None
         for other in (each for each in view.others if each.is_live):
             if other.is_newer_than(workload) and not (own and own.is_live):

@@ -30,6 +30,7 @@ from berth.dispatch.queue.quota import flavors_of
 
 WAIT_FOR_START, WAIT_FOR_RECOVERY, TERMINATING = "WaitForStart", "WaitForRecovery", "PodsTerminating"
 """Reasons of PodsReady."""
+PREEMPTED = "Preempted"
 NOMINATED = "Nominated"
 """A reason of Admitted. While it stands, no copy of the job has been started."""
 REFUSED, PODS_READY_TIMEOUT, NOT_ADMITTED = "Refused", "PodsReadyTimeout", "NotAdmitted"
@@ -69,10 +70,13 @@ def nominated(workload: Workload, nomination: Nomination, queues: Queues, now: d
             state = with_state(state or AdmissionCheckState(name), "Pending", message, now)
         checks.append(state)
     changes = [_reserved(admission)]
-    if (evicted := status.condition("Evicted")) and evicted.status == "True":
-        changes.append(("Evicted", False, "QuotaReserved", f"Previously: {evicted.message}"))
+    for kind in filter(status.holds, ("Evicted", PREEMPTED)):
+        changes.append((kind, False, "QuotaReserved", f"Previously: {status.message_if(kind, 'True')}"))
     if choice:
-        changes.append(("Admitted", False, NOMINATED, f"The Job is being created on {choice.cluster}"))
+        message = (
+            f"The Job is being created on {choice.cluster}" if any(map(queues.is_own, names)) else summary
+        )
+        changes.append(("Admitted", False, NOMINATED, message))
     return WorkloadStatus(
         _conditions(workload, now, changes, without=("Admitted",)),
         admission,
@@ -91,9 +95,9 @@ def admitted(workload: Workload, queues: Queues, now: datetime) -> WorkloadStatu
         with_state(each, "Ready", each.message, now) if queues.is_own(each.name) else each
         for each in status.admission_checks
     ]
-    conditions = _conditions(
-        workload, now, [("Admitted", True, "Admitted", f"The Job was created on {cluster}")]
-    )
+    has_check = any(queues.is_own(each.name) for each in checks)
+    message = f"The Job was created on {cluster}" if has_check else status.message_if("Admitted", "False")
+    conditions = _conditions(workload, now, [("Admitted", True, "Admitted", message)])
     return WorkloadStatus(conditions, status.admission, tuple(checks), (), cluster)
 
 
@@ -107,7 +111,9 @@ def adopted(
     )
     changes = [_reserved(admission), ("Admitted", True, "Admitted", message)]
     changes += [
-        (kind, False, "Adopted", message) for kind in ("Evicted", UNREACHABLE) if workload.status.holds(kind)
+        (kind, False, "Adopted", message)
+        for kind in ("Evicted", PREEMPTED, UNREACHABLE)
+        if workload.status.holds(kind)
     ]
     names = queue.checks_for(flavors_of(admission)) if queue else []
     checks = tuple(with_state(AdmissionCheckState(name), "Ready", message, now) for name in names)

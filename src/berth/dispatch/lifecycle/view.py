@@ -49,6 +49,12 @@ class AssignedCluster(Struct, frozen=True, gc=False):
     berth_schedules: bool = False
 
 
+class Preemption(Struct, frozen=True, gc=False):
+    preemptor: Workload
+    reason: str
+    message: str
+
+
 class View(Struct, gc=False):
     settings: DispatchSettings
     configuration: Configuration
@@ -74,6 +80,9 @@ class View(Struct, gc=False):
     predecessor: Workload | None = None
     """Of an earlier job of this name, while it still has a cluster."""
     nomination: Nomination | None = None
+    held_nodes: frozenset[str] = frozenset()
+    """Those that its pods are to keep off."""
+    preemption: Preemption | None = None
     is_overdrawn: bool = False
     """Whether it is nominated for quota that others hold."""
     displaced_by: str = ""

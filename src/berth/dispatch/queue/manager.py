@@ -1,31 +1,30 @@
 """The waiting Workloads: whose turn it is, what one that cannot start waits for, and when to tell it why."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
-from msgspec.structs import replace
-
 from berth.api.codec import FieldError
 from berth.api.kueue import JobKey
-from berth.api.meta import NO_LABELS
-from berth.api.pod import PodSpec
-from berth.dispatch.clusters.choice import allowed
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.due import DueKeys
-from berth.dispatch.jobs.workload_info import PodSetInfo, WorkloadInfo
+from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.queue.admission import (
     INADMISSIBLE,
     LACKS_QUOTA,
     AdmissionContext,
     Inadmissible,
-    Nomination,
-    PendingWorkload,
     Precedence,
+    Verdict,
+    awaiting_victims,
     evaluate,
     queue_of,
 )
-from berth.dispatch.queue.pending import Limits, Line, Parking, PendingWorkloads
+from berth.dispatch.queue.durations import Durations
+from berth.dispatch.queue.hold_keeper import HoldKeeper
+from berth.dispatch.queue.parking import limits_of, parking_of
+from berth.dispatch.queue.pending import Line, Parking, PendingWorkloads
 from berth.dispatch.state import WorkloadState
 from berth.schedule.core.nodes import Nodes
 
@@ -33,18 +32,26 @@ EXPLAIN_AGAIN_SECONDS = 5.0
 _EXPLAIN_AFTER_SECONDS = 0.25
 _REFRESHED_A_SECOND = 20
 """After a change, so many parked Workloads are examined to keep their reasons true."""
+_HELD = re.compile(r"\. Some quota is held for .*")
+"""Holds pass from one Workload to the next, and that is no cause to rewrite all others."""
 _UNDATED = datetime.max.replace(tzinfo=UTC)
-_NO_PODS = PodSetInfo("", 0, NO_LABELS, PodSpec())
+_SHORTEST_FIRST_SHARE, _LONGEST_DELAY = 0.2, 86_400.0
+"""Under shortest-first a job queues as if it had come later, by this share of its device-seconds."""
 
 
 class QueueManager:
-    """`context` is replaced when the queues or routes change. Without `explains`, no reason is written."""
+    """Set `context` first, and when the queues or routes change. Without `explains`, no reason is written."""
 
-    def __init__(
-        self, context: AdmissionContext, nodes_of: Callable[[str], Nodes | None], *, explains: bool
-    ) -> None:
-        self.context = context
-        self.pending = PendingWorkloads[WorkloadState](self._limits, nodes_of)
+    context: AdmissionContext
+
+    def __init__(self, nodes_of: Callable[[str], Nodes | None], *, explains: bool) -> None:
+        self.pending = PendingWorkloads[WorkloadState](
+            lambda lines: limits_of(self.context, lines), nodes_of, lambda: self.holds.held()
+        )
+        self.holds: HoldKeeper = HoldKeeper(self.pending, lambda: self.context)
+        self.durations = Durations()
+        self.protected = DueKeys[JobKey]()
+        """Those that have yet to run for their queue's minimum run time."""
         self.unexplained = DueKeys[JobKey]()
         self.now = 0.0
         self._explains = explains
@@ -54,12 +61,19 @@ class QueueManager:
     def next_time(self) -> float:
         return min(
             self.unexplained.next_time,
+            self.holds.next_time,
+            self.protected.next_time,
             max(self._refreshed_at + 1, self.now) if self._to_refresh else math.inf,
         )
 
     def advance(self, now: float) -> None:
         self.now = now
         self.unexplained.advance(now)
+        self.holds.advance(now)
+        self.protected.advance(now)
+        while self.protected:
+            self.protected.done(self.protected.pop())
+            self.pending.holders_changed()
         if self._to_refresh and now >= self._refreshed_at + 1:
             self.pending.examine_some(count := min(self._to_refresh, _REFRESHED_A_SECOND))
             self._to_refresh, self._refreshed_at = self._to_refresh - count, now
@@ -73,7 +87,7 @@ class QueueManager:
         """One that waits already, and has not changed, stays parked."""
         workload = state.workload
         if isinstance(state.info, FieldError):
-            self.hold(state, Inadmissible(INADMISSIBLE, f"spec.podSets: {state.info}"))
+            self.set_aside(state, Inadmissible(INADMISSIBLE, f"spec.podSets: {state.info}"))
             return
         queued_as = (
             state.info,
@@ -87,7 +101,7 @@ class QueueManager:
             state.queued_as, state.avoided = queued_as, dict(avoided)
             self._join(state, self._line_of(state))
 
-    def hold(self, state: WorkloadState, reason: Inadmissible) -> None:
+    def set_aside(self, state: WorkloadState, reason: Inadmissible) -> None:
         """It waits for something else than its turn."""
         self.remove(state)
         self._note_reason(state, reason, reason[:2])
@@ -95,12 +109,13 @@ class QueueManager:
     def remove(self, state: WorkloadState) -> None:
         state.reason = None
         if (line := state.line) is not None:
+            self.holds.drop(state.key)
             self.pending.remove(state)
             state.line = None
             if self._is_strict(line) and (first := self.pending.first_in(line)):
                 self.pending.examine_again(first)
 
-    def examine_next(self) -> tuple[WorkloadState, Nomination | Inadmissible | None] | None:
+    def examine_next(self) -> tuple[WorkloadState, Verdict | None] | None:
         """The Workload whose turn it is, with its verdict unless that is put off. None if none may start."""
         if not (popped := self.pending.pop()):
             return None
@@ -112,26 +127,49 @@ class QueueManager:
         if self._is_strict(line) and self.pending.first_in(line) is not state:
             ahead = f"ClusterQueue {line.queue} is StrictFIFO, and an earlier Workload still waits"
             return self._park(state, Inadmissible(LACKS_QUOTA, ahead), Parking())
-        assert isinstance(state.info, WorkloadInfo)
-        try:
-            verdict = evaluate(self.context, PendingWorkload(state.workload, state.info, state.avoided))
-        except Exception as error:  # A bug that one Workload brings out must not stop the others.
-            verdict = Inadmissible(INADMISSIBLE, f"berth failed on it, with {error!r}; please report this")
-        if isinstance(verdict, Inadmissible):
-            return self._park(state, verdict, self._parking(state.info, line, verdict))
-        if verdict.precedence > waited_for and len(self.pending) > 1:
-            self.pending.defer(
-                state, verdict.precedence, with_its_line=verdict.precedence == Precedence.BORROWING
+        verdict = self._verdict(state)
+        if isinstance(verdict, Inadmissible) and not verdict.preemption:
+            return self._park(
+                state, verdict, parking_of(self.context, state.as_pending().info, line, verdict)
             )
+        if verdict.rank > waited_for and len(self.pending) > 1:
+            self.pending.defer(state, verdict.rank, with_its_line=verdict.rank[0] == Precedence.BORROWING)
+            return state, None
+        if isinstance(verdict, Inadmissible):
+            assert verdict.preemption
+            self.holds.keep(state, verdict.preemption)
+            return self._park(
+                state, verdict, parking_of(self.context, state.as_pending().info, line, verdict)
+            )
+        if verdict.choice and not line.has_quota and len(self.pending) > 1 and self.holds.hold_before(state):
+            self.pending.examine_again(state)
             return state, None
         self.remove(state)
         self.pending.limits_changed()
         return state, verdict
 
+    def _verdict(self, state: WorkloadState) -> Verdict:
+        try:
+            verdict = evaluate(self.context, state.as_pending())
+        except Exception as error:  # A bug that one Workload brings out must not stop the others.
+            return Inadmissible(INADMISSIBLE, f"berth failed on it, with {error!r}; please report this")
+        if isinstance(verdict, Inadmissible) and (hold := self.holds.by_key.get(state.key)):
+            if hold.awaited and hold.reasons:
+                return awaiting_victims(hold)
+            if not hold.awaited and (hold.nodes or hold.reasons):  # It has waited in vain.
+                self.holds.drop(state.key)
+        return verdict
+
     def _join(self, state: WorkloadState, line: Line) -> None:
-        workload, state.line = state.workload, line
-        created = (workload.metadata.creation_timestamp or _UNDATED).timestamp()
-        self.pending.add(state, line, workload.spec.priority, created, state.arrival)
+        workload, info, state.line = state.workload, state.info, line
+        assert isinstance(info, WorkloadInfo)
+        time = (workload.metadata.creation_timestamp or _UNDATED).timestamp()
+        state.seconds = self.durations.expected(workload, info)
+        queue = self.context.queues.by_name.get(line.queue)
+        if queue and queue.is_shortest_first and state.seconds < math.inf:
+            time += min(_SHORTEST_FIRST_SHARE * state.seconds * (info.devices or 1), _LONGEST_DELAY)
+        shape = hash(state.key if state.avoided or line.has_quota else (info, line))
+        self.pending.add(state, line, workload.spec.priority, time, state.arrival, shape, state.seconds)
 
     def _line_of(self, state: WorkloadState) -> Line:
         if admission := state.workload.status.admission:
@@ -151,55 +189,10 @@ class QueueManager:
             self._note_reason(state, verdict, self._kind(verdict) if self._explains else None)
         return state, verdict
 
-    def _parking(self, info: WorkloadInfo, line: Line, verdict: Inadmissible) -> Parking:
-        if verdict.reason == INADMISSIBLE:
-            return Parking()
-        context, queue = self.context, self.context.queues.by_name.get(line.queue)
-        clusters = self._clusters(line)
-        pods = max((each for each in info.pod_sets if each.count), key=_devices, default=_NO_PODS)
-        has_resource_quota = any(fit.has_quota(info.namespace) for fit in clusters.values())
-        if pods.count > 1 and (has_resource_quota or line.has_quota):  # It may run fewer at once.
-            pods = replace(pods, count=1)
-        if verdict.reason == LACKS_QUOTA and not context.speculative():
-            return Parking(
-                pods,
-                lacks_quota=True,
-                needs_nodes=all(map(context.queues.is_own, queue.checks if queue else ())),
-            )
-        has_one_flavor = queue is not None and len(queue.limits) == len(queue.resources)
-        if not (verdict.choice and (has_one_flavor or line.has_quota)):
-            return Parking(pods, refused_by=dict.fromkeys(clusters, True), is_indexed=False)
-        refused_by = dict.fromkeys(clusters, False)
-        refused_by |= {cluster: failure.depends_on_pods for cluster, failure in verdict.choice.passed_over}
-        is_plain = len(info.pod_sets) == 1 and not (
-            pods.selects_pods or pods.spec.volumes or has_resource_quota
-        )
-        return Parking(pods, refused_by=refused_by, is_indexed=is_plain)
-
-    def _limits(self, line: Line) -> Limits:
-        context, quota = self.context, dict[str, int]()
-        queue = context.queues.by_name.get(line.queue)
-        if queue and not (line.has_quota or context.speculative()):
-            cohort = context.queues.cohort(queue)
-            for slot in queue.limits:
-                quota[slot[1]] = max(quota.get(slot[1], 0), context.usage.available(queue, slot, cohort))
-        return Limits(quota, self._clusters(line))
-
-    def _clusters(self, line: Line) -> dict[str, FitChecker]:
-        context, queue = self.context, self.context.queues.by_name.get(line.queue)
-        checks = queue.checks if queue and not line.has_quota else context.routes
-        return {
-            candidate.name: fit
-            for check in checks
-            if check in context.routes
-            for candidate, fit in allowed(context.routes[check], context.look_up)
-            if isinstance(fit, FitChecker)
-        }
-
     def _kind(self, verdict: Inadmissible) -> object:
         """It stays the same while pods come and go on full clusters, whatever that does to the message."""
         if not verdict.choice:
-            return verdict[:2]
+            return verdict.reason, _HELD.sub("", verdict.message)
         kinds: list[object] = []
         for cluster, failure in sorted(verdict.choice.passed_over):
             fit = self.context.look_up(cluster)
@@ -214,7 +207,3 @@ class QueueManager:
         if self._explains and kind != state.explained_kind:
             earliest = max(self.now + _EXPLAIN_AFTER_SECONDS, state.explained_at + EXPLAIN_AGAIN_SECONDS)
             self.unexplained.add_at(state.job, earliest)
-
-
-def _devices(pods: PodSetInfo) -> int:
-    return pods.count * sum(amount for name, amount in pods.requests().items() if "/" in name)

@@ -5,6 +5,7 @@ that it lacked has changed, and its requests are within the quota and the nodes 
 """
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -39,7 +40,22 @@ class Limits(NamedTuple):
 
     quota: Mapping[str, int]
     """By resource, in thousandths. A resource that is missing has no limit."""
+    unheld_quota: Mapping[str, int]
+    """The same, beside all holds."""
     clusters: Collection[str]
+    owed: Mapping[str, int] | None = None
+    """So much it may get by preemption, or in spite of a hold."""
+    preempts_above: float = math.inf
+    """A priority."""
+
+
+class Held(NamedTuple):
+    """By all holds together. None binds a Workload of a higher priority, or one that ends in time."""
+
+    nodes: Mapping[str, Collection[str]]
+    """By cluster."""
+    seconds: float
+    priority: int
 
 
 class Parking(NamedTuple):
@@ -54,23 +70,36 @@ class Parking(NamedTuple):
     """The clusters on which it does not fit, and for each whether a pod's leaving can change that."""
     is_indexed: bool = True
     """False if its requests do not tell which changes of pods or quota can help it."""
+    may_hold: bool = False
 
 
 class PendingWorkloads(Generic[T]):
     """`nodes_of` gives None for a cluster that can add nodes."""
 
-    _FLAGS = ("_used", "_forced", "_waits", "_found", "_quota_refused", "_needs_nodes", "_unindexed")
+    _COLUMNS = (
+        *("_used", "_forced", "_waits", "_found", "_quota_refused", "_needs_nodes", "_unindexed"),
+        *("_may_hold", "_is_holding", "_may_preempt"),
+        *("_order", "_arrival", "_line", "_selector", "_shape", "_pods", "_seconds"),
+    )
 
-    def __init__(self, limits: Callable[[Line], Limits], nodes_of: Callable[[str], Nodes | None]) -> None:
+    def __init__(
+        self,
+        limits: Callable[[list[Line | None]], list[Limits | None]],
+        nodes_of: Callable[[str], Nodes | None],
+        held: Callable[[], Held | None],
+    ) -> None:
         self.row_of: dict[T, int] = {}
-        self._limits, self._nodes_of = limits, nodes_of
+        self._limits, self._nodes_of, self._held = limits, nodes_of, held
         self._items: list[Any] = []
         self._spare: list[int] = []
         self._used = self._forced = self._waits = self._found = np.zeros(0, np.bool_)
         """In use; to be examined whatever is free; parked for quota or nodes; and may start now."""
         self._quota_refused = self._needs_nodes = self._unindexed = self._used
-        self._order = self._arrival = self._line = self._selector = np.zeros(0, np.int64)
-        self._pods = np.zeros(0, np.float32)
+        self._may_hold = self._is_holding = self._may_preempt = self._used
+        self._order = self._arrival = self._line = self._selector = self._shape = np.zeros(0, np.int64)
+        self._shapes = Counter[int]()
+        """Rows of one shape get the same verdict, but for their priority and duration."""
+        self._pods = self._seconds = np.zeros(0, np.float32)
         self._requests: dict[str, NDArray[np.float32]] = {}
         self._totals: dict[str, NDArray[np.float32]] = {}
         self._untried: dict[str, Mask] = {}
@@ -81,7 +110,7 @@ class PendingWorkloads(Generic[T]):
         self._lines: dict[Line, int] = {}
         self._line_sizes = Counter[int]()
         self._selectors: dict[tuple[Labels, NodeSelector | None], int] = {(NO_LABELS, None): 0}
-        self._deferred: list[tuple[int, int, int, int]] = []
+        self._deferred: list[tuple[tuple[float, ...], int, int, int]] = []
         self._deferred_lines: dict[int, int] = {}
         """The row for which the rest of a line waits."""
         self._is_outdated = self._is_idle = self._is_exact = self._is_sweeping = False
@@ -91,28 +120,35 @@ class PendingWorkloads(Generic[T]):
     def __len__(self) -> int:
         return len(self.row_of)
 
-    def add(self, item: T, line: Line, priority: int, created: float, arrival: int) -> None:
-        """It is examined in its turn: by priority, then age, then arrival."""
+    def add(
+        self, item: T, line: Line, priority: int, time: float, arrival: int, shape: int, seconds: float
+    ) -> None:
+        """It is examined in its turn: by priority, then time, then arrival."""
         self.remove(item)
         if not self._spare:
             self._widen()
         row = self.row_of[item] = self._spare.pop()
         self._items[row], self._is_idle = item, False
         self._used[row] = self._forced[row] = True
-        self._order[row], self._arrival[row] = (-priority << 32) + min(int(created), 2**32 - 1), arrival
+        self._order[row], self._arrival[row] = (-priority << 32) + min(max(int(time), 0), 2**32 - 1), arrival
         self._line[row] = index = self._lines.setdefault(line, len(self._lines))
         self._line_sizes[index] += 1
+        self._shape[row], self._seconds[row] = shape, seconds
+        self._shapes[shape] += 1
 
     def remove(self, item: T) -> None:
         if (row := self.row_of.pop(item, None)) is not None:
             self._used[row] = self._forced[row] = self._waits[row] = self._found[row] = False
-            self._items[row] = None
+            self._items[row], self._is_holding[row] = None, False
+            self._shapes[shape := self._shape.item(row)] -= 1
+            if not self._shapes[shape]:
+                del self._shapes[shape]
             self._spare.append(row)
             self._line_sizes[line := self._line.item(row)] -= 1
             self._undefer(row, line)
 
-    def pop(self) -> tuple[T, int] | None:
-        """The next to examine, and the precedence that it has waited for. Then remove, park or defer it."""
+    def pop(self) -> tuple[T, tuple[float, ...]] | None:
+        """The next to examine, and the rank that it has waited for. Then remove, park or defer it."""
         if self._is_idle:
             return None
         if self._is_outdated:
@@ -121,12 +157,12 @@ class PendingWorkloads(Generic[T]):
         for line in self._deferred_lines:
             ready &= self._line != line
         if (row := self._first(ready)) is not None:
-            return self._items[row], 0
+            return self._items[row], (0,)
         while self._deferred:
-            precedence, _, arrival, row = heapq.heappop(self._deferred)
+            rank, _, arrival, row = heapq.heappop(self._deferred)
             if self._used[row] and self._arrival[row] == arrival:
                 self._undefer(row, self._line.item(row))
-                return self._items[row], precedence
+                return self._items[row], rank
         self._is_sweeping = False
         if self._sweep_due:
             self._sweep()
@@ -134,22 +170,27 @@ class PendingWorkloads(Generic[T]):
         self._is_idle = True
         return None
 
-    def defer(self, item: T, precedence: int, *, with_its_line: bool) -> None:
-        """Until none of a lower precedence is left."""
+    def defer(self, item: T, rank: tuple[float, ...], *, with_its_line: bool) -> None:
+        """Until none of a lower rank is left."""
         row = self.row_of[item]
         self._forced[row] = self._waits[row] = self._found[row] = False
-        heapq.heappush(self._deferred, (precedence, self._order.item(row), self._arrival.item(row), row))
+        heapq.heappush(self._deferred, (rank, self._order.item(row), self._arrival.item(row), row))
         if with_its_line:
             self._deferred_lines[self._line.item(row)] = row
 
     def park(self, item: T, parking: Parking) -> None:
         row, pods = self.row_of[item], parking.pods
-        if self._found[row] and not self._is_exact:  # The quick bound let it through, and may let many more.
+        was_found = self._found[row]
+        if was_found and not self._is_exact:  # The quick bound let it through, and may let many more.
             self._is_outdated = self._is_exact = True
         self._forced[row] = self._found[row] = False
         self._waits[row] = pods is not None
         if pods is None:
             return
+        self._may_hold[row], self._may_preempt[row] = (
+            parking.may_hold and (was_found <= self._may_hold[row]),
+            False,
+        )
         self._quota_refused[row], self._needs_nodes[row] = parking.lacks_quota, parking.needs_nodes
         self._unindexed[row], self._pods[row] = not parking.is_indexed, pods.count
         requests = pods.requests()
@@ -168,6 +209,43 @@ class PendingWorkloads(Generic[T]):
             self._helped_by_pods[cluster][row] = parking.refused_by.get(cluster, True)
             if is_untried:
                 self._changed_clusters[cluster] = None
+        if was_found and self._shapes[self._shape.item(row)] > 1:
+            self._refuse_alike(row)
+
+    def _refuse_alike(self, row: int) -> None:
+        alike = self._waits & (self._shape == self._shape[row]) & (self._order >= self._order[row])
+        alike &= (self._seconds >= self._seconds[row]) > self._is_holding
+        self._found &= ~alike
+        self._may_preempt &= ~alike
+        if self._quota_refused[row]:
+            self._quota_refused |= alike
+        for untried in self._untried.values():
+            if not untried[row]:
+                untried &= ~alike
+
+    def order_of(self, item: T) -> tuple[int, int]:
+        row = self.row_of[item]
+        return self._order.item(row), self._arrival.item(row)
+
+    def first_to_hold(self, latest: Callable[[Line], tuple[int, int] | None]) -> T | None:
+        """Of the parked ones without a hold, and before the order that `latest` gives for their line."""
+        if not _any(rows := (self._waits & self._may_hold) > self._is_holding):
+            return None
+        orders = [latest(line) if self._line_sizes[index] else None for line, index in self._lines.items()]
+        rows &= self._order <= self._by_line([each[0] if each else -(2**63) for each in orders], np.int64)
+        if (row := self._first(rows)) is None:
+            return None
+        item: T = self._items[row]
+        return item if self.order_of(item) < (orders[self._line.item(row)] or ()) else None
+
+    def never_hold(self, item: T) -> None:
+        """Nor for its like, until a cluster changes."""
+        self._may_hold &= self._shape != self._shape[self.row_of[item]]
+
+    def set_holding(self, item: T, is_holding: bool) -> None:
+        if item in self.row_of:
+            self._is_holding[self.row_of[item]] = is_holding
+        self.limits_changed()
 
     def first_in(self, line: Line) -> T | None:
         row = self._first(self._used & (self._line == self._lines.get(line, -1)))
@@ -203,8 +281,20 @@ class PendingWorkloads(Generic[T]):
         self._wake_unindexed(self._untried)
         self.limits_changed()
 
+    def holders_changed(self) -> None:
+        """Of quota, so that there may be new victims."""
+        if self.row_of:
+            self._may_preempt[:] = True
+            self.limits_changed()
+
+    def hold_dropped(self, cluster: str) -> None:
+        if cluster in self._untried:
+            self._untried[cluster][:] = True
+            self._changed_clusters[cluster] = None
+
     def cluster_changed(self, cluster: str) -> None:
         """In anything but its pods."""
+        self._may_hold |= self._needs_nodes
         self._untried[cluster], self._helped_by_pods[cluster] = np.ones((2, len(self._used)), np.bool_)
         self._changed_clusters[cluster] = None
         self.limits_changed()
@@ -250,18 +340,30 @@ class PendingWorkloads(Generic[T]):
 
     def _find(self) -> None:
         self._is_outdated = False
-        self._found = possible = self._waits > self._quota_refused
+        self._found = np.zeros(len(self._used), np.bool_)
+        possible, preemptors = self._waits > self._quota_refused, self._waits & self._may_preempt
+        if not (_any(possible) or _any(preemptors)):
+            return
+        limits = self._limits(
+            [line if self._line_sizes[index] else None for line, index in self._lines.items()]
+        )
+        is_owed = self._found
+        if any(each and each.owed is not None for each in limits):
+            is_owed = self._within([each and each.owed for each in limits])
+        if _any(preemptors):
+            above = [_order_above(each.preempts_above if each else math.inf) for each in limits]
+            self._found = preemptors & (is_owed | (self._order < self._by_line(above, np.int64)))
+        possible &= self._within([each and each.quota for each in limits])
         if not _any(possible):
             return
-        limits = [
-            self._limits(line) if self._line_sizes[index] else None for line, index in self._lines.items()
-        ]
-        for resource, totals in self._totals.items():
-            most = [each.quota.get(resource, np.inf) * _SLACK if each else -1 for each in limits]
-            possible &= totals <= self._by_line(most, np.float32)
-        if not _any(possible):
-            return
-        self._found = possible > self._needs_nodes
+        held, is_bound = self._held(), possible
+        if held:
+            is_bound = (
+                possible & (self._seconds > held.seconds) & (self._order >= _order_above(held.priority))
+            )
+            is_bound = is_bound > (self._is_holding | is_owed)
+            possible &= self._within([each and each.unheld_quota for each in limits]) >= is_bound
+        self._found |= possible > self._needs_nodes
         for cluster in list(self._changed_clusters):
             untried = self._untried[cluster]
             if not _any(untried & self._waits):
@@ -273,25 +375,32 @@ class PendingWorkloads(Generic[T]):
                 & self._by_line([bool(each and cluster in each.clusters) for each in limits])
             )
             if _any(rows) and (nodes := self._nodes_of(cluster)):
-                untried &= self._within_free(nodes)
-                if self._is_exact:
-                    self._count_pods(nodes, (rows & untried).nonzero()[0], untried)
-            self._found |= rows & untried
+                usable = nodes.present > nodes.unschedulable
+                self._keep_fitting(nodes, usable, rows, untried)
+                rows &= untried
+                if held and held.nodes.get(cluster) and _any(bound := rows & is_bound):
+                    self._keep_fitting(nodes, usable > nodes.named(*held.nodes[cluster]), bound, bound)
+                    rows &= bound >= is_bound
+            self._found |= rows
 
-    def _within_free(self, nodes: Nodes) -> Mask:
-        """The quick bound: no request above the most that a node has, and no total above the sum."""
-        usable, within = nodes.present > nodes.unschedulable, np.ones(len(self._used), np.bool_)
-        for resource, column in self._requests.items():
-            free = np.maximum(_free(nodes, resource, usable), 0)
-            within &= column <= free.max(initial=0)
-            within &= self._totals[resource] <= free.sum()
+    def _within(self, quotas: list[Mapping[str, int] | None]) -> Mask:
+        """The rows whose totals are within that of their line."""
+        within = np.ones(len(self._used), np.bool_)
+        for resource, totals in self._totals.items():
+            most = [-1 if each is None else each.get(resource, np.inf) * _SLACK for each in quotas]
+            within &= totals <= self._by_line(most, np.float32)
         return within
 
-    def _count_pods(self, nodes: Nodes, rows: NDArray[np.intp], untried: Mask) -> None:
+    def _keep_fitting(self, nodes: Nodes, usable: Mask, among: Mask, kept: Mask) -> None:
+        """The quick bound: no request above the most that a node has, and no total above the sum."""
+        for resource, column in self._requests.items():
+            free = np.maximum(_free(nodes, resource, usable), 0)
+            kept &= (column <= free.max(initial=0)) & (self._totals[resource] <= free.sum())
+        if self._is_exact and self._requests and len(rows := (among & kept).nonzero()[0]):
+            kept[rows] = self._count_pods(nodes, usable, rows) >= self._pods[rows]
+
+    def _count_pods(self, nodes: Nodes, usable: Mask, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         """The exact bound: how many of a row's pods the free resources hold, node by node."""
-        if not (len(rows) and self._requests):
-            return
-        usable = nodes.present > nodes.unschedulable
         requests = np.array([column[rows] for column in self._requests.values()])
         free = np.array([np.maximum(_free(nodes, resource, usable), 0) for resource in self._requests])
         free = free[:, (free >= requests.min(axis=1, keepdims=True)).all(axis=0)]
@@ -301,7 +410,7 @@ class PendingWorkloads(Generic[T]):
                 pods += count * np.floor(
                     np.fmin.reduce(np.array(amounts)[:, None] / requests, initial=np.inf)
                 )
-        untried[rows] = pods >= self._pods[rows]
+        return pods
 
     def _by_line(self, values: list[Any], dtype: Any = np.bool_) -> Any:
         return values[0] if len(values) == 1 else np.array(values, dtype).take(self._line)
@@ -322,7 +431,7 @@ class PendingWorkloads(Generic[T]):
     def _widen(self) -> None:
         width = len(self._used)
         more = max(width, 16)
-        for name in (*self._FLAGS, "_order", "_arrival", "_line", "_selector", "_pods"):
+        for name in self._COLUMNS:
             setattr(self, name, np.pad(getattr(self, name), (0, more)))
         for columns in self._requests, self._totals, self._untried, self._helped_by_pods:
             columns.update({key: np.pad(column, (0, more)) for key, column in columns.items()})
@@ -334,6 +443,11 @@ def _free(nodes: Nodes, resource: str, rows: Any) -> Any:
     """In thousandths, like requests."""
     free = nodes.free[resource] if resource in nodes.free else np.zeros(nodes.width)
     return free[rows] * (_SLACK if resource == "cpu" else 1000 * _SLACK)
+
+
+def _order_above(priority: float) -> int:
+    """The rows of any higher priority have a lower order than this."""
+    return -(2**63) if priority >= 2**31 else min(-int(priority) << 32, 2**63 - 1)
 
 
 def _any(mask: Mask) -> bool:

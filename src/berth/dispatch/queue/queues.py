@@ -1,5 +1,6 @@
 """ClusterQueues with their flavors and checks looked up, and what stops each from admitting."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,10 +8,13 @@ from typing import Any, NamedTuple
 
 from berth.api.codec import FieldError, convert
 from berth.api.kueue import (
+    MIN_RUN_TIME_ANNOTATION,
     MULTIKUEUE,
+    ORDER_ANNOTATION,
     PLACEMENT_CONTROLLER,
     AdmissionCheck,
     ClusterQueue,
+    Cohort,
     Document,
     LocalQueue,
     ResourceFlavor,
@@ -18,11 +22,17 @@ from berth.api.kueue import (
 from berth.api.meta import NO_LABELS, Labels, Model
 from berth.api.node import Taint
 from berth.api.pod import Toleration
-from berth.api.quantity import ResourceList
+from berth.api.quantity import ResourceList, parse_quantity
 from berth.api.schema import check_choice
 from berth.api.selectors import LabelSelector
+from berth.dispatch.queue.cohorts import FlavorResource, Limits, QuotaNode
+from berth.text import seconds_in
 
 STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
+
+ALL_CLUSTERS = ""
+"""Stands for the admission check of a queue that has none to name clusters."""
+MAX_COHORT_DEPTH = 50
 
 _FOLLOWED = "any value"
 # Every other field is named as not honoured, and so is one of these with a value that is not listed.
@@ -33,26 +43,14 @@ _HONOURED: dict[str, Any] = {
             _FOLLOWED,
         ),
         "resourceGroups": _FOLLOWED,
-        "flavorFungibility": {"whenCanBorrow": _FOLLOWED, "whenCanPreempt": _FOLLOWED},
-        "preemption": {
-            "withinClusterQueue": ["Never"],
-            "reclaimWithinCohort": ["Never"],
-            "borrowWithinCohort": {"policy": ["Never"]},
-        },
+        **dict.fromkeys(("flavorFungibility", "preemption", "fairSharing"), _FOLLOWED),
         "admissionScope": {"admissionMode": ["NoAdmissionFairSharing"]},
     },
+    "Cohort": dict.fromkeys(("parentName", "resourceGroups", "fairSharing"), _FOLLOWED),
     "LocalQueue": {"clusterQueue": _FOLLOWED, "stopPolicy": _FOLLOWED},
     "ResourceFlavor": dict.fromkeys(("nodeLabels", "nodeTaints", "tolerations"), _FOLLOWED),
     "MultiKueueConfig": {"clusters": _FOLLOWED, "quotaManagement": ["Manual"]},
 }
-
-
-class Limits(NamedTuple):
-    """In thousandths. None is no limit."""
-
-    nominal: int
-    borrowing: int | None
-    lending: int | None
 
 
 class _ResourceQuota(Model):
@@ -100,14 +98,72 @@ class _CheckStrategy(Model):
 
 class _Fungibility(Model):
     when_can_borrow: str = "MayStopSearch"
+    when_can_preempt: str = "TryNextFlavor"
+    preference: str = "BorrowingOverPreemption"
+
+    def __post_init__(self) -> None:
+        check_choice("whenCanBorrow", self.when_can_borrow, ("MayStopSearch", "TryNextFlavor"))
+        check_choice("whenCanPreempt", self.when_can_preempt, ("MayStopSearch", "TryNextFlavor"))
+        check_choice("preference", self.preference, ("BorrowingOverPreemption", "PreemptionOverBorrowing"))
 
 
-class QueueSpec(Model):
-    namespace_selector: LabelSelector | None = None
+class _BorrowWithinCohort(Model):
+    policy: str = "Never"
+    max_priority_threshold: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("policy", self.policy, ("Never", "LowerPriority"))
+
+    def covers(self, priority: int) -> bool:
+        threshold = self.max_priority_threshold
+        return self.policy != "Never" and (threshold is None or priority <= threshold)
+
+
+class PreemptionSpec(Model):
+    within_cluster_queue: str = "Never"
+    reclaim_within_cohort: str = "Never"
+    borrow_within_cohort: _BorrowWithinCohort = _BorrowWithinCohort()
+
+    def __post_init__(self) -> None:
+        check_choice(
+            "withinClusterQueue",
+            self.within_cluster_queue,
+            ("Never", "LowerPriority", "LowerOrNewerEqualPriority"),
+        )
+        check_choice("reclaimWithinCohort", self.reclaim_within_cohort, ("Never", "LowerPriority", "Any"))
+
+
+class _FairSharing(Model):
+    weight: str | float = 1
+
+    def __post_init__(self) -> None:
+        if self.value < 0:
+            raise ValueError("weight is negative; write 0 or more")
+
+    @property
+    def value(self) -> float:
+        return float(parse_quantity(str(self.weight)))
+
+
+class _WithQuota(Model):
     resource_groups: tuple[ResourceGroup, ...] = ()
+    fair_sharing: _FairSharing = _FairSharing()
+
+    def limits(self) -> dict[FlavorResource, Limits]:
+        flavors = (flavor for group in self.resource_groups for flavor in group.flavors)
+        return {(flavor.name, quota.name): quota.limits() for flavor in flavors for quota in flavor.resources}
+
+
+class _CohortSpec(_WithQuota):
+    parent_name: str = ""
+
+
+class QueueSpec(_WithQuota):
+    namespace_selector: LabelSelector | None = None
     cohort_name: str = ""
     admission_checks_strategy: _CheckStrategy = _CheckStrategy()
     flavor_fungibility: _Fungibility = _Fungibility()
+    preemption: PreemptionSpec = PreemptionSpec()
     queueing_strategy: str = "BestEffortFIFO"
     stop_policy: str = "None"
 
@@ -138,8 +194,18 @@ class Queue:
     name: str
     spec: QueueSpec
     activity: ActiveCondition
-    limits: dict[tuple[str, str], Limits] = field(default_factory=dict)
-    """By flavor and resource."""
+    limits: dict[FlavorResource, Limits] = field(default_factory=dict)
+    min_run_seconds: float = 0.0
+    """Its Workloads are not preempted before they have run for so long."""
+    is_shortest_first: bool = False
+
+    @cached_property
+    def reclaims(self) -> bool:
+        return bool(self.spec.cohort_name) and self.spec.preemption.reclaim_within_cohort != "Never"
+
+    @cached_property
+    def preempts(self) -> bool:
+        return self.reclaims or self.spec.preemption.within_cluster_queue != "Never"
 
     @cached_property
     def resources(self) -> set[str]:
@@ -162,7 +228,10 @@ class Queue:
 
 
 class Queues:
-    """A snapshot. `own_checks` has the state of each check that berth itself keeps."""
+    """A snapshot. `own_checks` has the state of each check that berth itself keeps.
+
+    Beside Kueue a queue `needs_checks`, or its Jobs stay on the hub. A plan by quota alone `ignores_checks`.
+    """
 
     def __init__(
         self,
@@ -171,17 +240,23 @@ class Queues:
         flavors: Mapping[str, ResourceFlavor],
         checks: Mapping[str, AdmissionCheck],
         own_checks: Mapping[str, ActiveCondition],
+        cohorts: Mapping[str, Cohort],
+        *,
+        needs_checks: bool = False,
+        ignores_checks: bool = False,
     ) -> None:
         self.local = dict(local_queues)
         self.checks = dict(checks)
         self.flavors: dict[str, Flavor] = {}
         self._flavor_objects = flavors
-        self._own_checks = own_checks
+        self._own_checks, self._needs_checks, self._ignores_checks = own_checks, needs_checks, ignores_checks
+        self._cohorts = {name: _cohort_spec(each) for name, each in cohorts.items()}
         self.by_name = {name: self._resolve(queue) for name, queue in cluster_queues.items()}
         self.flavors_change_pods = any(each.node_labels or each.tolerations for each in self.flavors.values())
-        self._cohorts: dict[str, list[Queue]] = {}
-        for queue in self.by_name.values():
-            self._cohorts.setdefault(queue.spec.cohort_name, []).append(queue)
+        self._routing_checks: dict[str, list[str]] = {}
+        self.nodes = self._tree()
+        """Of each ClusterQueue."""
+        self.any_preempts = any(each.preempts for each in self.by_name.values())
         self._local_activity = {key: self._resolve_local(key, local) for key, local in self.local.items()}
 
     def admits_like(self, other: "Queues") -> bool:
@@ -190,17 +265,13 @@ class Queues:
         def all_that_counts(queues: Queues) -> object:
             behind = {key: each.spec.get("clusterQueue") for key, each in queues.local.items()}
             own = {name: each.spec for name, each in queues.checks.items()}
-            return queues.by_name, queues.flavors, queues._local_activity, behind, own
+            return queues.by_name, queues.flavors, queues._local_activity, queues._cohorts, behind, own
 
         return all_that_counts(self) == all_that_counts(other)
 
     def behind(self, local_queue: str) -> Queue | None:
         local = self.local.get(local_queue)
         return self.by_name.get(str(local.spec.get("clusterQueue"))) if local else None
-
-    def cohort(self, queue: Queue) -> list[Queue]:
-        """With the queue itself."""
-        return self._cohorts[queue.spec.cohort_name] if queue.spec.cohort_name else [queue]
 
     def local_activity(self, key: str) -> ActiveCondition:
         found = self._local_activity.get(key)
@@ -210,12 +281,53 @@ class Queues:
         return check in self._own_checks
 
     def routing_check(self, names: Iterable[str]) -> str:
-        """The one among them that says which clusters there are to choose from. Empty if none does."""
+        """The one among them that says which clusters there are to choose from."""
         own = [name for name in names if name in self._own_checks]
-        return min(own, key=lambda name: self.checks[name].spec.controller_name == MULTIKUEUE, default="")
+        return min(
+            own, key=lambda name: self.checks[name].spec.controller_name == MULTIKUEUE, default=ALL_CLUSTERS
+        )
 
-    def routing_check_of(self, queue: Queue | None) -> str:
-        return self.routing_check(queue.checks) if queue else ""
+    def routing_checks(self, queue: Queue) -> list[str]:
+        """For each of its flavors."""
+        if (found := self._routing_checks.get(queue.name)) is None:
+            checks = (self.routing_check(queue.checks_for([flavor])) for flavor, _ in queue.limits)
+            found = self._routing_checks[queue.name] = list(
+                dict.fromkeys([self.routing_check(queue.checks), *checks])
+            )
+        return found
+
+    def _tree(self) -> dict[str, QuotaNode]:
+        cohorts: dict[str, QuotaNode] = {}
+
+        def cohort(name: str) -> QuotaNode | None:
+            if name and name not in cohorts and not isinstance(above := self._cohorts_from(name), str):
+                spec = above[name]
+                cohorts[name] = QuotaNode(name, spec.limits(), spec.fair_sharing.value, is_queue=False)
+                if parent := cohort(spec.parent_name):
+                    parent.adopt(cohorts[name])
+            return cohorts.get(name)
+
+        nodes = {}
+        for name, queue in sorted(self.by_name.items()):
+            nodes[name] = QuotaNode(
+                name, queue.limits, queue.spec.fair_sharing.value, lends=queue.activity.active
+            )
+            if parent := cohort(queue.spec.cohort_name):
+                parent.adopt(nodes[name])
+        for name in sorted(self._cohorts):  # One without queues still lends its own quota.
+            cohort(name)
+        return nodes
+
+    def _cohorts_from(self, name: str) -> dict[str, _CohortSpec] | str:
+        """Up to the root, or else what is wrong on the way."""
+        found: dict[str, _CohortSpec] = {}
+        while name:
+            if isinstance(spec := self._cohorts.get(name, _CohortSpec()), str):
+                return spec
+            if name in found or len(found) == MAX_COHORT_DEPTH:
+                return f"Cohort {name}: spec.parentName leads in a cycle, or over {MAX_COHORT_DEPTH} levels"
+            found[name], name = spec, spec.parent_name
+        return found
 
     def _resolve_local(self, key: str, local: LocalQueue) -> ActiveCondition:
         if (policy := local.spec.get("stopPolicy") or "None") != "None":
@@ -237,12 +349,7 @@ class Queues:
                 spec.namespace_selector.validate("namespaceSelector")
         except FieldError as error:
             return Queue(queue.name, QueueSpec(), ActiveCondition(False, "InvalidSpec", f"spec: {error}"))
-        limits = {
-            (flavor.name, quota.name): quota.limits()
-            for group in spec.resource_groups
-            for flavor in group.flavors
-            for quota in flavor.resources
-        }
+        limits = spec.limits()
         flavors = list(dict.fromkeys(flavor for flavor, _ in limits))
         if problems := list(self._problems(spec, flavors)):
             message = "; ".join(message for _, message in problems)
@@ -251,7 +358,24 @@ class Queues:
         for name in flavors:
             fields = unhonoured("ResourceFlavor", self._flavor_objects[name].spec)
             ignored += [f"{each} of ResourceFlavor {name}" for each in fields]
-        return Queue(queue.name, spec, _ready("Can admit new workloads", ignored), limits)
+        marks = {key: value.strip().lower() for key, value in queue.metadata.annotations.items()}
+        order, least = (
+            marks.get(ORDER_ANNOTATION, "age"),
+            seconds_in(marks.get(MIN_RUN_TIME_ANNOTATION, "0s")),
+        )
+        if order not in ("age", "shortest-first"):
+            ignored.append(f"{ORDER_ANNOTATION}, which must be age or shortest-first")
+        if least is None:  # Its owner meant to protect work.
+            ignored.append(f"{MIN_RUN_TIME_ANNOTATION}, and preempts none of its Jobs until that is like 30m")
+        activity = _ready("Can admit new workloads", ignored)
+        return Queue(
+            queue.name,
+            spec,
+            activity,
+            limits,
+            math.inf if least is None else least,
+            order == "shortest-first",
+        )
 
     def _problems(self, spec: QueueSpec, flavors: list[str]) -> Iterator[tuple[str, str]]:
         if spec.stop_policy != "None":
@@ -264,13 +388,21 @@ class Queues:
                 self.flavors[name] = convert(self._flavor_objects[name].spec, Flavor)
             except FieldError as error:
                 yield "InvalidFlavor", f"ResourceFlavor {name}: spec: {error}"
+        if isinstance(problem := self._cohorts_from(spec.cohort_name), str):
+            yield "InvalidCohort", problem
+        if self._ignores_checks:
+            return
         names = [rule.name for rule in spec.admission_checks_strategy.admission_checks]
         for name in names:
             if name not in self.checks:
                 yield "AdmissionCheckNotFound", f"AdmissionCheck {name} does not exist"
             elif not (state := self._check_activity(name)).active:
                 yield "AdmissionCheckInactive", f"AdmissionCheck {name} is inactive: {state.message}"
-        if all(name in self.checks for name in names) and not self.routing_check(names):
+        if (
+            self._needs_checks
+            and all(name in self.checks for name in names)
+            and not self.routing_check(names)
+        ):
             fix = f"add an AdmissionCheck of {PLACEMENT_CONTROLLER} or {MULTIKUEUE}"
             yield "NoMultiKueueCheck", f"berth runs no Job on the hub itself; {fix}"
 
@@ -282,6 +414,13 @@ class Queues:
         return ActiveCondition(
             False, "", f"its controller {self.checks[name].spec.controller_name} has not marked it Active"
         )
+
+
+def _cohort_spec(cohort: Cohort) -> _CohortSpec | str:
+    try:
+        return convert(cohort.spec, _CohortSpec)
+    except FieldError as error:
+        return f"Cohort {cohort.name}: spec: {error}"
 
 
 def unhonoured(kind: str, spec: Document | None) -> list[str]:

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from berth.api import conditions
-from berth.api.kueue import ClusterQueue, FlavorUsage, LocalQueue, QueueStatus, ResourceUsage, Workload
+from berth.api.kueue import (
+    ClusterQueue,
+    FairSharingStatus,
+    FlavorUsage,
+    LocalQueue,
+    QueueStatus,
+    ResourceUsage,
+    Workload,
+)
 from berth.api.quantity import spell
 from berth.dispatch.queue.queues import Queue, Queues
 from berth.dispatch.queue.quota import Usage, add_usage
@@ -28,7 +36,7 @@ class QueueCounts:
     def add(self, workload: Workload, sign: int) -> None:
         if workload.finished:
             return
-        if not (admission := workload.status.admission):
+        if not (admission := workload.status.held):
             self._by_key[workload.local_queue].pending += sign * workload.spec.active
         for key in (workload.local_queue, admission.cluster_queue) if admission else ():
             assert admission
@@ -42,7 +50,9 @@ class QueueCounts:
         if not (local.pending or local.reserving):
             del self._by_key[workload.local_queue]
 
-    def status(self, subject: ClusterQueue | LocalQueue, queues: Queues, now: datetime) -> QueueStatus:
+    def status(
+        self, subject: ClusterQueue | LocalQueue, queues: Queues, now: datetime, share: int | None = None
+    ) -> QueueStatus:
         counts, is_local = self._of(subject.key), isinstance(subject, LocalQueue)
         queue = queues.behind(subject.key) if is_local else queues.by_name[subject.name]
         activity = queues.local_activity(subject.key) if is_local or not queue else queue.activity
@@ -55,6 +65,7 @@ class QueueCounts:
             counts.admitted,
             _by_flavor(counts.reserved, queue, with_borrowed=not is_local),
             _by_flavor(counts.used, queue, with_borrowed=not is_local),
+            None if share is None else FairSharingStatus(share),
         )
 
     def _of(self, key: str) -> _Counts:

@@ -20,7 +20,7 @@ from berth.schedule.core.framework import (
     Profile,
     ScorePlugin,
 )
-from berth.schedule.plugins.catalogue import PLUGINS
+from berth.schedule.plugins.catalogue import PLUGINS, UNCONFIGURED_PROFILE
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 
 SCHEDULER_LABEL = "berth.dev/scheduler"
@@ -68,7 +68,7 @@ def profile_for(leases: Iterable[Lease], scheduler_name: str) -> Profile:
 
     A user's plugin is never imported for this: whoever can write a Lease must not choose the code that runs.
     """
-    return announced_profiles(leases).get(scheduler_name, DEFAULT_PROFILE)
+    return announced_profiles(leases).get(scheduler_name, UNCONFIGURED_PROFILE)
 
 
 @lru_cache(maxsize=64)

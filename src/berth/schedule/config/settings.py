@@ -13,7 +13,7 @@ from berth.schedule.config.api import API_VERSION, KIND, Configuration, ProfileS
 from berth.schedule.config.profiles import build_profile, unused_arguments
 from berth.schedule.core.framework import Profile
 from berth.schedule.core.queue import FIRST_BACKOFF, MAX_BACKOFF, backoff
-from berth.schedule.plugins.catalogue import PROFILES
+from berth.schedule.plugins.catalogue import PROFILES, UNCONFIGURED_PROFILE
 from berth.schedule.plugins.node_load import NodeLoad
 
 MAX_FILE_BYTES = 2**20
@@ -46,7 +46,7 @@ def load_settings(
     if profile not in PROFILES:
         raise InputError(f"--profile: there is no {profile!r}; {suggestion(profile, list(PROFILES))}")
     if config is None:
-        return SchedulerSettings({name: PROFILES[profile]})
+        return SchedulerSettings({name: UNCONFIGURED_PROFILE if profile == "default" else PROFILES[profile]})
     with naming(config):
         return _settings(read_strictly(_document(config), Configuration), config, PROFILES[profile], name)
 

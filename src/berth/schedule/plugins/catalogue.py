@@ -4,6 +4,7 @@ from typing import Any
 
 from berth.schedule.core.framework import FilterPlugin, Plugin, Profile
 from berth.schedule.plugins.default import DEFAULT_PROFILE
+from berth.schedule.plugins.dispatched_gpus import DispatchedGpus
 from berth.schedule.plugins.epsilon import NodeStatus, RepeatPriority, ResourcePriority
 from berth.schedule.plugins.gpu_fragmentation import GpuFragmentation
 from berth.schedule.plugins.image_locality import ImageLocality
@@ -15,6 +16,7 @@ from berth.schedule.plugins.pod_topology_spread import PodTopologySpread, Spread
 from berth.schedule.plugins.taint_toleration import TaintToleration
 
 _BEYOND_THE_DEFAULT: tuple[type[Plugin], ...] = (
+    DispatchedGpus,
     NodeStatus,
     ResourcePriority,
     RepeatPriority,
@@ -29,6 +31,9 @@ PLUGINS: dict[str, type[Plugin]] = {
 
 # Epsilon lacks some filters, but a rule that a pod states is never skipped.
 _READY_NODES: tuple[type[FilterPlugin[Any]], ...] = (NodeStatus, *DEFAULT_PROFILE.filters)
+
+UNCONFIGURED_PROFILE = Profile(DEFAULT_PROFILE.filters, {**DEFAULT_PROFILE.weights, DispatchedGpus: 2})
+"""Of a scheduler that is given neither a file nor another profile."""
 
 PROFILES: dict[str, Profile] = {
     "default": DEFAULT_PROFILE,
