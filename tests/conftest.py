@@ -27,4 +27,4 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     """Slow files first, so that no process is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "integration")
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/integration"))

@@ -28,8 +28,9 @@ from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.fit import FitChecker
+from berth.dispatch.finish import finish
 from berth.dispatch.settings import DispatchSettings
-from berth.dispatch.step import finish, step
+from berth.dispatch.step import step
 from berth.sandbox.nodes import node_manifest
 from berth.simulate.clock import Clock
 from berth.simulate.run import START

@@ -26,7 +26,7 @@ from berth.dispatch.dry_run import dry_run
 from berth.dispatch.jobs.batch_job import BatchJob
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.jobs.workloads import workload_for
-from berth.dispatch.queue.admission import Nomination
+from berth.dispatch.queue.verdicts import Nomination
 from berth.dispatch.settings import DispatchSettings
 from berth.sandbox.nodes import node_manifest
 

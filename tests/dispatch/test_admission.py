@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from berth.api.kueue import AdmissionCheckState, WorkloadStatus
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.lifecycle.transitions import cause_to_evict
-from berth.dispatch.queue.admission import Nomination
 from berth.dispatch.queue.quota import flavors_of
+from berth.dispatch.queue.verdicts import Nomination
 from tests.dispatch.builders import fit_checker, hub, nominated, queue_spec, queues_of, verdicts, workload
 
 MODELS = {"a100": {"nodeLabels": {"model": "a100"}}, "h100": {"nodeLabels": {"model": "h100"}}}

@@ -6,8 +6,9 @@ from berth.api.kueue import Admission, ClusterQueue, PodSetAssignment, WorkloadS
 from berth.api.quantity import ResourceList
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.states import JobSummary
-from berth.dispatch.queue.admission import AdmissionContext, PendingWorkload, evaluate
+from berth.dispatch.queue.admission import evaluate
 from berth.dispatch.queue.quota import QuotaUsage
+from berth.dispatch.queue.verdicts import AdmissionContext, PendingWorkload
 from berth.doctor.rules import of_copied_checks, of_jobs
 from berth.explain import advice
 from tests.dispatch.builders import fit_checker, hub, make, queue_spec, queues_of, route, workload

@@ -1,5 +1,6 @@
 """Guarantees, preemption and holds, through the simulator."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -8,6 +9,7 @@ from berth.manifests.reader import Manifest
 from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
 from berth.sandbox.nodes import node_manifest
+from berth.simulate.cluster import SimulatedCluster
 from berth.simulate.run import Simulation
 from berth.simulate.trace import TraceJob as Job
 from tests.dispatch.builders import queue_spec
@@ -68,6 +70,18 @@ def test_victims_come_from_one_node_even_if_the_quota_is_free():
     jobs[4:7] = [each._replace(duration=100) for each in jobs[4:7]]
     results = simulated({"a": queue(8, **RECLAIMS), "b": queue(0)}, {"x": [4, 4]}, jobs)
     assert (starts(results, "owner"), preempted(results)) == ([500], {"b7"})
+
+
+@pytest.mark.parametrize(("borrowers", "victims"), [([4, 4], {"b1"}), ([1] * 8, {"b4", "b5", "b6", "b7"})])
+def test_a_burst_of_owners_evicts_no_more_than_it_needs_and_waits_for_one_grace_period(
+    monkeypatch, borrowers, victims
+):
+    monkeypatch.setattr(SimulatedCluster, "grace_seconds", 30)
+    jobs = [Job(f"b{n}", "b", n, LONG, gpus=gpus) for n, gpus in enumerate(borrowers)]
+    results = simulated(
+        {"a": queue(8, **RECLAIMS), "b": queue(0)}, {"x": [8]}, [*jobs, *ones("a", 4, first=100)]
+    )
+    assert (max(starts(results, "a0", "a1", "a2", "a3")) <= 134, preempted(results)) == (True, victims)
 
 
 def test_nobody_is_evicted_if_no_cluster_would_then_fit():

@@ -5,7 +5,6 @@ An event does only its bookkeeping here: it charges quota and room, and marks wh
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 
 from berth.api import kueue
@@ -15,29 +14,29 @@ from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object
 from berth.api.multikueue import CLUSTER_ANNOTATION, HUB_ANNOTATION
 from berth.api.pod import Pod
-from berth.dispatch.clusters.choice import Unavailable, awaits_growth
+from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.clusters.remote import RemoteCluster
-from berth.dispatch.configuration import PRIORITY_KINDS, QUEUE_KINDS, Configuration
+from berth.dispatch.clusters.routes import Routes
+from berth.dispatch.configuration import PRIORITY_KINDS, Configuration
 from berth.dispatch.due import DueKeys
+from berth.dispatch.holders import Holders
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle import external
 from berth.dispatch.lifecycle.adoption import admission_of
 from berth.dispatch.lifecycle.copies import Copy
-from berth.dispatch.lifecycle.transitions import left
 from berth.dispatch.lifecycle.view import Notes
-from berth.dispatch.queue.admission import AdmissionContext, Nomination, as_admitted
-from berth.dispatch.queue.cohorts import QuotaNode
-from berth.dispatch.queue.hold_keeper import PREEMPTION_SECONDS
+from berth.dispatch.queue.flavors import as_admitted
 from berth.dispatch.queue.manager import QueueManager
 from berth.dispatch.queue.pending import Line
-from berth.dispatch.queue.preemption import Holder
+from berth.dispatch.queue.queues import Queues
 from berth.dispatch.queue.quota import QuotaUsage
 from berth.dispatch.queue.status import QueueCounts
+from berth.dispatch.queue.verdicts import AdmissionContext, Nomination
 from berth.dispatch.settings import DispatchSettings
-from berth.dispatch.state import WorkloadState, holder_of, info_of
+from berth.dispatch.state import WorkloadState, info_of
 from berth.schedule.core.nodes import Nodes
 
 NO_CREDENTIAL = Unavailable("it has no MultiKueueCluster; run `berth join --job-namespace` for it")
@@ -71,14 +70,13 @@ class DispatchCache:
         self.failures = Counter[JobKey]()
         """Of a key's tasks, in a row."""
         self.queue = QueueManager(self._nodes_of, explains=settings.reports)
+        self._holders = Holders(self.workloads, self.remotes, self.queue)
         self.queue.context = self._context()
         self.has_read_all = False
         """Until all clusters have been tried, any job may have a copy on one."""
         self._assigned = defaultdict[str, dict[WorkloadState, None]](dict)
         """By cluster, with the finished ones."""
         self._finished_on_hub = 0
-        self._growing: dict[WorkloadState, None] = {}
-        """Those that were sent to make a cluster grow."""
         self._leases: dict[str, Lease] = {}
         self._leases_read_at = 0.0
         self._touched: dict[str, None] = {}
@@ -162,27 +160,28 @@ class DispatchCache:
                 self._leases_read_at = seconds
                 for cluster in [name for name, lease in self._leases.items() if not lease.seems_held(now)]:
                     self._set_scheduler(cluster, None)
-        before = self.configuration.queues, self.configuration.routes
+        queues, routes = self.configuration.queues, self.configuration.routes
         if self.configuration.refresh(now):
-            self.queue.context, queues = self._context(), self.configuration.queues
-            if before[0] is not queues:
-                self.usage.set_tree(queues.nodes)
-                self.queue.holds.drop_all()
-                for key in self.usage.held:
-                    self.workloads[key].holder = None
-                self.queue.pending.holders_changed()
-                if not before[0].admits_like(queues):
-                    self.queue.pending.examine_all()
-                    self._step_holders()
-            for name in before[1].elastic ^ self.configuration.routes.elastic:
-                self._cluster_changed(name)
-            self.queue.pending.limits_changed()
-            self.queue.note_change()
-            self._report_all(*QUEUE_KINDS[:2], kueue.AdmissionCheck, kueue.MultiKueueConfig)
+            self._reconfigured(queues, routes)
         if not self.has_read_all:
-            self.has_read_all = not any(
-                each.unavailable and each.unavailable.loading for each in self.remotes.values()
-            )
+            states = (each.unavailable for each in self.remotes.values())
+            self.has_read_all = not any(each and each.loading for each in states)
+
+    def _reconfigured(self, old_queues: Queues, old_routes: Routes) -> None:
+        queue, queues = self.queue, self.configuration.queues
+        queue.context = self._context()
+        if old_queues is not queues:
+            self.usage.set_tree(queues.nodes)
+            queue.holds.drop_all()
+            queue.pending.holders_changed()
+            if not old_queues.admits_like(queues):
+                queue.pending.examine_all()
+                self._step_holders()
+        for name in old_routes.elastic ^ self.configuration.routes.elastic:
+            self._cluster_changed(name)
+        queue.pending.limits_changed()
+        queue.note_change()
+        self._report_all(kueue.ClusterQueue, kueue.LocalQueue, kueue.AdmissionCheck, kueue.MultiKueueConfig)
 
     def wake_pending(self) -> None:
         """Tells the queue what has changed on the clusters."""
@@ -206,84 +205,72 @@ class DispatchCache:
         self.account(state)
         self.due.add(state.job)
 
+    def forget_nomination(self, state: WorkloadState) -> None:
+        self.use_cluster(state, "")
+        self.assume(state, None)
+
+    def step_in(self, key: JobKey, seconds: float) -> None:
+        self.due.add_at(key, self.queue.now + seconds)
+
     def account(self, state: WorkloadState) -> None:
         """Makes quota and room agree with what a Workload holds now."""
-        workload, nomination = state.workload, state.nomination
-        admission = (
-            None
-            if state.is_deleted or workload.finished
-            else workload.status.held or self._to_be_adopted(state)
-        )
-        if (
-            not (admission or nomination or state.cluster or state.key in self.usage.held)
-            and self.settings.standalone
-        ):
-            return
-        cluster = workload.cluster
+        workload, nomination, standalone = state.workload, state.nomination, self.settings.standalone
+        admission, cluster = None, workload.cluster
         if nomination:
             admission, cluster = nomination.admission, nomination.choice.cluster if nomination.choice else ""
-        if self.usage.record(state.key, admission):
-            self.queue.pending.quota_released()
-            self.queue.note_change()
-            if not admission:
-                self.queue.holds.released(state.key)
-        state.holder, queues = None, self.configuration.queues
-        if queues.any_preempts:
-            self.queue.pending.holders_changed()
-            queue = queues.by_name.get(admission.cluster_queue) if admission else None
-            since = workload.status.since("QuotaReserved")
-            if queue and since and (until := since.timestamp() + queue.min_run_seconds) > self.queue.now:
-                self.queue.protected.add_at(state.job, until)
-
-        remote = (
-            self.remotes.get(cluster) if admission and (nomination or self._awaits_pods(workload)) else None
-        )
-        if state.expected_on and (not remote or state.expected_on != cluster):
-            if earlier := self.remotes.get(state.expected_on):
-                earlier.fit.release(state.job)
-                self._touched[state.expected_on] = None
-            state.expected_on = ""
-        if remote and admission and isinstance(state.info, WorkloadInfo):
-            job = remote.copies.get(state.job) or (
-                self.jobs.get(state.job) if workload.status.cluster_name else None
-            )
-            info = as_admitted(state.info, admission, queues).avoiding(state.held_nodes)
-            remote.fit.expect(state.job, info, job.pods_due() if job else {})
-            state.expected_on, self._touched[cluster] = cluster, None
-
-        if self.settings.standalone:
+        elif not (state.is_deleted or workload.finished):
+            admission = workload.status.held or self._to_be_adopted(state)
+        if standalone and not (admission or state.cluster or state.key in self.usage.held):
+            return
+        self._holders.note(state)
+        self.queue.charge(state, admission)
+        self._expect_pods(state, admission if nomination or self._awaits_pods(workload) else None, cluster)
+        if standalone:
             self.use_cluster(state, cluster if admission else "")
         elif not state.is_deleted and (
             cluster := cluster if nomination else external.cluster_of_copy(workload)
         ):
             self.use_cluster(state, cluster)
 
+    def _expect_pods(self, state: WorkloadState, admission: Admission | None, cluster: str) -> None:
+        remote = self.remotes.get(cluster) if admission else None
+        if state.expected_on and (not remote or state.expected_on != cluster):
+            if earlier := self.remotes.get(state.expected_on):
+                earlier.fit.release(state.job)
+                self._touched[state.expected_on] = None
+            state.expected_on = ""
+        if remote and admission and isinstance(state.info, WorkloadInfo):
+            on_hub = self.jobs.get(state.job) if state.workload.status.cluster_name else None
+            job = remote.copies.get(state.job) or on_hub
+            info = as_admitted(state.info, admission, self.configuration.queues).avoiding(state.held_nodes)
+            remote.fit.expect(state.job, info, job.pods_due() if job else {})
+            state.expected_on, self._touched[cluster] = cluster, None
+
     def use_cluster(self, state: WorkloadState, cluster: str) -> None:
         """The cluster that may have its copy. Beside Kueue it stays until the lifecycle releases it."""
         if cluster == state.cluster:
             return
         nomination, checks = state.nomination, state.workload.status.admission_checks
-        names = tuple(nomination.checks if nomination else (each.name for each in checks))
-        for slots, sign in (
-            (((each, state.cluster) for each in state.checks), -1),
-            (((each, cluster) for each in names), 1),
-        ):
-            for slot in slots:
-                if slot[1]:
-                    self.in_use[slot] += sign
-                    if self.in_use[slot] == max(sign, 0):
-                        self._report_all(kueue.MultiKueueConfig)
-                    if not self.in_use[slot]:
-                        del self.in_use[slot]
-        state.cluster, state.checks = cluster, names
+        self._count_use(state, -1)
+        state.cluster = cluster
+        state.checks = tuple(nomination.checks if nomination else (each.name for each in checks))
+        self._count_use(state, 1)
         if state.is_deleted and not cluster:
             self._forget(state)
+
+    def _count_use(self, state: WorkloadState, sign: int) -> None:
+        for check in state.checks if state.cluster else ():
+            self.in_use[slot := (check, state.cluster)] += sign
+            if self.in_use[slot] == max(sign, 0):
+                self._report_all(kueue.MultiKueueConfig)
+            if not self.in_use[slot]:
+                del self.in_use[slot]
 
     def report(self, model: type[Object], key: str, after: float = 0.0) -> None:
         """Its status is due."""
         if self.settings.reports:
             namespace, _, name = key.rpartition("/")
-            self.due.add_at(JobKey(model.resource.kind, namespace, name), self.queue.now + after)
+            self.step_in(JobKey(model.resource.kind, namespace, name), after)
 
     # The hub
 
@@ -348,22 +335,15 @@ class DispatchCache:
         if cluster := workload.cluster:
             if sign < 0:
                 del self._assigned[cluster][state]
-                self._growing.pop(state, None)
             else:
                 self._assigned[cluster][state] = None
-                if cluster in self.configuration.routes.elastic or not self.has_read_all:
-                    self._growing.update(
-                        {state: None} if awaits_growth(workload) and not workload.finished else {}
-                    )
         elif workload.finished:
             self._finished_on_hub += sign
         if self.settings.reports and self.settings.standalone:
             self.counts.add(workload, sign)
             self.report(kueue.LocalQueue, workload.local_queue, _STATUS_SECONDS)
-            queue, admission = (
-                self.configuration.queues.behind(workload.local_queue),
-                workload.status.admission,
-            )
+            queue = self.configuration.queues.behind(workload.local_queue)
+            admission = workload.status.admission
             if name := admission.cluster_queue if admission else queue and queue.name:
                 self.report(kueue.ClusterQueue, name, _STATUS_SECONDS)
 
@@ -378,10 +358,8 @@ class DispatchCache:
         elif isinstance(item, MultiKueueCluster):
             self.report(MultiKueueCluster, item.name)
             self._report_all(kueue.MultiKueueConfig)
-            is_news = not isinstance(before, MultiKueueCluster) or before.status.holds(
-                "Active"
-            ) != item.status.holds("Active")
-            if is_news and not self.settings.standalone:
+            was_active = before.status.holds("Active") if isinstance(before, MultiKueueCluster) else None
+            if was_active != item.status.holds("Active") and not self.settings.standalone:
                 self._cluster_changed(item.name)
         elif isinstance(item, kueue.ClusterQueue | kueue.LocalQueue):
             self.report(type(item), item.key, _STATUS_SECONDS)
@@ -394,15 +372,9 @@ class DispatchCache:
 
     def _report_all(self, *models: type[Object]) -> None:
         for model in models if self.settings.reports else ():
-            keys: Collection[str] = self.configuration.all(model)
-            if model is kueue.MultiKueueConfig:
-                keys = [
-                    *keys,
-                    *(
-                        each.spec.parameters.name
-                        for each in self.configuration.all(kueue.AdmissionCheck).values()
-                    ),
-                ]
+            keys = list(self.configuration.all(model))
+            if model is kueue.MultiKueueConfig:  # That of a Placement may not exist yet.
+                keys += [each.spec.parameters.name for each in self.configuration.queues.checks.values()]
             for key in keys:
                 self.report(model, key)
 
@@ -410,11 +382,8 @@ class DispatchCache:
         """A copy that is found running has its quota from then on, and not only once that is written."""
         for cluster in self.copies_of.get(state.job, ()) if self.settings.standalone else ():
             copy = Copy(cluster, (remote := self.remotes[cluster]).copies[state.job])
-            if (
-                copy.is_live
-                and not remote.unavailable
-                and copy.belongs_to(self.jobs.get(state.job), state.workload)
-            ):
+            is_own = copy.belongs_to(self.jobs.get(state.job), state.workload)
+            if is_own and copy.is_live and not remote.unavailable:
                 return admission_of(state.workload, copy.job, self.configuration.queues)
         return None
 
@@ -431,43 +400,12 @@ class DispatchCache:
             {} if self.settings.by_quota_alone else configuration.routes.by_check,
             self.look_up,
             configuration.namespace_labels,
-            self._speculative,
-            self._holders,
+            self._holders.speculative if self.settings.standalone else dict,
+            self._holders.of,
             self.queue.holds.by_key,
             lambda: self.queue.now,
             self.settings.fair_sharing,
         )
-
-    def _holders(self, node: QuotaNode) -> Iterator[Holder]:
-        """Not those on a cluster that is out of reach, nor those that have long failed to stop."""
-        within_reach, now = (
-            {"", *(name for name, each in self.remotes.items() if not each.unavailable)},
-            self.queue.now,
-        )
-        for key, usage in self.usage.by_queue.get(node.name, {}).items():
-            state = self.workloads[key]
-            holder = state.holder = state.holder or holder_of(state, node, usage, self.queue.durations, now)
-            if holder.cluster not in within_reach and not self.settings.by_quota_alone:
-                continue
-            if (
-                not holder.is_evicted
-                or left(state.workload.status.since("Evicted"), PREEMPTION_SECONDS, self.now) > 0
-            ):
-                yield holder
-
-    def _speculative(self) -> Mapping[str, Admission]:
-        found = {}
-        for state in self._growing if self.settings.standalone else ():
-            fit, admission = self.look_up(state.workload.cluster), state.workload.status.admission
-            if isinstance(fit, FitChecker) and admission and isinstance(state.info, WorkloadInfo):
-                info = as_admitted(state.info, admission, self.configuration.queues)
-                if (
-                    not fit.pods.of(state.job).bound
-                    and (failure := fit.check(info))
-                    and failure.needs_unknown_nodes
-                ):
-                    found[state.key] = admission
-        return found
 
     # The clusters
 
@@ -535,7 +473,8 @@ class DispatchCache:
 
     def _set_scheduler(self, cluster: str, lease: Lease | None) -> None:
         self._leases.pop(cluster, None)
-        self._leases.update({cluster: lease} if lease else {})
+        if lease:
+            self._leases[cluster] = lease
         self.remotes[cluster].fit.set_scheduler(lease)
         self._touched[cluster] = None
 
@@ -547,12 +486,9 @@ class DispatchCache:
         for state in self._assigned.get(name, ()):
             self.account(state)
             self.due.add(state.job)
-        for state in (
-            (each for states in self.workloads_of.values() for each in states if each.cluster == name)
-            if not self.settings.standalone
-            else ()
-        ):
-            self.due.add(state.job)
+        for key, states in () if self.settings.standalone else self.workloads_of.items():
+            if any(each.cluster == name for each in states):
+                self.due.add(key)
         if not (remote := self.remotes.get(name)):
             self.queue.pending.limits_changed()
             return
@@ -561,9 +497,9 @@ class DispatchCache:
             for state in self.workloads_of.get(key, ()):
                 self.account(state)
             self.due.add(key)
-        if not remote.unavailable and (
-            ended := {uid for each in remote.ended.values() for uid in each.entries}
-        ):
-            for key, job in self.jobs.items():
-                if job.metadata.uid in ended and not job.outcome:
-                    self.due.add(key)
+        ended = (
+            set() if remote.unavailable else {uid for each in remote.ended.values() for uid in each.entries}
+        )
+        for key, job in self.jobs.items() if ended else ():
+            if job.metadata.uid in ended and not job.outcome:
+                self.due.add(key)

@@ -6,8 +6,9 @@ from datetime import datetime
 from berth.api.kueue import Workload
 from berth.dispatch.actions import Update
 from berth.dispatch.cache import DispatchCache
+from berth.dispatch.finish import finish
 from berth.dispatch.state import WorkloadState
-from berth.dispatch.step import finish, step
+from berth.dispatch.step import step
 
 
 def dry_run(cache: DispatchCache, now: datetime) -> Iterator[WorkloadState]:

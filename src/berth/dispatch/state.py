@@ -7,12 +7,9 @@ from berth.api.codec import FieldError
 from berth.api.kueue import JobKey, Workload
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.view import Notes
-from berth.dispatch.queue.admission import Inadmissible, Nomination, PendingWorkload
-from berth.dispatch.queue.cohorts import QuotaNode
-from berth.dispatch.queue.durations import Durations
 from berth.dispatch.queue.pending import Line
 from berth.dispatch.queue.preemption import Holder
-from berth.dispatch.queue.quota import Usage
+from berth.dispatch.queue.verdicts import Inadmissible, Nomination, PendingWorkload
 
 
 @dataclass(slots=True, eq=False)
@@ -65,26 +62,3 @@ def info_of(workload: Workload) -> WorkloadInfo | FieldError:
         return WorkloadInfo.of(workload)
     except FieldError as error:
         return error
-
-
-def holder_of(
-    state: WorkloadState, node: QuotaNode, usage: Usage, durations: Durations, now: float
-) -> Holder:
-    workload, info = state.workload, state.info
-    created, reserved = workload.metadata.creation_timestamp, workload.status.since("QuotaReserved")
-    return Holder(
-        state.key,
-        state.job,
-        node,
-        usage,
-        workload.spec.priority,
-        created.timestamp() if created else now,
-        reserved.timestamp() if reserved and not state.nomination else now,
-        state.cluster,
-        is_evicted=not state.nomination and workload.status.holds("Evicted"),
-        devices=info.devices if isinstance(info, WorkloadInfo) else 0,
-        uid=workload.metadata.uid or state.key,
-        is_assumed=state.nomination is not None or not workload.status.admission,
-        seconds=durations.expected(workload, info) if isinstance(info, WorkloadInfo) else math.inf,
-        has_limit=bool(workload.spec.maximum_execution_time_seconds),
-    )

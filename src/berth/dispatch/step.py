@@ -11,16 +11,9 @@ from berth.api.config import ConfigMap
 from berth.api.kueue import JobKey, Workload
 from berth.dispatch import statuses
 from berth.dispatch.actions import (
-    CONFLICT,
-    FORBIDDEN,
-    NOT_FOUND,
     Action,
-    Apply,
-    Create,
-    Delete,
     Enqueue,
     Event,
-    Failure,
     Get,
     ListEvents,
     RecordOutcome,
@@ -32,17 +25,15 @@ from berth.dispatch.actions import (
 )
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.external_view import external_view
+from berth.dispatch.finish import LONGEST_RETRY_SECONDS, WATCH_SECONDS
 from berth.dispatch.jobs.kinds import ADAPTERS
-from berth.dispatch.lifecycle import external, pods_ready, standalone, transitions
+from berth.dispatch.lifecycle import external, standalone, transitions
 from berth.dispatch.lifecycle.copies import Copy
-from berth.dispatch.queue.admission import INADMISSIBLE, LACKS_QUOTA, Inadmissible, Nomination
+from berth.dispatch.queue.verdicts import INADMISSIBLE, LACKS_QUOTA, Inadmissible, Nomination
 from berth.dispatch.state import WorkloadState
 from berth.dispatch.views import view_of
 
 _EXPLANATIONS_AT_ONCE = 4
-_WATCH_SECONDS = 1.0
-"""After a conflict, the watch is about to bring the newer version."""
-_RETRY_SECONDS = 0.05, 10.0
 _NOT_OURS = "berth admits only the Workloads that it makes for batch Jobs"
 _READS = Get, ListEvents
 _NOTHING = Task(JobKey("", "", ""), [])
@@ -57,10 +48,9 @@ def step(cache: DispatchCache, now: datetime) -> Task | None:
         return _reconcile(cache, cache.due.pop(), now)
 
     cache.wake_pending()
+    # The verdict is `evaluate`'s: flavors with quota to spare and the best cluster that fits, or victims.
     if cache.has_read_all and (examined := cache.queue.examine_next()):
-        state, verdict = (
-            examined  # from `evaluate`: flavors with quota to spare, and the best cluster that fits
-        )
+        state, verdict = examined
         task = Task(state.job, [])
         if isinstance(verdict, Nomination):
             cache.assume(state, verdict)
@@ -75,56 +65,6 @@ def step(cache: DispatchCache, now: datetime) -> Task | None:
     return None
 
 
-def finish(cache: DispatchCache, task: Task, now: datetime, failure: Failure | None = None) -> Event | None:
-    """`failure` is that of the task's last request. Gives the Event that tells of it, if one should."""
-    cache.advance(now)
-    key, request, state = task.key, task.last, task.state
-    # The cache learns of a deletion only from its watch. A step before that would repeat it.
-    cache.due.done(key, again=not isinstance(request, Delete))
-    if isinstance(request, Delete):
-        cache.due.add_at(key, cache.queue.now + _RETRY_SECONDS[0])
-    if state and isinstance(request, Get):
-        failure = _take_answer(cache, state, request, task.reply, failure)
-    elif state and isinstance(request, ListEvents) and (not failure or failure.status == FORBIDDEN):
-        state.notes.create_failure, failure = pods_ready.create_failure(task.reply or []), None
-        cache.due.add(key)
-    if not failure:
-        cache.failures.pop(key, None)
-        return None
-
-    if (
-        isinstance(request, Apply)
-        and failure.status == FORBIDDEN
-        and (remote := cache.remotes.get(request.cluster))
-    ):
-        remote.refused_record_at = now
-        while remote.ended[key.namespace].unwritten:
-            cache.due.add(remote.ended[key.namespace].unwritten.popitem()[1][0])
-        return None
-    if state and isinstance(request, Create) and request.cluster:
-        is_first, state.notes.send_failure, state.notes.copy_absent_at = (
-            not state.notes.send_failure,
-            failure,
-            "",
-        )
-        cache.due.add_at(key, cache.queue.now + (0 if is_first else _WATCH_SECONDS))
-        return None
-    if failure.status in (CONFLICT, NOT_FOUND):
-        cache.due.add_at(key, cache.queue.now + _WATCH_SECONDS)
-        return None
-    cache.failures[key] += 1
-    first, longest = _RETRY_SECONDS
-    cache.due.add_at(
-        key, cache.queue.now + (pause := min(first * 2 ** min(cache.failures[key], 16), longest))
-    )
-    if state and state.nomination and not failure.outcome_unknown and failure.status:
-        state.retry_at = cache.queue.now + pause  # The hub refuses its writes, so it must not hold quota.
-        cache.use_cluster(state, "")
-        cache.assume(state, None)
-    job = cache.jobs.get(key)
-    return Event(job.item, "RequestFailed", failure.message) if job else None
-
-
 def _reconcile(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
     try:
         if reconcile := statuses.STEPS.get(key.kind):
@@ -132,7 +72,7 @@ def _reconcile(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
         return _reconcile_job(cache, key, now)
     except Exception:
         cache.due.done(key, again=False)
-        cache.due.add_at(key, cache.queue.now + _RETRY_SECONDS[1])
+        cache.step_in(key, LONGEST_RETRY_SECONDS)
         raise
 
 
@@ -145,9 +85,8 @@ def _reconcile_job(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
             actions: Iterable[Action] = external.reconcile(external_view(cache, state), now)
         elif key.kind not in ADAPTERS:
             is_decided = cache.settings.decides_workloads and key.kind == Workload.resource.kind
-            waits = (
-                not (state.workload.status.admission or state.workload.finished)
-                and state.workload.spec.active
+            waits = state.workload.spec.active and not (
+                state.workload.status.admission or state.workload.finished
             )
             actions = [Enqueue(None if is_decided else (INADMISSIBLE, _NOT_OURS))] * waits
         elif job and state.key == job.workload_key:
@@ -159,7 +98,7 @@ def _reconcile_job(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
             actions = standalone.reconcile(view, now)
         if requests := _apply(cache, key, state, actions):
             if cache.settings.standalone:  # for the other Workloads
-                cache.due.add_at(key, cache.queue.now + _WATCH_SECONDS)
+                cache.step_in(key, WATCH_SECONDS)
             return Task(key, requests, state)
     if not (cache.settings.standalone and key.kind in ADAPTERS and (job or key in cache.copies_of)):
         return _task(cache, key, None, ())
@@ -182,7 +121,7 @@ def _apply(
         if isinstance(action, Request):
             requests += [] if requests and isinstance(requests[-1], _READS) else [action]
         elif isinstance(action, StepAgain):
-            cache.due.add_at(key, cache.queue.now + max(action.seconds, 0.001))
+            cache.step_in(key, max(action.seconds, 0.001))
         elif isinstance(action, Enqueue):
             enqueue = action
         elif isinstance(action, RecordOutcome):
@@ -196,15 +135,14 @@ def _apply(
             cache.due.add(key)
     if state and state.nomination:
         if not enqueue or enqueue.hindrance:  # It has changed since it was put in line.
-            cache.use_cluster(state, "")
-            cache.assume(state, None)
+            cache.forget_nomination(state)
     elif state and enqueue and enqueue.hindrance:
         cache.queue.set_aside(state, Inadmissible(*enqueue.hindrance))
     elif state and enqueue and state.retry_at <= cache.queue.now:
         avoided = transitions.avoided(state.workload, cache.now)
         cache.queue.add(state, {cluster: reason for cluster, (reason, _) in avoided.items()})
         for _, seconds in avoided.values():
-            cache.due.add_at(key, cache.queue.now + seconds + 0.001)
+            cache.step_in(key, seconds + 0.001)
     elif state:
         cache.queue.remove(state)
     return requests
@@ -230,14 +168,14 @@ def _explain_next(cache: DispatchCache, now: datetime) -> Task:
     if not (state := next(waiting, None)) or not state.reason:
         return _NOTHING
     if not cache.due.take(key):
-        unexplained.add_at(key, cache.queue.now + _WATCH_SECONDS)
+        unexplained.add_at(key, cache.queue.now + WATCH_SECONDS)
         return _NOTHING
     workload, reason, actions = state.workload, state.reason, list[Action]()
     if _COUNTS.sub("", reason.message) in (_COUNTS.sub("", each) for each in _reasons_on(workload)):
         state.explained_kind = state.reason_kind
     else:
         state.explained_at = cache.queue.now
-        unexplained.add_at(key, cache.queue.now + _WATCH_SECONDS)  # to see that it has landed
+        unexplained.add_at(key, cache.queue.now + WATCH_SECONDS)  # to see that it has landed
         job = cache.jobs.get(key)
         if cache.settings.standalone:
             actions.append(
@@ -254,31 +192,3 @@ def _reasons_on(workload: Workload) -> list[str]:
     if workload.status.admission:
         return [each.message for each in workload.status.admission_checks]
     return [workload.status.message_if("QuotaReserved", "False")]
-
-
-def _take_answer(
-    cache: DispatchCache, state: WorkloadState, request: Get, found: object, failure: Failure | None
-) -> Failure | None:
-    if failure and failure.status == NOT_FOUND:
-        failure = found = None
-    notes, workload = state.notes, state.workload
-    if not cache.settings.standalone:
-        if request.version == workload.metadata.resource_version:
-            notes.fetched[request.item.resource.kind] = failure or found
-    elif failure:
-        return failure
-    else:
-        job = ADAPTERS[state.job.kind](found) if found else None
-        if request.cluster:
-            exists = (
-                job
-                and cache.is_own(job.item, request.cluster)
-                and Copy(request.cluster, job).belongs_to(cache.jobs.get(state.job), workload)
-            )
-        else:
-            exists = job and job.metadata.uid == workload.job_uid and not job.metadata.deletion_timestamp
-        if exists:
-            return Failure("the watch is behind", CONFLICT)
-        setattr(notes, "copy_absent_at" if request.cluster else "job_absent_at", request.version)
-    cache.due.add(state.job)
-    return None

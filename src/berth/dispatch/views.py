@@ -55,7 +55,8 @@ def _preemption(cache: DispatchCache, preemptor: WorkloadState, victim: Workload
     reason = hold.reasons[victim.key]
     message = (
         f"Preempted to accommodate a workload (UID: {workload.metadata.uid}, JobUID: {workload.job_uid}) "
-        f"due to {CAUSES[reason]}; preemptor path: {hold.node}; preemptee path: {hold.awaited[victim.key].node}"
+        f"due to {CAUSES[reason]}; "
+        f"preemptor path: {hold.node}; preemptee path: {hold.awaited[victim.key].node}"
     )
     return Preemption(workload, reason, message)
 

@@ -11,16 +11,16 @@ from berth.api.pod import Container, Resources
 from berth.api.quantity import ResourceList, spell
 from berth.dispatch.clusters.choice import choose
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.queue.admission import (
+from berth.dispatch.queue.admission import evaluate
+from berth.dispatch.queue.quota import QuotaUsage
+from berth.dispatch.queue.verdicts import (
     INADMISSIBLE,
     LACKS_QUOTA,
     AdmissionContext,
     Inadmissible,
     Nomination,
     PendingWorkload,
-    evaluate,
 )
-from berth.dispatch.queue.quota import QuotaUsage
 from berth.text import some_of
 
 _NAMES_SHOWN = 5

@@ -14,15 +14,9 @@ from berth.dispatch.dry_run import dry_run
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.external import cluster_of_copy
 from berth.dispatch.lifecycle.states import JobSummary
-from berth.dispatch.queue.admission import (
-    AdmissionContext,
-    Inadmissible,
-    Nomination,
-    PendingWorkload,
-    Verdict,
-    as_admitted,
-)
+from berth.dispatch.queue.flavors import as_admitted
 from berth.dispatch.queue.quota import usage_of
+from berth.dispatch.queue.verdicts import AdmissionContext, Inadmissible, Nomination, PendingWorkload, Verdict
 from berth.explain import advice, groups, nodes, ranking
 from berth.explain.explanation import Cell, Explanation, Section, tabled
 from berth.place.core.decision import PlacementResult

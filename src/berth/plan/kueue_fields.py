@@ -6,7 +6,7 @@ from berth.api import kueue, kueue_conversion
 from berth.api.batch import Job
 from berth.dispatch import crds
 from berth.dispatch.jobs.kinds import adapted
-from berth.dispatch.queue import queues
+from berth.dispatch.queue import specs
 from berth.dispatch.unknown_fields import unknown_fields
 from berth.errors import InputError
 from berth.manifests.reader import Manifest
@@ -29,7 +29,7 @@ def unknown(manifest: Manifest) -> list[str]:
 
 def unhonoured(manifest: Manifest) -> list[str]:
     with suppress(*_MALFORMED):
-        return queues.unhonoured(
+        return specs.unhonoured(
             manifest.kind, kueue_conversion.convert(manifest.body, kueue.VERSION).get("spec")
         )
     return []

@@ -52,6 +52,9 @@ class _Job:
 class SimulatedCluster:
     """A pod succeeds `seconds_of` its Job after it is bound. One that has ended is collected at once."""
 
+    grace_seconds = 0.0
+    """What a deleted pod takes to stop."""
+
     def __init__(
         self,
         clock: Clock,
@@ -61,8 +64,6 @@ class SimulatedCluster:
         on_start: Callable[[PodRun], object],
     ) -> None:
         self.store, self.loop = Store(clock, name), loop
-        self.grace_seconds = 0.0
-        """What a deleted pod takes to stop."""
         self._clock, self._seconds_of, self._on_start = clock, seconds_of, on_start
         self._jobs: dict[str, _Job] = {}
         """By uid."""

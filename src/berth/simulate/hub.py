@@ -7,7 +7,8 @@ from berth.api.kueue import Workload
 from berth.api.meta import Object
 from berth.dispatch.actions import Failure, Task
 from berth.dispatch.cache import DispatchCache
-from berth.dispatch.step import finish, step
+from berth.dispatch.finish import finish
+from berth.dispatch.step import step
 from berth.simulate.clock import Clock, Timer
 from berth.simulate.store import RequestError, Store
 

@@ -6,7 +6,8 @@ from berth.dispatch.actions import Failure
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
-from berth.dispatch.step import finish, step
+from berth.dispatch.finish import finish
+from berth.dispatch.step import step
 from berth.simulate.clock import Timer
 from berth.simulate.store import RequestError
 

@@ -9,8 +9,10 @@ from typing import Any
 from berth.api.requests import pod_requests
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.queue.holds import Hold
 from berth.dispatch.queue.preemption import Holder, Search
 from berth.schedule.core import fit
+from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.transaction import Transaction
 
 _MAX_FURTHER = 64
@@ -50,10 +52,22 @@ class JobsInTheWay:
         with self._without(holders):
             return fit.check(self._scheduler, self._pod_sets).fits
 
-    def nodes_without(self, holders: Iterable[Holder]) -> frozenset[str]:
-        """Where the pods would go."""
+    def pods_without(self, holders: Iterable[Holder]) -> list[tuple[Footprint, str]]:
+        """Each with the node that it would get."""
         with self._without(holders), fit.place(self._scheduler, self._pod_sets) as answer:
-            return frozenset(each.node for each in answer.placed.values() if each.node)
+            return [
+                (self._cluster.placed_pods[key].footprint, each.node or "")
+                for key, each in answer.placed.items()
+            ]
+
+    def after(self, holds: Iterable[Hold]) -> Transaction:
+        """Until it is undone, the cluster is as it will be once these have started."""
+        trial = Transaction(self._cluster)
+        for hold in holds:
+            trial.include(self._without(hold.awaited.values()))
+            for number, (footprint, node) in enumerate(hold.pods if hold.cluster == self.name else ()):
+                trial.place(f"{hold.key} {number}", footprint, node)
+        return trial
 
     def _without(self, holders: Iterable[Holder]) -> Transaction:
         trial = Transaction(self._cluster)

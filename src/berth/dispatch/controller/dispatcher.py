@@ -20,9 +20,10 @@ from berth.dispatch.controller import metrics
 from berth.dispatch.controller.credentials import HandMadeCredentials
 from berth.dispatch.controller.remote import Access, RemoteServer, access_to
 from berth.dispatch.controller.server import Server
+from berth.dispatch.finish import finish
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.settings import DispatchSettings
-from berth.dispatch.step import finish, step
+from berth.dispatch.step import step
 from berth.errors import InputError
 from berth.kube.client import ApiError, Client, Unauthorized, Unreachable
 from berth.runtime.events import EventRecorder

@@ -10,7 +10,8 @@ from berth.api.quantity import ResourceList
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.workload_info import PodSetInfo, WorkloadInfo
 from berth.dispatch.queue.flavors import charged
-from berth.dispatch.queue.queues import Flavor, Queue, Queues
+from berth.dispatch.queue.queues import Queue, Queues
+from berth.dispatch.queue.specs import Flavor
 
 
 def admission_of(workload: Workload, copy: GenericJob, queues: Queues) -> Admission:

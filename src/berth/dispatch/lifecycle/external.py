@@ -39,7 +39,7 @@ from berth.dispatch.lifecycle import failover, transitions
 from berth.dispatch.lifecycle.copies import Copy
 from berth.dispatch.lifecycle.pods_ready import problem_of
 from berth.dispatch.lifecycle.transitions import NOT_ADMITTED, PODS_READY_TIMEOUT, Change, left
-from berth.dispatch.queue.admission import INADMISSIBLE
+from berth.dispatch.queue.verdicts import INADMISSIBLE
 from berth.dispatch.settings import Timeouts
 
 COPY_EXISTS = "berth.dev/CopyExists"

@@ -38,7 +38,7 @@ from berth.dispatch.lifecycle.copies import Copy, copy_of
 from berth.dispatch.lifecycle.removal import Removal, remove_copy
 from berth.dispatch.lifecycle.transitions import PREEMPTED, left
 from berth.dispatch.lifecycle.view import Preemption, View
-from berth.dispatch.queue.admission import INADMISSIBLE, LACKS_QUOTA
+from berth.dispatch.queue.verdicts import INADMISSIBLE, LACKS_QUOTA
 from berth.errors import InputError
 
 MIRROR_SECONDS = 1.0

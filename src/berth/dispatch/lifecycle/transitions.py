@@ -24,9 +24,9 @@ from berth.api.kueue import (
 from berth.api.managed_clusters import ObservedCondition
 from berth.api.meta import Condition
 from berth.dispatch.jobs.generic import COMPLETE
-from berth.dispatch.queue.admission import Inadmissible, Nomination
 from berth.dispatch.queue.queues import Queues
 from berth.dispatch.queue.quota import flavors_of
+from berth.dispatch.queue.verdicts import Inadmissible, Nomination
 
 WAIT_FOR_START, WAIT_FOR_RECOVERY, TERMINATING = "WaitForStart", "WaitForRecovery", "PodsTerminating"
 """Reasons of PodsReady."""

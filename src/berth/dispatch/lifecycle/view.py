@@ -15,7 +15,7 @@ from berth.dispatch.configuration import Configuration
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.copies import Copy
-from berth.dispatch.queue.admission import Nomination
+from berth.dispatch.queue.verdicts import Nomination
 from berth.dispatch.settings import DispatchSettings
 
 

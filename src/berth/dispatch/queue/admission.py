@@ -4,95 +4,30 @@ So a Job that fits nowhere holds no quota, and nobody is evicted for one that wo
 another controller's check makes it take quota first.
 """
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import NamedTuple, TypeAlias
-
-from msgspec.structs import replace
+from collections.abc import Sequence
 
 from berth.api.codec import FieldError
 from berth.api.kueue import Admission, Workload
 from berth.api.selectors import matches
-from berth.dispatch.clusters.choice import Choice, Route, Unavailable, allowed, choose, narrowed_to_quotas
-from berth.dispatch.clusters.fit import FitChecker
-from berth.dispatch.clusters.in_the_way import JobsInTheWay
-from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.dispatch.clusters.choice import choose, narrowed_to_quotas
 from berth.dispatch.queue import holds
-from berth.dispatch.queue.cohorts import QuotaNode
-from berth.dispatch.queue.flavors import FlavorAssignment, assign_flavors
+from berth.dispatch.queue.flavors import FlavorAssignment, as_admitted, assign_flavors
 from berth.dispatch.queue.holds import Hold
-from berth.dispatch.queue.preemption import Holder, Preemptor
-from berth.dispatch.queue.queues import Queue, Queues
-from berth.dispatch.queue.quota import QuotaUsage, flavors_of, usage_of
+from berth.dispatch.queue.queues import Queue
+from berth.dispatch.queue.quota import flavors_of, usage_of
+from berth.dispatch.queue.verdicts import (
+    INADMISSIBLE,
+    LACKS_QUOTA,
+    NO_CLUSTER_FITS,
+    AdmissionContext,
+    Inadmissible,
+    Nomination,
+    PendingWorkload,
+    Precedence,
+    Verdict,
+)
+from berth.dispatch.queue.victims import NAMES_SHOWN, VictimSearch
 from berth.text import some_of
-
-INADMISSIBLE, LACKS_QUOTA, NO_CLUSTER_FITS = "Inadmissible", "Pending", "NoClusterFits"
-_NAMES_SHOWN = 3
-
-
-class Precedence(IntEnum):
-    """Every queue uses its own quota before any borrows, and a speculative Workload takes what is left."""
-
-    OWN_QUOTA = 0
-    BORROWING = 1
-    SPECULATIVE = 2
-
-
-Rank: TypeAlias = tuple[float, ...]
-"""A Precedence, and what orders borrowers: the height of the cohort, or the shares from the root down."""
-FIRST: Rank = (Precedence.OWN_QUOTA,)
-
-
-class PendingWorkload(NamedTuple):
-    workload: Workload
-    info: WorkloadInfo
-    avoided: Mapping[str, str] = {}
-    """The clusters that lately failed it, each with the reason."""
-    seconds: float = math.inf
-    """How long it should run."""
-
-
-class Nomination(NamedTuple):
-    admission: Admission
-    checks: list[str]
-    choice: Choice | None
-    """None while checks of other controllers must pass first."""
-    rank: Rank = FIRST
-
-
-class Inadmissible(NamedTuple):
-    reason: str
-    message: str
-    choice: Choice | None = None
-    displaces: tuple[str, ...] = ()
-    """The speculative Workloads with whose quota it would start now."""
-    preemption: Hold | None = None
-    """Whom to evict, and what to hold for it meanwhile."""
-    rank: Rank = FIRST
-
-
-Verdict: TypeAlias = Nomination | Inadmissible
-
-
-@dataclass(frozen=True)
-class AdmissionContext:
-    """All that a verdict depends on. Asking for one changes nothing."""
-
-    queues: Queues
-    usage: QuotaUsage
-    routes: Mapping[str, Route]
-    """By admission check. Without any, quota alone decides."""
-    look_up: Callable[[str], FitChecker | Unavailable]
-    namespace_labels: Callable[[str], Mapping[str, str]]
-    speculative: Callable[[], Mapping[str, Admission]] = dict
-    """The Workloads that hold quota for nodes that may never come. They give it up to any that can start."""
-    holders: Callable[[QuotaNode], Iterable[Holder]] = lambda _: ()
-    """Of one ClusterQueue: those that berth can stop, or see to end."""
-    holds: Mapping[str, Hold] = field(default_factory=dict)
-    now: Callable[[], float] = float
-    fair_sharing: bool = False
 
 
 def evaluate(context: AdmissionContext, pending: PendingWorkload) -> Verdict:
@@ -133,33 +68,14 @@ def queue_of(context: AdmissionContext, workload: Workload) -> Queue | Inadmissi
     return queue
 
 
-def as_admitted(info: WorkloadInfo, admission: Admission, queues: Queues) -> WorkloadInfo:
-    """With the node labels and tolerations of its flavors, and perhaps fewer pods."""
-    if 0 < admission.pods < sum(each.count for each in info.pod_sets):
-        if any(each.min_count for each in info.pod_sets):
-            admitted = {each.name: each.count for each in admission.pod_set_assignments}
-            info = info.with_counts([admitted.get(each.name) or each.count for each in info.pod_sets])
-        elif len(info.pod_sets) == 1:
-            info = info.narrowed(admission.pods)
-    if not queues.flavors_change_pods:
-        return info
-    pod_sets = []
-    for pod_set in info.pod_sets:
-        for name in flavors_of(admission, pod_set.name):
-            if flavor := queues.flavors.get(name):
-                pod_set = pod_set.with_flavor(flavor.node_labels, flavor.tolerations)
-        pod_sets.append(pod_set)
-    return replace(info, pod_sets=tuple(pod_sets))
-
-
 def _find_quota_and_cluster(context: AdmissionContext, pending: PendingWorkload, queue: Queue) -> Verdict:
     if pending.info.pod_sets[0].count > 1 and context.routes:
         route = context.routes[context.queues.routing_check(queue.checks)]
         pending = pending._replace(info=narrowed_to_quotas(pending.info, route, context.look_up))
     if not (binding := _holds_that_bind(context, pending, queue)):
-        return _Attempt(context, pending, queue, ()).verdict()
+        return _beside(context, pending, queue, ())
     with holds.charged(context.usage, binding):
-        verdict = _Attempt(context, pending, queue, binding).verdict()
+        verdict = _beside(context, pending, queue, binding)
     node = context.queues.nodes[queue.name]
     if isinstance(verdict, Nomination) and not context.usage.fits(node, usage_of(verdict.admission)):
         verdict = Inadmissible(LACKS_QUOTA, f"ClusterQueue {queue.name} has insufficient unused quota")
@@ -171,7 +87,7 @@ def _find_quota_and_cluster(context: AdmissionContext, pending: PendingWorkload,
         held = [each for each in binding if each.node.root is node.root]
     if not held:
         return verdict
-    names = some_of([str(each.job) for each in held], _NAMES_SHOWN)
+    names = some_of([str(each.job) for each in held], NAMES_SHOWN)
     what = "Some nodes are" if verdict.choice else "Some quota is"
     return verdict._replace(message=f"{verdict.message.rstrip('.')}. {what} held for {names}.")
 
@@ -193,151 +109,61 @@ def _holds_that_bind(context: AdmissionContext, pending: PendingWorkload, queue:
     return binding
 
 
-class _Attempt:
-    """At one size. `binding` are the holds that it must leave alone, and their quota is charged."""
+def _beside(
+    context: AdmissionContext, pending: PendingWorkload, queue: Queue, binding: Sequence[Hold]
+) -> Verdict:
+    """`binding` are the holds that it must leave alone, and their quota is charged."""
+    search = VictimSearch(context, pending, queue, binding) if queue.preempts else None
+    preemptor = search.preemptor if search else None
+    assignments = assign_flavors(pending.info.pod_sets, queue, context.queues, context.usage, preemptor)
+    if isinstance(assignments, str):
+        return Inadmissible(LACKS_QUOTA, assignments)
 
-    def __init__(
-        self, context: AdmissionContext, pending: PendingWorkload, queue: Queue, binding: Sequence[Hold]
-    ) -> None:
-        self._context, self._pending, self._queue, self._binding = context, pending, queue, binding
-        self._node = context.queues.nodes[queue.name]
-        self._preemptor = self._as_preemptor() if queue.preempts else None
-
-    def verdict(self) -> Verdict:
-        context, pending = self._context, self._pending
-        assignments = assign_flavors(
-            pending.info.pod_sets, self._queue, context.queues, context.usage, self._preemptor
+    verdicts = []
+    for each in assignments if context.routes else assignments[:1]:
+        verdict = (
+            search.verdict(each)
+            if search and each.contested
+            else _with_quota(context, pending, each, binding)
         )
-        if isinstance(assignments, str):
-            return Inadmissible(LACKS_QUOTA, assignments)
-        verdicts, without_nodes = [], []
-        for each in assignments if context.routes else assignments[:1]:
-            verdict = self._by_preemption(each) if each.contested else self._as_it_is(each)
-            if not _delay(verdict):
-                return verdict
-            verdicts.append(verdict)
-            without_nodes += [] if each.contested else [each]
-        best = min(verdicts, key=_delay)
-        if self._preemptor and isinstance(best, Inadmissible) and not (best.choice and best.choice.premature):
-            return next(filter(_is_enough, map(self._by_preemption, without_nodes)), best)
-        return best
-
-    def _as_it_is(self, assignment: FlavorAssignment) -> Verdict:
-        admission, checks = assignment.admission, self._queue.checks_for(flavors_of(assignment.admission))
-        if not self._needs_nodes(checks):
-            return Nomination(admission, checks, None, self._rank(assignment))
-        verdict = _find_cluster(self._context, self._pending, admission, checks, self._binding)
-        if (
-            isinstance(verdict, Nomination)
-            and verdict.choice
-            and verdict.choice.speculative
-            and not self._queue.is_strict
-        ):
-            return verdict._replace(rank=(Precedence.SPECULATIVE,))
-        return verdict._replace(rank=self._rank(assignment)) if assignment.height else verdict
-
-    def _by_preemption(self, assignment: FlavorAssignment) -> Inadmissible:
-        """On the cluster where that stops the lowest priority, and then loses the least work."""
-        context, workload, preemptor = self._context, self._pending.workload, self._preemptor
-        assert preemptor
-        request, checks = (
-            usage_of(assignment.admission),
-            self._queue.checks_for(flavors_of(assignment.admission)),
-        )
-        contested = assignment.contested or [slot for slot in request if "/" in slot[1]] or list(request)
-        clusters: Sequence[JobsInTheWay | None] = (
-            self._clusters(assignment, checks) if context.routes else [None]
-        )
-        options = [
-            (self._cost([each.holder for each in victims]), index, victims)
-            for index, victims in preemptor.victims(request, contested, clusters)
-        ]
-        if not options:
-            lack = f"ClusterQueue {self._queue.name} has insufficient unused quota"
-            return Inadmissible(LACKS_QUOTA, f"{lack}, and no preemption would give it both quota and nodes")
-        _, index, victims = min(options)
-        cluster, awaited = clusters[index], {each.holder.key: each.holder for each in victims}
-        hold = Hold(
-            workload.key,
-            workload.job_key,
-            self._node,
-            request,
-            workload.spec.priority,
-            bool(assignment.height),
-            context.now(),
-        )
-        hold.awaited, hold.reasons = awaited, {each.holder.key: each.reason for each in victims}
-        if cluster:
-            hold.cluster, hold.nodes = cluster.name, cluster.nodes_without(awaited.values())
-        return awaiting_victims(hold)._replace(preemption=hold, rank=self._rank(assignment))
-
-    def _clusters(self, assignment: FlavorAssignment, checks: list[str]) -> list[JobsInTheWay]:
-        """Those on which it fits, or lacks only room."""
-        context, found = self._context, []
-        info = as_admitted(self._pending.info, assignment.admission, context.queues)
-        for candidate, fit in allowed(context.routes[context.queues.routing_check(checks)], context.look_up):
-            if isinstance(fit, FitChecker) and candidate.name not in self._pending.avoided and info.pods:
-                here = info.avoiding(holds.nodes_of(self._binding, candidate.name))
-                if not (failure := fit.check(here)) or failure.lacks_room:
-                    found.append(JobsInTheWay(candidate.name, fit, here, self._cost))
-        return found
-
-    def _needs_nodes(self, checks: list[str]) -> bool:
-        return bool(self._context.routes) and all(map(self._context.queues.is_own, checks))
-
-    def _as_preemptor(self) -> Preemptor:
-        context, workload, now = self._context, self._pending.workload, self._context.now()
-        spoken_for = holds.awaited_by(self._binding)
-
-        def evictable(node: QuotaNode) -> Iterable[Holder]:
-            latest = now - context.queues.by_name[node.name].min_run_seconds
-            found = (
-                each for each in context.holders(node) if not (each.is_assumed or each.key in spoken_for)
-            )
-            return (
-                found
-                if latest == now
-                else (each for each in found if each.is_evicted or each.reserved <= latest)
-            )
-
-        created = workload.metadata.creation_timestamp
-        rank = workload.spec.priority, created.timestamp() if created else math.inf
-        policy = self._queue.spec.preemption
-        return Preemptor(
-            self._node, policy, rank, context.usage, evictable, self._loss, fair_sharing=context.fair_sharing
-        )
-
-    def _loss(self, holder: Holder) -> float:
-        """In device-seconds. By quota alone it is Kueue's order: the latest to get quota loses least."""
-        if not self._context.routes:
-            return -holder.reserved
-        return (
-            0.0
-            if holder.is_evicted
-            else (holder.devices or 1e-3) * max(self._context.now() - holder.reserved, 1.0)
-        )
-
-    def _cost(self, holders: list[Holder]) -> tuple[object, ...]:
-        stopped = [each for each in holders if not each.is_evicted]
-        worst = max(((each.node is self._node, each.priority) for each in stopped), default=())
-        return worst, sum(map(self._loss, stopped)), len(stopped)
-
-    def _rank(self, assignment: FlavorAssignment) -> Rank:
-        if not (assignment.height and self._context.fair_sharing):
-            return (Precedence.BORROWING, assignment.height) if assignment.height else FIRST
-        usage, request = self._context.usage, usage_of(assignment.admission)
-        usage.charge(self._node.name, request)
-        shares = [part for each in reversed(self._node.path) for part in usage.share(each)]
-        usage.charge(self._node.name, request, -1)
-        return Precedence.BORROWING, *shares
+        verdicts.append(_ranked(context, queue, each, verdict))
+        if not _delay(verdict):
+            return verdicts[-1]
+    best = min(verdicts, key=_delay)
+    if search and isinstance(best, Inadmissible) and best.choice and not best.choice.premature:
+        for each in (each for each in assignments if not each.contested):  # It lacks only nodes.
+            if (verdict := search.verdict(each)).preemption:
+                return _ranked(context, queue, each, verdict)
+    return best
 
 
-def awaiting_victims(hold: Hold) -> Inadmissible:
-    names = some_of([str(each.job) for each in hold.awaited.values()], _NAMES_SHOWN)
-    where = f", to start on {hold.cluster}" if hold.cluster else ""
-    return Inadmissible(
-        LACKS_QUOTA, f"Pending the preemption of {len(hold.awaited)} workload(s){where}: {names}"
-    )
+def _with_quota(
+    context: AdmissionContext, pending: PendingWorkload, assignment: FlavorAssignment, binding: Sequence[Hold]
+) -> Verdict:
+    admission = assignment.admission
+    checks = context.queues.by_name[admission.cluster_queue].checks_for(flavors_of(admission))
+    if not (context.routes and all(map(context.queues.is_own, checks))):
+        return Nomination(admission, checks, None)
+    if (own := context.holds.get(pending.workload.key)) and own.reasons:  # Preemptors can share a node.
+        binding = [each for each in binding if not each.reasons]
+    return _find_cluster(context, pending, admission, checks, binding)
+
+
+def _ranked(
+    context: AdmissionContext, queue: Queue, assignment: FlavorAssignment, verdict: Verdict
+) -> Verdict:
+    if verdict.choice and verdict.choice.speculative and not queue.is_strict:
+        return verdict._replace(rank=(Precedence.SPECULATIVE,))
+    if not assignment.height:
+        return verdict
+    if not context.fair_sharing:
+        return verdict._replace(rank=(Precedence.BORROWING, assignment.height))
+    context.usage.charge(queue.name, request := usage_of(assignment.admission))
+    shares = [
+        part for each in reversed(context.queues.nodes[queue.name].path) for part in context.usage.share(each)
+    ]
+    context.usage.charge(queue.name, request, -1)
+    return verdict._replace(rank=(Precedence.BORROWING, *shares))
 
 
 def _find_cluster(

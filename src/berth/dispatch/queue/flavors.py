@@ -6,14 +6,17 @@ from enum import IntEnum
 from itertools import islice, product
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from berth.api.kueue import Admission, PodSetAssignment
 from berth.api.pod import tolerated
 from berth.api.quantity import ResourceList, spell
-from berth.dispatch.jobs.workload_info import PodSetInfo
+from berth.dispatch.jobs.workload_info import PodSetInfo, WorkloadInfo
 from berth.dispatch.queue.cohorts import FlavorResource
 from berth.dispatch.queue.preemption import IN_QUEUE, Preemptor
-from berth.dispatch.queue.queues import Flavor, Queue, Queues, ResourceGroup
-from berth.dispatch.queue.quota import QuotaUsage, Usage, add_usage
+from berth.dispatch.queue.queues import Queue, Queues
+from berth.dispatch.queue.quota import QuotaUsage, Usage, add_usage, flavors_of
+from berth.dispatch.queue.specs import Flavor, ResourceGroup
 
 MAX_ASSIGNMENTS = 16
 
@@ -172,3 +175,22 @@ def _mismatch(pod_set: PodSetInfo, flavor: Flavor, group: ResourceGroup, queues:
     ):
         return "it does not match the pods' node affinity"
     return ""
+
+
+def as_admitted(info: WorkloadInfo, admission: Admission, queues: Queues) -> WorkloadInfo:
+    """With the node labels and tolerations of its flavors, and perhaps fewer pods."""
+    if 0 < admission.pods < sum(each.count for each in info.pod_sets):
+        if any(each.min_count for each in info.pod_sets):
+            admitted = {each.name: each.count for each in admission.pod_set_assignments}
+            info = info.with_counts([admitted.get(each.name) or each.count for each in info.pod_sets])
+        elif len(info.pod_sets) == 1:
+            info = info.narrowed(admission.pods)
+    if not queues.flavors_change_pods:
+        return info
+    pod_sets = []
+    for pod_set in info.pod_sets:
+        for name in flavors_of(admission, pod_set.name):
+            if flavor := queues.flavors.get(name):
+                pod_set = pod_set.with_flavor(flavor.node_labels, flavor.tolerations)
+        pod_sets.append(pod_set)
+    return replace(info, pod_sets=tuple(pod_sets))

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from berth.api.codec import FieldError
-from berth.dispatch.queue.admission import AdmissionContext
 from berth.dispatch.queue.cohorts import QuotaNode
 from berth.dispatch.queue.holding import plan_hold
 from berth.dispatch.queue.holds import Hold
 from berth.dispatch.queue.pending import Held, Line, PendingWorkloads
+from berth.dispatch.queue.verdicts import AdmissionContext
 from berth.dispatch.state import WorkloadState
 
 HOLDS_IN_A_COHORT, MAX_HOLDS = 1, 32

@@ -4,14 +4,16 @@ A hold is not stored. A hub that starts makes it again, as soon as its Workload 
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Self
 
-from berth.api.kueue import JobKey
+from berth.api.kueue import JobKey, Workload
 from berth.dispatch.queue.cohorts import QuotaNode
 from berth.dispatch.queue.preemption import Holder
 from berth.dispatch.queue.quota import QuotaUsage, Usage
+from berth.schedule.core.footprint import Footprint
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +29,8 @@ class Hold:
     made: float
     cluster: str = ""
     nodes: frozenset[str] = frozenset()
+    pods: Sequence[tuple[Footprint, str]] = ()
+    """Its own, each with the node that it should get."""
     awaited: dict[str, Holder] = field(default_factory=dict)
     """Those whose end it waits for, by key. It counts on their quota."""
     until: float = -math.inf
@@ -37,6 +41,13 @@ class Hold:
     """Then it holds no nodes yet."""
     reasons: dict[str, str] = field(default_factory=dict)
     """For a preemptor: why each of the awaited is evicted."""
+
+    @classmethod
+    def of(cls, workload: Workload, node: QuotaNode, request: Usage, now: float, *, borrows: bool) -> Self:
+        return cls(workload.key, workload.job_key, node, request, workload.spec.priority, borrows, now)
+
+    def keep(self, cluster: str, pods: Sequence[tuple[Footprint, str]]) -> None:
+        self.cluster, self.pods, self.nodes = cluster, pods, frozenset(node for _, node in pods)
 
     def binds(self, node: QuotaNode, priority: int, ends: float, *, is_owed: bool, reclaims: bool) -> bool:
         """Whether another Workload must leave it alone. One `is_owed` if its queue's own quota covers it."""

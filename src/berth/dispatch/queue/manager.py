@@ -6,25 +6,24 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from berth.api.codec import FieldError
-from berth.api.kueue import JobKey
+from berth.api.kueue import Admission, JobKey
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.due import DueKeys
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.queue.admission import (
+from berth.dispatch.queue.admission import evaluate, queue_of
+from berth.dispatch.queue.durations import Durations
+from berth.dispatch.queue.hold_keeper import HoldKeeper
+from berth.dispatch.queue.parking import limits_of, parking_of
+from berth.dispatch.queue.pending import Line, Parking, PendingWorkloads
+from berth.dispatch.queue.verdicts import (
     INADMISSIBLE,
     LACKS_QUOTA,
     AdmissionContext,
     Inadmissible,
     Precedence,
     Verdict,
-    awaiting_victims,
-    evaluate,
-    queue_of,
 )
-from berth.dispatch.queue.durations import Durations
-from berth.dispatch.queue.hold_keeper import HoldKeeper
-from berth.dispatch.queue.parking import limits_of, parking_of
-from berth.dispatch.queue.pending import Line, Parking, PendingWorkloads
+from berth.dispatch.queue.victims import awaiting_victims
 from berth.dispatch.state import WorkloadState
 from berth.schedule.core.nodes import Nodes
 
@@ -50,7 +49,7 @@ class QueueManager:
         )
         self.holds: HoldKeeper = HoldKeeper(self.pending, lambda: self.context)
         self.durations = Durations()
-        self.protected = DueKeys[JobKey]()
+        self._protected = DueKeys[JobKey]()
         """Those that have yet to run for their queue's minimum run time."""
         self.unexplained = DueKeys[JobKey]()
         self.now = 0.0
@@ -62,7 +61,7 @@ class QueueManager:
         return min(
             self.unexplained.next_time,
             self.holds.next_time,
-            self.protected.next_time,
+            self._protected.next_time,
             max(self._refreshed_at + 1, self.now) if self._to_refresh else math.inf,
         )
 
@@ -70,9 +69,9 @@ class QueueManager:
         self.now = now
         self.unexplained.advance(now)
         self.holds.advance(now)
-        self.protected.advance(now)
-        while self.protected:
-            self.protected.done(self.protected.pop())
+        self._protected.advance(now)
+        while self._protected:
+            self._protected.done(self._protected.pop())
             self.pending.holders_changed()
         if self._to_refresh and now >= self._refreshed_at + 1:
             self.pending.examine_some(count := min(self._to_refresh, _REFRESHED_A_SECOND))
@@ -82,6 +81,21 @@ class QueueManager:
         """Of anything that a reason may name."""
         if self._explains:
             self._to_refresh = len(self.pending)
+
+    def charge(self, state: WorkloadState, admission: Admission | None) -> None:
+        """The quota that a Workload holds from now on."""
+        queues = self.context.queues
+        if self.context.usage.record(state.key, admission):
+            self.pending.quota_released()
+            self.note_change()
+            if not admission:
+                self.holds.released(state.key)
+        if queues.any_preempts:
+            self.pending.holders_changed()
+            queue = queues.by_name.get(admission.cluster_queue) if admission else None
+            since = state.workload.status.since("QuotaReserved")
+            if queue and since and (until := since.timestamp() + queue.min_run_seconds) > self.now:
+                self._protected.add_at(state.job, until)
 
     def add(self, state: WorkloadState, avoided: Mapping[str, str]) -> None:
         """One that waits already, and has not changed, stays parked."""

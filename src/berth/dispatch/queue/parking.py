@@ -10,10 +10,10 @@ from berth.dispatch.clusters.choice import allowed
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.jobs.workload_info import PodSetInfo, WorkloadInfo
 from berth.dispatch.queue import holds
-from berth.dispatch.queue.admission import INADMISSIBLE, LACKS_QUOTA, AdmissionContext, Inadmissible
 from berth.dispatch.queue.cohorts import FlavorResource
 from berth.dispatch.queue.pending import Limits, Line, Parking
 from berth.dispatch.queue.queues import Queue
+from berth.dispatch.queue.verdicts import INADMISSIBLE, LACKS_QUOTA, AdmissionContext, Inadmissible
 
 _NO_PODS = PodSetInfo("", 0, NO_LABELS, PodSpec())
 

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from berth.api.kueue import JobKey
 from berth.dispatch.queue.cohorts import FlavorResource, QuotaNode
-from berth.dispatch.queue.queues import PreemptionSpec
 from berth.dispatch.queue.quota import NO_SHARE, QuotaUsage, Usage
+from berth.dispatch.queue.specs import PreemptionSpec
 
 IN_QUEUE, RECLAMATION = "InClusterQueue", "InCohortReclamation"
 WHILE_BORROWING, FAIR_SHARING = "InCohortReclaimWhileBorrowing", "InCohortFairSharing"

@@ -51,6 +51,11 @@ class Transaction:
         self._undo.append(partial(scheduler.unschedule, pod.key, decision := scheduler.assume(pod, row)))
         return decision
 
+    def place(self, key: str, footprint: Footprint, node: str) -> None:
+        """Under a key that no pod has."""
+        self.cluster.place(key, footprint, node)
+        self._undo.append(partial(self.cluster.remove, key))
+
     def evict(self, key: str) -> None:
         cluster = self.cluster
         if placed := cluster.placed_pods.get(key):
