@@ -72,8 +72,8 @@ def planned(options, **documents):
             plan_input.add(manifest, "" if cluster == "hub" else cluster)
     decided = plan(plan_input)
     pods = list(decided.pods())
-    assert "\x1b" not in "".join(plan_report.as_text(iter(pods), decided.placements, decided.jobs))
-    answer = json.loads("".join(plan_report.as_json(iter(pods), decided.placements, decided.jobs)))
+    assert "\x1b" not in "".join(plan_report.as_text(iter(pods), decided.placements, decided.dispatched))
+    answer = json.loads("".join(plan_report.as_json(iter(pods), decided.placements, decided.dispatched)))
     return answer, plan_input.snapshot.findings.errors
 
 

@@ -195,6 +195,7 @@ _DIFFERENCES = {
         _Difference("status", old=_Side(("pendingWorkloadsStatus",))),
         _Difference("status.fairSharing", old=_Side(("admissionFairSharingStatus",))),
     ),
+    "Cohort": (_Difference("status.fairSharing", old=_Side(("admissionFairSharingStatus",))),),
     "LocalQueue": (
         _renamed("status", "flavorUsage", "flavorsUsage"),
         _Difference("status", old=_Side(("flavors",))),
