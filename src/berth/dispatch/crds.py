@@ -311,7 +311,7 @@ DEFINITIONS = (
         ("queue", "queues", "lq"),
         (Column("ClusterQueue", ".spec.clusterQueue"), _PENDING, _ADMITTED),
     ),
-    KueueDefinition(kueue.Cohort.resource, _cohort, (), (Column("Parent", ".spec.parentName"),)),
+    KueueDefinition(kueue.Cohort.resource, _cohort, ("co",), (Column("Parent", ".spec.parentName"),)),
     KueueDefinition(kueue.ResourceFlavor.resource, _resource_flavor, ("flavor", "flavors", "rf")),
     KueueDefinition(kueue.AdmissionCheck.resource, _admission_check, ("ac",)),
     KueueDefinition(
