@@ -42,7 +42,7 @@ WORKLOADS = [
     thing("example.com/v1", "Pipeline", meta=QUEUED),
     workload("Deployment", "queued", meta=QUEUED),
     workload("Job", "held", suspend=True),
-    kueues("Topology"),
+    kueues("ProvisioningRequestConfig"),
     kueues("Workload", meta={"ownerReferences": [{"kind": "Job", "name": "gone"}]}, podSets=[TEMPLATE]),
 ]
 
@@ -80,7 +80,7 @@ def test_each_field_is_named(warnings):
     hub = [
         job,
         kueues("ClusterQueue", "v1beta1", admissionScope={"admissionMode": "Usage"}, resourceGroups=groups),
-        kueues("LocalQueue", fairSharing={"weight": 2}, stopPolcy="Hold"),
+        kueues("LocalQueue", stopPolcy="Hold"),
         kueues("ResourceFlavor", topologyName="racks"),
     ]
     said = warnings(hub, [])
@@ -89,7 +89,6 @@ def test_each_field_is_named(warnings):
         "ClusterQueue x: berth does not honour spec.admissionScope.admissionMode",
         "Kueue has no field spec.resourceGroups[0].flavors[0].resources[0].borowingLimit",
         "LocalQueue x: Kueue has no field spec.stopPolcy",
-        "LocalQueue x: berth does not honour spec.fairSharing.weight\n",
         "ResourceFlavor x: berth does not honour spec.topologyName",
     ):
         assert field in said

@@ -25,7 +25,7 @@ def queue(gpus, annotations=None, **spec):
     return {"metadata": {"annotations": annotations or {}}, "spec": spec}
 
 
-def simulated(queues, clusters, jobs, cohorts=None, **options):
+def simulated(queues, clusters, jobs, cohorts=None, local_queues=None, **options):
     """`clusters` has the GPUs of each node. Gives the results by name."""
     fleet = Fleet(Snapshot(), "default", "kueue-system", **options)
 
@@ -37,6 +37,8 @@ def simulated(queues, clusters, jobs, cohorts=None, **options):
     for name, body in queues.items():
         add("ClusterQueue", name, body)
         add("LocalQueue", name, {"spec": {"clusterQueue": name}})
+    for name, body in (local_queues or {}).items():
+        add("LocalQueue", name, body)
     for name, spec in (cohorts or {}).items():
         add("Cohort", name, {"spec": spec})
     for name, sizes in clusters.items():
@@ -128,6 +130,68 @@ def test_fair_sharing_divides_what_is_lent_by_weight():
         name[0] for name, each in results.items() if any(run.start <= 200 < run.end for run in each.runs)
     ]
     assert (running.count("a"), running.count("b")) == (6, 2)
+
+
+BY_USAGE = {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}
+
+
+def users(**weights):
+    return {
+        name: {"spec": {"clusterQueue": "a", "fairSharing": {"weight": weight}}}
+        for name, weight in weights.items()
+    }
+
+
+def in_order(results):
+    return sorted(results, key=lambda name: results[name].runs[0].start)
+
+
+@pytest.mark.parametrize("strategy", ["BestEffortFIFO", "StrictFIFO"])
+def test_the_local_queue_that_has_used_less_goes_first_whatever_the_priorities(strategy):
+    jobs = [*ones("u", 4, duration=3600, priority=9), *ones("v", 2, first=7000, duration=600)]
+    queues = {"a": queue(1, queueingStrategy=strategy, **BY_USAGE)}
+    results = simulated(queues, {"x": [8]}, jobs, local_queues=users(u=1, v=1))
+    assert in_order(results) == ["u0", "u1", "v0", "v1", "u2", "u3"]
+    results = simulated({"a": queue(1)}, {"x": [8]}, jobs, local_queues=users(u=1, v=1))
+    assert in_order(results) == ["u0", "u1", "u2", "u3", "v0", "v1"]
+
+
+def test_local_queues_share_by_weight_and_one_of_weight_zero_comes_last():
+    jobs = [job for name in "wuv" for job in ones(name, 40, first=10, duration=900)]
+    jobs.append(Job("first", "a", 0, 100))
+    results = simulated({"a": queue(1, **BY_USAGE)}, {"x": [8]}, jobs, local_queues=users(u=3, v=1, w=0))
+    first = [name[0] for name in in_order(results)[1:41]]
+    assert (first.count("u"), first.count("v")) == (30, 10)
+
+
+def test_past_usage_comes_from_the_status_and_fades():
+    def first_of(half_life, weights="cpu=0"):
+        status = {"consumedResources": {"nvidia.com/gpu": "1"}, "lastUpdate": "2001-01-01T00:00:00Z"}
+        local = users(u=1, v=1)
+        local["u"]["status"] = {"fairSharing": {"admissionFairSharingStatus": status}}
+        marks = {"berth.dev/usage-half-life": half_life, "berth.dev/usage-weights": weights}
+        jobs = [Job("busy", "v", 0, 7200), Job("v", "v", 1, 5), Job("u", "u", 2, 5)]
+        results = simulated({"a": queue(1, marks, **BY_USAGE)}, {"x": [8]}, jobs, local_queues=local)
+        return in_order(results)[1]
+
+    assert (first_of("7d"), first_of("1h"), first_of("1h", "nvidia.com/gpu = 0")) == ("v", "u", "v")
+
+
+def test_a_large_job_of_a_light_user_gets_a_hold_before_a_heavy_users_earlier_jobs():
+    jobs = [Job(f"u{n}", "u", n, 1000 + 100 * (n % 8)) for n in range(60)]
+    jobs.append(Job("large", "v", 700, 100, gpus=8))
+    results = simulated({"a": queue(99, **BY_USAGE)}, {"x": [8]}, jobs, local_queues=users(u=1, v=1))
+    assert results["large"].runs[0].start < 1800
+
+
+def test_the_victim_is_of_the_local_queue_that_has_used_more():
+    jobs = [
+        Job("u", "u", 0, LONG, gpus=2),
+        Job("v", "v", 3000, LONG, gpus=2),
+        Job("urgent", "a", 4000, 5, priority=1),
+    ]
+    queues = {"a": queue(4, preemption={"withinClusterQueue": "LowerPriority"}, **BY_USAGE)}
+    assert preempted(simulated(queues, {"x": [2, 2]}, jobs, local_queues=users(u=1, v=1))) == {"u"}
 
 
 def stream(queue_name, **more):

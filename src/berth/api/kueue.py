@@ -34,7 +34,9 @@ ELASTIC_ANNOTATION = "berth.dev/elastic"
 """On a ManagedCluster: "true" says that pending pods make it grow."""
 ORDER_ANNOTATION = "berth.dev/order"
 MIN_RUN_TIME_ANNOTATION = "berth.dev/min-run-time"
-"""Both are on a ClusterQueue."""
+HALF_LIFE_ANNOTATION = "berth.dev/usage-half-life"
+USAGE_WEIGHTS_ANNOTATION = "berth.dev/usage-weights"
+"""These four are on a ClusterQueue."""
 
 GENERATION_ANNOTATION = "berth.dev/job-generation"
 """On a Workload that berth made: the version of the Job that it was made from."""
@@ -90,8 +92,14 @@ class FlavorUsage(Model):
     resources: tuple[ResourceUsage, ...] = ()
 
 
+class AdmissionFairSharingStatus(Model):
+    consumed_resources: Annotated[ResourceList, REQUIRED] = field(default_factory=ResourceList)
+    last_update: datetime | None = None
+
+
 class FairSharingStatus(Model):
     weighted_share: Annotated[int, REQUIRED] = 0
+    admission_fair_sharing_status: AdmissionFairSharingStatus | None = None
 
 
 class QueueStatus(WithConditions):

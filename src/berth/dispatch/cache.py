@@ -163,6 +163,8 @@ class DispatchCache:
         queues, routes = self.configuration.queues, self.configuration.routes
         if self.configuration.refresh(now):
             self._reconfigured(queues, routes)
+        for key in self.queue.sample_usage():
+            self.report(kueue.LocalQueue, key)
         if not self.has_read_all:
             states = (each.unavailable for each in self.remotes.values())
             self.has_read_all = not any(each and each.loading for each in states)
@@ -172,8 +174,7 @@ class DispatchCache:
         queue.context = self._context()
         if old_queues is not queues:
             self.usage.set_tree(queues.nodes)
-            queue.holds.drop_all()
-            queue.pending.holders_changed()
+            queue.queues_changed()
             if not old_queues.admits_like(queues):
                 queue.pending.examine_all()
                 self._step_holders()
@@ -405,6 +406,7 @@ class DispatchCache:
             self.queue.holds.by_key,
             lambda: self.queue.now,
             self.settings.fair_sharing,
+            self.queue.local_usage.of,
         )
 
     # The clusters

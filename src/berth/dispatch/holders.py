@@ -82,4 +82,5 @@ class Holders:
             is_assumed=not is_written,
             seconds=self._queue.durations.expected(workload, info) if info else math.inf,
             has_limit=bool(workload.spec.maximum_execution_time_seconds),
+            local_queue=workload.local_queue,
         )

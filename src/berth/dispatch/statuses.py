@@ -13,6 +13,7 @@ from berth.api.kueue import (
     UNKNOWN_JOBS,
     AdmissionCheck,
     ClusterQueue,
+    FairSharingStatus,
     JobKey,
     LocalQueue,
     MultiKueueCluster,
@@ -41,12 +42,12 @@ def _queue(cache: DispatchCache, key: JobKey, now: datetime) -> Actions:
         str(key)
     )
     if queue and cache.settings.standalone:
-        queues, has_share = (
-            cache.configuration.queues,
-            cache.settings.fair_sharing and isinstance(queue, ClusterQueue),
-        )
-        share = cache.usage.weighted_share(queues.nodes[queue.name]) if has_share else None
-        status = cache.counts.status(queue, queues, now, share)
+        queues, sharing = cache.configuration.queues, None
+        if cache.settings.fair_sharing and isinstance(queue, ClusterQueue):
+            sharing = FairSharingStatus(cache.usage.weighted_share(queues.nodes[queue.name]))
+        elif consumed := cache.queue.local_usage.status(queue.key):
+            sharing = FairSharingStatus(0, consumed)
+        status = cache.counts.status(queue, queues, now, sharing)
         yield from [UpdateStatus(queue, status)] * (status != queue.status)
 
 

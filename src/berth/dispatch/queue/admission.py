@@ -104,7 +104,10 @@ def _holds_that_bind(context: AdmissionContext, pending: PendingWorkload, queue:
     for hold in context.holds.values():
         if hold is own or (own and not hold.reasons and (own.reasons or own.order <= hold.order)):
             continue
-        if hold.binds(node, workload.spec.priority, ends, is_owed=is_owed, reclaims=queue.reclaims):
+        rivals = (workload.local_queue, hold.local_queue) if hold.node is node else ("", "")
+        used, its_used = map(context.local_usage, rivals)
+        outranks = (used, -workload.spec.priority) < (its_used, -hold.priority)
+        if hold.binds(node, ends, outranks=outranks, is_owed=is_owed, reclaims=queue.reclaims):
             binding.append(hold)
     return binding
 

@@ -41,6 +41,8 @@ class HoldKeeper:
         for hold in holds:
             nodes[hold.cluster] += hold.nodes
         seconds = max(each.until for each in holds) - self._context().now()
+        if any(self._context().queues.by_name[each.node.name].policies.fair_admission for each in holds):
+            seconds = math.inf  # Whom those bind does not follow from priorities.
         return Held(nodes, seconds, min(each.priority for each in holds))
 
     def advance(self, now: float) -> None:
@@ -97,7 +99,7 @@ class HoldKeeper:
                 return min(order, max(each.order for each in holds))
             return order if len(self.by_key) < MAX_HOLDS else None
 
-        while refusals < _REFUSALS_A_SECOND and (blocked := self._pending.first_to_hold(latest)):
+        while refusals < _REFUSALS_A_SECOND and (blocked := self._pending.first_to_hold(state, latest)):
             assert blocked.line
             queue = context.queues.by_name[blocked.line.queue]
             if len(holds := by_root.get(context.queues.nodes[queue.name].root, [])) < HOLDS_IN_A_COHORT:

@@ -27,6 +27,7 @@ class Hold:
     priority: int
     borrows: bool
     made: float
+    local_queue: str
     cluster: str = ""
     nodes: frozenset[str] = frozenset()
     pods: Sequence[tuple[Footprint, str]] = ()
@@ -44,12 +45,21 @@ class Hold:
 
     @classmethod
     def of(cls, workload: Workload, node: QuotaNode, request: Usage, now: float, *, borrows: bool) -> Self:
-        return cls(workload.key, workload.job_key, node, request, workload.spec.priority, borrows, now)
+        return cls(
+            workload.key,
+            workload.job_key,
+            node,
+            request,
+            workload.spec.priority,
+            borrows,
+            now,
+            workload.local_queue,
+        )
 
     def keep(self, cluster: str, pods: Sequence[tuple[Footprint, str]]) -> None:
         self.cluster, self.pods, self.nodes = cluster, pods, frozenset(node for _, node in pods)
 
-    def binds(self, node: QuotaNode, priority: int, ends: float, *, is_owed: bool, reclaims: bool) -> bool:
+    def binds(self, node: QuotaNode, ends: float, *, outranks: bool, is_owed: bool, reclaims: bool) -> bool:
         """Whether another Workload must leave it alone. One `is_owed` if its queue's own quota covers it."""
         if self.reasons:
             return True
@@ -60,7 +70,7 @@ class Hold:
                 return False
             if not (is_owed or self.borrows):
                 return True
-        return priority <= self.priority
+        return not outranks
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from berth.dispatch.due import DueKeys
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.queue.admission import evaluate, queue_of
 from berth.dispatch.queue.durations import Durations
+from berth.dispatch.queue.fair_admission import LocalQueueUsage
 from berth.dispatch.queue.hold_keeper import HoldKeeper
 from berth.dispatch.queue.parking import limits_of, parking_of
 from berth.dispatch.queue.pending import Line, Parking, PendingWorkloads
@@ -48,7 +49,7 @@ class QueueManager:
             lambda lines: limits_of(self.context, lines), nodes_of, lambda: self.holds.held()
         )
         self.holds: HoldKeeper = HoldKeeper(self.pending, lambda: self.context)
-        self.durations = Durations()
+        self.durations, self.local_usage = Durations(), LocalQueueUsage(lambda: self.context)
         self._protected = DueKeys[JobKey]()
         """Those that have yet to run for their queue's minimum run time."""
         self.unexplained = DueKeys[JobKey]()
@@ -61,6 +62,7 @@ class QueueManager:
         return min(
             self.unexplained.next_time,
             self.holds.next_time,
+            self.local_usage.next_time,
             self._protected.next_time,
             max(self._refreshed_at + 1, self.now) if self._to_refresh else math.inf,
         )
@@ -77,6 +79,22 @@ class QueueManager:
             self.pending.examine_some(count := min(self._to_refresh, _REFRESHED_A_SECOND))
             self._to_refresh, self._refreshed_at = self._to_refresh - count, now
 
+    def queues_changed(self) -> None:
+        self.holds.drop_all()
+        self.pending.holders_changed()
+        self.local_usage.follow_queues()
+        self.pending.set_usage(self.local_usage.of)
+
+    def sample_usage(self) -> list[str]:
+        """If it is time. Gives the LocalQueues whose status is due."""
+        if self.now < self.local_usage.next_time:
+            return []
+        keys = self.local_usage.sample()
+        self.pending.set_usage(self.local_usage.of)
+        for line in self.pending.lines:
+            self._wake_first(line)
+        return keys
+
     def note_change(self) -> None:
         """Of anything that a reason may name."""
         if self._explains:
@@ -84,7 +102,10 @@ class QueueManager:
 
     def charge(self, state: WorkloadState, admission: Admission | None) -> None:
         """The quota that a Workload holds from now on."""
-        queues = self.context.queues
+        queues, is_new = self.context.queues, state.nomination and state.key not in self.context.usage.held
+        if is_new and admission and self.local_usage.add_penalty(state.workload.local_queue, admission):
+            self.pending.set_usage(self.local_usage.of)
+            self._wake_first(Line(admission.cluster_queue))
         if self.context.usage.record(state.key, admission):
             self.pending.quota_released()
             self.note_change()
@@ -94,7 +115,7 @@ class QueueManager:
             self.pending.holders_changed()
             queue = queues.by_name.get(admission.cluster_queue) if admission else None
             since = state.workload.status.since("QuotaReserved")
-            if queue and since and (until := since.timestamp() + queue.min_run_seconds) > self.now:
+            if queue and since and (until := since.timestamp() + queue.policies.min_run_seconds) > self.now:
                 self._protected.add_at(state.job, until)
 
     def add(self, state: WorkloadState, avoided: Mapping[str, str]) -> None:
@@ -126,8 +147,11 @@ class QueueManager:
             self.holds.drop(state.key)
             self.pending.remove(state)
             state.line = None
-            if self._is_strict(line) and (first := self.pending.first_in(line)):
-                self.pending.examine_again(first)
+            self._wake_first(line)
+
+    def _wake_first(self, line: Line) -> None:
+        if self._is_strict(line) and (first := self.pending.first_in(line)):
+            self.pending.examine_again(first)
 
     def examine_next(self) -> tuple[WorkloadState, Verdict | None] | None:
         """The Workload whose turn it is, with its verdict unless that is put off. None if none may start."""
@@ -180,10 +204,12 @@ class QueueManager:
         time = (workload.metadata.creation_timestamp or _UNDATED).timestamp()
         state.seconds = self.durations.expected(workload, info)
         queue = self.context.queues.by_name.get(line.queue)
-        if queue and queue.is_shortest_first and state.seconds < math.inf:
+        if queue and queue.policies.is_shortest_first and state.seconds < math.inf:
             time += min(_SHORTEST_FIRST_SHARE * state.seconds * (info.devices or 1), _LONGEST_DELAY)
-        shape = hash(state.key if state.avoided or line.has_quota else (info, line))
+        local = "" if line.has_quota else workload.local_queue
+        shape = hash(state.key if state.avoided or line.has_quota else (info, line, local))
         self.pending.add(state, line, workload.spec.priority, time, state.arrival, shape, state.seconds)
+        self.pending.set_local_queue(state, local, self.local_usage.of(local))
 
     def _line_of(self, state: WorkloadState) -> Line:
         if admission := state.workload.status.admission:

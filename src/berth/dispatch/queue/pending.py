@@ -8,7 +8,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,7 +79,7 @@ class PendingWorkloads(Generic[T]):
     _COLUMNS = (
         *("_used", "_forced", "_waits", "_found", "_quota_refused", "_needs_nodes", "_unindexed"),
         *("_may_hold", "_is_holding", "_may_preempt"),
-        *("_order", "_arrival", "_line", "_selector", "_shape", "_pods", "_seconds"),
+        *("_order", "_arrival", "_line", "_local", "_selector", "_shape", "_pods", "_seconds"),
     )
 
     def __init__(
@@ -97,6 +97,8 @@ class PendingWorkloads(Generic[T]):
         self._quota_refused = self._needs_nodes = self._unindexed = self._used
         self._may_hold = self._is_holding = self._may_preempt = self._used
         self._order = self._arrival = self._line = self._selector = self._shape = np.zeros(0, np.int64)
+        self._local, self._locals, self._usage = self._line, {"": 0}, np.zeros(1)
+        """Each row's LocalQueue, and what each of those has used under admission fair sharing."""
         self._shapes = Counter[int]()
         """Rows of one shape get the same verdict, but for their priority and duration."""
         self._pods = self._seconds = np.zeros(0, np.float32)
@@ -113,12 +115,16 @@ class PendingWorkloads(Generic[T]):
         self._deferred: list[tuple[tuple[float, ...], int, int, int]] = []
         self._deferred_lines: dict[int, int] = {}
         """The row for which the rest of a line waits."""
-        self._is_outdated = self._is_idle = self._is_exact = self._is_sweeping = False
+        self._is_outdated = self._is_idle = self._is_exact = self._is_sweeping = self._is_fair = False
         self._sweep_due: dict[str, None] = {}
         self._cursor = 0
 
     def __len__(self) -> int:
         return len(self.row_of)
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for line, index in self._lines.items() if self._line_sizes[index]]
 
     def add(
         self, item: T, line: Line, priority: int, time: float, arrival: int, shape: int, seconds: float
@@ -135,6 +141,16 @@ class PendingWorkloads(Generic[T]):
         self._line_sizes[index] += 1
         self._shape[row], self._seconds[row] = shape, seconds
         self._shapes[shape] += 1
+
+    def set_local_queue(self, item: T, key: str, usage: float) -> None:
+        if (index := self._locals.setdefault(key, len(self._locals))) == len(self._usage):
+            self._usage, self._is_fair = np.append(self._usage, usage), self._is_fair or usage > 0
+        self._local[self.row_of[item]] = index
+
+    def set_usage(self, usage_of: Callable[[str], float]) -> None:
+        """Within a line, the least used LocalQueue goes first, whatever the priorities."""
+        self._usage = np.array([usage_of(key) for key in self._locals])
+        self._is_fair = bool(self._usage.any())
 
     def remove(self, item: T) -> None:
         if (row := self.row_of.pop(item, None)) is not None:
@@ -227,13 +243,22 @@ class PendingWorkloads(Generic[T]):
         row = self.row_of[item]
         return self._order.item(row), self._arrival.item(row)
 
-    def first_to_hold(self, latest: Callable[[Line], tuple[int, int] | None]) -> T | None:
+    def first_to_hold(self, overtaker: T, latest: Callable[[Line], tuple[int, int] | None]) -> T | None:
         """Of the parked ones without a hold, and before the order that `latest` gives for their line."""
         if not _any(rows := (self._waits & self._may_hold) > self._is_holding):
             return None
         orders = [latest(line) if self._line_sizes[index] else None for line, index in self._lines.items()]
-        rows &= self._order <= self._by_line([each[0] if each else -(2**63) for each in orders], np.int64)
-        if (row := self._first(rows)) is None:
+        is_earlier = self._order <= self._by_line(
+            [each[0] if each else -(2**63) for each in orders], np.int64
+        )
+        own = self.row_of[overtaker]
+        if self._is_fair:
+            usage, in_its_line = self._usage.take(self._local), self._line == self._line[own]
+            rows &= ~in_its_line | (usage <= usage[own])
+            is_free = orders[self._line.item(own)] == self.order_of(overtaker)  # No other hold comes first.
+            if is_free and (row := self._first(rows & in_its_line & (usage < usage[own]))) is not None:
+                return cast(T, self._items[row])
+        if (row := self._first(rows & is_earlier)) is None:
             return None
         item: T = self._items[row]
         return item if self.order_of(item) < (orders[self._line.item(row)] or ()) else None
@@ -417,6 +442,14 @@ class PendingWorkloads(Generic[T]):
 
     def _first(self, among: Mask) -> int | None:
         rows = among.nonzero()[0]
+        if len(rows) > 1 and self._is_fair:
+            usage, lines, least = (
+                self._usage.take(self._local[rows]),
+                self._line[rows],
+                np.full(len(self._lines), np.inf),
+            )
+            np.minimum.at(least, lines, usage)
+            rows = rows[usage <= least[lines]]
         if len(rows) > 1:
             order = self._order[rows]
             rows = rows[order == order[order.argmin()]]

@@ -44,6 +44,7 @@ class Holder(Struct, eq=False, gc=False):
     seconds: float = math.inf
     """How long it should run in all."""
     has_limit: bool = False
+    local_queue: str = ""
 
     def seconds_left(self, now: float) -> float:
         """A job that has outlived its estimate is taken to be half way."""
@@ -107,10 +108,12 @@ class Preemptor:
         loss: Callable[[Holder], float],
         *,
         fair_sharing: bool,
+        local_usage: Callable[[str], float],
     ) -> None:
         self._node, self._policy, self._usage = node, policy, usage
         self._priority, self._created = rank
         self._holders, self._loss, self._fair_sharing = holders, loss, fair_sharing
+        self._local_usage = local_usage
         self._request: Mapping[FlavorResource, int] = {}
         self._contested: Collection[FlavorResource] = ()
 
@@ -139,14 +142,13 @@ class Preemptor:
             if found := search(each):
                 yield index, found
 
-    def order(self, holder: Holder) -> tuple[bool, bool, int, float, str]:
-        return (
-            not holder.is_evicted,
-            holder.node is self._node,
-            holder.priority,
-            self._loss(holder),
-            holder.uid,
-        )
+    def rank(self, holder: Holder) -> tuple[bool, float, int]:
+        """The lowest is evicted first."""
+        is_own = holder.node is self._node
+        return is_own, -self._local_usage(holder.local_queue) if is_own else 0, holder.priority
+
+    def order(self, holder: Holder) -> tuple[bool, tuple[float, ...], float, str]:
+        return not holder.is_evicted, self.rank(holder), self._loss(holder), holder.uid
 
     def _candidates(self) -> Iterator[Holder]:
         for node in self._node.root.queues:

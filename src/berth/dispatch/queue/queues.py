@@ -1,6 +1,5 @@
 """ClusterQueues with their flavors and checks looked up, and what stops each from admitting."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,9 +7,7 @@ from typing import NamedTuple
 
 from berth.api.codec import FieldError, convert
 from berth.api.kueue import (
-    MIN_RUN_TIME_ANNOTATION,
     MULTIKUEUE,
-    ORDER_ANNOTATION,
     PLACEMENT_CONTROLLER,
     AdmissionCheck,
     ClusterQueue,
@@ -19,8 +16,15 @@ from berth.api.kueue import (
     ResourceFlavor,
 )
 from berth.dispatch.queue.cohorts import FlavorResource, Limits, QuotaNode
-from berth.dispatch.queue.specs import CohortSpec, Flavor, QueueSpec, unhonoured
-from berth.text import seconds_in
+from berth.dispatch.queue.specs import (
+    CohortSpec,
+    Flavor,
+    LocalQueueSpec,
+    Policies,
+    QueueSpec,
+    policies_of,
+    unhonoured,
+)
 
 ALL_CLUSTERS = ""
 """Stands for the admission check of a queue that has none to name clusters."""
@@ -41,9 +45,7 @@ class Queue:
     spec: QueueSpec
     activity: ActiveCondition
     limits: dict[FlavorResource, Limits] = field(default_factory=dict)
-    min_run_seconds: float = 0.0
-    """Its Workloads are not preempted before they have run for so long."""
-    is_shortest_first: bool = False
+    policies: Policies = field(default_factory=Policies)
 
     @cached_property
     def reclaims(self) -> bool:
@@ -103,6 +105,7 @@ class Queues:
         self.nodes = self._tree()
         """Of each ClusterQueue."""
         self.any_preempts = any(each.preempts for each in self.by_name.values())
+        self.local_weights: dict[str, float] = {}
         self._local_activity = {key: self._resolve_local(key, local) for key, local in self.local.items()}
 
     def admits_like(self, other: "Queues") -> bool:
@@ -186,6 +189,10 @@ class Queues:
         if not queue.activity.active:
             problem = f"ClusterQueue {queue.name} is inactive: {queue.activity.message}"
             return ActiveCondition(False, "ClusterQueueIsInactive", problem)
+        try:
+            self.local_weights[key] = convert(local.spec, LocalQueueSpec).fair_sharing.value
+        except FieldError as error:
+            return ActiveCondition(False, "InvalidSpec", f"LocalQueue {key}: spec: {error}")
         return _ready("Can submit new workloads to localQueue", unhonoured("LocalQueue", local.spec))
 
     def _resolve(self, queue: ClusterQueue) -> Queue:
@@ -195,33 +202,17 @@ class Queues:
                 spec.namespace_selector.validate("namespaceSelector")
         except FieldError as error:
             return Queue(queue.name, QueueSpec(), ActiveCondition(False, "InvalidSpec", f"spec: {error}"))
-        limits = spec.limits()
+        limits, policies = spec.limits(), policies_of(queue.metadata.annotations, spec)
         flavors = list(dict.fromkeys(flavor for flavor, _ in limits))
         if problems := list(self._problems(spec, flavors)):
             message = "; ".join(message for _, message in problems)
-            return Queue(queue.name, spec, ActiveCondition(False, problems[0][0], message), limits)
+            return Queue(queue.name, spec, ActiveCondition(False, problems[0][0], message), limits, policies)
         ignored = unhonoured("ClusterQueue", queue.spec)
         for name in flavors:
             fields = unhonoured("ResourceFlavor", self._flavor_objects[name].spec)
             ignored += [f"{each} of ResourceFlavor {name}" for each in fields]
-        marks = {key: value.strip().lower() for key, value in queue.metadata.annotations.items()}
-        order, least = (
-            marks.get(ORDER_ANNOTATION, "age"),
-            seconds_in(marks.get(MIN_RUN_TIME_ANNOTATION, "0s")),
-        )
-        if order not in ("age", "shortest-first"):
-            ignored.append(f"{ORDER_ANNOTATION}, which must be age or shortest-first")
-        if least is None:  # Its owner meant to protect work.
-            ignored.append(f"{MIN_RUN_TIME_ANNOTATION}, and preempts none of its Jobs until that is like 30m")
-        activity = _ready("Can admit new workloads", ignored)
-        return Queue(
-            queue.name,
-            spec,
-            activity,
-            limits,
-            math.inf if least is None else least,
-            order == "shortest-first",
-        )
+        activity = _ready("Can admit new workloads", [*ignored, *policies.ignored])
+        return Queue(queue.name, spec, activity, limits, policies)
 
     def _problems(self, spec: QueueSpec, flavors: list[str]) -> Iterator[tuple[str, str]]:
         if spec.stop_policy != "None":

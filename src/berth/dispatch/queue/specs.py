@@ -1,9 +1,15 @@
 """The specs of ClusterQueues, Cohorts and ResourceFlavors, and which of their fields berth honours."""
 
+import math
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from berth.api.kueue import (
+    HALF_LIFE_ANNOTATION,
+    MIN_RUN_TIME_ANNOTATION,
+    ORDER_ANNOTATION,
+    USAGE_WEIGHTS_ANNOTATION,
     Document,
 )
 from berth.api.meta import NO_LABELS, Labels, Model
@@ -13,8 +19,13 @@ from berth.api.quantity import ResourceList, parse_quantity
 from berth.api.schema import check_choice
 from berth.api.selectors import LabelSelector
 from berth.dispatch.queue.cohorts import FlavorResource, Limits
+from berth.text import seconds_in
 
 STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
+
+_BY_USAGE = "UsageBasedAdmissionFairSharing"
+_HALF_LIFE_DAYS = 7
+_WEIGHT = re.compile(r"\s*([^\s=:]+)\s*[=:]\s*([0-9]{1,12}(?:\.[0-9]+)?(?:e-?[0-9]{1,2})?)\s*")
 
 _FOLLOWED = "any value"
 # Every other field is named as not honoured, and so is one of these with a value that is not listed.
@@ -26,10 +37,10 @@ _HONOURED: dict[str, Any] = {
         ),
         "resourceGroups": _FOLLOWED,
         **dict.fromkeys(("flavorFungibility", "preemption", "fairSharing"), _FOLLOWED),
-        "admissionScope": {"admissionMode": ["NoAdmissionFairSharing"]},
+        "admissionScope": {"admissionMode": ["NoAdmissionFairSharing", _BY_USAGE]},
     },
     "Cohort": dict.fromkeys(("parentName", "resourceGroups", "fairSharing"), _FOLLOWED),
-    "LocalQueue": {"clusterQueue": _FOLLOWED, "stopPolicy": _FOLLOWED},
+    "LocalQueue": dict.fromkeys(("clusterQueue", "stopPolicy", "fairSharing"), _FOLLOWED),
     "ResourceFlavor": dict.fromkeys(("nodeLabels", "nodeTaints", "tolerations"), _FOLLOWED),
     "MultiKueueConfig": {"clusters": _FOLLOWED, "quotaManagement": ["Manual"]},
 }
@@ -140,7 +151,16 @@ class CohortSpec(_WithQuota):
     parent_name: str = ""
 
 
+class LocalQueueSpec(Model):
+    fair_sharing: _FairSharing = _FairSharing()
+
+
+class _AdmissionScope(Model):
+    admission_mode: str = ""
+
+
 class QueueSpec(_WithQuota):
+    admission_scope: _AdmissionScope = _AdmissionScope()
     namespace_selector: LabelSelector | None = None
     cohort_name: str = ""
     admission_checks_strategy: _CheckStrategy = _CheckStrategy()
@@ -161,6 +181,41 @@ class Flavor(Model):
     node_labels: Labels = NO_LABELS
     node_taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+
+
+class FairAdmission(NamedTuple):
+    half_life: float
+    weights: Mapping[str, float]
+    """For a core, a byte or a device of each resource. The default is 1."""
+
+
+class Policies(NamedTuple):
+    """What berth's annotations of a ClusterQueue choose."""
+
+    min_run_seconds: float = 0.0
+    """Its Workloads are not preempted before they have run for so long."""
+    is_shortest_first: bool = False
+    fair_admission: FairAdmission | None = None
+    ignored: tuple[str, ...] = ()
+
+
+def policies_of(annotations: Mapping[str, str], spec: QueueSpec) -> Policies:
+    marks, ignored = {key: value.strip().lower() for key, value in annotations.items()}, []
+    if (order := marks.get(ORDER_ANNOTATION, "age")) not in ("age", "shortest-first"):
+        ignored.append(f"{ORDER_ANNOTATION}, which must be age or shortest-first")
+    if (least := seconds_in(marks.get(MIN_RUN_TIME_ANNOTATION, "0s"))) is None:
+        ignored.append(f"{MIN_RUN_TIME_ANNOTATION}, and preempts none of its Jobs until that is like 30m")
+        least = math.inf  # Its owner meant to protect work.
+    if not (half_life := seconds_in(marks.get(HALF_LIFE_ANNOTATION, f"{_HALF_LIFE_DAYS}d"))):
+        ignored.append(f"{HALF_LIFE_ANNOTATION}, which must be like 7d")
+        half_life = _HALF_LIFE_DAYS * 86_400
+    terms = filter(str.strip, re.split("[,;]", annotations.get(USAGE_WEIGHTS_ANNOTATION, "")))
+    if not all(pairs := list(map(_WEIGHT.fullmatch, terms))):
+        ignored.append(f"{USAGE_WEIGHTS_ANNOTATION}, which must be like cpu=0.1,memory=0")
+        pairs = []
+    rule = FairAdmission(half_life, {each[1]: float(each[2]) for each in pairs if each})
+    is_fair = spec.admission_scope.admission_mode == _BY_USAGE
+    return Policies(least, order == "shortest-first", rule if is_fair else None, tuple(ignored))
 
 
 def unhonoured(kind: str, spec: Document | None) -> list[str]:

@@ -51,7 +51,11 @@ class QueueCounts:
             del self._by_key[workload.local_queue]
 
     def status(
-        self, subject: ClusterQueue | LocalQueue, queues: Queues, now: datetime, share: int | None = None
+        self,
+        subject: ClusterQueue | LocalQueue,
+        queues: Queues,
+        now: datetime,
+        sharing: FairSharingStatus | None = None,
     ) -> QueueStatus:
         counts, is_local = self._of(subject.key), isinstance(subject, LocalQueue)
         queue = queues.behind(subject.key) if is_local else queues.by_name[subject.name]
@@ -65,7 +69,7 @@ class QueueCounts:
             counts.admitted,
             _by_flavor(counts.reserved, queue, with_borrowed=not is_local),
             _by_flavor(counts.used, queue, with_borrowed=not is_local),
-            None if share is None else FairSharingStatus(share),
+            sharing,
         )
 
     def _of(self, key: str) -> _Counts:

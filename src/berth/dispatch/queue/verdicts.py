@@ -80,3 +80,5 @@ class AdmissionContext:
     holds: Mapping[str, Hold] = field(default_factory=dict)
     now: Callable[[], float] = float
     fair_sharing: bool = False
+    local_usage: Callable[[str], float] = lambda _: 0.0
+    """By LocalQueue, under admission fair sharing."""

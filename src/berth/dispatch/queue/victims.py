@@ -37,6 +37,7 @@ class VictimSearch:
             self._evictable,
             self._loss,
             fair_sharing=context.fair_sharing,
+            local_usage=context.local_usage,
         )
 
     def verdict(self, assignment: FlavorAssignment) -> Inadmissible:
@@ -88,7 +89,10 @@ class VictimSearch:
         return found
 
     def _evictable(self, node: QuotaNode) -> Iterator[Holder]:
-        protection, now = self._context.queues.by_name[node.name].min_run_seconds, self._context.now()
+        protection, now = (
+            self._context.queues.by_name[node.name].policies.min_run_seconds,
+            self._context.now(),
+        )
         for each in self._context.holders(node):
             is_protected = protection and not each.is_evicted and now < each.reserved + protection
             if not (is_protected or each.is_assumed or each.key in self._spoken_for):
@@ -101,9 +105,9 @@ class VictimSearch:
         seconds = 0.0 if holder.is_evicted else max(self._context.now() - holder.reserved, 1.0)
         return seconds * (holder.devices or 1e-3)
 
-    def _cost(self, holders: list[Holder]) -> tuple[tuple[int, ...], float, int]:
+    def _cost(self, holders: list[Holder]) -> tuple[tuple[float, ...], float, int]:
         stopped = [each for each in holders if not each.is_evicted]
-        worst = max(((each.node is self._node, each.priority) for each in stopped), default=())
+        worst = max(map(self.preemptor.rank, stopped), default=())
         return worst, sum(map(self._loss, stopped)), len(stopped)
 
 
