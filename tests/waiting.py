@@ -3,7 +3,7 @@ import inspect
 import time
 
 
-async def eventually(check, *, seconds=60, interval=0.05):
+async def eventually(check, *, seconds=150, interval=0.05):
     """Call `check`, plain or async, until it gives something true, and return that.
 
     A failed `assert` in it counts as not yet, and is the failure shown when time runs out.

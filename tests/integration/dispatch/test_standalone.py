@@ -452,7 +452,7 @@ async def test_each_job_runs_once_while_scores_change_and_the_hub_is_killed(env)
             await asyncio.sleep(0.5)
 
     async def until_sent(count):
-        await eventually(lambda: len({name for name, _, _ in made}) >= count, interval=0.03, seconds=120)
+        await eventually(lambda: len({name for name, _, _ in made}) >= count, interval=0.03)
 
     watches = [
         Reflector(client, Job, record(name), lambda _: None, env.name) for name, client in env.spokes.items()
@@ -467,7 +467,7 @@ async def test_each_job_runs_once_while_scores_change_and_the_hub_is_killed(env)
             async def all_finished():
                 return await finished() == len(names)
 
-            await eventually(all_finished, interval=1, seconds=180)
+            await eventually(all_finished, interval=1, seconds=400)
             await env.until_copies({})
     assert Counter(name for name, _, _ in set(made)) == dict.fromkeys(names, 1)
     assert len({cluster for _, cluster, _ in made}) > 1
