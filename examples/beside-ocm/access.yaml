@@ -26,6 +26,10 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [sizingpolicies], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaimtemplates, resourceclaims]
+    verbs: [list, watch]
+  - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
   # Kueue watches these two in all namespaces. For a standalone hub, leave them out.
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}

@@ -118,8 +118,7 @@ def test_flavors_and_checks_steer_the_copy_and_leave_the_original_alone():
         ({"pods": 2}, True, "berth", "2"),
         ({"pods": 1}, True, "berth", None),
         ({"pods": 2, "schedulerName": "volcano"}, True, "volcano", None),
-        ({"pods": 2, "resourceClaims": [{"name": "gpu"}]}, True, None, None),
-        ({"resourceClaims": [{"name": "gpu"}], "schedulerName": "berth"}, True, "default-scheduler", None),
+        ({"pods": 2, "resourceClaims": [{"name": "gpu"}]}, True, "berth", "2"),
         ({"pods": 2, "schedulingGroup": {"podGroupName": "g"}}, True, None, None),
     ],
 )

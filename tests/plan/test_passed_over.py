@@ -85,13 +85,14 @@ def test_each_field_is_named(warnings):
     ]
     said = warnings(hub, [])
     for field in (
-        *(f"{KUEUE}/{key}" for key in ("elastic-job", "priority-class", "podset-required-topology")),
+        *(f"{KUEUE}/{key}" for key in ("elastic-job", "priority-class")),
         "ClusterQueue x: berth does not honour spec.admissionScope.admissionMode",
         "Kueue has no field spec.resourceGroups[0].flavors[0].resources[0].borowingLimit",
         "LocalQueue x: Kueue has no field spec.stopPolcy",
         "ResourceFlavor x: berth does not honour spec.topologyName",
     ):
         assert field in said
+    assert "podset-" not in said
 
 
 @pytest.mark.parametrize("replicas", [0, 1])

@@ -26,7 +26,7 @@ def queue(gpus, annotations=None, **spec):
 
 
 def simulated(queues, clusters, jobs, cohorts=None, local_queues=None, **options):
-    """`clusters` has the GPUs of each node. Gives the results by name."""
+    """`clusters` has the GPUs of each node, or all its arguments. Gives the results by name."""
     fleet = Fleet(Snapshot(), "default", "kueue-system", **options)
 
     def add(kind, name, body):
@@ -42,8 +42,9 @@ def simulated(queues, clusters, jobs, cohorts=None, local_queues=None, **options
     for name, spec in (cohorts or {}).items():
         add("Cohort", name, {"spec": spec})
     for name, sizes in clusters.items():
-        for number, gpus in enumerate(sizes):
-            fleet.add(Manifest("test", node_manifest(f"{name}{number}", gpus=gpus)), name)
+        for number, each in enumerate(sizes):
+            node = node_manifest(f"{name}{number}", **(each if isinstance(each, dict) else {"gpus": each}))
+            fleet.add(Manifest("test", node), name)
     return {each.job.name: each for each in Simulation(fleet, jobs).run().jobs}
 
 

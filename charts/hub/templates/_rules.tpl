@@ -54,6 +54,7 @@
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, deviceclasses], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses, cohorts], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status, multikueueclusters/status], verbs: [patch]}

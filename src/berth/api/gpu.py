@@ -5,8 +5,8 @@ from collections.abc import Mapping
 GPU = "nvidia.com/gpu"
 GPUS = (GPU, "amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe")
 """Whole GPUs of any vendor. Only the first can be shared."""
-GPU_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")
-"""Of dynamic resource allocation."""
+GPU_DRIVERS = {"gpu.nvidia.com": GPU, "gpu.amd.com": "amd.com/gpu", "gpu.intel.com": "gpu.intel.com/i915"}
+"""Of dynamic resource allocation, each with the resource of its vendor's device plugin."""
 GPU_SHARE = "berth.dev/gpu-milli"
 """Thousandths of one GPU. No node has to advertise it."""
 DEVICE_ANNOTATION = "berth.dev/gpu-device"

@@ -4,7 +4,9 @@ from berth.api.fit_kinds import fit_kinds
 from berth.api.meta import Model, Object, Resource
 from berth.api.node_groups import NodeGroups
 from berth.api.pod_policies import LimitRange, PriorityClass, RuntimeClass
+from berth.api.resource import DEVICE_KINDS
 from berth.api.resource_quota import ResourceQuota
+from berth.api.topology import Topology
 
 MULTIKUEUE_CLUSTERS = Resource(
     "kueue.x-k8s.io/v1beta2", "MultiKueueCluster", "multikueueclusters", namespaced=False
@@ -28,7 +30,7 @@ COPY_FINALIZER = "berth.dev/outcome"
 POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
 FIT_KINDS = fit_kinds(*POLICY_KINDS)
 """They decide whether a Job fits, and are read in every namespace."""
-OPTIONAL_FIT_KINDS: tuple[type[Object], ...] = (ResourceQuota, NodeGroups)
+OPTIONAL_FIT_KINDS: tuple[type[Object], ...] = (ResourceQuota, NodeGroups, *DEVICE_KINDS, Topology)
 """The same, but a cluster still takes Jobs where these cannot be read."""
 
 SCHEDULER_LEASE = "kube-system/berth-scheduler"

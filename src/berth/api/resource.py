@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from berth.api.meta import MetaWithFinalizers, Model, Object, Resource
-from berth.api.pod import Toleration
+from berth.api.pod import PodResourceClaim, Toleration
 from berth.api.quantity import NO_RESOURCES, ResourceList, parse_quantity
 from berth.api.schema import check_choice
 from berth.api.selectors import NodeSelector
@@ -215,6 +215,12 @@ class DeviceClaim(Model):
     requests: Annotated[tuple[DeviceRequest, ...], Meta(max_length=32)] = ()
     constraints: tuple[DeviceConstraint, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
+
+
+class InlineClaim(PodResourceClaim):
+    """In a pod that is only thought of: its template is not on the cluster yet, and has this in it."""
+
+    devices: DeviceClaim = DeviceClaim()
 
 
 def applies(requests: tuple[str, ...], name: str) -> bool:

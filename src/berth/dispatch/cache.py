@@ -8,12 +8,15 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
 from berth.api import kueue
+from berth.api.codec import FieldError
 from berth.api.config import ConfigMap
 from berth.api.kueue import Admission, JobKey, MultiKueueCluster, Workload
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object
 from berth.api.multikueue import CLUSTER_ANNOTATION, HUB_ANNOTATION
 from berth.api.pod import Pod
+from berth.api.resource import DeviceClass
+from berth.dispatch.clusters import claims
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.clusters.remote import RemoteCluster
@@ -58,6 +61,9 @@ class DispatchCache:
         self.workloads_of: dict[JobKey, list[WorkloadState]] = {}
         """A job that is made again under its name has had several."""
         self.remotes: dict[str, RemoteCluster] = {}
+        self.claims = claims.ClaimResolver(self.remotes)
+        self.slow: dict[WorkloadState, None] = {}
+        """The unfinished Workloads for which a step may take long. All with claims are among them."""
         self.no_remote = NO_CREDENTIAL
         """What is said of any other cluster."""
         self.copies_of: dict[JobKey, dict[str, None]] = {}
@@ -102,6 +108,8 @@ class DispatchCache:
         elif adapter := ADAPTERS.get(item.resource.kind):
             job = adapter(item)
             self._set_job(job.key, job if job.is_dispatched and not job.metadata.deletion_timestamp else None)
+        elif isinstance(item, claims.HUB_KINDS):
+            self.claims.put(item)
         else:
             self._configured(self.configuration.put(item), item)
 
@@ -112,6 +120,8 @@ class DispatchCache:
             self._delete_workload(self.workloads[key])
         elif model.resource.kind in ADAPTERS:
             self._set_job(JobKey(model.resource.kind, *key.split("/")), None)
+        elif model in claims.HUB_KINDS:
+            self.claims.delete(model, key)
         elif before := self.configuration.all(model).get(key):
             self.configuration.delete(model, key)
             self._configured(None, before)
@@ -127,6 +137,7 @@ class DispatchCache:
             for key in list(remote.copies):
                 self._set_copy(remote, name, key, None)
             del self.remotes[name]
+            self.claims.note_change(DeviceClass)
             self._leases.pop(name, None)
             self._touched.pop(name, None)
             self.queue.pending.cluster_removed(name)
@@ -150,6 +161,8 @@ class DispatchCache:
 
     def advance(self, now: datetime) -> None:
         """Works out what follows from the events so far, and from the time."""
+        if self.claims.is_outdated:
+            self._resolve_claims()
         if now is self.now and self.has_read_all and self.configuration.is_current:
             return
         if now != self.now:
@@ -168,6 +181,19 @@ class DispatchCache:
         if not self.has_read_all:
             states = (each.unavailable for each in self.remotes.values())
             self.has_read_all = not any(each and each.loading for each in states)
+
+    def _resolve_claims(self) -> None:
+        self.claims.is_outdated = False
+        for state in self.slow:
+            if isinstance(state.info, WorkloadInfo) and state.info.has_claims:
+                before, state.info = state.info, self._info_of(state.workload)
+                if state.info != before:
+                    self.account(state)
+                    self.due.add(state.job)
+
+    def _info_of(self, workload: Workload) -> WorkloadInfo | FieldError:
+        info = info_of(workload)
+        return self.claims.resolved(info) if isinstance(info, WorkloadInfo) else info
 
     def _reconfigured(self, old_queues: Queues, old_routes: Routes) -> None:
         queue, queues = self.queue, self.configuration.queues
@@ -290,7 +316,7 @@ class DispatchCache:
             state = None
         if not state:
             state = self.workloads[key] = WorkloadState(
-                workload, key, job, info_of(workload), next(self._arrivals)
+                workload, key, job, self._info_of(workload), next(self._arrivals)
             )
             self.workloads_of.setdefault(job, []).append(state)
         else:
@@ -300,7 +326,7 @@ class DispatchCache:
             if external.cluster_of_copy(workload):
                 self.queue.remove(state)
             if before.spec.pod_sets != workload.spec.pod_sets:
-                state.info = info_of(workload)
+                state.info = self._info_of(workload)
             if before.cluster and before.cluster != workload.cluster:
                 state.notes, state.explained_kind = Notes(), None
             if state.nomination and before.metadata.resource_version != workload.metadata.resource_version:
@@ -333,6 +359,10 @@ class DispatchCache:
 
     def _index(self, state: WorkloadState, sign: int) -> None:
         workload = state.workload
+        if sign < 0:
+            self.slow.pop(state, None)
+        elif isinstance(state.info, WorkloadInfo) and state.info.may_take_long and not workload.finished:
+            self.slow[state] = None
         if cluster := workload.cluster:
             if sign < 0:
                 del self._assigned[cluster][state]
@@ -385,7 +415,7 @@ class DispatchCache:
             copy = Copy(cluster, (remote := self.remotes[cluster]).copies[state.job])
             is_own = copy.belongs_to(self.jobs.get(state.job), state.workload)
             if is_own and copy.is_live and not remote.unavailable:
-                return admission_of(state.workload, copy.job, self.configuration.queues)
+                return admission_of(state.workload, state.info, copy.job, self.configuration.queues)
         return None
 
     def _awaits_pods(self, workload: Workload) -> bool:
@@ -426,6 +456,7 @@ class DispatchCache:
             self._set_scheduler(cluster, item if item.seems_held(self.now) else None)
         else:
             remote.fit.put(item)
+            self.claims.note_change(type(item))
             self._touched[cluster] = None
 
     def _delete_remote(self, remote: RemoteCluster, cluster: str, model: type[Object], key: str) -> None:
@@ -439,6 +470,7 @@ class DispatchCache:
             self._set_scheduler(cluster, None)
         else:
             remote.fit.delete(model, key)
+            self.claims.note_change(model)
             self._touched[cluster] = None
 
     def is_own(self, copy: Object, cluster: str) -> bool:

@@ -1,6 +1,7 @@
 """Reading the fleet around one Job, as it would be if that Job had just been submitted."""
 
 import asyncio
+from contextlib import suppress
 from datetime import datetime
 
 from berth.api.batch import Job
@@ -9,13 +10,14 @@ from berth.api.meta import object_key
 from berth.api.placement import Placement
 from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
+from berth.dispatch.clusters import claims
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.lifecycle.states import summary_of
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError
 from berth.explain.job import JobInputs
-from berth.kube.client import Client
+from berth.kube.client import Client, Forbidden
 from berth.manifests.reader import Manifest
 from berth.plan import collect
 from berth.plan.jobs import Fleet
@@ -62,6 +64,9 @@ class Collector:
                 ):
                     manifest.body.pop("status", None)
             self._fleet.add(manifest)
+        with suppress(Forbidden):
+            async for manifest in collect.of_kinds(self._client, claims.HUB_KINDS):
+                self._fleet.add(manifest)
         return workload
 
     async def _read(self, cluster: str, access: MultiKueueCluster | None, has_job: bool) -> None:

@@ -20,6 +20,7 @@ from berth.api.quantity import ResourceList
 from berth.api.resource_quota import ResourceQuota, ResourceQuotaStatus, usage_of_requests
 from berth.dispatch import configuration
 from berth.dispatch.cache import DispatchCache
+from berth.dispatch.clusters import claims
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.configuration import Configuration
@@ -145,6 +146,9 @@ class Fleet:
             cache.set_unavailable(name, None)
             for copy in self._copies[name].objects(Job):
                 cache.put(copy, name)
+        for kind in claims.HUB_KINDS if standalone else ():
+            for item in self.hub.objects(kind):
+                cache.put(item)
         for item in self._jobs(stored, cache):
             cache.put(item)
         for workload in stored.values():

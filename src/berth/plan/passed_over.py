@@ -97,7 +97,7 @@ class PassedOver:
             from berth.plan import kueue_fields
 
             self._queued_jobs.add(_key(manifest, "Job", _at(manifest.body, "metadata").get("name")))
-            on_pods = _kueue_keys(_at(spec, "template"))
+            on_pods = _kueue_keys(_at(spec, "template"), TOPOLOGY_ANNOTATIONS)
             self._name_ignored(manifest, kueue_fields.unhonoured_of_job(manifest) + on_pods)
 
     def _name_ignored(self, manifest: Manifest, fields: list[str]) -> None:

@@ -3,7 +3,6 @@
 import pytest
 import pytest_asyncio
 
-from berth.api.batch import Job
 from berth.api.node import Node
 from berth.api.node_groups import SIZING_POLICIES
 from berth.api.pod import Pod
@@ -11,6 +10,7 @@ from berth.kube import installer
 from berth.sandbox.nodes import GPU
 from berth.size.crds import DEFINITIONS
 from tests.integration.dispatch.fleet import DispatchEnv, manifest, start_fleet
+from tests.schedule import devices
 from tests.waiting import eventually
 
 BOTH = {"spoke1": [8], "spoke2": [8]}
@@ -104,14 +104,19 @@ async def test_a_gpu_job_runs_on_nodes_with_the_gpu_taint_of_gke(env):
         await env.reaches(await env.submit(), "Running", "spoke1")
 
 
-async def test_a_job_with_resource_claims_is_left_to_the_default_scheduler(env):
-    await env.set_up({"spoke1": [8]})
-    claims = [{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]
+async def test_a_job_with_claims_goes_where_its_devices_are_free_and_is_charged_for_them(env):
+    await env.set_up(BOTH, overflow=True, gpus=4)
+    template = devices.claim_template("gpus", devices.exactly(2))
+    template["metadata"]["namespace"] = env.name
+    for client, count in zip(env.spokes.values(), (3, 4), strict=True):
+        [node] = await client.list(Node)
+        published = devices.device_slice(node.name, count, driver="gpu.nvidia.com")
+        for each in devices.device_class(driver="gpu.nvidia.com"), published, template:
+            await client.apply_manifest(each)
     with await env.start_hub():
-        await env.until_copies({"spoke1": [job := await env.submit(pods=2, resourceClaims=claims)]})
-        template = (await env.spokes["spoke1"].get(Job, job, env.name)).spec["template"]
-        assert template["spec"]["schedulerName"] == "default-scheduler"
-        assert not any("pod-group" in label for label in template["metadata"]["labels"])
+        job = await env.submit(pods=2, gpus=0, **devices.using(templates=["gpus"]))
+        await env.reaches(job, "Running", "spoke2", saying="cannot allocate all claims")
+        await env.reaches(await env.submit(), "Waiting", saying="insufficient unused quota")
 
 
 async def test_a_job_that_no_node_may_ever_hold_gives_its_quota_to_one_that_fits(env):

@@ -3,6 +3,7 @@
 Each is assumed onto a node by the scheduler core, and is forgotten once a real one is bound.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -13,7 +14,7 @@ from berth.api.pod import Pod
 from berth.dispatch.clusters.pods import PodTracker
 from berth.dispatch.jobs.workload_info import PodSetInfo, WorkloadInfo
 from berth.schedule.core.cluster import Cluster
-from berth.schedule.core.fit import largest_first
+from berth.schedule.core.fit import PodSet, largest_first, place
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.scheduler import Scheduler
 
@@ -133,14 +134,38 @@ class AssumedPods:
             }
         except FieldError:
             return False
+        info = expected.info
+        needs_search = len(info.pod_sets) > 1 or info.pod_sets[0].selects_pods
+        if pods and (info.has_topology or (needs_search and not expected.nodes)):
+            for slot in list(expected.nodes):  # They share their domain with the others.
+                self._forget(job, slot)
+            if self._assume_together(job, wanted):
+                return True
+            if info.has_topology:
+                return False
         size = largest_first(self._cluster)
         for slot, pod in sorted(pods.items(), key=lambda each: size(each[1]), reverse=True):
             if not (node := self._scheduler(pod).decide(pod).node):
                 return False
-            expected.nodes[slot] = node
-            self._on_node.setdefault(node, {})[job, slot] = None
-            self._cluster.place(f"{job!r} {slot}", Footprint.of(pod), node)
+            self._place(job, slot, Footprint.of(pod), node)
         return True
+
+    def _assume_together(self, job: JobKey, wanted: Mapping[_Slot, PodSetInfo]) -> bool:
+        namespace, cluster = self._expected[job].info.namespace, self._cluster
+        sets = [PodSet(self._admit(namespace, each), size) for each, size in Counter(wanted.values()).items()]
+        with place(self._scheduler(sets[0].template), sets) as answer:
+            if not answer.fits:
+                return False
+            keys = {(name, number): f"{namespace}/{name}#{number}" for name, number in wanted}
+            placed = {slot: cluster.placed_pods[key] for slot, key in keys.items()}
+        for slot, each in placed.items():
+            self._place(job, slot, each.footprint, cluster.nodes.names[each.row])
+        return True
+
+    def _place(self, job: JobKey, slot: _Slot, footprint: Footprint, node: str) -> None:
+        self._expected[job].nodes[slot] = node
+        self._on_node.setdefault(node, {})[job, slot] = None
+        self._cluster.place(f"{job!r} {slot}", footprint, node)
 
     def _forget(self, job: JobKey, slot: _Slot) -> None:
         node = self._expected[job].nodes.pop(slot)

@@ -16,6 +16,8 @@ _ONLY_HELD = "it would fit only on nodes that are held"
 _NO_NODES = frozenset[str]()
 _MAX_NAMES = 5
 _MAX_REASON_LENGTH = 400
+_FITS_COMPARED, _PODS_COMPARED = 8, 4096
+"""Among clusters of equal rank, for a job that asks for a topology. Two are always compared."""
 
 
 class Candidate(NamedTuple):
@@ -107,7 +109,10 @@ def choose(
     """`avoided` has the clusters that lately failed this very Job, with the reasons. `held` has nodes."""
     passed_over: list[tuple[str, FitFailure]] = []
     growing: list[tuple[bool, Candidate]] = []
+    fitting: list[tuple[tuple[int, int], Candidate, frozenset[str]]] = []
     for candidate, fit in _fullest_first(allowed(route, look_up), info):
+        if fitting and _rank(candidate) != _rank(fitting[0][1]):
+            break
         held_nodes = held.get(candidate.name, _NO_NODES) if held else _NO_NODES
         if isinstance(fit, Unavailable):
             passed_over.append((candidate.name, FitFailure(fit.reason)))
@@ -123,8 +128,17 @@ def choose(
             passed_over.append((candidate.name, failure))
             if candidate.elastic and failure.more_nodes_may_help:
                 growing.append((failure.needs_unknown_nodes, candidate))
-        else:
+        elif not info.has_topology:
             return Choice(route, candidate, tuple(passed_over), held_nodes=held_nodes)
+        else:
+            fitting.append((looseness := fit.looseness(info.avoiding(held_nodes)), candidate, held_nodes))
+            if not any(looseness) or len(fitting) >= min(
+                _FITS_COMPARED, 2 + _PODS_COMPARED // max(info.pods, 1)
+            ):
+                break
+    if fitting:
+        _, candidate, held_nodes = min(fitting, key=lambda each: each[0])
+        return Choice(route, candidate, tuple(passed_over), held_nodes=held_nodes)
     speculative, chosen = min(growing, key=lambda each: each[0], default=(False, None))
     untried = len(route.candidates) - len(passed_over)
     return Choice(route, chosen, tuple(passed_over), bool(chosen), untried, speculative=speculative)
@@ -134,17 +148,20 @@ def _fullest_first(
     clusters: Iterator[tuple[Candidate, FitChecker | Unavailable]], info: WorkloadInfo
 ) -> Iterator[tuple[Candidate, FitChecker | Unavailable]]:
     """Among those of equal rank, for a job with devices. That keeps room for large jobs on the others."""
-    if not (device := info.device):
+    if not (info.device or info.has_claims):
         yield from clusters
         return
 
     def free(pair: tuple[Candidate, FitChecker | Unavailable]) -> int:
-        return pair[1].free(device) if isinstance(pair[1], FitChecker) else -1
+        return pair[1].free_devices(info) if isinstance(pair[1], FitChecker) else -1
 
-    for _, equals in groupby(
-        clusters, lambda pair: (pair[0].selected, pair[0].name if pair[0].score is None else pair[0].score)
-    ):
+    for _, equals in groupby(clusters, lambda pair: _rank(pair[0])):
         yield from sorted(equals, key=free)
+
+
+def _rank(candidate: Candidate) -> tuple[bool, int | str]:
+    """Equal for clusters between which the route does not choose."""
+    return candidate.selected, candidate.name if candidate.score is None else candidate.score
 
 
 def allowed(route: Route, look_up: LookUp) -> Iterator[tuple[Candidate, FitChecker | Unavailable]]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -16,8 +17,9 @@ from berth.api.multikueue import NAMED_KINDS, POLICY_KINDS
 from berth.api.node import Node
 from berth.api.node_groups import NodeGroups, NodeTemplate
 from berth.api.placeholders import is_placeholder
-from berth.api.pod import Pod
+from berth.api.pod import Pod, PodResourceClaim
 from berth.api.pod_policies import RuntimeClass
+from berth.api.resource import InlineClaim, ResourceClaim
 from berth.api.resource_quota import ONE, PodUsage, ResourceQuota
 from berth.dispatch.clusters.assumed import AssumedPods
 from berth.dispatch.clusters.pods import PodTracker
@@ -33,7 +35,8 @@ from berth.manifests.defaulting import PodAdmission, tolerating_its_devices, wit
 from berth.schedule.config.announcement import profile_for
 from berth.schedule.core import fit
 from berth.schedule.core.cluster import Change, Cluster, PlacedPod
-from berth.schedule.core.nodes import Nodes
+from berth.schedule.core.footprint import DeviceClaims
+from berth.schedule.core.nodes import MAX_AMOUNT, Nodes
 from berth.schedule.core.scheduler import Scheduler
 
 _NAMED = {kind.resource.kind for kind in NAMED_KINDS}
@@ -96,6 +99,8 @@ class FitChecker:
         """By namespace and name."""
         self._node_groups: dict[str, tuple[tuple[NodeTemplate | None, int], ...]] = {}
         self._failures: dict[WorkloadInfo, tuple[FitFailure, Change]] = {}
+        self._looseness: dict[WorkloadInfo, tuple[int, int]] = {}
+        """Of the last job that fitted."""
         self._changes = Changes()
 
     @property
@@ -143,6 +148,8 @@ class FitChecker:
             if self._node_groups.get(item.name) != item.addable:
                 self._node_groups[item.name] = item.addable
                 self._changed(Change.NODE)
+        elif isinstance(item, ResourceClaim):
+            self._set_claim(item.key, item)
         elif type(item) in self._policies:
             self._policies[type(item)][item.key] = item
             self._policy_changed()
@@ -156,6 +163,9 @@ class FitChecker:
             self._changed(change)
 
     def delete(self, model: type[Object], key: str) -> None:
+        if model is ResourceClaim:
+            self._set_claim(key, None)
+            return
         self._existing.discard((model.resource.kind, key))
         if model is ResourceQuota:
             namespace, _, name = key.partition("/")
@@ -187,11 +197,17 @@ class FitChecker:
             if not (self.berth_schedules and self._sets_scheduler):
                 for problem in filter(None, map(self._scheduler_objection, info.pod_sets)):
                     return FitFailure(problem)
+            for problem in filter(None, map(self._topology_objection, info.pod_sets)):
+                return FitFailure(problem)
             if info.namespace in self._quotas and (over_quota := next(self._quota_objections(info), "")):
                 return FitFailure(over_quota, depends_on_pods=True)
             return self._check_nodes(info)
         except FieldError as error:
             return FitFailure(f"its API server would refuse the pods: {error}")
+
+    def looseness(self, info: WorkloadInfo) -> tuple[int, int]:
+        """Right after `check` has found that it fits. Less is tighter."""
+        return self._looseness[info] if self.berth_schedules or not self._sets_scheduler else (MAX_AMOUNT, 0)
 
     def widest(self, info: WorkloadInfo, *, may_grow: bool) -> tuple[float, float]:
         """For a Job of one pod_set: the most pods that ResourceQuotas allow at once, and that nodes hold."""
@@ -217,9 +233,14 @@ class FitChecker:
         placed = self.cluster.placed_pods
         return {key: placed[key] for key in (*self.pods.keys(job), *self._assumed.keys(job)) if key in placed}
 
-    def free(self, resource: str) -> int:
+    def free_devices(self, info: WorkloadInfo) -> int:
+        """Of the kind that a job asks for. For claims, how many of its pods there is room for."""
         self._assumed.settle()
-        return int(self.nodes.free[resource].sum()) if resource in self.nodes.free else 0
+        if claiming := [each for each in info.pod_sets if each.spec.resource_claims]:
+            with suppress(FieldError):
+                pod = self._pod(info.namespace, claiming[0])
+                return self.scheduler(pod).capacity(pod, MAX_AMOUNT)
+        return int(self.nodes.free[info.device].sum()) if info.device in self.nodes.free else 0
 
     def has_quota(self, namespace: str) -> bool:
         return namespace in self._quotas
@@ -233,6 +254,15 @@ class FitChecker:
         if pod_set.needs_berth and not names_berth:
             return f"a share of a GPU needs berth's scheduler; {NAME_THE_SCHEDULER}"
         return ""
+
+    def _topology_objection(self, pod_set: PodSetInfo) -> str:
+        """Beside Kueue, the cluster's own Kueue may find the domain."""
+        if not (request := pod_set.topology_request):
+            return ""
+        is_ignored = self._sets_scheduler and pod_set.suits_berths_scheduler and not self.berth_schedules
+        if is_ignored and (request.is_required or request.slice_level):
+            return "a required topology needs berth's scheduler, which does not run there"
+        return request.problem
 
     def _quota_objections(self, info: WorkloadInfo) -> Iterator[str]:
         """They name no amount that is free, or each finished pod would rewrite every waiting Job."""
@@ -265,7 +295,9 @@ class FitChecker:
             failure, retry_on = FitFailure(lack), Change.NODE
         else:
             pod_sets = self.pod_sets(info)
-            if not pod_sets or (answer := fit.check(self.scheduler(pod_sets[0].template), pod_sets)).fits:
+            answer = fit.check(self.scheduler(pod_sets[0].template), pod_sets) if pod_sets else None
+            if not answer or answer.fits:
+                self._looseness = {info: answer.looseness if answer else (0, 0)}
                 return None
             wanted = sum(each.size for each in pod_sets)
             fitting = f"only {answer.found} of the {wanted} pods fit; then " if answer.found else ""
@@ -300,9 +332,18 @@ class FitChecker:
             for claim in (volume.persistent_volume_claim for volume in spec.volumes):
                 if claim and object_key(namespace, claim.claim_name) not in self.cluster.storage.claims:
                     missing.append(f"PersistentVolumeClaim {claim.claim_name}")
+            missing += filter(None, (self._missing_for(namespace, each) for each in spec.resource_claims))
         if missing:
             return f"{', '.join(missing)} {'do' if len(missing) > 1 else 'does'} not exist"
         return ""
+
+    def _missing_for(self, namespace: str, claim: PodResourceClaim) -> str:
+        devices = self.cluster.devices
+        if name := claim.resource_claim_template_name:
+            exists = isinstance(claim, InlineClaim) or object_key(namespace, name) in devices.templates
+            return "" if exists else f"ResourceClaimTemplate {name}"
+        name = claim.resource_claim_name
+        return "" if object_key(namespace, name) in devices.claims else f"ResourceClaim {name}"
 
     def _exists(self, kind: str, key: str) -> bool:
         return kind in self._unchecked or (kind, key) in self._existing
@@ -344,6 +385,10 @@ class FitChecker:
         change = self.cluster.put_pod(pod) if pod else self.cluster.delete(Pod, key)
         if change is Change.NOTHING:
             return
+        if placed and (claims := placed.footprint.device_claims) and key not in self.cluster.placed_pods:
+            self.cluster.devices.pod_left(claims)
+        elif not placed and pod and pod.spec.node_name and (claims := DeviceClaims.of(pod)):
+            self.cluster.devices.vacate(claims, is_gone=False)  # It may have the name of one that has left.
         if Change.POD_LEFT in change:
             if placed and not (placed.footprint.terms or placed.footprint.claims):
                 self._freed(node)
@@ -352,6 +397,21 @@ class FitChecker:
         if Change.POD_ARRIVED in change:
             self._changes.of_pods = True
             self._forget_failures(Change.POD_ARRIVED)
+
+    def _set_claim(self, key: str, claim: ResourceClaim | None) -> None:
+        """A pod's own claim comes and goes with the pod, so it is news only for the nodes of its devices."""
+        devices = self.cluster.devices
+        before, known = devices.allocation(key), claim or devices.claims.get(key)
+        change = self.cluster.put(claim) if claim else self.cluster.delete(ResourceClaim, key)
+        after, owner = devices.allocation(key), known and known.metadata.controller
+        if after and after != before and devices.is_contested(after):
+            for node in devices.nodes_of(after):
+                self._assumed.node_changed(node)
+        freed = devices.nodes_of(before) if before and before != after else set()
+        if "" in freed or not (owner and owner.kind == Pod.resource.kind):
+            self._changed(change)
+        for node in freed - {""}:
+            self._freed(node)
 
     def _freed(self, node: str) -> None:
         self._changes.freed_nodes[node], self._changes.of_pods = None, True
@@ -382,6 +442,9 @@ class FitChecker:
 def _admitted(admission: PodAdmission, namespace: str, pod_set: PodSetInfo) -> Pod:
     spec = tolerating_its_devices(admission.admit(pod_set.spec, namespace))
     metadata = ObjectMeta(
-        pod_set.name, namespace=namespace, labels=Labels(pod_set.labels | {PACKED_LABEL: "true"})
+        pod_set.name,
+        namespace=namespace,
+        labels=Labels(pod_set.labels | {PACKED_LABEL: "true"}),
+        annotations=dict(pod_set.topology),
     )
     return Pod(metadata, with_label_keys(spec, pod_set.labels))

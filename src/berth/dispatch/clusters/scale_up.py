@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from berth.api.meta import Labels, ObjectMeta
@@ -29,7 +30,7 @@ def pods_per_node(pod: Pod, nodes: Nodes, *, when_empty: bool = False) -> NDArra
 
 def pods_on_new_nodes(pod: Pod, groups: Iterable[tuple[NodeTemplate, int]]) -> int:
     """How many such pods the groups hold at most, once each has added that many nodes."""
-    alone = Pod(pod.metadata, pod.spec.without_neighbours())
+    alone = Pod(pod.metadata, replace(pod.spec.without_neighbours(), resource_claims=()))
     total = 0
     for template, nodes in groups:
         cluster = Cluster([_node(template)])

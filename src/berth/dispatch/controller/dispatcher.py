@@ -1,7 +1,6 @@
 """The controller: it feeds the cache from watches, takes steps, and makes their requests."""
 
 import asyncio
-import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -14,23 +13,22 @@ from berth.api.placement import Placement
 from berth.dispatch import configuration
 from berth.dispatch.actions import Create, Event, Failure, Request, SetCheck, Task
 from berth.dispatch.cache import DispatchCache
+from berth.dispatch.clusters import claims
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.controller import metrics
 from berth.dispatch.controller.credentials import HandMadeCredentials
 from berth.dispatch.controller.remote import Access, RemoteServer, access_to
 from berth.dispatch.controller.server import Server
+from berth.dispatch.controller.steps import take_steps
 from berth.dispatch.finish import finish
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.settings import DispatchSettings
-from berth.dispatch.step import step
 from berth.errors import InputError
 from berth.kube.client import ApiError, Client, Unauthorized, Unreachable
 from berth.runtime.events import EventRecorder
+from berth.runtime.guard import Guard
 from berth.runtime.informer_set import InformerSet
-from berth.runtime.pacing import SLICE_SECONDS
-
-_TASKS_AT_ONCE = 32
 
 log = structlog.get_logger()
 
@@ -38,7 +36,8 @@ log = structlog.get_logger()
 class Dispatcher:
     def __init__(self, client: Client, events: EventRecorder, settings: DispatchSettings) -> None:
         self._cache, self._events, self._due = DispatchCache(settings), events, asyncio.Event()
-        self._hub = hub = Server(client, InformerSet(client), self._cache, self._due.set)
+        self._guard = Guard()
+        self._hub = hub = Server(client, InformerSet(client), self._cache, self._guard, self._due.set)
         self._remotes: dict[str, tuple[RemoteServer, asyncio.Task[None]]] = {}
         self._accesses: dict[str, Access | str] = {}
         self._accesses_changed = True
@@ -52,6 +51,8 @@ class Dispatcher:
         kinds: list[type[Object]] = [*configuration.KINDS, Workload, *(jobs if settings.standalone else ())]
         for kind in kinds:
             hub.watch(kind, note if kind is MultiKueueCluster else lambda: None)
+        for kind in claims.HUB_KINDS if settings.standalone else ():
+            hub.watch(kind, optional=True)
         hub.watch(Placement, namespace=namespace)
         metrics.WAITING.set_function(lambda: self._cache.waiting)
 
@@ -65,29 +66,15 @@ class Dispatcher:
                 self._due.clear()
                 if self._accesses_changed:
                     self._connect(tasks)
-                seconds = self._take_steps(tasks)
+                found, seconds = await take_steps(self._cache, self._guard)
+                for task in found:
+                    tasks.create_task(self._perform(task))
                 if routes is not (routes := self._cache.configuration.routes):
                     self._credentials.debouncer.request()
                 await asyncio.sleep(0)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(seconds):
                         await self._due.wait()
-
-    def _take_steps(self, tasks: asyncio.TaskGroup) -> float | None:
-        """For one slice of time at most. Gives the seconds until there is more to do."""
-        cache, deadline = self._cache, time.monotonic() + SLICE_SECONDS
-        while len(cache.due.busy) < _TASKS_AT_ONCE:
-            try:
-                if (task := step(cache, datetime.now(UTC))) is None:
-                    return min(cache.next_time - time.time(), 3600.0)
-                if task.requests:
-                    tasks.create_task(self._perform(task))
-            except Exception:  # A bug that one object brings out must not stop the others.
-                log.exception("a step of dispatch failed")
-                return 0.1
-            if time.monotonic() > deadline:
-                return 0.0
-        return None
 
     async def _perform(self, task: Task) -> None:
         failure = None
@@ -99,6 +86,7 @@ class Dispatcher:
         except Exception as error:
             log.exception("a request of dispatch failed", object=str(task.key))
             failure = Failure(f"berth failed, with {error!r}; please report this", outcome_unknown=True)
+        await self._guard.wait()
         if event := finish(self._cache, task, datetime.now(UTC), failure):
             log.warning("a request failed; trying again", object=str(task.key), error=event.message)
             self._record(event)
@@ -158,7 +146,7 @@ class Dispatcher:
             try:
                 if isinstance(access, str):
                     raise InputError(access)
-                remote = RemoteServer(name, access, cache, self._due.set)
+                remote = RemoteServer(name, access, cache, self._guard, self._due.set)
                 self._remotes[name] = remote, tasks.create_task(remote.run())
             except InputError as error:
                 cache.set_unavailable(name, Unavailable(str(error)))

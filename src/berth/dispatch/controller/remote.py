@@ -28,6 +28,7 @@ from berth.dispatch.controller.server import Server
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.kube.client import ApiError, Client
 from berth.kube.kubeconfig import connection_from_secret
+from berth.runtime.guard import Guard
 from berth.runtime.informer import Reflector
 from berth.runtime.informer_set import InformerSet
 
@@ -60,11 +61,11 @@ class RemoteServer(Server):
     """Raises InputError if the credential cannot be read."""
 
     def __init__(
-        self, name: str, access: Access, cache: DispatchCache, on_event: Callable[[], object]
+        self, name: str, access: Access, cache: DispatchCache, guard: Guard, on_event: Callable[[], object]
     ) -> None:
         client = Client(connection_from_secret(access.kubeconfig, "its kubeconfig"), timeout=REQUEST_SECONDS)
         super().__init__(
-            client, InformerSet(client, restart=True, on_state=self._note_state), cache, on_event, name
+            client, InformerSet(client, restart=True, on_state=self._note_state), cache, guard, on_event, name
         )
         self._created, self._silence, self._logged = time.monotonic(), "", ""
         self._is_in_doubt = asyncio.Event()
@@ -103,6 +104,9 @@ class RemoteServer(Server):
         self._note_state()
 
     def _note_state(self) -> None:
+        self._guard.call(self, self._tell_state)
+
+    def _tell_state(self) -> None:
         if self.is_closed:
             return
         state = self._unavailable()

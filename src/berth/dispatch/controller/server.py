@@ -1,6 +1,7 @@
 """One API server, the hub's or a cluster's: its watches feed the cache, and it makes a step's requests."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 from berth.api.batch import Job
@@ -11,6 +12,7 @@ from berth.dispatch import actions
 from berth.dispatch.cache import DispatchCache
 from berth.kube.client import Client, Conflict, Document
 from berth.kube.paths import path_of
+from berth.runtime.guard import Guard
 from berth.runtime.informer import Reflector
 from berth.runtime.informer_set import InformerSet, Selection
 
@@ -25,13 +27,14 @@ class Server:
         client: Client,
         informers: InformerSet,
         cache: DispatchCache,
+        guard: Guard,
         on_event: Callable[[], object],
         name: str = "",
     ) -> None:
         self.client, self.informers, self.name = client, informers, name
         self.is_closed = False
         """Once it is, its watches and replies no longer reach the cache."""
-        self._cache, self._on_event = cache, on_event
+        self._cache, self._guard, self._on_event = cache, guard, on_event
         self._reflectors: dict[tuple[type[Object], str], Reflector[Any]] = {}
 
     def watch(
@@ -54,7 +57,16 @@ class Server:
                 then()
                 self._on_event()
 
-        reflector = self.informers.add(model, put, delete, optional=optional, **selection)
+        def on_put(item: Object) -> None:
+            if self._guard.busy:
+                self._guard.call((self, model, item.key, item.metadata.uid), partial(put, item))
+            else:
+                put(item)
+
+        def on_delete(key: str) -> None:
+            self._guard.call(object(), partial(delete, key))  # It follows the object's last version.
+
+        reflector = self.informers.add(model, on_put, on_delete, optional=optional, **selection)
         self._reflectors[model, selection.get("namespace", "")] = reflector
 
     async def request(self, request: actions.Request, latest: Object) -> Any:

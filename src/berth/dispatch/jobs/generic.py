@@ -19,6 +19,7 @@ from berth.api.kueue import (
 )
 from berth.api.meta import Condition, MetaWithFinalizers, Model, Object
 from berth.api.pod import Pod
+from berth.api.topology import TOPOLOGY_ANNOTATIONS
 
 COMPLETE, FAILED = "Complete", "Failed"
 """The types of an outcome."""
@@ -115,7 +116,9 @@ class GenericJob(ABC):
         """Kueue's labels and annotations that mean nothing to berth."""
         keys = [*self.metadata.labels, *self.metadata.annotations]
         for each in pod_sets:
-            keys += each.template["metadata"]["annotations"]
+            keys += [
+                key for key in each.template["metadata"]["annotations"] if key not in TOPOLOGY_ANNOTATIONS
+            ]
         honoured = (
             QUEUE_LABEL,
             PRIORITY_LABEL,

@@ -1,9 +1,9 @@
 """What a Workload needs of a cluster: pods, and the objects that those refer to."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -12,10 +12,11 @@ from berth.api.codec import FieldError, convert
 from berth.api.foreign_groups import why_not_alone
 from berth.api.gpu import GPU_SHARE, WHOLE
 from berth.api.kueue import Workload
-from berth.api.meta import Labels, ObjectMeta
+from berth.api.meta import NO_LABELS, Labels, ObjectMeta
 from berth.api.pod import Pod, PodSpec, Toleration, affinity_terms
 from berth.api.requests import pod_requests
 from berth.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from berth.api.topology import TOPOLOGY_ANNOTATIONS, TopologyRequest
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.jobs.references import needed_by
 from berth.manifests.defaulting import PodAdmission, device_tolerations
@@ -26,8 +27,18 @@ REPLACEABLE_SCHEDULERS = (DEFAULT_SCHEDULER, SCHEDULER_NAME)
 """Pods that name one of these go to berth's scheduler wherever it runs."""
 
 MAX_PODS = 10_000
+_FEW_PODS = 64
 
 API_DEFAULTS = PodAdmission([], [], [])
+
+
+class DeviceCharge(NamedTuple):
+    """What one request of a claim costs in quota."""
+
+    device_class: str
+    resource: str
+    """Under which it counts in a queue that does not cover the class by its name. Empty for none."""
+    devices: int
 
 
 class PodSetInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -37,21 +48,41 @@ class PodSetInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     count: int
     labels: Labels
     spec: PodSpec
-    """Without what exists only once a pod does: its own claims, and gates that someone will lift."""
+    """Without what exists only once a pod does: its own volumes, and gates that someone will lift."""
     references: tuple[tuple[str, str], ...] = ()
     """Kind and name of each object without which a pod would not start. Claims are the scheduler's."""
     device_tolerations: tuple[Toleration, ...] = ()
     has_deadline: bool = False
     """ResourceQuotas tell pods apart by it."""
-    has_resource_claims: bool = False
     suits_berths_scheduler: bool = True
-    """It refuses a pod with resource claims, or of another product's group."""
+    """It refuses a pod of another product's group."""
     min_count: int = 0
     """If it is above 0, the job may be admitted with so few."""
+    topology: Labels = NO_LABELS
+    """Kueue's annotations for it."""
+    device_charges: tuple[tuple[DeviceCharge, ...], ...] = ()
+    """For each request of a pod's own claims, its alternatives. A ClaimResolver fills them in."""
 
     def requests(self) -> dict[str, int]:
         """Of one pod, in thousandths. Raises FieldError. The answer is shared, so never change it."""
         return _requests(self)
+
+    def charges(self, covered: Container[str] = ()) -> dict[str, int]:
+        """The requests, with the devices of its claims, in a queue that covers these resources."""
+        if not self.device_charges:
+            return _requests(self)
+        charges = Counter(_requests(self))
+        for alternatives in self.device_charges:
+            most = Counter[str]()
+            for device_class, resource, devices in alternatives:
+                if name := device_class if device_class in covered else resource:
+                    most[name] = max(most[name], 1000 * devices)
+            charges.update(most)
+        return charges
+
+    @property
+    def topology_request(self) -> TopologyRequest | None:
+        return TopologyRequest.of(self.topology, self.labels) if self.topology else None
 
     @property
     def needs_berth(self) -> bool:
@@ -80,13 +111,26 @@ class WorkloadInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     def totals(self) -> Counter[str]:
         """Of all its pods, in thousandths. Raises FieldError."""
         each = (
-            {name: amount * pods.count for name, amount in pods.requests().items()} for pods in self.pod_sets
+            {name: amount * pods.count for name, amount in pods.charges().items()} for pods in self.pod_sets
         )
         return sum(map(Counter, each), Counter())
 
     @property
     def pods(self) -> int:
         return sum(each.count for each in self.pod_sets)
+
+    @property
+    def has_claims(self) -> bool:
+        return any(each.spec.resource_claims for each in self.pod_sets)
+
+    @property
+    def has_topology(self) -> bool:
+        return any(each.topology for each in self.pod_sets)
+
+    @property
+    def may_take_long(self) -> bool:
+        """Whether finding nodes for it may need many decisions, or a search."""
+        return _may_take_long(self)
 
     @property
     def device(self) -> str:
@@ -140,12 +184,14 @@ def _pod_set_info(name: str, count: int, text: bytes) -> PodSetInfo:
         name,
         count,
         pod.metadata.labels,
-        replace(spec, volumes=volumes, scheduling_gates=(), resource_claims=(), priority=None),
+        replace(spec, volumes=volumes, scheduling_gates=(), priority=None),
         tuple(sorted(set(needed_by(template)))),
         device_tolerations(spec),
         (template.get("spec") or {}).get("activeDeadlineSeconds") is not None,
-        bool(spec.resource_claims),
-        spec.scheduler_name in REPLACEABLE_SCHEDULERS and not (spec.resource_claims or why_not_alone(pod)),
+        spec.scheduler_name in REPLACEABLE_SCHEDULERS and not why_not_alone(pod),
+        topology=Labels(
+            {key: each for key, each in pod.metadata.annotations.items() if key in TOPOLOGY_ANNOTATIONS}
+        ),
     )
 
 
@@ -158,6 +204,14 @@ def _requests(pod_set: PodSetInfo) -> dict[str, int]:
 @lru_cache(maxsize=4096)
 def _selects_pods(pod_set: PodSetInfo) -> bool:
     return pod_set.selects_pods
+
+
+@lru_cache(maxsize=4096)
+def _may_take_long(info: WorkloadInfo) -> bool:
+    is_simple = len(info.pod_sets) == 1 and not (
+        info.pod_sets[0].selects_pods or info.pod_sets[0].spec.volumes
+    )
+    return info.has_claims or info.has_topology or info.pods > (_FEW_PODS if is_simple else 1)
 
 
 @lru_cache(maxsize=4096)
@@ -174,7 +228,9 @@ def _devices(info: WorkloadInfo) -> float:
 
 @lru_cache(maxsize=4096)
 def _avoiding(info: WorkloadInfo, nodes: frozenset[str]) -> WorkloadInfo:
-    elsewhere, pod_sets = (Requirement("metadata.name", "NotIn", tuple(sorted(nodes))),), []
+    # A requirement on a field may have only one value.
+    elsewhere = tuple(Requirement("metadata.name", "NotIn", (name,)) for name in sorted(nodes))
+    pod_sets = []
     for each in info.pod_sets:
         affinity = each.spec.affinity
         required = affinity.node_affinity.required or NodeSelector((NodeSelectorTerm(),))

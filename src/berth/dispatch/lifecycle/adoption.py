@@ -14,13 +14,19 @@ from berth.dispatch.queue.queues import Queue, Queues
 from berth.dispatch.queue.specs import Flavor
 
 
-def admission_of(workload: Workload, copy: GenericJob, queues: Queues) -> Admission:
+def admission_of(
+    workload: Workload, own: WorkloadInfo | FieldError | None, copy: GenericJob, queues: Queues
+) -> Admission:
+    """`own` is the Workload's, which tells what the claims cost."""
     assignments: tuple[PodSetAssignment, ...] = ()
     if not (queue := queues.behind(workload.local_queue)):
         return Admission(workload.spec.queue_name)
     with suppress(FieldError):
         info = WorkloadInfo.of(replace(workload, spec=replace(workload.spec, pod_sets=copy.pod_sets())))
-        assignments = tuple(_assignment(each, queue, queues) for each in info.pod_sets)
+        known = own.pod_sets if isinstance(own, WorkloadInfo) else ()
+        charges = {each.name: each.device_charges for each in known}
+        pod_sets = (replace(each, device_charges=charges.get(each.name, ())) for each in info.pod_sets)
+        assignments = tuple(_assignment(each, queue, queues) for each in pod_sets)
     return Admission(queue.name, assignments)
 
 

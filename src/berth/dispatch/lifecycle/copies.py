@@ -14,7 +14,7 @@ from berth.api.multikueue import CLUSTER_ANNOTATION, COPY_FINALIZER, HUB_ANNOTAT
 from berth.dispatch.actions import Update
 from berth.dispatch.clusters.pods import JobPods
 from berth.dispatch.jobs.generic import COMPLETE, GenericJob
-from berth.dispatch.jobs.workload_info import DEFAULT_SCHEDULER, SCHEDULER_NAME, PodSetInfo, WorkloadInfo
+from berth.dispatch.jobs.workload_info import SCHEDULER_NAME, WorkloadInfo
 from berth.dispatch.queue.queues import Queues
 from berth.dispatch.queue.quota import flavors_of
 
@@ -163,7 +163,7 @@ def copy_of(
             updates += [each for each in check.pod_set_updates if each.get("name", pods.name) == pods.name]
         updates += [{"tolerations": pods.device_tolerations}, *gang]
         updates += [{"labels": {PACKED_LABEL: "true"}}] * bool(to_berth and pods.device_tolerations)
-        template = _updated(written.template, updates, _scheduler(pods, to_berth))
+        template = _updated(written.template, updates, SCHEDULER_NAME * to_berth)
         pod_sets.append(
             PodSet(pods.name, count, _keeping_off(template, held_nodes) if held_nodes else template)
         )
@@ -184,13 +184,6 @@ def copy_of(
         finalizers=(COPY_FINALIZER,),
     )
     return job.model(metadata, job.copy_spec(pod_sets))  # type: ignore[call-arg]
-
-
-def _scheduler(pods: PodSetInfo, to_berth: bool) -> str:
-    """Empty if the pods keep the one that they name."""
-    if pods.has_resource_claims and pods.spec.scheduler_name == SCHEDULER_NAME:
-        return DEFAULT_SCHEDULER
-    return SCHEDULER_NAME if to_berth else ""
 
 
 def _owners(job: GenericJob, workload: Workload) -> dict[str, str]:

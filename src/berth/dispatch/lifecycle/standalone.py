@@ -436,7 +436,7 @@ class _Step(Removal):
         is_same_cluster = copy.cluster == workload.cluster
         yield from () if is_same_cluster else self._abandon()
         admission = (workload.status.admission if is_same_cluster else None) or admission_of(
-            workload, copy.job, queues
+            workload, self.view.info, copy.job, queues
         )
         yield self._set_status(transitions.adopted(workload, admission, copy.cluster, queues, self.now))
         yield from self._resume()

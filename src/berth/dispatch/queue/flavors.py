@@ -71,7 +71,7 @@ def assign_flavors(
 
 def charged(pod_set: PodSetInfo, queue: Queue) -> dict[str, int]:
     """What all of its pods take, in thousandths."""
-    needs = {name: amount * pod_set.count for name, amount in pod_set.requests().items()}
+    needs = {name: amount * pod_set.count for name, amount in pod_set.charges(queue.resources).items()}
     return needs | {"pods": 1000 * pod_set.count} if "pods" in queue.resources else needs
 
 

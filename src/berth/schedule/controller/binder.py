@@ -21,9 +21,9 @@ from berth.errors import BerthError
 from berth.kube.client import ApiError, Client, Conflict, NotFound
 from berth.kube.paths import path_of
 from berth.runtime.events import EventRecorder
+from berth.runtime.guard import Guard
 from berth.runtime.leader_election import Leadership
 from berth.schedule.controller import metrics
-from berth.schedule.controller.guard import Guard
 from berth.schedule.controller.pre_bind import PreBinder
 from berth.schedule.core.decision import DECISION_ANNOTATION, Decision
 from berth.schedule.core.loop import SCHEDULER_ERROR, Action, Bind, Report, SchedulingLoop

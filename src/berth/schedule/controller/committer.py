@@ -14,13 +14,13 @@ from berth.api.pod import Pod
 from berth.api.resource import ResourceClaim
 from berth.kube.client import Client
 from berth.runtime.events import EventRecorder
+from berth.runtime.guard import Guard
 from berth.runtime.leader_election import Leadership
 from berth.schedule.config.settings import SchedulerSettings
 from berth.schedule.controller import metrics
 from berth.schedule.controller.binder import BINDS_DECIDED, BINDS_IN_FLIGHT, Binder
 from berth.schedule.controller.evictor import Evictor
 from berth.schedule.controller.fence import Fence
-from berth.schedule.controller.guard import Guard
 from berth.schedule.controller.reporter import Reporter
 from berth.schedule.core.loop import UNSCHEDULABLE, Action, Bind, Deallocate, Evict, SchedulingLoop
 from berth.schedule.core.scheduler import Scheduler

@@ -29,9 +29,9 @@ from berth.api.resource import (
 from berth.backoff import backoff
 from berth.errors import BerthError
 from berth.kube.client import ApiError, Client, Conflict, NotFound
+from berth.runtime.guard import Guard
 from berth.runtime.leader_election import Leadership
 from berth.schedule.controller.changes import Changes
-from berth.schedule.controller.guard import Guard
 from berth.schedule.core.change import Change
 from berth.schedule.core.loop import SchedulingLoop
 from berth.schedule.core.schedule_one import PodDecision

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from berth.kube.client import Client
+from berth.runtime.guard import Guard
 from berth.runtime.leader_election import Leadership
 from berth.schedule.controller.changes import Changes
 from berth.schedule.controller.claims import ClaimBinder
 from berth.schedule.controller.devices import DeviceBinder
-from berth.schedule.controller.guard import Guard
 from berth.schedule.core.loop import SchedulingLoop
 from berth.schedule.core.reservation import Reservation
 from berth.schedule.core.schedule_one import PodDecision

@@ -17,13 +17,13 @@ from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation
 from berth.schedule.core.domain_placer import DomainPlacer
 from berth.schedule.core.footprint import POD_SET_OWNER
-from berth.schedule.core.groups import groups_of, may_have_groups
+from berth.schedule.core.groups import Group, groups_of, may_have_groups
 from berth.schedule.core.placer import NewNodes, Placer
 from berth.schedule.core.scheduler import Scheduler
 from berth.schedule.core.shapes import PodSet, shapes_of
 from berth.schedule.core.transaction import Transaction
 
-__all__ = ["Fit", "NewNodes", "PodSet", "check", "largest_first", "no_domain", "place"]
+__all__ = ["Fit", "NewNodes", "PodSet", "check", "largest_first", "no_domain", "place", "strict_groups"]
 
 
 class Fit(Transaction):
@@ -60,7 +60,14 @@ class Fit(Transaction):
 
 
 def check(scheduler: Scheduler, pods: Sequence[Pod | PodSet]) -> Fit:
-    """Like `place` for all of the pods, but the cluster stays as it is. A lone pod is only filtered."""
+    """Like `place` for all of the pods, but the cluster stays as it is. A lone pod is only filtered.
+
+    Pods that fit wherever there is room are only counted, and the answer then names no node.
+    """
+    if len(pods) == 1 and isinstance(pods[0], PodSet) and _surely_fit(scheduler, *pods[0]):
+        fit = Fit(scheduler.cluster)
+        fit.fits, fit.found = True, pods[0].size
+        return fit
     if len(pods) != 1 or _as_set(pods[0]).size != 1 or may_have_groups([_as_set(pods[0]).template]):
         with place(scheduler, pods) as fit:
             return fit
@@ -115,6 +122,20 @@ def place(
     return fit
 
 
+def strict_groups(scheduler: Scheduler, pod_sets: Sequence[PodSet]) -> tuple[list[Group], list[PodSet]]:
+    """Those whose pods must share domains, and the pod sets that are in none of them."""
+    if not may_have_groups([each.template for each in pod_sets] * 2):
+        return [], list(pod_sets)
+    pods = [pod for each in _with_owner(scheduler.cluster, pod_sets) for pod in _copies(each)]
+    groups = [
+        each
+        for each in groups_of(scheduler, pods)[0]
+        if each.request.is_required or each.has_slices or each.by_affinity
+    ]
+    grouped = {pod.name.rpartition("#")[0] for each in groups for shape in each.shapes for pod in shape.pods}
+    return groups, [each for each in pod_sets if each.template.name not in grouped]
+
+
 def no_domain(cluster: Cluster, message: str, explain: bool) -> Decision:
     retry_on = Change.NODE | Change.POD_LEFT | Change.DEVICES | Change.STORAGE
     explanation = Explanation([], []) if explain else None
@@ -132,6 +153,12 @@ def largest_first(cluster: Cluster) -> Callable[[Pod | PodSet], tuple[bool, floa
         return pod.key in cluster.nominated_pods, devices, amounts.get("cpu", 0), amounts.get("memory", 0)
 
     return size
+
+
+def _surely_fit(scheduler: Scheduler, pod: Pod, size: int) -> bool:
+    if size < 2 or any(each.is_storage for each in pod.spec.volumes) or may_have_groups([pod, pod]):
+        return False
+    return scheduler.room_is_exact(pod) and scheduler.capacity(pod, size) == size
 
 
 def _is_ruled_out(

@@ -10,7 +10,7 @@ from berth.api.meta import Labels
 from berth.api.node import HOSTNAME
 from berth.api.pod import Pod, PodAffinity, PodAffinityTerm, PodSpec
 from berth.api.requests import Requests, pod_requests
-from berth.api.resource import Allocation
+from berth.api.resource import Allocation, DeviceClaim, InlineClaim
 from berth.api.selectors import Selector, matches
 from berth.api.storage import Volume
 from berth.api.topology import WORKLOAD_ANNOTATION, TopologyRequest, pod_set_name, rank
@@ -84,6 +84,8 @@ class PodClaim(NamedTuple):
     template: str
     """The key of its template, if it has one."""
     is_own: bool
+    inline: DeviceClaim | None = None
+    """It stands for the template."""
 
 
 class DeviceClaims(NamedTuple):
@@ -108,8 +110,9 @@ class DeviceClaims(NamedTuple):
             if not (template := each.resource_claim_template_name):
                 claims.append(PodClaim(each.name, prefix + each.resource_claim_name, "", is_own=False))
             elif (name := made.get(each.name)) != "":
+                inline = each.devices if isinstance(each, InlineClaim) else None
                 claims.append(
-                    PodClaim(each.name, prefix + name if name else "", prefix + template, is_own=True)
+                    PodClaim(each.name, prefix + name if name else "", prefix + template, True, inline)
                 )
         if extended:
             claims.append(PodClaim("", prefix + extended.resource_claim_name, "", is_own=True))

@@ -93,9 +93,10 @@ class Scheduler:
         assert self._preemptor
         return self._preemptor.evictable(priority)
 
-    def capacity(self, pod: Pod, most: int) -> int:
+    def capacity(self, pod: Pod, most: int, within: Mask | None = None) -> int:
         """How many such pods the free resources hold, up to `most`, on the nodes that its rules allow."""
-        return min(int(self._capacities(self._prepare(pod)).sum(dtype=np.float64)), most)
+        pods = self._capacities(self._prepare(pod))
+        return min(int((pods if within is None else pods[within]).sum(dtype=np.float64)), most)
 
     def refusal_when_full(self, pod: Pod, *, explain: bool = False) -> Decision:
         """What one more such pod would be told, after as many as the `capacity`."""

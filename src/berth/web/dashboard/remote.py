@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, suppress
 
 from cachetools import LRUCache, TTLCache
 
-from berth.api.gpu import GPU
 from berth.api.kueue import MultiKueueCluster
 from berth.api.meta import Object
 from berth.api.node import Node
@@ -109,7 +108,7 @@ class Remote:
 def gpu_rows(objects: Iterable[Object]) -> list[dict[str, object]]:
     """A GPU that holds a share is used, as it is for the scheduler."""
     cluster = Cluster(objects)
-    total, free = cluster.nodes.allocatable[GPU].tolist(), cluster.gpus.spare().tolist()
+    total, free = cluster.gpus.total_of_any_vendor().tolist(), cluster.gpus.spare_of_any_vendor().tolist()
     return [
         {
             "name": name,

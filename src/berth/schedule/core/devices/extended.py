@@ -43,9 +43,8 @@ class ExtendedResources:
             self.count(node)
 
     def count(self, node: str) -> None:
-        slices = [each for pool in self._slices.local_pools(node) for each in pool.slices]
         counts = {
-            resource: sum(len(each.selected(Selection.of(self._classes[name]))) for each in slices)
+            resource: self._slices.count_on(node, Selection.of(self._classes[name]))
             for resource, name in self.class_of.items()
         }
         self._nodes.serve(node, tuple([each for each in counts.items() if each[1]]))

@@ -154,6 +154,10 @@ class Slices:
     def local_pools(self, node: str) -> list[Pool]:
         return self._pools(frozenset(self._on_node.get(node, ())))
 
+    def count_on(self, node: str, selection: Selection) -> int:
+        """Of its own devices, free or not."""
+        return sum(len(each.selected(selection)) for pool in self.local_pools(node) for each in pool.slices)
+
     def pools(self, row: int) -> list[Pool]:
         node = self._nodes.names[row]
         if "" not in self._on_node:

@@ -120,13 +120,13 @@ class Devices:
     def wanted(self, claims: DeviceClaims, uid: str = "") -> list[Wanted]:
         """Raises UnusableClaimError."""
         found: dict[str, Wanted] = {}
-        for name, key, template, is_own in claims.claims:
+        for name, key, template, is_own, inline in claims.claims:
             if claim := self.claims.get(key):
                 _check_usable(claim, claims.pod, uid if is_own else "")
                 found[key] = Wanted(key, key, claim.spec.devices, self.allocation(key))
-            elif template in self.templates and self.makes_claims:
-                label = f"{claims.pod}-{name}"
-                found[f" {name}"] = Wanted("", label, self.templates[template].spec.spec.devices)
+            elif inline or (template in self.templates and self.makes_claims):
+                asked = inline or self.templates[template].spec.spec.devices
+                found[f" {name}"] = Wanted("", f"{claims.pod}-{name}", asked)
             elif template in self.templates or (is_own and key):
                 raise UnusableClaimError(f'pod "{claims.pod}": {NOT_CREATED}')
             else:
@@ -249,6 +249,18 @@ class Devices:
                 discard(self._vacated, key, claims.name)
             self._hold_stored(key)
 
+    def pod_left(self, claims: DeviceClaims) -> None:
+        """For one who looks ahead: its devices count as free before the controller manager frees them."""
+        held = {each.key for each in self._stored_claims(claims) if each.is_reserved_for(claims.name)}
+        self.vacate(
+            claims._replace(claims=tuple(each for each in claims.claims if each.key in held)), is_gone=True
+        )
+
+    def nodes_of(self, allocation: Allocation) -> set[str]:
+        """With "" if a device is not of one node."""
+        pools = {(each.driver, each.pool) for each in allocation.devices.results}
+        return {each.spec.node_name for pool in pools for each in self.slices.of_pool(*pool)}
+
     def victim_left(self, claims: DeviceClaims, node: str) -> None:
         for claim in self._stored_claims(claims):
             if claim.is_reserved_for(claims.name) and _is_taken_back(claim):
@@ -264,6 +276,9 @@ class Devices:
         before = self.claims.pop(key, None)
         if claim:
             self.claims[key] = claim
+        for pod in list(self._vacated.get(key, ())):
+            if not (claim and claim.is_reserved_for(pod)):
+                discard(self._vacated, key, pod)
         self._hold_stored(key)
         if key in self.releasing and not (claim and claim.is_reserved_for(self.releasing[key][0])):
             del self.releasing[key]
@@ -294,12 +309,11 @@ class Devices:
 
     def _charge(self, allocation: Allocation, claims: int) -> None:
         self.usage.charge(allocation.devices.results, claims)
-        for pool in {(each.driver, each.pool) for each in allocation.devices.results}:
-            for node in {each.spec.node_name for each in self.slices.of_pool(*pool)}:
-                if node:
-                    self._nodes.touch(node)
-                else:
-                    self.shared_uses += 1
+        for node in self.nodes_of(allocation):
+            if node:
+                self._nodes.touch(node)
+            else:
+                self.shared_uses += 1
 
     def _count_extended(self, node: str) -> None:
         if node and self.extended.class_of:

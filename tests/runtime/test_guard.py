@@ -1,7 +1,7 @@
 import asyncio
 import threading
 
-from berth.schedule.controller.guard import Guard
+from berth.runtime.guard import Guard
 
 
 async def test_the_event_loop_runs_during_a_decision_and_changes_wait_for_its_end():

@@ -1,4 +1,4 @@
-"""Lets a long decision run in a thread, so that the Lease is renewed and Bindings are sent meanwhile."""
+"""Lets a long decision run in a thread, so that the Lease is renewed and requests are made meanwhile."""
 
 import asyncio
 from collections.abc import Callable, Hashable
@@ -10,7 +10,7 @@ _CHANGES_AT_ONCE = 2000
 
 
 class Guard:
-    """While that thread has the scheduling loop, all else that would change it waits."""
+    """While that thread has the cache, all else that would change it waits."""
 
     def __init__(self) -> None:
         self._free = asyncio.Event()
@@ -30,17 +30,18 @@ class Guard:
             change()
 
     async def wait(self) -> None:
-        """The caller has the loop until its next `await`."""
+        """The caller has the cache until its next `await`."""
         while self.busy:
             await self._free.wait()
 
-    async def in_thread(self, decide: Callable[[], T], perform: Callable[[T], object]) -> None:
-        """If this is cancelled the thread runs on, so the loop stays shut for good."""
+    async def in_thread(self, decide: Callable[[], T], perform: Callable[[T], object] = bool) -> T:
+        """If this is cancelled the thread runs on, so the cache stays shut for good."""
         self._free.clear()
-        perform(await asyncio.to_thread(decide))
+        perform(answer := await asyncio.to_thread(decide))
         while self._deferred:
             for subject in list(self._deferred)[:_CHANGES_AT_ONCE]:
                 self._deferred.pop(subject)()
             if self._deferred:
                 await asyncio.sleep(0)
         self._free.set()
+        return answer
