@@ -34,7 +34,7 @@ class Report:
     def __init__(self, runs: Iterable[Run], since: float, until: float, prices: Prices) -> None:
         self._since, self._until, self._prices = since, until, prices
         self._first_starts: dict[str, int] = {}
-        self._runs = []
+        self._runs: list[Run] = []
         for run in runs:
             self._first_starts.setdefault(run.uid, run.start)
             if run.start < until and (run.end > since or run.start >= since):

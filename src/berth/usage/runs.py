@@ -61,7 +61,7 @@ class Run(Struct, frozen=True, array_like=True, gc=False):
         """Of two accounts of one run. An eviction can be taken back, and the hub can see an end late."""
         if self.is_finished or other.is_finished:
             return self.is_finished and not (other.is_finished and other.end <= self.end)
-        return self.end > other.end
+        return (self.end, other.outcome == RUNNING) > (other.end, self.outcome == RUNNING)
 
 
 def has_ended_run(workload: Workload) -> bool:
