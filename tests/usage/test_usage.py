@@ -128,7 +128,8 @@ def test_a_missing_price_is_not_zero():
 
 
 @pytest.mark.parametrize(
-    "text", ["=1+1", "+x", "-x", "@x", "\t=1", "\r=1", " =1", "007", "1e5", "1-2", "10769150350006150715", "mar-1"]
+    "text",
+    ["=1+1", "+x", "-x", "@x", "\t=1", "\r=1", " =1", "007", "1e5", "1-2", "10769150350006150715", "mar-1"],
 )
 def test_what_a_spreadsheet_would_interpret_stays_text(text):
     assert export.as_text(text).startswith("'")

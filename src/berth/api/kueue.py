@@ -38,6 +38,8 @@ HALF_LIFE_ANNOTATION = "berth.dev/usage-half-life"
 USAGE_WEIGHTS_ANNOTATION = "berth.dev/usage-weights"
 """These four are on a ClusterQueue."""
 
+USER_ANNOTATION = "berth.dev/user"
+"""On a hub job and its Workload: who created the job."""
 GENERATION_ANNOTATION = "berth.dev/job-generation"
 """On a Workload that berth made: the version of the Job that it was made from."""
 KIND_ANNOTATION = "berth.dev/job-kind"

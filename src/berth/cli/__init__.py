@@ -49,6 +49,7 @@ app.command("berth.cli.jobs:jobs", name="jobs", help="Show where the hub's Jobs 
 app.command("berth.cli.jobs:logs", name="logs", help="Print a Job's logs, from whichever cluster has it.")
 app.command("berth.cli.pause:pause", name="pause", help="Stop a Job, and free its quota.")
 app.command("berth.cli.pause:resume", name="resume", help="Queue a paused Job again.")
+app.command("berth.cli.usage:usage", name="usage", help="Show who used the GPUs, and at what cost.")
 app.command("berth.cli.pause:failover", name="failover", help="Move the Jobs of a cluster that is gone.")
 app.command(
     "berth.cli.optimize:optimize", name="optimize", help="Choose device profiles and clusters at once."

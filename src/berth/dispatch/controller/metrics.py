@@ -1,4 +1,4 @@
-"""The metrics of dispatch. Those of queues have Kueue's names and labels, and only a standalone hub has them."""
+"""The metrics of dispatch. Only a standalone hub has those of queues, under Kueue's names and labels."""
 
 import collections
 from collections.abc import Iterator
@@ -64,7 +64,9 @@ def count_changes(cache: DispatchCache, before: Workload, workload: Workload) ->
     held = {each.type for each in before.status.conditions if each.status == "True"}
     for news in (each for each in status.conditions if each.status == "True" and each.type not in held):
         if news.type in ("QuotaReserved", "Admitted"):
-            count, wait = (_ADMITTED, _ADMITTED_WAIT) if news.type == "Admitted" else (_RESERVED, _RESERVED_WAIT)
+            count, wait = (
+                (_ADMITTED, _ADMITTED_WAIT) if news.type == "Admitted" else (_RESERVED, _RESERVED_WAIT)
+            )
             count.labels(*labels).inc()
             since = _REQUEUED.get(workload.metadata.uid) or workload.metadata.creation_timestamp
             if since and (time := news.last_transition_time):

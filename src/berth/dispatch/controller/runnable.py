@@ -29,6 +29,7 @@ from berth.runtime.events import EventRecorder
 from berth.runtime.informer import Reflector
 from berth.runtime.permissions import Permission, require
 from berth.runtime.runnables import Controller
+from berth.usage import recorder
 
 _READ = ("list", "watch")
 _LOOK_FOR_KUEUE_SECONDS = 2.0
@@ -53,6 +54,7 @@ def standalone(namespace: str, timeouts: Timeouts, *, fair_sharing: bool = False
         Permission(Namespace.resource, ("get",), name="kube-system"),
         Permission(Job.resource, (*_READ, "patch")),
         Permission(Workload.resource, ("create", "patch", "delete")),
+        *recorder.permissions(namespace),
     )
     return Controller(run, permissions)
 

@@ -9,6 +9,7 @@ from berth.api.kueue import (
     PAUSED_ANNOTATION,
     PRIORITY_LABEL,
     QUEUE_LABEL,
+    USER_ANNOTATION,
     WORKLOAD_FINALIZER,
     JobKey,
     Reference,
@@ -41,6 +42,8 @@ def workload_for(
         defaults = [each for each in pod_classes.values() if each.global_default]
         chosen = min(defaults, key=lambda each: each.value, default=None)
     annotations = {GENERATION_ANNOTATION: str(own.generation)}
+    if user := own.annotations.get(USER_ANNOTATION):
+        annotations[USER_ANNOTATION] = user
     if resource.kind != "Job":
         annotations[KIND_ANNOTATION] = resource.kind
     metadata = MetaWithFinalizers(

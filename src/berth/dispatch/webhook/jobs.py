@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from berth.api.kueue import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL, JobKey
+from berth.api.kueue import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL, USER_ANNOTATION, JobKey
 from berth.api.meta import Model, ObjectMeta
 from berth.api.multikueue import JOB_WEBHOOK, ORIGIN_LABEL
 from berth.dispatch.jobs.workloads import change_warning, suspend_warning
@@ -43,6 +43,19 @@ def admit(job: Job, old: Job | None) -> list[dict[str, Any]]:
     ]
 
 
+def name_user(job: ObjectMeta, old: ObjectMeta | None, user: str) -> list[dict[str, Any]]:
+    """The JSON patch that says who created a job of any kind, or undoes a change of that."""
+    wanted = old.annotations.get(USER_ANNOTATION) if old else user
+    if job.annotations.get(USER_ANNOTATION) == wanted:
+        return []
+    if not job.annotations:
+        return [{"op": "add", "path": "/metadata/annotations", "value": {USER_ANNOTATION: wanted}}]
+    path = f"/metadata/annotations/{USER_ANNOTATION.replace('/', '~1')}"
+    return [
+        {"op": "remove", "path": path} if wanted is None else {"op": "add", "path": path, "value": wanted}
+    ]
+
+
 def warnings(job: Job, old: Job | None) -> list[str]:
     """Of the changes to a Job that runs which berth does not pass on."""
     if not old or old.spec.suspend or old.spec.managed_by != MULTIKUEUE:
@@ -67,9 +80,10 @@ def _check_change(old: Job, queue: str | None) -> None:
 
 
 def webhooks(client_config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The first fails closed, so it sees only updates of the queue: no other may need the hub."""
+    """The first fails closed, so it sees only updates of the queue or the user: no other may need the hub."""
     queue, priority = (f"metadata.?labels[?'{label}']" for label in (QUEUE_LABEL, PRIORITY_LABEL))
-    moved = f"oldObject == null || object.{queue} != oldObject.{queue}"
+    user = f"metadata.?annotations[?'{USER_ANNOTATION}']"
+    moved = f"oldObject == null || object.{queue} != oldObject.{queue} || object.{user} != oldObject.{user}"
     changes = (
         f"object.{each} != oldObject.{each}" for each in ("spec.?suspend", "spec.?parallelism", priority)
     )

@@ -25,10 +25,15 @@ class _Conversion(Model):
     objects: tuple[dict[str, Any], ...] = ()
 
 
+class _User(Model):
+    username: str = ""
+
+
 class _Admission(Model):
     uid: str
     object: jobs.Job
     old_object: jobs.Job | None = None
+    user_info: _User = _User()
 
 
 class _Review(Model, Generic[T]):
@@ -72,6 +77,8 @@ def _admit(request: _Admission) -> dict[str, Any]:
         patch = jobs.admit(request.object, request.old_object)
     except InputError as error:
         return {"uid": request.uid, "allowed": False, "status": {"code": 400, "message": str(error)}}
+    old = request.old_object.metadata if request.old_object else None
+    patch += jobs.name_user(request.object.metadata, old, request.user_info.username)
     changes = {"patchType": "JSONPatch", "patch": encode(patch)} if patch else {}
     warnings = jobs.warnings(request.object, request.old_object)
     return {"uid": request.uid, "allowed": True, "warnings": warnings, **changes}
