@@ -57,6 +57,7 @@
 - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, deviceclasses], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses, cohorts], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, patch, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, create, patch, delete], namespace: {{ quote .Values.kueueNamespace }}}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status, multikueueclusters/status], verbs: [patch]}
 {{- end }}
 {{- end }}

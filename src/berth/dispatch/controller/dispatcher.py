@@ -21,6 +21,7 @@ from berth.dispatch.controller.credentials import HandMadeCredentials
 from berth.dispatch.controller.remote import Access, RemoteServer, access_to
 from berth.dispatch.controller.server import Server
 from berth.dispatch.controller.steps import take_steps
+from berth.dispatch.controller.usage import UsageTracker
 from berth.dispatch.finish import finish
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.settings import DispatchSettings
@@ -48,7 +49,9 @@ class Dispatcher:
             *configuration.STANDALONE_KINDS,
             *(each.model for each in ADAPTERS.values()),
         ]
-        kinds: list[type[Object]] = [*configuration.KINDS, Workload, *(jobs if settings.standalone else ())]
+        kinds: list[type[Object]] = [*configuration.KINDS, *(jobs if settings.standalone else ())]
+        self._usage = UsageTracker(client, self._cache, self._guard)
+        hub.watch(Workload, first=self._usage.see)
         for kind in kinds:
             hub.watch(kind, note if kind is MultiKueueCluster else lambda: None)
         for kind in claims.HUB_KINDS if settings.standalone else ():
@@ -61,6 +64,7 @@ class Dispatcher:
         async with asyncio.TaskGroup() as tasks:
             await self._hub.informers.start(tasks)
             tasks.create_task(self._credentials.run())
+            tasks.create_task(self._usage.run())
             routes = self._cache.configuration.routes
             while True:
                 self._due.clear()
@@ -97,6 +101,7 @@ class Dispatcher:
             self._record(request)
             return None
         if not request.cluster:
+            await self._usage.before(request)
             reply = await self._hub.request(request, latest)
             if isinstance(request, SetCheck) and request.is_first:
                 metrics.SENT.labels(request.nominated).inc()

@@ -43,16 +43,21 @@ class Server:
         then: Callable[[], object] = lambda: None,
         *,
         optional: bool = False,
+        first: Callable[[str, Object | None], object] = lambda *_: None,
         **selection: Unpack[Selection],
     ) -> None:
+        """`first` and `then` are called before and after the cache takes a change."""
+
         def put(item: Object) -> None:
             if not self.is_closed:
+                first(item.key, item)
                 self._cache.put(item, self.name)
                 then()
                 self._on_event()
 
         def delete(key: str) -> None:
             if not self.is_closed:
+                first(key, None)
                 self._cache.delete(model, key, self.name)
                 then()
                 self._on_event()

@@ -10,16 +10,23 @@ from berth.dispatch.actions import Delete, Request, Update, UpdateStatus
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.controller import metrics
 from berth.kube.client import Client
+from berth.runtime.guard import Guard
 from berth.usage.recorder import Recorder
 from berth.usage.runs import DELETED, RUNNING, Run, has_ended_run, run_of
 
 
 class UsageTracker:
-    def __init__(self, client: Client, cache: DispatchCache) -> None:
+    """Beside Kueue it does nothing."""
+
+    def __init__(self, client: Client, cache: DispatchCache, guard: Guard) -> None:
+        self._guard = guard
         self._cache, self._recorder = cache, Recorder(client, cache.settings.kueue_namespace)
 
     async def run(self) -> None:
         """Runs until cancelled. Start it once the hub's objects have been listed."""
+        if not self._cache.settings.standalone:
+            return
+        await self._guard.wait()
         for state in self._cache.workloads.values():  # Now their jobs are known too.
             if has_ended_run(state.workload) and (run := self._run_of(state.workload)):
                 self._recorder.add(run)
@@ -28,6 +35,8 @@ class UsageTracker:
 
     def see(self, key: str, item: Object | None) -> None:
         """A Workload as it is now, or None if it is gone. The cache still has it as it was."""
+        if not self._cache.settings.standalone:
+            return
         state, workload = self._cache.workloads.get(key), item if isinstance(item, Workload) else None
         before = state.workload if state else None
         if before and workload and before.metadata.uid == workload.metadata.uid:
@@ -49,6 +58,7 @@ class UsageTracker:
                 or (isinstance(request, UpdateStatus) and not getattr(request.status, "cluster_name", ""))
             )
             if erases and (run := run_of(workload, 0)):
+                await self._guard.wait()  # until its end has been seen
                 await self._recorder.until_stored(run.key)
 
     def _run_of(self, workload: Workload) -> Run | None:
