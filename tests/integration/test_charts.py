@@ -17,6 +17,7 @@ from berth.api.pod_policies import PriorityClass
 from berth.api.scoring import CONFIG_NAME, RESOURCE_USAGE_NAME, WORK_NAME
 from berth.app.install import install
 from berth.cli import app
+from berth.dispatch.clusters import claims
 from berth.dispatch.controller.runnable import _shared_permissions
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
@@ -191,6 +192,8 @@ async def test_each_process_is_granted_exactly_what_it_asks_for(site, client, mo
         asked, granted = await asked_for(arguments, monkeypatch), charts.granted(manifests, workload)
         if arguments[0] == "hub" and "--disable=dispatch" not in arguments:
             asked += _shared_permissions("kueue-system")  # Beside Kueue, it asks once it is wanted.
+        if arguments[0] == "hub" and "--standalone" in arguments:  # It starts without these.
+            asked += [Permission(kind.resource, ("list", "watch")) for kind in claims.HUB_KINDS]
         if arguments[0] == "sizer":
             asked += FOR_SOME_POLICIES
         assert beyond(asked, granted) == [], f"the chart withholds these from {arguments[0]}"
