@@ -1,4 +1,4 @@
-"""`berth simulate` on a real month of jobs: its time, its memory, and an audit of its runs.
+"""`berth simulate` on a real month of jobs: its time, its memory, an audit of its runs, and its waits.
 
 python -m benchmarks.dispatch.month [HUB]
 """
@@ -10,7 +10,9 @@ import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+from benchmarks.dispatch import waits
 from tests.shared import SHARED
 from tests.simulate.audit import impossible
 
@@ -38,11 +40,31 @@ def main(hub: str) -> None:
         *findings[:5],
         sep="\n",
     )
-    print(
-        json.dumps({"all": result["summary"]["all"], "large": result["summary"]["bySize"]["16 GPUs or more"]})
-    )
-    if findings or seconds > 60 or usage.ru_maxrss > 2**20:
-        raise SystemExit("Missed a target: nothing impossible, 60 s, 1 GiB.")
+    gpus, total = [int(row["pods"]) * int(row["gpus"]) for row in rows], result["summary"]["all"]
+    print(waits.waits(result["jobs"], gpus), waits.estimates(result["jobs"]), sep="\n")
+    if len(quotas := _quotas(MONTH / f"{hub}.json")) > 1:
+        print(waits.guarantees(result["jobs"], gpus, quotas))
+        print(f"Preemption lost {total['lostGpuHours']:,.0f} of {total['gpuHours']:,.0f} GPU-hours")
+    if findings or seconds > 120 or usage.ru_maxrss > 2**20:
+        raise SystemExit("Missed a target: nothing impossible, 2 minutes, 1 GiB.")
+
+
+def _quotas(hub: Path) -> dict[str, int]:
+    """By LocalQueue, if each has a ClusterQueue of its own."""
+    items = json.loads(hub.read_text())["items"]
+    nominal = {
+        each["metadata"]["name"]: each["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0][
+            "nominalQuota"
+        ]
+        for each in items
+        if each["kind"] == "ClusterQueue"
+    }
+    local = {
+        each["spec"]["clusterQueue"]: each["metadata"]["name"]
+        for each in items
+        if each["kind"] == "LocalQueue"
+    }
+    return {local[name]: int(quota) for name, quota in nominal.items()}
 
 
 if __name__ == "__main__":

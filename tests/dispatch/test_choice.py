@@ -44,7 +44,7 @@ def test_the_best_cluster_that_fits_and_is_allowed(clusters, options, expected):
 def test_a_waiting_job_has_a_reason_for_each_cluster_and_hears_of_the_annotation():
     assert chosen((4, 4, 8), selected=2).summary() == (
         "No cluster of Placement p fits. a, b: 0/1 nodes are available: 1 Insufficient nvidia.com/gpu. "
-        'Annotate it berth.dev/overflow: "true" to try 1 more.'
+        'The end of other Jobs will not help. Annotate it berth.dev/overflow: "true" to try 1 more.'
     )
 
 
@@ -52,4 +52,4 @@ def test_the_summary_stays_short_in_a_large_fleet():
     names = [f"cluster-{index}" for index in range(1000)]
     choice = choose(info(), route(*names, overflow=True), lambda name: Unavailable(f"{name} {'x' * 999}"), {})
     assert len(choice.summary()) < 10_000
-    assert choice.summary().endswith("And 980 more reasons.")
+    assert "And 980 more reasons." in choice.summary()

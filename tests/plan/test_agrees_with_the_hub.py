@@ -112,7 +112,7 @@ def test_plan_explain_and_the_hub_agree(quotas, strategy, is_stuck, earlier, sec
     now, dump = live.clock.date, live.dump()
     live.run_for(0)
 
-    planned = {each.name: each for each in dump.results(now)}
+    planned = {each.name: each for each in dump.results(now).jobs}
     assert dump.hub.findings.errors == []
     assert {name: each.cluster for name, each in planned.items()} == live.clusters()
     for name in sorted(waiting) + [f"later{number}" for number in range(len(later))]:

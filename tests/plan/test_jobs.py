@@ -68,16 +68,18 @@ def plan(tmp_path):
 def test_each_job_takes_its_quota_and_its_room_before_the_next(plan):
     busy = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "busy"}}
     busy["spec"] = job("", 2)["spec"]["template"]["spec"] | {"nodeName": "n1"}
-    jobs = [job("first", 4), job("second", 4), job("third", 5), job("secretive", serviceAccountName="robot")]
+    jobs = [job("first", 4), job("secretive", serviceAccountName="robot"), job("second", 3), job("third", 5)]
     result = plan(
         jobs, {"a": [node_manifest("n1", gpus=8), busy], "b": [node_manifest("n1", gpus=8)]}, "-o", "json"
     )
     assert (result.returncode, result.stderr) == (0, "")
     answer = json.loads(result.stdout)
-    first, second, third, secretive = answer["jobs"]
+    first, secretive, second, third = answer["jobs"]
     assert (answer["pods"], first["cluster"], second["cluster"], secretive["cluster"]) == ([], "a", None, "a")
     assert second["passedOver"] == {"a": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu"}
     assert "insufficient unused quota for 5 nvidia.com/gpu" in third["message"]
+    places = [each["estimate"] and each["estimate"]["place"] for each in answer["jobs"]]
+    assert (places, "too few jobs have ended" in third["estimate"]["whyNot"]) == ([None, None, 1, 2], True)
 
 
 def test_a_dump_that_has_accounts_is_checked_for_the_jobs_own(plan):

@@ -57,6 +57,16 @@ def test_the_example_is_possible_and_the_same_in_every_process():
     assert list(impossible(rows, jobs, NODES, 40, start_up=45)), "the audit sees an exceeded quota"
 
 
+def test_most_jobs_that_wait_start_by_their_latest_estimate(simulate):
+    jobs = simulate((EXAMPLE / "trace.csv").read_text())["jobs"]
+    waited = [job for job in jobs if job["runs"][0]["start"] > job["submit"]]
+    assert [job for job in jobs if "estimate" in job] == waited
+    assert all(job["submit"] < job["estimate"]["likely"] <= job["estimate"]["latest"] for job in waited)
+    by_then = [[job["runs"][0]["start"] <= time for time in job["estimate"].values()] for job in waited]
+    likely, latest = (sum(each) / len(waited) for each in zip(*by_then, strict=True))
+    assert (0.35 < likely < 0.7, 0.85 <= latest < 0.98) == (True, True)
+
+
 @pytest.mark.conformance
 def test_the_first_days_of_a_real_month_are_possible(tmp_path):
     month = SHARED / "data" / "traces" / "philly-october"

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -24,29 +25,37 @@ def jobs(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show the hub's queued Jobs: the queue, the cluster, the state and the reason."""
+    """Show the hub's queued Jobs: the queue, the cluster, the state, when each should start, and why."""
     from berth.dispatch.lifecycle.states import JobSummary
     from berth.dispatch.queries import job_summaries, unknown_jobs
+    from berth.explain.starts import with_starts
     from berth.kube.client import Client
 
     async def main(client: Client) -> tuple[str, list[JobSummary]]:
         for warning in await unknown_jobs(client):
             print(escaped(f"warning: {warning}"), file=sys.stderr)
         scope = "" if all_namespaces else namespace or client.connection.namespace
-        return scope, await job_summaries(client, scope)
+        return scope, await with_starts(client, await job_summaries(client, scope), now)
 
-    scope, found = run_connected(main, kubeconfig, context)
     now = datetime.now(UTC)
+    scope, found = run_connected(main, kubeconfig, context)
     if output:
         print_as(output, {"jobs": [each._asdict() for each in found]})
     elif found:
-        rows = [("NAMESPACE", "NAME", "QUEUE", "CLUSTER", "STATE", "AGE", "REASON")]
+        shown = {
+            "NAMESPACE": all_namespaces,
+            **dict.fromkeys(("PLACE", "STARTS IN"), any(each.estimate for each in found)),
+        }
+        header = "NAMESPACE", "NAME", "QUEUE", "CLUSTER", "STATE", "AGE", "PLACE", "STARTS IN", "REASON"
+        rows = [header]
         for each in found:
-            age = span(now - (each.created or now))
-            rows.append(
-                (each.namespace, each.name, each.queue, each.cluster or "-", each.state, age, each.reason)
-            )
-        print(*table(row if all_namespaces else row[1:] for row in rows), sep="\n")
+            where = each.namespace, each.name, each.queue, each.cluster or "-", each.state
+            start = (str(each.estimate.place), each.estimate.in_brief()) if each.estimate else ("-", "-")
+            rows.append((*where, span(now - (each.created or now)), *start, each.reason))
+        print(
+            *table(list(compress(row, (shown.get(title, True) for title in header))) for row in rows),
+            sep="\n",
+        )
     else:
         print(f"No Job has a queue{f' in namespace {escaped(scope)}' if scope else ''}.", file=sys.stderr)
 

@@ -16,7 +16,7 @@ from berth.schedule.plugins.gpu_shares import device_of
 from berth.text import some_of
 
 if TYPE_CHECKING:
-    from berth.plan.dispatched import Dispatched
+    from berth.plan.dispatched import Dispatched, JobResult
     from berth.plan.what_if import Difference
 
 Jobs: TypeAlias = "Dispatched | None"
@@ -78,9 +78,14 @@ def _job_sections(jobs: Jobs) -> Iterator[str]:
         yield "\n".join(table([("NAMESPACE", "WORKLOAD", "OUTCOME", "REASON"), *decided]))
     if jobs and jobs.jobs:
         rows = (
-            (each.namespace, each.name, each.queue, each.cluster or _NONE, each.message) for each in jobs.jobs
+            (each.namespace, each.name, each.queue, each.cluster or _NONE, _with_start(each))
+            for each in jobs.jobs
         )
         yield "\n".join(table([("NAMESPACE", "JOB", "QUEUE", "CLUSTER", "REASON"), *rows]))
+
+
+def _with_start(job: "JobResult") -> str:
+    return f"{job.message.rstrip('.')}. {job.estimate.in_words()}" if job.estimate else job.message
 
 
 def _placement_sections(answers: list[PlacementResult]) -> Iterator[str]:

@@ -1,8 +1,11 @@
 """The smallest changes that would let a waiting Job run. Each is tried through the dispatcher's own core."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
+from functools import cache
+from itertools import islice, product
 
 from msgspec import structs
 
@@ -12,6 +15,9 @@ from berth.api.quantity import ResourceList, spell
 from berth.dispatch.clusters.choice import choose
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.queue.admission import evaluate
+from berth.dispatch.queue.cohorts import FlavorResource, QuotaNode
+from berth.dispatch.queue.preemption import Holder
+from berth.dispatch.queue.queues import Queue
 from berth.dispatch.queue.quota import QuotaUsage
 from berth.dispatch.queue.verdicts import (
     INADMISSIBLE,
@@ -24,6 +30,7 @@ from berth.dispatch.queue.verdicts import (
 from berth.text import some_of
 
 _NAMES_SHOWN = 5
+_RAISES_TRIED = 64
 
 
 def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissible) -> list[str]:
@@ -37,7 +44,14 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
     if wait.preemption:
         return []
     if cluster := goes_to() or goes_to(within=replace(context, holds={})):
-        return [f"It fits on {cluster}, but earlier Jobs come first. Give it a higher priority."]
+        priority = max((each.priority for each in context.holds.values()), default=0) + 1
+        urgent = structs.replace(
+            pending.workload, spec=structs.replace(pending.workload.spec, priority=priority)
+        )
+        is_enough = isinstance(evaluate(context, pending._replace(workload=urgent)), Nomination)
+        return [
+            f"It fits on {cluster}, but earlier Jobs come first." + " Give it a higher priority." * is_enough
+        ]
     info, found = pending.info, []
     overflowing = {check: route._replace(overflow=True) for check, route in context.routes.items()}
     if cluster := goes_to(within=replace(context, routes=overflowing)):
@@ -49,7 +63,7 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
     if wait.reason == LACKS_QUOTA:
         found += _borrowers(context, pending)
         if _has_nodes(context, pending):
-            found += _more_quota(context, pending)
+            found += _more_quota(context, pending, lambda raised: goes_to(within=raised))
         else:
             found.append("More quota alone would not start it, since no cluster fits it now.")
         if cluster := goes_to(
@@ -88,40 +102,62 @@ def _borrowers(context: AdmissionContext, pending: PendingWorkload) -> Iterator[
     jobs = [str(holder.job) for each in borrowers for holder in context.holders(each)]
     names = some_of([each.name for each in borrowers], _NAMES_SHOWN)
     said = f"ClusterQueue {names} has borrowed the quota of {queue.name}, for {some_of(jobs, _NAMES_SHOWN)}."
-    queues = copy(context.queues)
     policy = structs.replace(queue.spec.preemption, reclaim_within_cohort="Any")
-    queues.by_name = queues.by_name | {
-        queue.name: replace(queue, spec=structs.replace(queue.spec, preemption=policy))
-    }
-    if (
-        isinstance(verdict := evaluate(replace(context, queues=queues), pending), Inadmissible)
-        and verdict.preemption
-    ):
+    reclaiming = _with_queue(context, replace(queue, spec=structs.replace(queue.spec, preemption=policy)))
+    if isinstance(verdict := evaluate(reclaiming, pending), Inadmissible) and verdict.preemption:
         said += f" Set preemption.reclaimWithinCohort: Any on {queue.name}, and it takes that back."
     yield said
 
 
-def _more_quota(context: AdmissionContext, pending: PendingWorkload) -> Iterator[str]:
-    """For the flavor that lacks least, in each resource group."""
+def _more_quota(
+    context: AdmissionContext, pending: PendingWorkload, goes_to: Callable[[AdmissionContext], str]
+) -> Iterator[str]:
+    """The least that starts it, with one flavor for each resource group."""
     if not (queue := context.queues.behind(pending.workload.local_queue)):
         return
-    totals = pending.info.totals()
-    node = context.queues.nodes[queue.name]
-    for group in queue.spec.resource_groups:
-        lacks = {
-            flavor.name: {
-                name: lack
+    totals, node = pending.info.totals(), context.queues.nodes[queue.name]
+    options = [
+        [
+            {
+                slot: lack
                 for name in totals.keys() & set(group.covered_resources)
-                if (lack := totals[name] - context.usage.available(node, (flavor.name, name))) > 0
+                if (lack := totals[name] - context.usage.available(node, slot := (flavor.name, name))) > 0
             }
             for flavor in group.flavors
-        }
-        if lacks and all(lacks.values()):
-            flavor = min(
-                lacks, key=lambda name: sum(lack / totals[each] for each, lack in lacks[name].items())
-            )
-            more = " and ".join(f"{spell(lack)} {name}" for name, lack in sorted(lacks[flavor].items()))
-            yield f"Add {more} to the quota of flavor {flavor} in ClusterQueue {queue.name}."
+        ]
+        for group in queue.spec.resource_groups
+    ]
+    raises = (dict(ChainMap(*each)) for each in islice(product(*options), _RAISES_TRIED))
+    for more in sorted(raises, key=lambda each: sum(lack / totals[slot[1]] for slot, lack in each.items())):
+        if more and goes_to(_with_more_quota(context, queue, more)):
+            for flavor in dict.fromkeys(flavor for flavor, _ in more):
+                amounts = [
+                    f"{spell(lack)} {slot[1]}" for slot, lack in sorted(more.items()) if slot[0] == flavor
+                ]
+                where = f"flavor {flavor} in ClusterQueue {queue.name}"
+                yield f"Add {' and '.join(amounts)} to the quota of {where}."
+            return
+
+
+def _with_more_quota(
+    context: AdmissionContext, queue: Queue, more: dict[FlavorResource, int]
+) -> AdmissionContext:
+    limits = {
+        slot: each._replace(nominal=each.nominal + more.get(slot, 0)) for slot, each in queue.limits.items()
+    }
+    return _with_queue(context, replace(queue, limits=limits))
+
+
+def _with_queue(context: AdmissionContext, queue: Queue) -> AdmissionContext:
+    """In place of the one of its name. The Workloads that hold quota or nodes keep them."""
+    queues, usage = context.queues.with_queue(queue), copy(context.usage)
+    usage.set_tree(nodes := queues.nodes)
+
+    def holders(node: QuotaNode) -> list[Holder]:
+        return [structs.replace(each, node=node) for each in context.holders(context.queues.nodes[node.name])]
+
+    holds = {key: replace(hold, node=nodes[hold.node.name]) for key, hold in context.holds.items()}
+    return replace(context, queues=queues, usage=usage, holders=cache(holders), holds=holds)
 
 
 def _smaller(info: WorkloadInfo, goes_to: Callable[[WorkloadInfo], str]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from berth.dispatch.lifecycle.states import summary_of
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError
 from berth.explain.job import JobInputs
+from berth.explain.starts import with_starts
 from berth.kube.client import Client, Forbidden
 from berth.manifests.reader import Manifest
 from berth.plan import collect
@@ -36,7 +37,9 @@ class Collector:
         """With the Placement that its queue follows."""
         workload = await self._read_hub()
         accesses = {each.name: each for each in await collect.if_allowed(self._client, MultiKueueCluster)}
-        found = summary_of(adapted(self._subject), workload, accesses)
+        [found] = await with_starts(
+            self._client, [summary_of(adapted(self._subject), workload, accesses)], now
+        )
         check, best = collect.route_of(
             self._fleet.configuration(now), object_key(found.namespace, found.queue)
         )

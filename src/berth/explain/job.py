@@ -1,7 +1,7 @@
 """Why a Job is where it is: its quota, the clusters, its nodes, and what would let it run."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from berth.api.kueue import Workload
@@ -16,11 +16,19 @@ from berth.dispatch.lifecycle.external import cluster_of_copy
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.queue.flavors import as_admitted
 from berth.dispatch.queue.quota import usage_of
-from berth.dispatch.queue.verdicts import AdmissionContext, Inadmissible, Nomination, PendingWorkload, Verdict
+from berth.dispatch.queue.verdicts import (
+    LACKS_QUOTA,
+    AdmissionContext,
+    Inadmissible,
+    Nomination,
+    PendingWorkload,
+    Verdict,
+)
 from berth.explain import advice, groups, nodes, ranking
 from berth.explain.explanation import Cell, Explanation, Section, tabled
 from berth.place.core.decision import PlacementResult
 from berth.score.hub.listing import ScoreRow
+from berth.text import span
 
 
 class JobInputs(NamedTuple):
@@ -44,6 +52,8 @@ def explanation(inputs: JobInputs, now: datetime) -> Explanation:
     if turn := _in_its_turn(inputs.cache, summary, now):
         (pending, verdict), context = turn, inputs.cache.queue.context
         sections = [Section("Decision", [_summary(verdict)]), _quota(context, pending)]
+        if isinstance(verdict, Inadmissible) and verdict.reason == LACKS_QUOTA:
+            sections += _holders(context, pending, now)
         if inputs.decision:
             sections.append(
                 ranking.clusters(inputs.decision, _fit(context, pending, verdict, inputs.decision))
@@ -56,8 +66,9 @@ def explanation(inputs: JobInputs, now: datetime) -> Explanation:
             changes += [f"On {cluster}: {each}" for each in groups.scale_ups(policies)]
     if summary.state in ("Degraded", "Unreachable"):
         changes += [f"{each[0].upper()}{each[1:]}." for each in remedies(summary, inputs.workload)]
+    start = f" {summary.estimate.in_words()}" if summary.estimate else ""
     return Explanation(
-        "job", summary.namespace, summary.name, f"{summary.state}{where}.", recorded, sections, changes
+        "job", summary.namespace, summary.name, f"{summary.state}{where}.{start}", recorded, sections, changes
     )
 
 
@@ -134,6 +145,28 @@ def _quota(context: AdmissionContext, pending: PendingWorkload) -> Section:
     return tabled(
         f"Quota of ClusterQueue {queue.name}", ["Resource", "Flavor", "Needed", "Available", "Nominal"], rows
     )
+
+
+def _holders(context: AdmissionContext, pending: PendingWorkload, now: datetime) -> list[Section]:
+    """Its own queue's Jobs, and those of the queues that borrow. The largest come first."""
+    if not (queue := context.queues.behind(pending.workload.local_queue)):
+        return []
+    own = context.queues.nodes[queue.name]
+    borrowers = [
+        each for each in own.root.queues if any(context.usage.unused(each, slot) < 0 for slot in queue.limits)
+    ]
+    holders = [holder for node in dict.fromkeys([own, *borrowers]) for holder in context.holders(node)]
+    rows: list[list[Cell]] = [
+        [
+            str(each.job),
+            each.node.name + " (borrows)" * (each.node in borrowers),
+            ", ".join(f"{spell(amount)} {resource}" for (_, resource), amount in each.usage.items()),
+            each.priority,
+            span(timedelta(seconds=now.timestamp() - each.reserved)),
+        ]
+        for each in sorted(holders, key=lambda each: -each.devices)
+    ]
+    return [tabled("Who holds it", ["Job", "ClusterQueue", "Amount", "Priority", "For"], rows)] * bool(rows)
 
 
 def _fit(

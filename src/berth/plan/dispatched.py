@@ -2,9 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from msgspec import to_builtins
+
 from berth.api.kueue import Workload
 from berth.dispatch.clusters.choice import Choice
 from berth.dispatch.dry_run import why_not_in_line
+from berth.dispatch.queue.estimates import Estimate
 from berth.dispatch.queue.holds import Hold
 from berth.dispatch.state import WorkloadState
 
@@ -19,11 +22,13 @@ class JobResult(NamedTuple):
     kind: str
     victims: dict[str, str]
     """The reason of each, by the job's key."""
+    estimate: Estimate | None
 
     def to_json(self) -> dict[str, Any]:
         fields = {"kind": self.kind, "namespace": self.namespace, "name": self.name, "queue": self.queue}
-        found = fields | {"cluster": self.cluster or None, "message": self.message}
-        return found | {"passedOver": self.choice.reasons if self.choice else {}, "victims": self.victims}
+        found: dict[str, Any] = fields | {"cluster": self.cluster or None, "message": self.message}
+        found |= {"passedOver": self.choice.reasons if self.choice else {}, "victims": self.victims}
+        return found | {"estimate": to_builtins(self.estimate)}
 
 
 class WorkloadResult(NamedTuple):
@@ -61,12 +66,14 @@ def is_bare_and_pending(workload: Workload) -> bool:
     )
 
 
-def job_result(state: WorkloadState, hold: Hold | None) -> JobResult:
+def job_result(state: WorkloadState, hold: Hold | None, estimate: Estimate | None) -> JobResult:
     job, verdict = state.job, state.nomination or state.reason
     victims = {str(hold.awaited[key].job): reason for key, reason in hold.reasons.items()} if hold else {}
     choice, queue = verdict.choice if verdict else None, state.workload.spec.queue_name
     cluster = choice.cluster if choice else "" if verdict else state.workload.cluster
-    return JobResult(job.namespace, job.name, queue, cluster, _message(state), choice, job.kind, victims)
+    return JobResult(
+        job.namespace, job.name, queue, cluster, _message(state), choice, job.kind, victims, estimate
+    )
 
 
 def workload_result(state: WorkloadState, hold: Hold | None) -> WorkloadResult:

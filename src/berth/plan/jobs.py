@@ -28,7 +28,10 @@ from berth.dispatch.dry_run import dry_run
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.jobs.workloads import workload_for
+from berth.dispatch.lifecycle import transitions
+from berth.dispatch.queue.estimates import Estimate
 from berth.dispatch.settings import DispatchSettings
+from berth.dispatch.starts import starts
 from berth.errors import InputError
 from berth.manifests.reader import Manifest
 from berth.place.core import cache as placement_cache
@@ -162,15 +165,34 @@ class Fleet:
         queues = [QueueResult(name, cache.usage.weighted_share(node)) for name, node in nodes.items()]
         states, turns = list(cache.workloads.values()), dict.fromkeys(dry_run(cache, now))
         states = [*(each for each in states if each not in turns), *turns]
-        holds = cache.queue.holds.by_key
+        holds, estimates = cache.queue.holds.by_key, self._starts(cache, now)
         return Dispatched(
-            [job_result(each, holds.get(each.key)) for each in states if each.job in cache.jobs],
+            [
+                job_result(each, holds.get(each.key), estimates.get(each.job))
+                for each in states
+                if each.job in cache.jobs
+            ],
             [
                 workload_result(each, holds.get(each.key))
                 for each in states
                 if is_bare_and_pending(each.workload)
             ],
             queues,
+        )
+
+    def _starts(self, cache: DispatchCache, now: datetime) -> dict[JobKey, Estimate]:
+        """As `berth jobs` would give them, once the verdicts were written."""
+        if not any(each.reason for each in cache.workloads.values()):
+            return {}
+        workloads = {each.job_key: each for each in self._queued.objects(Workload)}
+        for state in cache.workloads.values():
+            workloads[state.job] = workload = state.workload
+            if state.nomination:
+                status = transitions.nominated(workload, state.nomination, cache.configuration.queues, now)
+                workloads[state.job] = replace(workload, status=status)
+        queues = (each for model in configuration.QUEUE_KINDS for each in self._queued.objects(model))
+        return starts(
+            queues, workloads.values(), now, {key: each.reason for key, each in cache.workloads.items()}
         )
 
     def _jobs(self, stored: dict[JobKey, Workload], cache: DispatchCache) -> Iterator[Object]:

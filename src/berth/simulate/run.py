@@ -14,6 +14,7 @@ from berth.api.lease import Lease
 from berth.api.meta import Object
 from berth.api.node import Node
 from berth.dispatch.jobs.workload_info import SCHEDULER_NAME
+from berth.dispatch.queue.estimates import Estimator
 from berth.plan.expansion import Expansion
 from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
@@ -27,6 +28,7 @@ from berth.simulate.trace import TraceJob, priority_classes
 
 START = datetime(2001, 1, 1, tzinfo=UTC)
 """Of every simulation. It is long ago, so that no score of the fleet's expires."""
+_AFTER_THE_HUB = 3
 _GIVE_UP_SECONDS = 86_400.0
 """After the last pod has ended. A job that is sent and withdrawn by turns would go on for ever."""
 
@@ -47,6 +49,8 @@ class JobResult:
     runs: list[Run] = field(default_factory=list)
     reason: str = ""
     """Why it never ended."""
+    estimate: tuple[float, float] | None = None
+    """The likely and the latest start, as foreseen at submission, if it had to wait."""
 
     def to_json(self) -> dict[str, Any]:
         job = self.job
@@ -55,6 +59,8 @@ class JobResult:
             for start, end, cluster, nodes, _ in self.runs
         ]
         found = {"name": job.name, "queue": job.queue, "submit": _plain(job.submit), "runs": runs}
+        if self.estimate:
+            found["estimate"] = dict(zip(("likely", "latest"), map(_plain, self.estimate), strict=True))
         return found | {"reason": self.reason} if self.reason else found
 
 
@@ -87,6 +93,7 @@ class Simulation:
             name: SimulatedCluster(clock, name, _scheduler(dump), self._seconds_of, self._started).store
             for name, dump in fleet.dumps.items()
         }
+        self._estimator = Estimator(self._cache.queue)
         SimulatedHub(clock, self._cache, self._stores)
         self._store.watchers.append(self._see)
         for each in priority_classes(list(trace)):
@@ -114,8 +121,22 @@ class Simulation:
 
     def _submit(self, row: int) -> None:
         """Under the number of its row, since a trace's names need be neither valid nor unique."""
-        self._store.create(self._results[row].job.manifest(str(row)))
+        job = self._store.create(self._results[row].job.manifest(str(row)))
+        self._clock.at(
+            self._clock.now,
+            partial(self._estimate, JobKey(Job.resource.kind, job.namespace, job.name)),
+            _AFTER_THE_HUB,
+        )
         self._await_next()
+
+    def _estimate(self, job: JobKey) -> None:
+        for found in map(self._estimator.of, self._cache.workloads_of.get(job, ())):
+            if found and found.likely and found.latest:
+                delay = self._start_up - self._offset
+                self._results[int(job.name)].estimate = (
+                    found.likely.timestamp() + delay,
+                    found.latest.timestamp() + delay,
+                )
 
     def _seconds_of(self, copy: Job) -> float:
         seconds = self._start_up + self._results[int(copy.name)].job.duration

@@ -23,6 +23,7 @@ from berth.dispatch.queries import job_summaries
 from berth.errors import InputError
 from berth.explain import live as explaining
 from berth.explain.explanation import Explanation, Kind
+from berth.explain.starts import with_starts
 from berth.forecast.model import check_horizon, check_quantile, fit
 from berth.forecast.table import TableOptions, read_table
 from berth.kube.client import NotFound
@@ -125,7 +126,11 @@ class Operations:
         await self._context.check(
             caller, [*_listing([Job, Workload], namespace), *_listing([MultiKueueCluster])]
         )
-        return _items([each._asdict() for each in await job_summaries(self._client, namespace)])
+        async with self._heavy:
+            found = await with_starts(
+                self._client, await job_summaries(self._client, namespace), datetime.now(UTC)
+            )
+        return _items([each._asdict() for each in found])
 
     async def explain(self, caller: Caller, kind: Kind, namespace: str, name: str) -> Explanation:
         await self._context.check(caller, _listing(FOR_EXPLAINING[kind]))

@@ -56,7 +56,7 @@ def server(operations: Operations) -> MCPServer:
 
     @tools.tool(annotations=_READS)
     async def jobs(call: Call, namespace: str = "") -> shapes.Items:
-        """Queued Jobs, with their cluster, state and reason."""
+        """Queued Jobs, with their cluster, state and reason. One that waits has its place and its start."""
         return await _with_tool_errors(operations.jobs(call, namespace))
 
     @tools.tool(annotations=_READS)

@@ -11,6 +11,7 @@ from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.text import some_of
 
 MAX_REASONS = 20
+NEEDS_A_CHANGE = "The end of other Jobs will not help."
 _SENT, _TO_GROW = "Sent to", "to make it grow"
 _ONLY_HELD = "it would fit only on nodes that are held"
 _NO_NODES = frozenset[str]()
@@ -87,6 +88,8 @@ class Choice(NamedTuple):
         hint = (
             f' Annotate it {OVERFLOW_ANNOTATION}: "true" to try {self.untried} more.' if self.untried else ""
         )
+        if not any(each.depends_on_pods and not each.is_too_large for _, each in self.passed_over):
+            reasons += f" {NEEDS_A_CHANGE}"
         return f"No cluster of {self.route.source} fits. {reasons}{hint}"
 
     def _reasons(self) -> Iterator[str]:

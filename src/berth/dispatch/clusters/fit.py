@@ -55,6 +55,8 @@ class FitFailure(NamedTuple):
     """No node there would hold a pod even when empty, and it is not known what else the cluster can add."""
     lacks_room: bool = False
     """Whether it may pass once other pods have left the nodes."""
+    is_too_large: bool = False
+    """Its nodes would not hold the pods even if they were empty."""
 
 
 @dataclass(slots=True)
@@ -351,15 +353,17 @@ class FitChecker:
     def _with_scale_up(self, pod_sets: list[fit.PodSet], reason: str) -> FitFailure:
         groups = [group for each in self._node_groups.values() for group in each]
         known = [(template, nodes) for template, nodes in groups if template]
+        capacities = [(self._capacity(pod), wanted) for pod, wanted in pod_sets]
+        failure = FitFailure(reason, is_too_large=any(most < wanted for most, wanted in capacities))
         if not groups or len(known) < len(groups):
-            is_unknown = any(not self._capacity(pod) for pod, _ in pod_sets)
-            return FitFailure(reason, more_nodes_may_help=True, needs_unknown_nodes=is_unknown)
-        for pod, wanted in pod_sets:
+            is_unknown = any(not most for most, _ in capacities)
+            return failure._replace(more_nodes_may_help=True, needs_unknown_nodes=is_unknown)
+        for (pod, wanted), (most, _) in zip(pod_sets, capacities, strict=True):
             if not (added := pods_on_new_nodes(pod, known)):
-                return FitFailure(f"{reason}; no node that it can add would hold a pod")
-            if self._capacity(pod) + added < wanted:
-                return FitFailure(f"{reason}; it cannot add enough nodes for all {wanted} pods")
-        return FitFailure(reason, more_nodes_may_help=True)
+                return failure._replace(reason=f"{reason}; no node that it can add would hold a pod")
+            if most + added < wanted:
+                return failure._replace(reason=f"{reason}; it cannot add enough nodes for all {wanted} pods")
+        return failure._replace(more_nodes_may_help=True)
 
     def scheduler(self, pod: Pod) -> Scheduler:
         name = (

@@ -8,6 +8,7 @@ from berth.api.kueue import QUEUE_LABEL, MultiKueueCluster, Workload
 from berth.dispatch.clusters.choice import recorded_summary
 from berth.dispatch.jobs.generic import COMPLETE, GenericJob
 from berth.dispatch.lifecycle import failover, transitions
+from berth.dispatch.queue.estimates import Estimate
 
 State: TypeAlias = Literal[
     "Waiting",
@@ -31,6 +32,7 @@ class JobSummary(NamedTuple):
     state: State
     reason: str
     created: datetime | None
+    estimate: Estimate | None = None
 
 
 def summary_of(

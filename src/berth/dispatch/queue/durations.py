@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from typing import TypeAlias
+from statistics import fmean, geometric_mean
+from typing import NamedTuple, TypeAlias
 
 from cachetools import LRUCache
 
@@ -11,8 +12,17 @@ from berth.dispatch.jobs.workload_info import WorkloadInfo
 
 _REMEMBERED, _KINDS = 30, 10_000
 _ENOUGH = 3
+_OVERALL = 300
 
 _Kind: TypeAlias = tuple[str, float]
+
+
+class Overall(NamedTuple):
+    """Of the last jobs of any kind."""
+
+    mean: float
+    spread: float
+    """From 0, if all ran as long, towards 1: what the geometric mean lacks of the mean."""
 
 
 class Durations:
@@ -20,13 +30,25 @@ class Durations:
 
     def __init__(self) -> None:
         self._seconds = LRUCache[_Kind, deque[float]](_KINDS)
+        self._latest = deque[float](maxlen=_OVERALL)
+        self._overall: Overall | None = None
 
     def learn(self, workload: Workload, info: WorkloadInfo) -> None:
         """From one that has finished."""
         start, end = workload.status.since("Admitted"), workload.status.since("Finished")
         if start and end and end >= start:
-            kind = workload.local_queue, info.devices
-            self._seconds.setdefault(kind, deque(maxlen=_REMEMBERED)).append((end - start).total_seconds())
+            self.add(workload.local_queue, info.devices, (end - start).total_seconds())
+
+    def add(self, local_queue: str, devices: float, seconds: float) -> None:
+        self._seconds.setdefault((local_queue, devices), deque(maxlen=_REMEMBERED)).append(seconds)
+        self._latest.append(seconds + 1)
+        self._overall = None
+
+    def overall(self) -> Overall | None:
+        if not self._overall and len(self._latest) >= _ENOUGH:
+            mean = fmean(self._latest)
+            self._overall = Overall(mean, max(1 - geometric_mean(self._latest) / mean, 0))
+        return self._overall
 
     def expected(self, workload: Workload, info: WorkloadInfo) -> float:
         """Infinite if nothing tells."""

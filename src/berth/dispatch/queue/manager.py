@@ -15,7 +15,7 @@ from berth.dispatch.queue.durations import Durations
 from berth.dispatch.queue.fair_admission import LocalQueueUsage
 from berth.dispatch.queue.hold_keeper import HoldKeeper
 from berth.dispatch.queue.parking import limits_of, parking_of
-from berth.dispatch.queue.pending import Line, Parking, PendingWorkloads
+from berth.dispatch.queue.pending import Entry, Line, Parking, PendingWorkloads
 from berth.dispatch.queue.verdicts import (
     INADMISSIBLE,
     LACKS_QUOTA,
@@ -208,8 +208,10 @@ class QueueManager:
             time += min(_SHORTEST_FIRST_SHARE * state.seconds * (info.devices or 1), _LONGEST_DELAY)
         local = "" if line.has_quota else workload.local_queue
         shape = hash(state.key if state.avoided or line.has_quota else (info, line, local))
-        self.pending.add(state, line, workload.spec.priority, time, state.arrival, shape, state.seconds)
-        self.pending.set_local_queue(state, local, self.local_usage.of(local))
+        order = workload.spec.priority, time, state.arrival
+        self.pending.add(
+            state, line, Entry(*order, shape, state.seconds, info.devices, local, self.local_usage.of(local))
+        )
 
     def _line_of(self, state: WorkloadState) -> Line:
         if admission := state.workload.status.admission:

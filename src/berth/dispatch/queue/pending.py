@@ -35,6 +35,20 @@ class Line(NamedTuple):
     has_quota: bool = False
 
 
+class Entry(NamedTuple):
+    """What orders a Workload, and what it will take."""
+
+    priority: int
+    time: float
+    arrival: int
+    shape: int
+    """Those of one shape get the same verdict, but for their priority and duration."""
+    seconds: float
+    devices: float
+    local_queue: str
+    usage: float
+
+
 class Limits(NamedTuple):
     """What the Workloads of one line can have at most."""
 
@@ -79,7 +93,7 @@ class PendingWorkloads(Generic[T]):
     _COLUMNS = (
         *("_used", "_forced", "_waits", "_found", "_quota_refused", "_needs_nodes", "_unindexed"),
         *("_may_hold", "_is_holding", "_may_preempt"),
-        *("_order", "_arrival", "_line", "_local", "_selector", "_shape", "_pods", "_seconds"),
+        *("_order", "_arrival", "_line", "_local", "_selector", "_shape", "_pods", "_seconds", "_devices"),
     )
 
     def __init__(
@@ -100,8 +114,7 @@ class PendingWorkloads(Generic[T]):
         self._local, self._locals, self._usage = self._line, {"": 0}, np.zeros(1)
         """Each row's LocalQueue, and what each of those has used under admission fair sharing."""
         self._shapes = Counter[int]()
-        """Rows of one shape get the same verdict, but for their priority and duration."""
-        self._pods = self._seconds = np.zeros(0, np.float32)
+        self._pods = self._seconds = self._devices = np.zeros(0, np.float32)
         self._requests: dict[str, NDArray[np.float32]] = {}
         self._totals: dict[str, NDArray[np.float32]] = {}
         self._untried: dict[str, Mask] = {}
@@ -117,7 +130,8 @@ class PendingWorkloads(Generic[T]):
         """The row for which the rest of a line waits."""
         self._is_outdated = self._is_idle = self._is_exact = self._is_sweeping = self._is_fair = False
         self._sweep_due: dict[str, None] = {}
-        self._cursor = 0
+        self._cursor = self.version = 0
+        """The version rises whenever the order may change."""
 
     def __len__(self) -> int:
         return len(self.row_of)
@@ -126,9 +140,7 @@ class PendingWorkloads(Generic[T]):
     def lines(self) -> list[Line]:
         return [line for line, index in self._lines.items() if self._line_sizes[index]]
 
-    def add(
-        self, item: T, line: Line, priority: int, time: float, arrival: int, shape: int, seconds: float
-    ) -> None:
+    def add(self, item: T, line: Line, entry: Entry) -> None:
         """It is examined in its turn: by priority, then time, then arrival."""
         self.remove(item)
         if not self._spare:
@@ -136,21 +148,25 @@ class PendingWorkloads(Generic[T]):
         row = self.row_of[item] = self._spare.pop()
         self._items[row], self._is_idle = item, False
         self._used[row] = self._forced[row] = True
-        self._order[row], self._arrival[row] = (-priority << 32) + min(max(int(time), 0), 2**32 - 1), arrival
+        self._order[row] = (-entry.priority << 32) + min(max(int(entry.time), 0), 2**32 - 1)
         self._line[row] = index = self._lines.setdefault(line, len(self._lines))
         self._line_sizes[index] += 1
-        self._shape[row], self._seconds[row] = shape, seconds
-        self._shapes[shape] += 1
-
-    def set_local_queue(self, item: T, key: str, usage: float) -> None:
-        if (index := self._locals.setdefault(key, len(self._locals))) == len(self._usage):
-            self._usage, self._is_fair = np.append(self._usage, usage), self._is_fair or usage > 0
-        self._local[self.row_of[item]] = index
+        self._arrival[row], self._seconds[row], self._devices[row] = (
+            entry.arrival,
+            entry.seconds,
+            entry.devices,
+        )
+        self._shape[row] = entry.shape
+        self._shapes[entry.shape] += 1
+        self._local[row] = index = self._locals.setdefault(entry.local_queue, len(self._locals))
+        if index == len(self._usage):
+            self._usage, self._is_fair = np.append(self._usage, entry.usage), self._is_fair or entry.usage > 0
+        self.version += 1
 
     def set_usage(self, usage_of: Callable[[str], float]) -> None:
         """Within a line, the least used LocalQueue goes first, whatever the priorities."""
         self._usage = np.array([usage_of(key) for key in self._locals])
-        self._is_fair = bool(self._usage.any())
+        self._is_fair, self.version = bool(self._usage.any()), self.version + 1
 
     def remove(self, item: T) -> None:
         if (row := self.row_of.pop(item, None)) is not None:
@@ -160,6 +176,7 @@ class PendingWorkloads(Generic[T]):
             if not self._shapes[shape]:
                 del self._shapes[shape]
             self._spare.append(row)
+            self.version += 1
             self._line_sizes[line := self._line.item(row)] -= 1
             self._undefer(row, line)
 
@@ -242,6 +259,16 @@ class PendingWorkloads(Generic[T]):
     def order_of(self, item: T) -> tuple[int, int]:
         row = self.row_of[item]
         return self._order.item(row), self._arrival.item(row)
+
+    def in_order(self, queues: Collection[str] | None) -> tuple[NDArray[np.intp], Any, Any]:
+        """Of those that wait in these queues, or in any: each row's place, and their devices and seconds."""
+        is_wanted = self._by_line([queues is None or line.queue in queues for line in self._lines])
+        rows = (self._used & is_wanted).nonzero()[0]
+        keys = [self._arrival[rows], self._order[rows]]
+        rows = rows[np.lexsort([*keys, self._usage.take(self._local[rows])] if self._is_fair else keys)]
+        places = np.zeros(len(self._used), np.intp)
+        places[rows] = np.arange(len(rows))
+        return places, self._devices[rows].astype(float), self._seconds[rows].astype(float)
 
     def first_to_hold(self, overtaker: T, latest: Callable[[Line], tuple[int, int] | None]) -> T | None:
         """Of the parked ones without a hold, and before the order that `latest` gives for their line."""

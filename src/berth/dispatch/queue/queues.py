@@ -1,6 +1,7 @@
 """ClusterQueues with their flavors and checks looked up, and what stops each from admitting."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -117,6 +118,13 @@ class Queues:
             return queues.by_name, queues.flavors, queues._local_activity, queues._cohorts, behind, own
 
         return all_that_counts(self) == all_that_counts(other)
+
+    def with_queue(self, queue: Queue) -> "Queues":
+        """For a trial: a copy that has it in place of the one of its name."""
+        changed = copy(self)
+        changed.by_name = self.by_name | {queue.name: queue}
+        changed.nodes = changed._tree()
+        return changed
 
     def behind(self, local_queue: str) -> Queue | None:
         local = self.local.get(local_queue)

@@ -18,6 +18,7 @@ from berth.dispatch.queue.verdicts import LACKS_QUOTA, AdmissionContext, Inadmis
 from berth.text import some_of
 
 NAMES_SHOWN = 3
+AWAITS_VICTIMS = "Pending the preemption of"
 
 
 class VictimSearch:
@@ -114,6 +115,4 @@ class VictimSearch:
 def awaiting_victims(hold: Hold) -> Inadmissible:
     names = some_of([str(each.job) for each in hold.awaited.values()], NAMES_SHOWN)
     where = f", to start on {hold.cluster}" if hold.cluster else ""
-    return Inadmissible(
-        LACKS_QUOTA, f"Pending the preemption of {len(hold.awaited)} workload(s){where}: {names}"
-    )
+    return Inadmissible(LACKS_QUOTA, f"{AWAITS_VICTIMS} {len(hold.awaited)} workload(s){where}: {names}")

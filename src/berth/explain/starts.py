@@ -1,0 +1,26 @@
+"""Adding to waiting Jobs their place in line and their start, from a running hub. It only lists."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+
+from berth.api.kueue import Workload
+from berth.api.meta import Object
+from berth.dispatch.configuration import QUEUE_KINDS
+from berth.dispatch.lifecycle.states import JobSummary
+from berth.dispatch.starts import starts
+from berth.kube.client import Client
+from berth.plan.collect import if_allowed
+
+
+async def with_starts(hub: Client, jobs: Sequence[JobSummary], now: datetime) -> list[JobSummary]:
+    """As they are, for a caller who may not list all queues and Workloads."""
+    if not any(each.state == "Waiting" for each in jobs):
+        return list(jobs)
+    queues: list[Object] = [item for model in QUEUE_KINDS for item in await if_allowed(hub, model)]
+    found = await asyncio.to_thread(starts, queues, await if_allowed(hub, Workload), now)
+    by_name = {job[1:]: estimate for job, estimate in found.items()}
+    return [
+        each._replace(estimate=by_name.get((each.namespace, each.name))) if each.state == "Waiting" else each
+        for each in jobs
+    ]
