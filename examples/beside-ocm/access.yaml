@@ -63,7 +63,7 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [get, update, patch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-ended-jobs], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

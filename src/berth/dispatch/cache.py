@@ -26,6 +26,7 @@ from berth.dispatch.due import DueKeys
 from berth.dispatch.holders import Holders
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.jobs.priorities import allowed_classes
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle import external
 from berth.dispatch.lifecycle.adoption import admission_of
@@ -382,6 +383,9 @@ class DispatchCache:
         if isinstance(item, Namespace):
             if not before or before.metadata.labels != item.metadata.labels:
                 self.queue.pending.examine_all(None if before else Line())
+            if allowed_classes(item) != allowed_classes(before if isinstance(before, Namespace) else None):
+                for key in (each for each in self.jobs if each.namespace == item.name):
+                    self.due.add(key)
         elif isinstance(item, PRIORITY_KINDS):
             for key in self.jobs:
                 if key not in self.workloads_of:

@@ -8,6 +8,7 @@ from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.kueue import QUEUE_LABEL, UNKNOWN_JOBS, MultiKueueCluster, Workload
 from berth.api.pod import Pod
+from berth.dispatch import other_namespaces
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted
 from berth.errors import BerthError, InputError
@@ -43,7 +44,17 @@ async def job_summaries(client: Client, namespace: str) -> list[JobSummary]:
     found = [summary_of(job, workloads.pop(job.workload_key, None), clusters) for job in map(adapted, jobs)]
     deleted = (each for each in workloads.values() if each.is_berths and each.status.holds("Evicted"))
     found += [summary_of_deleted(each, clusters) for each in deleted if each.cluster]
-    return sorted(found, key=lambda each: (each.namespace, each.created, each.name))
+    found.sort(key=lambda each: (each.namespace, each.created, each.name))
+    return found if namespace else await with_names(client, found)
+
+
+async def with_names(client: Client, jobs: list[JobSummary]) -> list[JobSummary]:
+    """Their reasons name the jobs of other namespaces too, if this user may list those."""
+    if any(other_namespaces.UNNAMED in each.reason for each in jobs):
+        with suppress(Forbidden):
+            workloads = {each.metadata.uid: each async for each in client.scan(Workload)}
+            return [each._replace(reason=other_namespaces.named(each.reason, workloads)) for each in jobs]
+    return jobs
 
 
 async def unknown_jobs(hub: Client) -> list[str]:

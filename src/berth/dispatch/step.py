@@ -9,7 +9,7 @@ from datetime import datetime
 
 from berth.api.config import ConfigMap
 from berth.api.kueue import JobKey, Workload
-from berth.dispatch import statuses
+from berth.dispatch import other_namespaces, statuses
 from berth.dispatch.actions import (
     Action,
     Enqueue,
@@ -150,7 +150,7 @@ def _apply(
 
 def _displace(cache: DispatchCache, state: WorkloadState, verdict: Inadmissible) -> None:
     for key in verdict.displaces:
-        cache.workloads[key].displaced_by = str(state.job)
+        cache.workloads[key].displaced_by = _for_namespace(cache, str(state.job), cache.workloads[key])
         cache.due.add(cache.workloads[key].job)
     for victim in verdict.preemption.awaited.values() if verdict.preemption else ():
         cache.due.add(victim.job)
@@ -170,7 +170,8 @@ def _explain_next(cache: DispatchCache, now: datetime) -> Task:
     if not cache.due.take(key):
         unexplained.add_at(key, cache.queue.now + WATCH_SECONDS)
         return _NOTHING
-    workload, reason, actions = state.workload, state.reason, list[Action]()
+    workload, actions = state.workload, list[Action]()
+    reason = state.reason._replace(message=_for_namespace(cache, state.reason.message, state))
     if _COUNTS.sub("", reason.message) in (_COUNTS.sub("", each) for each in _reasons_on(workload)):
         state.explained_kind = state.reason_kind
     else:
@@ -186,6 +187,14 @@ def _explain_next(cache: DispatchCache, now: datetime) -> Task:
         if reason.reason != LACKS_QUOTA:  # Waiting one's turn is no news.
             actions.append(Event(job.item if job else workload, reason.reason, reason.message))
     return _task(cache, key, None, actions)
+
+
+def _for_namespace(cache: DispatchCache, text: str, reader: WorkloadState) -> str:
+    def workload_of(namespace: str, name: str) -> Workload | None:
+        keys = (JobKey(kind, namespace, name) for kind in ADAPTERS)
+        return next((each.workload for key in keys for each in cache.workloads_of.get(key, ())), None)
+
+    return other_namespaces.unnamed(text, reader.job.namespace, workload_of)
 
 
 def _reasons_on(workload: Workload) -> list[str]:

@@ -96,7 +96,7 @@ def permissions(namespaces: Collection[str], *, beside_kueue: bool = False) -> I
             yield Permission(resource, ("get", *follow, "create", "update", "patch", "delete"), "", namespace)
             yield Permission(resource, ("get", "update", "patch"), "status", namespace)
         yield Permission(Pod.resource, ("get",), "log", namespace)
-        yield Permission(CoreEvent.resource, ("list",), namespace=namespace)
+        yield Permission(CoreEvent.resource, follow, namespace=namespace)
         yield Permission(ConfigMap.resource, ("create", "patch"), "", namespace, ENDED_JOBS)
         yield from (Permission(kind.resource, follow, namespace=namespace) for kind in NAMED_KINDS)
 

@@ -7,7 +7,9 @@ import pytest_asyncio
 from prometheus_client import REGISTRY
 
 from berth.api.batch import Job
+from berth.api.events import CoreEvent
 from berth.api.kueue import PRIORITY_LABEL, USER_ANNOTATION, VERSION, Workload
+from berth.api.pod import Pod
 from berth.dispatch.lifecycle import standalone
 from berth.dispatch.queue import manager
 from berth.usage.history import read_runs
@@ -105,3 +107,30 @@ async def test_each_run_counts_once_after_a_preemption_a_restart_and_the_deletio
         1,
     )
     assert row["cost"] == sum(each.gpus * (each.end - each.start) for each in runs)
+
+
+async def test_a_clusters_warnings_appear_once_on_the_hubs_job(env):
+    await env.set_up({"east": [8]})
+    east = env.spokes["east"]
+
+    async def warn(pod, reason, message):
+        subject = {"kind": "Pod", "name": pod, "namespace": env.name}
+        event = {"type": "Warning", "reason": reason, "message": message, "involvedObject": subject}
+        await east.create(CoreEvent.resource, {"metadata": {"generateName": "warning-"}} | event, env.name)
+
+    async with env.dispatching():
+        job = await env.submit(pods=2)
+        pods = await env.running_pods("east", job, 2)
+        await warn("someone-elses", "FailedMount", "not of a job")
+        for pod in pods:
+            await warn(pod, "FailedMount", 'MountVolume.SetUp failed for volume "data"')
+        await warn(pods[1], "Failed", 'Failed to pull image "trainer"')
+        assert await env.event("Failed") == f'Pod {pods[1]} on east: Failed to pull image "trainer"'
+        killed = {"name": "main", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}
+        status = {"phase": "Failed", "containerStatuses": [killed]}
+        await east.patch(Pod.resource, pods[0], {"status": status}, env.name, subresource="status")
+        assert "container main ran out of memory" in await env.event("OOMKilled")
+        events = await env.hub.list(CoreEvent, env.name, "", f"involvedObject.name={job},reason=FailedMount")
+        assert [each.message for each in events] == [
+            f'Pod {pods[0]} on east: MountVolume.SetUp failed for volume "data"'
+        ]

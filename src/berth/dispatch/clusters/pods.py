@@ -5,41 +5,13 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from berth.api.container_states import PodWithContainerStates
 from berth.api.kueue import JobKey
-from berth.api.meta import Model
-from berth.api.pod import ContainerStatus, Pod, PodStatus
+from berth.api.pod import Pod
 from berth.dispatch.jobs.kinds import ADAPTERS
 
 _STARTING = ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 """A container that waits for one of these is on its way, or has run."""
-
-
-class _Waiting(Model):
-    reason: str = ""
-    message: str = ""
-
-
-class _Running(Model): ...
-
-
-class _ContainerState(Model):
-    waiting: _Waiting = _Waiting()
-    running: _Running | None = None
-
-
-class _ContainerStatus(ContainerStatus):
-    state: _ContainerState = _ContainerState()
-
-
-class _PodStatus(PodStatus):
-    container_statuses: tuple[_ContainerStatus, ...] = ()
-    init_container_statuses: tuple[_ContainerStatus, ...] = ()
-
-
-class PodWithContainerStates(Pod):
-    """Read pods as this to learn why one does not start."""
-
-    status: _PodStatus = _PodStatus()
 
 
 class JobPods(Struct, frozen=True, gc=False):
@@ -102,7 +74,7 @@ class PodTracker:
     def put(self, pod: Pod) -> JobKey | None:
         """Gives the job that it is of, or was."""
         before = self.delete(key := pod.key)
-        if pod.finished or not (owner := _owner_of(pod)):
+        if pod.finished or not (owner := owner_of(pod)):
             return before
         is_bound = bool(pod.spec.node_name)
         problem = _start_failure(pod) if is_bound else _scheduling_failure(pod)
@@ -134,7 +106,7 @@ class PodTracker:
         return job
 
 
-def _owner_of(pod: Pod) -> tuple[JobKey, str] | None:
+def owner_of(pod: Pod) -> tuple[JobKey, str] | None:
     for kind, adapter in ADAPTERS.items():
         if owner := adapter.owner_of(pod):
             return JobKey(kind, pod.metadata.namespace, owner[0]), owner[1]
@@ -149,7 +121,7 @@ def _scheduling_failure(pod: Pod) -> str:
 
 def _start_failure(pod: Pod) -> str:
     if isinstance(pod, PodWithContainerStates):
-        for container in pod.status.init_container_statuses + pod.status.container_statuses:
+        for container in pod.container_states:
             if (waiting := container.state.waiting).reason not in _STARTING:
                 return f"container {container.name} cannot start: {waiting.reason}: {waiting.message}"
     return ""

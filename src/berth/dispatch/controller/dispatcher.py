@@ -22,6 +22,7 @@ from berth.dispatch.controller.remote import Access, RemoteServer, access_to
 from berth.dispatch.controller.server import Server
 from berth.dispatch.controller.steps import take_steps
 from berth.dispatch.controller.usage import UsageTracker
+from berth.dispatch.controller.warnings import WarningRelay
 from berth.dispatch.finish import finish
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.settings import DispatchSettings
@@ -124,6 +125,12 @@ class Dispatcher:
             log.info("evicted a Job", job=event.item.key, reason=event.eviction, message=event.message)
             metrics.WITHDRAWN.labels(event.eviction).inc()
 
+    async def _follow(self, remote: RemoteServer, access: Access) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._cache.settings.standalone:
+                tasks.create_task(WarningRelay(remote, access.namespaces, self._cache, self._events).run())
+            await remote.run()
+
     def _note_access(self, *_: object) -> None:
         self._accesses_changed = True
         self._credentials.debouncer.request()
@@ -152,6 +159,6 @@ class Dispatcher:
                 if isinstance(access, str):
                     raise InputError(access)
                 remote = RemoteServer(name, access, cache, self._guard, self._due.set)
-                self._remotes[name] = remote, tasks.create_task(remote.run())
+                self._remotes[name] = remote, tasks.create_task(self._follow(remote, access))
             except InputError as error:
                 cache.set_unavailable(name, Unavailable(str(error)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from berth.api.config import ConfigMap, Secret
+from berth.api.container_states import PodWithContainerStates
 from berth.api.kueue import MultiKueueCluster
 from berth.api.lease import Lease
 from berth.api.meta import object_key
@@ -23,7 +24,6 @@ from berth.api.multikueue import (
 from berth.api.pod import UNFINISHED, Pod
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Unavailable
-from berth.dispatch.clusters.pods import PodWithContainerStates
 from berth.dispatch.controller.server import Server
 from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.kube.client import ApiError, Client

@@ -26,11 +26,13 @@ from berth.api.kueue import (
     Workload,
     WorkloadPriorityClass,
 )
+from berth.api.meta import Namespace
 from berth.api.pod_policies import PriorityClass
 from berth.dispatch.actions import Actions, Create, Enqueue, Event, StepAgain, Update, UpdateStatus
 from berth.dispatch.jobs import workloads
 from berth.dispatch.jobs.generic import COMPLETE, GenericJob
 from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.jobs.priorities import why_forbidden
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle import pods_ready, transitions
 from berth.dispatch.lifecycle.adoption import admission_of
@@ -38,6 +40,7 @@ from berth.dispatch.lifecycle.copies import Copy, copy_of
 from berth.dispatch.lifecycle.removal import Removal, remove_copy
 from berth.dispatch.lifecycle.transitions import PREEMPTED, left
 from berth.dispatch.lifecycle.view import Preemption, View
+from berth.dispatch.other_namespaces import by_uid
 from berth.dispatch.queue.verdicts import INADMISSIBLE, LACKS_QUOTA
 from berth.errors import InputError
 
@@ -187,7 +190,8 @@ class _Step(Removal):
                 yield Update(workload, spec=spec, annotations=wanted.metadata.annotations)
                 return
         requeue = workload.status.requeue_state
-        if hindrance := workloads.why_not_queued(job, workload):
+        namespace = self.view.configuration.all(Namespace).get(workload.namespace)
+        if hindrance := workloads.why_not_queued(job, workload) or why_forbidden(workload, namespace):
             yield Enqueue((INADMISSIBLE, hindrance))
         elif requeue and (early := left(requeue.requeue_at, 0, self.now)) > 0:
             yield StepAgain(early)
@@ -371,12 +375,9 @@ class _Step(Removal):
         changes = (PREEMPTED, True, reason, message), ("Evicted", True, PREEMPTED, message)
         yield self._set_status(transitions.with_conditions(workload, self.now, *changes))
         yield self._event(PREEMPTED, message, warning=False, eviction=PREEMPTED)
-        yield Event(
-            preemptor,
-            "PreemptedWorkload",
-            f"Preempted workload {workload.key} (UID: {workload.metadata.uid})",
-            False,
-        )
+        is_own = workload.namespace == preemptor.namespace
+        victim = f"workload {workload.key} (UID: {workload.metadata.uid})" if is_own else by_uid(workload)
+        yield Event(preemptor, "PreemptedWorkload", f"Preempted {victim}", False)
 
     def _activate(self, active: bool, because: str | None = None) -> Update:
         spec = replace(self.workload.spec, active=active)
