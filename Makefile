@@ -34,6 +34,7 @@ benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.dispatch.live
 	$(BIN)/python -m benchmarks.dispatch.deep_queue
 	$(BIN)/python -m benchmarks.dispatch.month
+	$(BIN)/python -m benchmarks.dispatch.multikueue
 	$(BIN)/python -m benchmarks.optimize
 
 # Both compare berth with the real kube-scheduler. SEED=N starts from another scenario.

@@ -66,15 +66,16 @@ async def until(holds: Callable[[], bool]) -> None:
             await asyncio.sleep(0.02)
 
 
+async def hub_writes(hub: Client) -> int:
+    return sum(map(int, WRITES.findall((await hub.request("GET", "/metrics")).decode())))
+
+
 class Rig(NamedTuple):
     hub: Client
     cluster: Client
     usage: psutil.Process
     arrivals: dict[str, float]
     workloads: Informer[Workload]
-
-    async def writes(self) -> int:
-        return sum(map(int, WRITES.findall((await self.hub.request("GET", "/metrics")).decode())))
 
     async def submit(self, name: str) -> None:
         await self.hub.create(Job.resource, job(name), "default")
@@ -144,14 +145,14 @@ async def latency(made: Rig) -> bool:
 
 async def burst(made: Rig, count: int, *, pods_run: bool) -> bool:
     names = [f"burst-{index}" for index in range(count)]
-    writes, cpu, started = await made.writes(), sum(made.usage.cpu_times()[:2]), time.monotonic()
+    writes, cpu, started = await hub_writes(made.hub), sum(made.usage.cpu_times()[:2]), time.monotonic()
     await for_each(names, made.submit)
     await until(lambda: all(name in made.arrivals for name in names))
     rate = count / (max(made.arrivals.values()) - started)
     done = "Finished" if pods_run else "Admitted"
     await until(lambda: all(each.status.holds(done) for each in made.workloads.store.values()))
     await asyncio.sleep(2)
-    each = (await made.writes() - writes - count) / count
+    each = (await hub_writes(made.hub) - writes - count) / count
     cpu = (sum(made.usage.cpu_times()[:2]) - cpu) / count * 1000
     what = "whose pods run to the end on the same cores" if pods_run else "to a cluster that starts no pods"
     print(f"{count} Jobs {what}: {rate:.1f} Jobs/s; {each:.2f} hub writes and {cpu:.1f} ms of hub CPU a Job")
@@ -178,7 +179,7 @@ async def waiting(made: Rig, count: int) -> bool:
 
     async def quiet_writes() -> int:
         before = -1
-        while before != (before := await made.writes()):  # noqa: ASYNC110
+        while before != (before := await hub_writes(made.hub)):  # noqa: ASYNC110
             await asyncio.sleep(6)
         return before
 

@@ -17,7 +17,7 @@ NAMESPACE = "kueue-system"
 _CONVERTED = ("localqueues", "clusterqueues", "workloads", "cohorts", "multikueueclusters")
 
 
-async def start_kueue(sandbox, cluster):
+async def start_kueue(sandbox, cluster, settings=None):
     """It runs until the cluster is removed."""
     components, folder = Path(CONFIG) / "components", cluster.directory / "kueue"
     folder.mkdir()
@@ -52,7 +52,7 @@ async def start_kueue(sandbox, cluster):
         "multiKueue": {"dispatcherName": "berth.dev/dispatcher", "workerLostTimeout": "10s"},
         "featureGates": {"VisibilityOnDemand": False},
     }
-    (folder / "config.json").write_text(json.dumps(configuration))
+    (folder / "config.json").write_text(json.dumps(configuration | (settings or {})))
     command = [BINARY, f"--config={folder / 'config.json'}", f"--kubeconfig={cluster.kubeconfig}"]
     process = sandbox.group.start("kueue", command, log=cluster.directory / "kueue.log", cwd=folder)
     cluster.processes["kueue"] = process
