@@ -129,6 +129,14 @@ def test_a_series_that_repeats_is_forecast_about_as_well_as_by_yesterday_or_bett
     assert np.abs(actual - value).mean() <= 1.05 * np.abs(actual - history.values[rows - 288]).mean()
 
 
+@pytest.mark.parametrize("seed", [7, 8])
+def test_peaks_that_come_only_on_weekdays_are_forecast_better_than_by_last_week(seed):
+    history = generated(seed)["weekday peaks"]
+    rows, value, _ = forecasts_after(history, 3100)
+    actual = history.values[rows]
+    assert np.abs(actual - value).mean() <= 0.85 * np.abs(actual - history.values[rows - 7 * 288]).mean()
+
+
 def test_the_weights_follow_a_method_that_has_become_better_since_the_fit():
     random = np.random.default_rng(4)
     days = np.tile(random.gamma(1, 30, 288), (13, 1))

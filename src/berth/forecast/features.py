@@ -15,6 +15,7 @@ from berth.forecast.seasons import (
     CYCLES,
     Means,
     SeasonalProfile,
+    like_days,
     mean_profile,
     median_profile,
     medians,
@@ -30,6 +31,8 @@ _OUTLIER = 3
 """How far from the centre an outlier is, in units of the usual range."""
 _NEW_LEVEL = 6
 """How far from its season a value is on a new level, in usual differences between two cycles."""
+_LIKE = 4
+"""How far apart two days may be and still be alike, in the same unit."""
 _FOR_EACH_ORIGIN = (
     "origins",
     "last",
@@ -150,10 +153,12 @@ class Features:
         shifts: list[Floats] = []
         self.known_cycle = np.ones(len(origins), bool)
         """Whether a whole cycle comes before the origin."""
+        usual: dict[float, tuple[Season, SeasonalProfile]] = {}
         for season in layout.seasons:
             mean = mean_profile(self.clean, season.period)
             # The median keeps a spike that comes in every cycle, however far out it is.
             median = median_profile(self.actual, mean)
+            usual[season.period] = season, median
             offsets = self.clean - median.usual[: len(level)]
             offset, mean_offset = or_zero(offsets[sources]), Means(offsets)
             fixed += [
@@ -180,6 +185,12 @@ class Features:
                 volatility.append(Means(np.abs(np.diff(offsets, prepend=np.nan))).up_to(origins, 12))
                 usual_height = np.abs(median.usual[sources] - layout.zero) + 1e-9
                 self._strength = or_zero((self._height / usual_height).clip(0, 2) - 1)
+        self.like_days: SeasonalProfile | None = None
+        """If there is one, it is the last of the repeats."""
+        if layout.day in usual and 7 * layout.day in usual:
+            (_, day), (season, week) = usual[layout.day], usual[7 * layout.day]
+            self.like_days = like_days(self.clean, week, day, _LIKE * season.difference)
+            shifts.append(_new_level(self.actual, self.like_days, sources, season))
         self._fixed, self._volatility = np.array(fixed), np.array(volatility)
         self._shifts = np.reshape(shifts, (-1, len(origins))) - self.last
         self._usual = np.reshape([each.usual[sources] for each in self._profiles], (-1, len(origins)))
@@ -203,7 +214,7 @@ class Features:
     @property
     def repeats(self) -> int:
         """How many features, at the end of the table, lead to an earlier cycle's own value."""
-        return len(self._repeated)
+        return len(self._shifts)
 
     def table(self, leads: Indices) -> Floats:
         """A row for each feature, and a column for each origin with its lead."""
@@ -216,7 +227,8 @@ class Features:
         wider = main * self._strength
         # Cycles that grow or shrink. This is small beside its terms, so their shrinkage would hide it.
         growth = coming[self._repeated[1::3]] - coming[self._repeated[::3]]
-        repeats = or_zero(ahead[self._repeated] + self._shifts)
+        weekly = [self.like_days.ahead(self.origins, leads)] if self.like_days else []
+        repeats = or_zero(np.vstack([ahead[self._repeated], *weekly]) + self._shifts)
         return np.vstack([self._fixed, self._slope * leads, coming, wider, growth, repeats])
 
     def error_signs(self, leads: Indices, change: Floats) -> Floats:

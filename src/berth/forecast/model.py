@@ -14,6 +14,7 @@ from berth.forecast.periods import periods_of, spectral_lines
 from berth.forecast.seasons import seasons_for
 from berth.forecast.selection import (
     LAST_VALUE,
+    LIKE_DAYS,
     LONG_SEASON,
     REPEAT,
     SEASON,
@@ -186,9 +187,13 @@ def _fitted(history: History, horizon: int) -> Model:
             name = min(errors, key=lambda method: (errors[method] + 1e-7) * error_factor(method))
             methods = [name]
         # The last day says nothing of how a method will do on another day of the week.
-        if name != LONG_SEASON and first.tests >= _MIN_TO_COMBINE and errors[name] > 1e-9:
+        if name not in (LONG_SEASON, LIKE_DAYS) and first.tests >= _MIN_TO_COMBINE and errors[name] > 1e-9:
             methods = sorted(
-                (each for each in errors if errors[each] < _WORST_COMBINED * errors[name]),
+                (
+                    each
+                    for each in errors
+                    if errors[each] < _WORST_COMBINED * errors[name] and each != LIKE_DAYS
+                ),
                 key=lambda each: each == WAVES,
             )
         backtest = Backtest(tests, errors[name] * layout.unit, errors[LAST_VALUE] * layout.unit)

@@ -52,6 +52,19 @@ def mean_profile(values: Floats, period: float, cycles: int = 2 * CYCLES) -> Sea
     return SeasonalProfile(period, earlier.sum(axis=0, where=known) / known.sum(axis=0), round(period))
 
 
+def like_days(values: Floats, week: SeasonalProfile, day: SeasonalProfile, near: float) -> SeasonalProfile:
+    """The mean of the earlier days that were, at that time, `near` to what this day of the week usually is.
+
+    A few weeks are too few to average their noise away. In the first week, the usual day stands in.
+    """
+    earlier = _earlier(values, day.period, 2 * CYCLES)
+    is_like = np.abs(earlier - week.usual[: earlier.shape[1]]) <= near
+    counts = is_like.sum(axis=0)
+    usual = np.where(np.isnan(own := week.usual[: len(counts)]), day.usual, own)
+    np.divide(earlier.sum(axis=0, where=is_like), counts, out=usual, where=counts > 0)
+    return SeasonalProfile(day.period, usual, day.reach)
+
+
 def _earlier(values: Floats, period: float, cycles: int) -> Floats:
     length = len(values) + round(period)
     shifts = [shift for cycle in range(cycles) if (shift := round((cycle + 1) * period)) < length]

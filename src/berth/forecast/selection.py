@@ -17,6 +17,7 @@ from berth.forecast.seasons import or_zero
 
 LAST_VALUE, LEVEL, SEASON, LONG_SEASON = "last value", "level", "season", "long season"
 REPEAT, WAVES, REGRESSION = "repeat", "waves", "regression"
+LIKE_DAYS = f"{REPEAT} of like days"
 
 _MIN_TO_REGRESS = 40
 _FORGETTING = 2
@@ -60,6 +61,8 @@ class Selection:
             if longest != main:
                 self._weights[LONG_SEASON] = only[seasons[longest]]
         self._weights |= {f"{REPEAT} {index}": only[-index] for index in range(1, features.repeats + 1)}
+        if features.like_days:
+            self._weights[LIKE_DAYS] = self._weights.pop(f"{REPEAT} 1")
         self._changes = {name: weights @ table for name, weights in self._weights.items()}
         folds = [slice(*np.searchsorted(origins, (start - 1, end - 1))) for start, end in pairwise(cuts)]
         self._changes[WAVES] = np.zeros(len(origins))
