@@ -2,11 +2,14 @@
 
 import pytest
 
-from berth.api.codec import convert
+from berth.api.codec import convert, decode, encode
 from berth.api.gang import GANG_LABEL
+from berth.api.gpu import GPU
+from berth.api.sizing import PolicyStatus
 from berth.schedule.plugins.catalogue import PROFILES
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from berth.schedule.plugins.node_affinity import NodeAffinity
+from berth.size.core.templates import DRIVER_ANNOTATION
 from tests.schedule.builders import lease, node_affinity, pod_group, read, rule, where
 from tests.schedule.devices import claim_template, device_class, device_slice, using
 from tests.size.builders import World, policy
@@ -49,6 +52,32 @@ def test_nodes_that_are_ready_or_new_serve_every_built_in_profile(profile):
     world = World().group("a", ready=1).pod(cpu="4", count=2, schedulerName="berth")
     world.others.append(lease(berth=PROFILES[profile]))
     assert world.sizes() == [2]
+
+
+def claiming(world, count=5, driver="gpu.example.com"):
+    world.others += map(read, [device_class(driver=driver), claim_template("t")])
+    return world.pod(cpu="100m", count=count, **using(templates=["t"]))
+
+
+def test_a_group_that_has_shrunk_to_no_node_remembers_its_devices():
+    world = World().group("a", ready=1)
+    world.others.append(read(device_slice("a-0", 2)))
+    stored = decode(encode(world.decision().status), PolicyStatus)
+    assert world.decision(world.policy(status=stored)).status.groups[0].devices == stored.groups[0].devices
+    empty = claiming(World().group("a"))
+    assert (empty.sizes(), empty.sizes(empty.policy(status=stored))) == ([0], [3])
+
+
+def test_a_group_that_never_had_a_node_grows_for_claims_by_its_annotations():
+    world = claiming(World().group("a", gpus=4), driver="gpu.nvidia.com")
+    world.groups["a"]["metadata"]["annotations"][DRIVER_ANNOTATION] = "gpu.nvidia.com"
+    status = world.decision().status
+    assert (status.groups[0].desired, GPU in status.groups[0].template.allocatable) == (2, False)
+    for name in "new-0", "new-1":  # Ready, but their driver has yet to publish.
+        world.machine("a", name, age=0)
+        del world.nodes[name]["status"]["allocatable"][GPU], world.nodes[name]["status"]["capacity"][GPU]
+    after = world.status(world.policy(status=status))
+    assert (after.desired, after.booting) == (2, 2)
 
 
 def test_new_nodes_bring_the_devices_of_their_group():

@@ -12,7 +12,8 @@ from tests.size.test_missed_demand import launcher_and_workers
 def offers(world, *groups, **spec):
     """As the hub reads them."""
     status = world.decision(policy(*groups, **spec)).status
-    return decode(encode(policy(*groups, status=status, **spec)), NodeGroups).offers
+    found = decode(encode(policy(*groups, status=status, **spec)), NodeGroups).offers
+    return tuple((each.template, each.offer) for each in found)
 
 
 def test_an_acting_policy_offers_the_nodes_below_its_maximum_without_their_daemons():

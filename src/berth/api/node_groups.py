@@ -1,8 +1,11 @@
 """The nodes that a cluster can add, as its SizingPolicies tell."""
 
+from typing import NamedTuple
+
 from berth.api.meta import NO_LABELS, Labels, Model, Object, Resource, Time
 from berth.api.node import Taint
 from berth.api.quantity import ResourceList
+from berth.api.resource import ResourceSliceSpec
 
 SIZING_POLICIES = Resource("berth.dev/v1alpha1", "SizingPolicy", "sizingpolicies", namespaced=False)
 
@@ -27,20 +30,29 @@ class ScaleUpOffer(Model):
     not_before: Time | None = None
 
 
-class _Group(Model):
-    """An entry of the spec or of the status."""
+class GroupOffer(NamedTuple):
+    policy: str
+    template: NodeTemplate
+    offer: ScaleUpOffer
+    upcoming: int
+    """The nodes that have been asked for, and are not Ready yet."""
+    devices: tuple[ResourceSliceSpec, ...]
 
-    kind: str = ""
-    namespace: str = ""
-    name: str = ""
-    max_replicas: int = 0
+
+class _Group(Model):
     ready: int = 0
+    desired: int = 0
+    devices: tuple[ResourceSliceSpec, ...] = ()
     template: NodeTemplate | None = None
     offer: ScaleUpOffer | None = None
 
 
-class _Groups(Model):
+class _Spec(Model):
     mode: str = ""
+    pool: Model | None = None
+
+
+class _Status(Model):
     groups: tuple[_Group, ...] = ()
 
 
@@ -48,21 +60,14 @@ class NodeGroups(Object):
     """A view of a SizingPolicy."""
 
     resource = SIZING_POLICIES
-    spec: _Groups = _Groups()
-    status: _Groups = _Groups()
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
 
     @property
-    def offers(self) -> tuple[tuple[NodeTemplate, ScaleUpOffer], ...]:
+    def offers(self) -> tuple[GroupOffer, ...]:
         """Only an acting policy makes any."""
-        groups = self.status.groups if self.spec.mode == "Act" else ()
-        return tuple((each.template, each.offer) for each in groups if each.template and each.offer)
-
-    @property
-    def addable(self) -> tuple[tuple[NodeTemplate | None, int], ...]:
-        """For each group that the sizer may grow: its new node, if that is known, and how many it may add."""
-        observed = {(each.kind, each.namespace, each.name): each for each in self.status.groups}
-        pairs = (
-            (each, observed.get((each.kind, each.namespace, each.name), each)) for each in self.spec.groups
+        return tuple(
+            GroupOffer(self.name, each.template, each.offer, max(each.desired - each.ready, 0), each.devices)
+            for each in (self.status.groups if self.spec.mode == "Act" else ())
+            if each.template and each.offer
         )
-        groups = tuple((seen.template, max(group.max_replicas - seen.ready, 0)) for group, seen in pairs)
-        return groups if self.spec.mode == "Act" else ()

@@ -1,6 +1,6 @@
 """SizingPolicy. Amounts are in millicores, MiB and GPUs."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
@@ -210,6 +210,8 @@ class GroupStatus(GroupName):
     template: NodeTemplate | None = None
     """What a new node is taken to be like, if that is known."""
     last_node: NodeTemplate | None = None
+    devices: tuple[dict[str, Any], ...] = ()
+    """The specs of the ResourceSlices that a new node is taken to have."""
     lasting_taints: tuple[str, ...] = ()
     """The keys of the taints that its latest new node came with."""
     last_scale_time: Time | None = None

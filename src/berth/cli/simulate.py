@@ -98,8 +98,8 @@ def _run(
         fair_sharing=fair_sharing,
         recursive=recursive,
     )
-    simulations = {name: Simulation(fleet, jobs, delay) for name, fleet in fleets.items()}
-    _report_problems(list(fleets.values()))
+    simulations = {name: Simulation(fleet, jobs, delay, sized) for name, (fleet, sized) in fleets.items()}
+    _report_problems([each.fleet for each in fleets.values()])
 
     progress, outcomes = Progress(), {}
     for name, simulation in simulations.items():

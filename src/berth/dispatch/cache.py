@@ -32,6 +32,7 @@ from berth.dispatch.lifecycle import external
 from berth.dispatch.lifecycle.adoption import admission_of
 from berth.dispatch.lifecycle.copies import Copy
 from berth.dispatch.lifecycle.view import Notes
+from berth.dispatch.patience import Patience
 from berth.dispatch.queue.flavors import as_admitted
 from berth.dispatch.queue.manager import QueueManager
 from berth.dispatch.queue.pending import Line
@@ -78,6 +79,7 @@ class DispatchCache:
         """Of a key's tasks, in a row."""
         self.queue = QueueManager(self._nodes_of, explains=settings.reports)
         self._holders = Holders(self.workloads, self.remotes, self.queue)
+        self.patience = Patience(self.queue, self.workloads)
         self.queue.context = self._context()
         self.has_read_all = False
         """Until all clusters have been tried, any job may have a copy on one."""
@@ -94,7 +96,12 @@ class DispatchCache:
     def next_time(self) -> float:
         """When time alone next calls for a step, in Unix seconds."""
         until = self.configuration.routes.valid_until
-        return min(self.due.next_time, self.queue.next_time, until.timestamp() if until else float("inf"))
+        return min(
+            self.due.next_time,
+            self.queue.next_time,
+            self.patience.next_time,
+            until.timestamp() if until else float("inf"),
+        )
 
     @property
     def waiting(self) -> int:
@@ -170,6 +177,7 @@ class DispatchCache:
             self.now = now
             self.due.advance(seconds := now.timestamp())
             self.queue.advance(seconds)
+            self.patience.advance()
             if seconds >= self._leases_read_at + _LEASE_SECONDS:
                 self._leases_read_at = seconds
                 for cluster in [name for name, lease in self._leases.items() if not lease.seems_held(now)]:
@@ -446,7 +454,8 @@ class DispatchCache:
     # The clusters
 
     def _nodes_of(self, cluster: str) -> Nodes | None:
-        return None if cluster in self.configuration.routes.elastic else self.remotes[cluster].fit.nodes
+        fit = self.remotes[cluster].fit
+        return None if fit.offers or cluster in self.configuration.routes.elastic else fit.nodes
 
     def _put_remote(self, remote: RemoteCluster, cluster: str, item: Object) -> None:
         if isinstance(item, Pod):

@@ -54,7 +54,9 @@ def external_view(cache: DispatchCache, state: WorkloadState) -> View:
 
 def _cluster(cache: DispatchCache, state: WorkloadState) -> ClusterView:
     name, remote = state.cluster, cache.remotes.get(state.cluster)
-    outage, pods, is_elastic, berth_schedules = astuple(assigned_cluster(cache, state.job, name))
+    outage, pods, is_elastic, berth_schedules, boot_seconds = astuple(
+        assigned_cluster(cache, state.job, name)
+    )
     return ClusterView(
         name,
         outage.reason if outage else "",
@@ -65,6 +67,7 @@ def _cluster(cache: DispatchCache, state: WorkloadState) -> ClusterView:
         berth_schedules,
         job=remote.copies.get(state.job) if remote and not outage else None,
         pods=pods,
+        boot_seconds=boot_seconds,
     )
 
 

@@ -15,6 +15,9 @@ class Timeouts(NamedTuple):
     keep_finished: float = 3600.0
     """The copy of a finished Job stays this long, for its logs."""
 
+    def to_start(self, is_elastic: bool, boot_seconds: float) -> float:
+        return max(self.scale_up, 2 * boot_seconds) if is_elastic else self.unschedulable
+
 
 class DispatchSettings(NamedTuple):
     hub: str = ""

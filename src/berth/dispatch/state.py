@@ -1,6 +1,7 @@
 """What the cache keeps of one Workload."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from berth.api.codec import FieldError
@@ -46,15 +47,17 @@ class WorkloadState:
     avoided: dict[str, str] = field(default_factory=dict)
     seconds: float = math.inf
     """How long it should run."""
+    grows_at: float = math.inf
+    """From then on it no longer waits where a cluster could grow for it."""
     reason: Inadmissible | None = None
     """Why it waits."""
     reason_kind: object = None
     explained_kind: object = None
     explained_at: float = -math.inf
 
-    def as_pending(self) -> PendingWorkload:
+    def as_pending(self, likely_wait: Callable[[], float] = lambda: math.inf) -> PendingWorkload:
         assert isinstance(self.info, WorkloadInfo)
-        return PendingWorkload(self.workload, self.info, self.avoided, self.seconds)
+        return PendingWorkload(self.workload, self.info, self.avoided, self.seconds, likely_wait)
 
 
 def info_of(workload: Workload) -> WorkloadInfo | FieldError:

@@ -58,6 +58,8 @@ def step(cache: DispatchCache, now: datetime) -> Task | None:
                 task = _reconcile(cache, state.job, now)
         elif verdict:
             _displace(cache, state, verdict)
+            if verdict.choice and verdict.choice.scale_ups:
+                cache.patience.note(state, verdict.choice)
         return Task(task.key, task.requests, task.state, state if verdict else None)
 
     if cache.queue.unexplained and len(cache.due.busy) < _EXPLANATIONS_AT_ONCE:

@@ -68,7 +68,11 @@ def assigned_cluster(cache: DispatchCache, job: JobKey, cluster: str) -> Assigne
     if not (remote := cache.remotes.get(cluster)):
         return AssignedCluster(cache.no_remote, is_elastic=is_elastic)
     if remote.is_current(job.namespace):
-        return AssignedCluster(None, remote.fit.pods.of(job), is_elastic, remote.fit.berth_schedules)
+        fit = remote.fit
+        boot_seconds = max([each.offer.ready_seconds for each in fit.offers]) if fit.offers else 0
+        return AssignedCluster(
+            None, fit.pods.of(job), is_elastic or bool(fit.offers), fit.berth_schedules, boot_seconds
+        )
     closed = Unavailable(f"its owner has closed namespace {job.namespace} to the hub")
     return AssignedCluster(remote.unavailable or closed, is_elastic=is_elastic)
 

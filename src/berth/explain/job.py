@@ -123,7 +123,7 @@ def _summary(verdict: Verdict) -> str:
     if not verdict.choice:
         return "It would get quota, and then wait for the checks of other controllers."
     purpose = ", to make it grow" if verdict.choice.after_scale_up else ""
-    return f"It would go to {verdict.choice.chosen}{purpose}."
+    return f"It would go to {verdict.choice.chosen}{purpose}. {verdict.choice.weighed()}".rstrip()
 
 
 def _quota(context: AdmissionContext, pending: PendingWorkload) -> Section:

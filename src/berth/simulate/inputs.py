@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from berth.api.kueue import GROUP
+from berth.api.node_groups import SIZING_POLICIES, NodeGroups
 from berth.errors import InputError
 from berth.manifests.reader import Manifest
 from berth.plan.inputs import PlanOptions
@@ -28,6 +29,12 @@ class Scenario(NamedTuple):
         return " ".join(f"--{flag.replace('_', '-')} {each}" for flag, texts in flags for each in texts)
 
 
+class SimulatedFleet(NamedTuple):
+    fleet: Fleet
+    sized: Input
+    """The manifests of each cluster that has a SizingPolicy."""
+
+
 def read_fleets(
     files: Sequence[str],
     clusters: Sequence[str],
@@ -37,13 +44,15 @@ def read_fleets(
     *,
     fair_sharing: bool = False,
     recursive: bool = False,
-) -> dict[str, Fleet]:
+) -> dict[str, SimulatedFleet]:
     """As it is given and, if the scenario changes anything, as it would be. Raises InputError."""
     given: Input = {HUB: []}
     for cluster, manifest in read_sources(files, clusters, _stop, recursive=recursive):
         given.setdefault(cluster, []).append(manifest)
     if len(given) == 1:
-        raise InputError("--cluster names no dump with a Node; `berth snapshot` saves a fleet")
+        raise InputError(
+            "--cluster names no dump with a Node or a SizingPolicy; `berth snapshot` saves a fleet"
+        )
     inputs = {"As it is": given}
     if any(scenario):
         applied = (each for _, each in read_sources(scenario.queues, (), _stop, recursive=recursive))
@@ -65,15 +74,24 @@ def _stop(error: InputError) -> None:
     raise error
 
 
-def _fleet_of(given: Input, fleet: Fleet) -> Fleet:
+def _fleet_of(given: Input, fleet: Fleet) -> SimulatedFleet:
     """The trace brings the jobs, so those of the input are left out with their pods. Other pods stay."""
     passed_over = PassedOver(fleet.hub.findings, dispatching=True)
+    sized: Input = {}
     for cluster, manifests in given.items():
-        for manifest in (each for each in manifests if not _is_of_a_job(each)):
+        kept = [each for each in manifests if not _is_of_a_job(each)]
+        for manifest in kept:
             passed_over.note(manifest, cluster)
             fleet.add(manifest, cluster)
+            if cluster and manifest.kind == SIZING_POLICIES.kind:
+                sized[cluster] = kept
+    for cluster in sized:
+        for policy in (each for each in fleet.dumps[cluster].entries(NodeGroups) if each.item.spec.pool):
+            fleet.hub.findings.warn(
+                policy, "its pool does not grow here, since another autoscaler sizes that"
+            )
     passed_over.finish()
-    return fleet
+    return SimulatedFleet(fleet, sized)
 
 
 def _with_applied(given: Input, manifests: Iterable[Manifest], namespace: str) -> Input:

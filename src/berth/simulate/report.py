@@ -43,7 +43,7 @@ def report(outcomes: Mapping[str, Outcome], summaries: Sequence[Summary]) -> str
         f"<title>berth simulate</title><style>{_STYLE}</style>",
         f"<h1>{summaries[0].all.jobs:,} simulated jobs</h1><p>{'<br>'.join(legend)}</p>",
         "<p>A wait lasts from submission to the first start. The bars show the mean.</p>",
-        *(f"<h2>{title}</h2>{_table(rows)}{charts[title]}" for title, rows in tables(summaries)),
+        *(f"<h2>{title}</h2>{_table(rows)}{charts.get(title, '')}" for title, rows in tables(summaries)),
     ]
     for name, summary in zip(outcomes, summaries, strict=True):
         if reasons := [f"<li>{count:,}: {escape(reason)}</li>" for reason, count in summary.reasons.items()]:

@@ -8,13 +8,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from berth.api.batch import Job
-from berth.api.gpu import GPU
+from berth.api.gpu import whole_gpus
 from berth.api.kueue import JobKey, Workload
 from berth.api.lease import Lease
 from berth.api.meta import Object
 from berth.api.node import Node
 from berth.dispatch.jobs.workload_info import SCHEDULER_NAME
 from berth.dispatch.queue.estimates import Estimator
+from berth.errors import InputError
+from berth.manifests.reader import Manifest
 from berth.plan.expansion import Expansion
 from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
@@ -23,12 +25,15 @@ from berth.schedule.core.loop import SchedulingLoop
 from berth.simulate.clock import Clock
 from berth.simulate.cluster import PodRun, SimulatedCluster
 from berth.simulate.hub import SimulatedHub
+from berth.simulate.machines import GroupUse
+from berth.simulate.sizer import SimulatedSizer
 from berth.simulate.store import Store
 from berth.simulate.trace import TraceJob, priority_classes
 
 START = datetime(2001, 1, 1, tzinfo=UTC)
 """Of every simulation. It is long ago, so that no score of the fleet's expires."""
 _AFTER_THE_HUB = 3
+_MAX_SIZED_DAYS = 400
 _GIVE_UP_SECONDS = 86_400.0
 """After the last pod has ended. A job that is sent and withdrawn by turns would go on for ever."""
 
@@ -67,26 +72,32 @@ class JobResult:
 class Outcome(NamedTuple):
     jobs: list[JobResult]
     gpus: int
-    """Of the whole fleet."""
+    """Of the nodes that are in no group."""
     unused: list[str]
     """The clusters that ran no job."""
+    groups: list[GroupUse]
+    """With times on the trace's clock."""
 
 
 class Simulation:
     """Each pod holds its node for `start_up` seconds before its work begins."""
 
-    def __init__(self, fleet: Fleet, trace: Sequence[TraceJob], start_up: float = 0.0) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        trace: Sequence[TraceJob],
+        start_up: float = 0.0,
+        sized: Mapping[str, Sequence[Manifest]] | None = None,
+    ) -> None:
+        """`sized` has the manifests of the clusters that have SizingPolicies. Raises InputError."""
         self._clock = clock = Clock(START.timestamp())
         self._results = [JobResult(each) for each in trace]
         self._start_up, self._offset = start_up, clock.now - math.floor(min(each.submit for each in trace))
         self._pod_runs: dict[str, dict[str, list[PodRun]]] = {}
         """Of the jobs that have not ended, by name and by the uid of the copy."""
         self._ended, self._busy_until = 0, self._offset + max(each.submit for each in trace)
-        self._gpus = sum(
-            each.status.allocatable.get(GPU, 0) // 1000
-            for dump in fleet.dumps.values()
-            for each in dump.objects(Node)
-        )
+        if sized and self._busy_until - clock.now > _MAX_SIZED_DAYS * 86_400:
+            raise InputError(f"with SizingPolicies a trace may span {_MAX_SIZED_DAYS} days; shorten it")
 
         self._store, self._cache = Store(clock), fleet.cache(START)
         self._stores: Mapping[str, Store] = {"": self._store} | {
@@ -95,6 +106,18 @@ class Simulation:
         }
         self._estimator = Estimator(self._cache.queue)
         SimulatedHub(clock, self._cache, self._stores)
+        self._groups = [
+            (name, group)
+            for name, manifests in (sized or {}).items()
+            for group in SimulatedSizer(clock, self._stores[name], manifests).groups
+        ]
+        grouped = {(name, node.name) for name, group in self._groups for node in group.given}
+        self._gpus = sum(
+            whole_gpus(each.status.allocatable) // 1000
+            for name, dump in fleet.dumps.items()
+            for each in dump.objects(Node)
+            if (name, each.name) not in grouped
+        )
         self._store.watchers.append(self._see)
         for each in priority_classes(list(trace)):
             self._store.create(each)
@@ -113,7 +136,8 @@ class Simulation:
             reason = state.reason or evicted
             self._close(state.job.name).reason = reason.message if reason else "it was never admitted"
         used = {run.cluster for each in self._results for run in each.runs}
-        return Outcome(self._results, self._gpus, sorted(self._cache.remotes.keys() - used))
+        groups = [group.use.earlier_by(self._offset) for _, group in self._groups]
+        return Outcome(self._results, self._gpus, sorted(self._cache.remotes.keys() - used), groups)
 
     def _await_next(self) -> None:
         if (row := next(self._arrivals, None)) is not None:

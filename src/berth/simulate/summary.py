@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.api.meta import Model
+from berth.simulate.machines import GroupUse
 from berth.simulate.run import JobResult, Outcome
 
 SIZES = {"no GPU": 0, "1 GPU": 1, "2 to 7 GPUs": 2, "8 to 15 GPUs": 8, "16 GPUs or more": 16}
@@ -31,8 +32,18 @@ class Waits(Model, omit_defaults=False):
     """Of runs that did not succeed: they were preempted, or reached their limit."""
 
 
+class GroupCost(Model, omit_defaults=False):
+    """Until the last submission or end."""
+
+    most_nodes: int
+    node_hours: float
+    cost: float | None
+    """None without a price."""
+
+
 class Summary(Model, omit_defaults=False):
     gpus: int
+    """On average, if groups grow and shrink."""
     seconds: float
     """From the first submission to the last submission or end."""
     gpu_use: float
@@ -42,6 +53,9 @@ class Summary(Model, omit_defaults=False):
     by_size: dict[str, Waits]
     reasons: dict[str, int]
     """Why jobs never ended, with how many."""
+    cost: float | None
+    """Of the groups that have a price. None if none has."""
+    by_group: dict[str, GroupCost]
 
 
 def summarise(outcome: Outcome) -> Summary:
@@ -49,15 +63,23 @@ def summarise(outcome: Outcome) -> Summary:
     total, namespaces = _waits(jobs), {each.job.namespace for each in jobs}
     by_size = _grouped(jobs, _size)
     by_queue = _grouped(jobs, lambda each: f"{each.job.namespace}/" * (len(namespaces) > 1) + each.job.queue)
-    available = outcome.gpus * (last - first) / 3600
+    hours, elastic = (
+        (last - first) / 3600,
+        sum(each.gpus * each.hours(last, ready=True) for each in outcome.groups),
+    )
+    available = outcome.gpus * hours + elastic
+    by_group = {each.name: _group_cost(each, last) for each in outcome.groups}
+    costs = [each.cost for each in by_group.values() if each.cost is not None]
     return Summary(
-        outcome.gpus,
+        outcome.gpus + (round(elastic / hours) if hours else 0),
         round(last - first, 3),
         round(total.gpu_hours / available, 4) if available else 0.0,
         total,
         dict(sorted(by_queue.items())),
         {name: by_size[name] for name in SIZES if name in by_size},
         dict(Counter(each.reason for each in jobs if each.reason).most_common()),
+        round(sum(costs), 2) if costs else None,
+        by_group,
     )
 
 
@@ -99,7 +121,14 @@ def tables(summaries: Sequence[Summary]) -> Iterator[tuple[str, Table]]:
     has_unstarted = any(each.all.never_started for each in summaries)
     yield "Waits by team", rows("QUEUE", [each.by_queue | {"(all)": each.all} for each in summaries])
     yield "Waits by job size", rows("SIZE", [each.by_size for each in summaries])
-    yield "The fleet", [list(_FLEET), [cell([text(each) for each in summaries]) for text in _FLEET.values()]]
+    if names := list(summaries[0].by_group):
+        groups = {
+            name: [each.by_group[name] for each in summaries if name in each.by_group] for name in names
+        }
+        body = [[name, *(cell(list(map(text, groups[name]))) for text in _GROUPS.values())] for name in names]
+        yield "Node groups", [["GROUP", *_GROUPS], *body]
+    fleet = {title: text for title, text in _FLEET.items() if title != "COST" or names}
+    yield "The fleet", [list(fleet), [cell([text(each) for each in summaries]) for text in fleet.values()]]
 
 
 def duration(seconds: float | None) -> str:
@@ -125,7 +154,24 @@ _FLEET: dict[str, Callable[[Summary], str]] = {
     "IN USE": lambda each: f"{each.gpu_use:.1%}",
     "TIME TO THE LAST END": lambda each: duration(each.seconds),
     "GPU-HOURS LOST": lambda each: f"{each.all.lost_gpu_hours:,.0f}",
+    "COST": lambda each: _money(each.cost),
 }
+_GROUPS: dict[str, Callable[[GroupCost], str]] = {
+    "MOST NODES": lambda each: f"{each.most_nodes:,}",
+    "NODE-HOURS": lambda each: f"{each.node_hours:,.0f}",
+    "COST": lambda each: _money(each.cost),
+}
+
+
+def _money(amount: float | None) -> str:
+    return "-" if amount is None else f"{amount:,.0f}"
+
+
+def _group_cost(group: GroupUse, until: float) -> GroupCost:
+    hours = group.hours(until)
+    return GroupCost(
+        group.most_nodes(), round(hours, 4), None if group.price is None else round(group.price * hours, 2)
+    )
 
 
 def _size(result: JobResult) -> str:

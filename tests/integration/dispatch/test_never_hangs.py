@@ -6,11 +6,14 @@ import pytest_asyncio
 from berth.api.node import Node
 from berth.api.node_groups import SIZING_POLICIES
 from berth.api.pod import Pod
+from berth.api.sizing import SizingPolicy
 from berth.kube import installer
 from berth.sandbox.nodes import GPU
+from berth.size.core.templates import CAPACITY, DRIVER_ANNOTATION
 from berth.size.crds import DEFINITIONS
 from tests.integration.dispatch.fleet import DispatchEnv, manifest, start_fleet
 from tests.schedule import devices
+from tests.size.builders import World
 from tests.waiting import eventually
 
 BOTH = {"spoke1": [8], "spoke2": [8]}
@@ -128,22 +131,28 @@ async def test_a_job_that_no_node_may_ever_hold_gives_its_quota_to_one_that_fits
         await env.reaches("huge", "Waiting", saying="quota")
 
 
-async def test_a_job_goes_to_an_elastic_cluster_only_if_a_node_that_it_can_add_would_hold_it(env):
-    cluster = env.spokes["spoke1"]
-    await installer.install(cluster, DEFINITIONS)
-    group = {"kind": "MachineSet", "namespace": "machines", "name": "gpu"}
-    spec = {"mode": "Act", "groups": [group | {"maxReplicas": 4}]}
-    await cluster.apply(SIZING_POLICIES, {"metadata": {"name": "gpus"}, "spec": spec})
-    template = {"allocatable": {"cpu": "64", "memory": "32Gi", "pods": "110", GPU: "8"}}
-    counts = dict.fromkeys(("replicas", "ready", "booting", "failed", "unusable", "leaving", "wanted"), 0)
-    said = {"desired": 0, "decidedBy": "Demand", "message": ""}
-    status = {"status": {"groups": [group | counts | said | {"template": template}]}}
-    await cluster.patch(SIZING_POLICIES, "gpus", status, subresource="status")
-    await env.set_up({"spoke1": []})
-    await env.annotate("spoke1", {"berth.dev/elastic": "true"})
+async def test_a_job_grows_the_cheaper_cluster_if_a_node_that_it_offers_would_hold_it(env):
+    world = World().group("gpu", cpu=64, gpus=8)
+    world.groups["gpu"]["metadata"]["annotations"] |= {
+        DRIVER_ANNOTATION: "gpu.nvidia.com",
+        CAPACITY + "gpu-type": GPU,
+    }
+    for cluster, price in zip(env.spokes.values(), (30, 20), strict=True):
+        await installer.install(cluster, DEFINITIONS)
+        policy = world.policy({"name": "gpu", "price": price})
+        await cluster.apply(SIZING_POLICIES, {"metadata": {"name": "gpus"}, "spec": policy.spec})
+        status = world.decision(policy).status
+        await cluster.patch(SIZING_POLICIES, "gpus", {"status": status}, subresource="status")
+        assert (
+            (await cluster.get(SizingPolicy, "gpus")).status.groups[0].devices
+            == status.groups[0].devices
+            != ()
+        )
+    await env.set_up({"spoke1": [], "spoke2": []}, overflow=True)
     try:
         with await env.start_hub():
             await env.reaches(await env.submit(gpus=16), "Waiting", saying="no node that it can add")
-            await env.reaches(await env.submit(gpus=8), "Starting", "spoke1", saying="make it grow")
+            await env.reaches(await env.submit(gpus=8), "Starting", "spoke2", saying="at 20 an hour")
     finally:
-        await cluster.delete(SIZING_POLICIES, "gpus")
+        for cluster in env.spokes.values():
+            await cluster.delete(SIZING_POLICIES, "gpus")

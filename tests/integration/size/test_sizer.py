@@ -135,7 +135,6 @@ async def test_a_gpu_job_from_the_hub_grows_one_group_from_zero_which_shrinks_ag
     )
     async with DispatchEnv(hub, {"sized": sized}, tmp_path) as env, sizing(client):
         await env.set_up({})
-        await env.annotate("sized", {"berth.dev/elastic": "true"})
         async with env.dispatching():
             job = await env.submit(pods=2, gpus=8, seconds=2)
             await env.reaches(job, "Succeeded", "sized")

@@ -47,8 +47,8 @@ class AssumedPods:
         self._expected: dict[JobKey, _Expected] = {}
         self._on_node: dict[str, dict[tuple[JobKey, _Slot], None]] = {}
         self._outdated: dict[JobKey, None] = {}
-        self._short: dict[JobKey, None] = {}
-        """Jobs with a pod that found no node."""
+        self.short: dict[JobKey, list[PodSet]] = {}
+        """The pods that found no node."""
         self._crowded: dict[str, None] = {}
 
     def expect(self, job: JobKey, info: WorkloadInfo, due: Mapping[str, int]) -> None:
@@ -63,7 +63,7 @@ class AssumedPods:
                 self._forget(job, slot)
             del self._expected[job]
             self._outdated.pop(job, None)
-            self._short.pop(job, None)
+            self.short.pop(job, None)
 
     def keys(self, job: JobKey) -> list[str]:
         """In the cluster."""
@@ -84,8 +84,8 @@ class AssumedPods:
             self._outdated[job] = None
 
     def room_grew(self) -> None:
-        if self._short:
-            self._outdated = self._short | self._outdated
+        if self.short:
+            self._outdated = dict.fromkeys(self.short) | self._outdated
 
     def settle(self) -> None:
         """The first sent are assumed first, once all that must give way have."""
@@ -101,9 +101,10 @@ class AssumedPods:
                 self.node_changed(node)
         outdated, self._outdated = self._outdated, {}
         for job in outdated:
-            self._short.pop(job, None)
-            if not self._assume(job):
-                self._short[job] = None
+            if self._assume(job):
+                self.short.pop(job, None)
+            else:
+                self.short[job] = self._without_nodes(job)
 
     def uncounted(self, namespace: str) -> Iterator[PodSetInfo]:
         """One for each pod that the namespace's ResourceQuotas may not be known to count yet."""
@@ -122,6 +123,14 @@ class AssumedPods:
                 min(each.count, expected.due.get(each.name, each.count)) - counted.get(each.name, 0)
             )
         }
+
+    def _without_nodes(self, job: JobKey) -> list[PodSet]:
+        expected, wanted = self._expected[job], self._beyond(job, self._pods.bound(job))
+        sizes = Counter(each for slot, each in wanted.items() if slot not in expected.nodes)
+        try:
+            return [PodSet(self._admit(expected.info.namespace, each), size) for each, size in sizes.items()]
+        except FieldError:
+            return []
 
     def _assume(self, job: JobKey) -> bool:
         expected = self._expected[job]

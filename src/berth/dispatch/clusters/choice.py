@@ -1,14 +1,17 @@
 """Which cluster a Job goes to: the best that its route allows and that fits it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from berth.api.gang import gang_key
 from berth.api.kueue import OVERFLOW_ANNOTATION, Workload
 from berth.dispatch.clusters.fit import FitChecker, FitFailure
+from berth.dispatch.clusters.growth import Growth
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.text import some_of
+from berth.text import some_of, span
 
 MAX_REASONS = 20
 NEEDS_A_CHANGE = "The end of other Jobs will not help."
@@ -26,6 +29,7 @@ class Candidate(NamedTuple):
     score: int | None = None
     selected: bool = True
     elastic: bool = False
+    """By its annotation. One that offers nodes needs none."""
 
     def __str__(self) -> str:
         return self.name if self.score is None else f"{self.name} (score {self.score})"
@@ -52,6 +56,40 @@ class Unavailable(NamedTuple):
 LookUp: TypeAlias = Callable[[str], FitChecker | Unavailable]
 
 
+class ScaleUp(NamedTuple):
+    """A cluster that could grow for a Job."""
+
+    candidate: Candidate
+    growth: Growth | None
+    """None if another autoscaler adds its nodes."""
+    speculative: bool = False
+
+    @property
+    def cost(self) -> tuple[bool, float, float]:
+        """One that tells its price comes before one that does not."""
+        price = self.growth.price if self.growth else None
+        return (
+            self.speculative,
+            math.inf if price is None else price,
+            math.inf if price is None else self.seconds,
+        )
+
+    @property
+    def seconds(self) -> int:
+        """Where nothing tells, waiting is never known to be quicker."""
+        return self.growth.seconds if self.growth else 0
+
+    def __str__(self) -> str:
+        if not self.growth:
+            return f"{self.candidate.name} does not tell what it would add."
+        nodes, price, seconds = self.growth
+        if not nodes:
+            return f"{self.candidate.name} is adding nodes that have room for it."
+        cost = "no stated price" if price is None else f"{price:g} an hour"
+        ready = span(timedelta(seconds=seconds))
+        return f"{self.candidate.name} can add {nodes} node{'s' * (nodes > 1)} in {ready}, at {cost}."
+
+
 class Choice(NamedTuple):
     route: Route
     chosen: Candidate | None
@@ -66,6 +104,10 @@ class Choice(NamedTuple):
     """It needs a kind of node that the cluster has not got, and may be unable to add."""
     held_nodes: frozenset[str] = frozenset()
     """Those of the chosen cluster that it is to keep off."""
+    scale_ups: tuple[ScaleUp, ...] = ()
+    """If no cluster fits, those that could grow, cheapest first."""
+    wait: float = math.inf
+    """Then also the seconds in which it should start without new nodes."""
 
     @property
     def cluster(self) -> str:
@@ -75,11 +117,17 @@ class Choice(NamedTuple):
     def reasons(self) -> dict[str, str]:
         return {cluster: failure.reason for cluster, failure in self.passed_over}
 
+    @property
+    def ends_may_help(self) -> bool:
+        """Whether some cluster may fit once other Jobs have ended."""
+        return any(each.depends_on_pods and not each.is_too_large for _, each in self.passed_over)
+
     def summary(self) -> str:
         """For people. While a Job waits it changes only when a reason does, so it holds no score."""
         reasons = " ".join(self._reasons())
         if self.chosen and self.after_scale_up:
-            return f"{_SENT} {self.chosen} {_TO_GROW}: no cluster of {self.route.source} fits. {reasons}"
+            verdict = f"{_SENT} {self.chosen} {_TO_GROW}: no cluster of {self.route.source} fits."
+            return f"{verdict} {self.weighed()}{reasons}"
         if self.chosen:
             verdict = f"{_SENT} {self.chosen}, the best cluster of {self.route.source} that fits."
             return f"{verdict} Passed over: {reasons}" if reasons else verdict
@@ -88,9 +136,21 @@ class Choice(NamedTuple):
         hint = (
             f' Annotate it {OVERFLOW_ANNOTATION}: "true" to try {self.untried} more.' if self.untried else ""
         )
-        if not any(each.depends_on_pods and not each.is_too_large for _, each in self.passed_over):
+        if not self.ends_may_help:
             reasons += f" {NEEDS_A_CHANGE}"
-        return f"No cluster of {self.route.source} fits. {reasons}{hint}"
+        waits = " It should start by waiting, sooner than new nodes would be Ready." * bool(self.scale_ups)
+        return f"No cluster of {self.route.source} fits.{waits} {reasons}{hint}"
+
+    def weighed(self) -> str:
+        """What growing would cost on each cluster, and how long waiting would take."""
+        if not any(each.growth for each in self.scale_ups):
+            return ""
+        wait = (
+            f"By waiting it would start in about {span(timedelta(seconds=self.wait))}. "
+            if self.wait < math.inf
+            else ""
+        )
+        return "".join(f"{each} " for each in self.scale_ups[:_MAX_NAMES]) + wait
 
     def _reasons(self) -> Iterator[str]:
         by_reason: dict[str, list[str]] = {}
@@ -108,10 +168,14 @@ def choose(
     look_up: LookUp,
     avoided: Mapping[str, str],
     held: Mapping[str, frozenset[str]] | None = None,
+    likely_wait: Callable[[], float] = lambda: math.inf,
 ) -> Choice:
-    """`avoided` has the clusters that lately failed this very Job, with the reasons. `held` has nodes."""
+    """`avoided` has the clusters that lately failed this very Job, with the reasons. `held` has nodes.
+
+    `likely_wait` gives the seconds in which it should start without new nodes.
+    """
     passed_over: list[tuple[str, FitFailure]] = []
-    growing: list[tuple[bool, Candidate]] = []
+    growing: list[tuple[Candidate, FitChecker]] = []
     fitting: list[tuple[tuple[int, int], Candidate, frozenset[str]]] = []
     for candidate, fit in _fullest_first(allowed(route, look_up), info):
         if fitting and _rank(candidate) != _rank(fitting[0][1]):
@@ -125,12 +189,10 @@ def choose(
             passed_over.append((candidate.name, FitFailure(avoided[candidate.name])))
         elif failure := fit.check(info.avoiding(held_nodes)):
             if held_nodes:  # The scheduler's words would blame the Job's node affinity.
-                failure = fit.check(info) or FitFailure(
-                    _ONLY_HELD, depends_on_pods=True, more_nodes_may_help=True
-                )
+                failure = fit.check(info) or FitFailure(_ONLY_HELD, depends_on_pods=True)
             passed_over.append((candidate.name, failure))
-            if candidate.elastic and failure.more_nodes_may_help:
-                growing.append((failure.needs_unknown_nodes, candidate))
+            if failure.more_nodes_may_help and (candidate.elastic or fit.offers):
+                growing.append((candidate, fit))
         elif not info.has_topology:
             return Choice(route, candidate, tuple(passed_over), held_nodes=held_nodes)
         else:
@@ -142,9 +204,32 @@ def choose(
     if fitting:
         _, candidate, held_nodes = min(fitting, key=lambda each: each[0])
         return Choice(route, candidate, tuple(passed_over), held_nodes=held_nodes)
-    speculative, chosen = min(growing, key=lambda each: each[0], default=(False, None))
-    untried = len(route.candidates) - len(passed_over)
-    return Choice(route, chosen, tuple(passed_over), bool(chosen), untried, speculative=speculative)
+    choice = Choice(route, None, tuple(passed_over), untried=len(route.candidates) - len(passed_over))
+    return _grow_or_wait(choice, info, growing, likely_wait) if growing else choice
+
+
+def _grow_or_wait(
+    choice: Choice,
+    info: WorkloadInfo,
+    clusters: list[tuple[Candidate, FitChecker]],
+    likely_wait: Callable[[], float],
+) -> Choice:
+    """The cheapest whose new nodes would be Ready before the Job should start anyway."""
+    failures, scale_ups = dict(choice.passed_over), []
+    for candidate, fit in clusters:
+        failure, growth = failures[candidate.name], fit.growth(info) if fit.offers else ""
+        if isinstance(growth, Growth):
+            scale_ups.append(ScaleUp(candidate, growth))
+        elif candidate.elastic and fit.has_other_autoscaler:
+            scale_ups.append(ScaleUp(candidate, None, failure.needs_unknown_nodes))
+        else:
+            failures[candidate.name] = failure._replace(reason=f"{failure.reason}; {growth}")
+    scale_ups.sort(key=lambda each: each.cost)
+    wait = likely_wait() if choice.ends_may_help and any(each.seconds for each in scale_ups) else math.inf
+    choice = choice._replace(passed_over=tuple(failures.items()), scale_ups=tuple(scale_ups), wait=wait)
+    if best := next((each for each in scale_ups if each.seconds < wait), None):
+        return choice._replace(chosen=best.candidate, after_scale_up=True, speculative=best.speculative)
+    return choice
 
 
 def _fullest_first(

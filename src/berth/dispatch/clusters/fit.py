@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from berth.api.codec import FieldError
 from berth.api.gpu import PACKED_LABEL
 from berth.api.kueue import JobKey
@@ -15,15 +17,16 @@ from berth.api.lease import Lease
 from berth.api.meta import Labels, Namespace, Object, ObjectMeta, object_key
 from berth.api.multikueue import NAMED_KINDS, POLICY_KINDS
 from berth.api.node import Node
-from berth.api.node_groups import NodeGroups, NodeTemplate
+from berth.api.node_groups import GroupOffer, NodeGroups
 from berth.api.placeholders import is_placeholder
 from berth.api.pod import Pod, PodResourceClaim
 from berth.api.pod_policies import RuntimeClass
+from berth.api.requests import pod_requests
 from berth.api.resource import InlineClaim, ResourceClaim
 from berth.api.resource_quota import ONE, PodUsage, ResourceQuota
 from berth.dispatch.clusters.assumed import AssumedPods
+from berth.dispatch.clusters.growth import Growth, GrowthPlanner
 from berth.dispatch.clusters.pods import PodTracker
-from berth.dispatch.clusters.scale_up import pods_on_new_nodes, pods_per_node
 from berth.dispatch.jobs.workload_info import (
     API_DEFAULTS,
     REPLACEABLE_SCHEDULERS,
@@ -52,7 +55,7 @@ class FitFailure(NamedTuple):
     """Whether it may pass as pods come and go."""
     more_nodes_may_help: bool = False
     needs_unknown_nodes: bool = False
-    """No node there would hold a pod even when empty, and it is not known what else the cluster can add."""
+    """No node there would hold a pod even when empty."""
     lacks_room: bool = False
     """Whether it may pass once other pods have left the nodes."""
     is_too_large: bool = False
@@ -99,7 +102,10 @@ class FitChecker:
         self._policies: dict[type[Object], dict[str, Any]] = {kind: {} for kind in POLICY_KINDS}
         self._quotas: dict[str, dict[str, ResourceQuota]] = {}
         """By namespace and name."""
-        self._node_groups: dict[str, tuple[tuple[NodeTemplate | None, int], ...]] = {}
+        self.offers: list[GroupOffer] = []
+        """Of its SizingPolicies."""
+        self._node_groups: dict[str, NodeGroups] = {}
+        self._planner: GrowthPlanner | None = None
         self._failures: dict[WorkloadInfo, tuple[FitFailure, Change]] = {}
         self._looseness: dict[WorkloadInfo, tuple[int, int]] = {}
         """Of the last job that fitted."""
@@ -147,9 +153,8 @@ class FitChecker:
             self._quotas.setdefault(item.namespace, {})[item.name] = item
             self._changes.of_pods = True
         elif isinstance(item, NodeGroups):
-            if self._node_groups.get(item.name) != item.addable:
-                self._node_groups[item.name] = item.addable
-                self._changed(Change.NODE)
+            self._node_groups[item.name] = item
+            self._read_offers()
         elif isinstance(item, ResourceClaim):
             self._set_claim(item.key, item)
         elif type(item) in self._policies:
@@ -176,6 +181,7 @@ class FitChecker:
                 del self._quotas[namespace]
         elif model is NodeGroups:
             del self._node_groups[key]
+            self._read_offers()
         elif model in self._policies:
             self._policies[model].pop(key, None)
             self._policy_changed()
@@ -190,6 +196,9 @@ class FitChecker:
         self._assumed.expect(job, info, due)
 
     def release(self, job: JobKey) -> None:
+        self._changes.of_others |= (
+            bool(self.offers) and job in self._assumed.short
+        )  # Its new nodes are spare.
         self._assumed.release(job)
         self._changes.of_pods |= job.namespace in self._quotas
 
@@ -211,6 +220,26 @@ class FitChecker:
         """Right after `check` has found that it fits. Less is tighter."""
         return self._looseness[info] if self.berth_schedules or not self._sets_scheduler else (MAX_AMOUNT, 0)
 
+    @property
+    def has_other_autoscaler(self) -> bool:
+        """As far as its SizingPolicies tell, an elastic cluster may add nodes that it does not offer."""
+        return not self.offers or any(each.spec.pool for each in self._node_groups.values())
+
+    def growth(self, info: WorkloadInfo) -> Growth | str:
+        """For a job that more nodes may help: those that the cluster offers for it, or why none would do."""
+        self._assumed.settle()
+        while not (self._planner and self._planner.follow(self._assumed.short)):
+            self._planner = GrowthPlanner(self.cluster, self.offers)
+        pod_sets = self.pod_sets(info)
+        if info.has_topology:  # New nodes may not join a domain that is there.
+            return self._planner.growth(pod_sets)
+        with fit.place(
+            self.scheduler(pod_sets[0].template), pod_sets, at_least=0, alike=len(pod_sets) == 1
+        ) as partly:
+            placed = Counter(key.rpartition("#")[0] for key in partly.placed)
+        rest = [fit.PodSet(pod, size - placed[pod.key]) for pod, size in pod_sets if size > placed[pod.key]]
+        return self._planner.growth(rest or pod_sets)
+
     def widest(self, info: WorkloadInfo, *, may_grow: bool) -> tuple[float, float]:
         """For a Job of one pod_set: the most pods that ResourceQuotas allow at once, and that nodes hold."""
         [pod_set] = info.pod_sets
@@ -222,7 +251,7 @@ class FitChecker:
         allowed = min((each.allows(usage.amounts, {})[0] for each in quotas), default=math.inf)
         if self._lack(info):
             return allowed, 0
-        return allowed, math.inf if may_grow else self._capacity(pod)
+        return allowed, math.inf if may_grow or self.offers else self._capacity(pod)
 
     def pod_sets(self, info: WorkloadInfo) -> list[fit.PodSet]:
         """As the cluster's API server would make them. Raises FieldError."""
@@ -303,12 +332,14 @@ class FitChecker:
                 return None
             wanted = sum(each.size for each in pod_sets)
             fitting = f"only {answer.found} of the {wanted} pods fit; then " if answer.found else ""
-            failure, retry_on = (
-                self._with_scale_up(pod_sets, fitting + answer.message.rstrip(".")),
-                answer.retry_on,
-            )
-            failure = failure._replace(
-                depends_on_pods=bool(retry_on & _OF_PODS), lacks_room=Change.POD_LEFT in retry_on
+            retry_on, capacities = answer.retry_on, [self._capacity(pod) for pod, _ in pod_sets]
+            failure = FitFailure(
+                fitting + answer.message.rstrip("."),
+                depends_on_pods=bool(retry_on & _OF_PODS),
+                more_nodes_may_help=True,
+                needs_unknown_nodes=not all(capacities),
+                is_too_large=any(most < each.size for most, each in zip(capacities, pod_sets, strict=True)),
+                lacks_room=Change.POD_LEFT in retry_on,
             )
         if len(self._failures) >= _REMEMBERED_FAILURES:
             del self._failures[next(iter(self._failures))]
@@ -350,21 +381,6 @@ class FitChecker:
     def _exists(self, kind: str, key: str) -> bool:
         return kind in self._unchecked or (kind, key) in self._existing
 
-    def _with_scale_up(self, pod_sets: list[fit.PodSet], reason: str) -> FitFailure:
-        groups = [group for each in self._node_groups.values() for group in each]
-        known = [(template, nodes) for template, nodes in groups if template]
-        capacities = [(self._capacity(pod), wanted) for pod, wanted in pod_sets]
-        failure = FitFailure(reason, is_too_large=any(most < wanted for most, wanted in capacities))
-        if not groups or len(known) < len(groups):
-            is_unknown = any(not most for most, _ in capacities)
-            return failure._replace(more_nodes_may_help=True, needs_unknown_nodes=is_unknown)
-        for (pod, wanted), (most, _) in zip(pod_sets, capacities, strict=True):
-            if not (added := pods_on_new_nodes(pod, known)):
-                return failure._replace(reason=f"{reason}; no node that it can add would hold a pod")
-            if most + added < wanted:
-                return failure._replace(reason=f"{reason}; it cannot add enough nodes for all {wanted} pods")
-        return failure._replace(more_nodes_may_help=True)
-
     def scheduler(self, pod: Pod) -> Scheduler:
         name = (
             SCHEDULER_NAME if pod.spec.scheduler_name in REPLACEABLE_SCHEDULERS else pod.spec.scheduler_name
@@ -374,7 +390,20 @@ class FitChecker:
         return self._schedulers[name]
 
     def _capacity(self, pod: Pod) -> int:
-        return int(pods_per_node(pod, self.cluster.nodes, when_empty=True).sum())
+        """Of empty nodes, by resources alone, so an upper bound."""
+        amounts = self.nodes.allocatable
+        pods = amounts["pods"] * self.nodes.present
+        for resource, amount in pod_requests(pod).amounts:
+            if resource not in amounts or amount > np.iinfo(np.int64).max:
+                return 0
+            pods = np.minimum(pods, amounts[resource] // amount)
+        return int(pods.clip(min=0).sum())
+
+    def _read_offers(self) -> None:
+        offers = [offer for _, each in sorted(self._node_groups.items()) for offer in each.offers]
+        if offers != self.offers:
+            self.offers = offers
+            self._changed(Change.NODE)
 
     def _pod(self, namespace: str, pod_set: PodSetInfo) -> Pod:
         is_plain = not pod_set.spec.runtime_class_name and not self._admission.limits(namespace)
@@ -424,7 +453,7 @@ class FitChecker:
 
     def _changed(self, change: Change) -> None:
         if change:
-            self.layout += 1
+            self.layout, self._planner = self.layout + 1, None
             self._changes.of_others = True
             self._assumed.room_grew()
             self._failures.clear()

@@ -71,6 +71,7 @@ class ClusterView(NamedTuple):
     """The copy. It need not be read while `is_running` holds."""
     job: GenericJob | None = None
     pods: JobPods = JobPods()
+    boot_seconds: int = 0
 
 
 class View(NamedTuple):
@@ -362,7 +363,7 @@ def _is_admitted(copy: Workload | None) -> bool:
 
 
 def _timeout(view: View) -> float:
-    return view.timeouts.scale_up if view.cluster.is_elastic else view.timeouts.unschedulable
+    return view.timeouts.to_start(view.cluster.is_elastic, view.cluster.boot_seconds)
 
 
 def _again(view: View, now: datetime) -> StepAgain:

@@ -47,6 +47,8 @@ class AssignedCluster(Struct, frozen=True, gc=False):
     """Under the job's name, which they can outlast its copy."""
     is_elastic: bool = False
     berth_schedules: bool = False
+    boot_seconds: int = 0
+    """Of its slowest node group."""
 
 
 class Preemption(Struct, frozen=True, gc=False):
@@ -94,5 +96,4 @@ class View(Struct, gc=False):
 
     @property
     def start_timeout(self) -> float:
-        timeouts = self.settings.timeouts
-        return timeouts.scale_up if self.assigned.is_elastic else timeouts.unschedulable
+        return self.settings.timeouts.to_start(self.assigned.is_elastic, self.assigned.boot_seconds)

@@ -181,7 +181,7 @@ def _find_cluster(
         context.routes[context.queues.routing_check(checks)],
     )
     held = {each.cluster: holds.nodes_of(binding, each.cluster) for each in binding}
-    choice = choose(info, route, context.look_up, pending.avoided, held)
+    choice = choose(info, route, context.look_up, pending.avoided, held, pending.likely_wait)
     if not choice.chosen:
         return Inadmissible(NO_CLUSTER_FITS, choice.summary(), choice)
     return Nomination(admission, checks, choice)

@@ -116,6 +116,16 @@ class Estimator:
         )
         return self._unknown(place, seconds) if isinstance(seconds, str) else self._in(place, *seconds)
 
+    def wait_for_nodes(self, state: WorkloadState) -> float:
+        """The likely seconds, for one in line that has quota enough. Infinite if nothing tells."""
+        assert isinstance(state.info, WorkloadInfo)
+        self._forget_what_is_old()
+        devices, row = state.info.devices, self._queue.pending.row_of[state]
+        seconds = self._seconds(
+            self._holders(None, bool(devices)), self._before(None, devices), row, devices or 1
+        )
+        return math.inf if isinstance(seconds, str) else seconds[0]
+
     def _seconds(self, running: _Running, ahead: _Ahead, row: int, size: float) -> tuple[float, float] | str:
         """The likely and the latest wait, or else why there is none."""
         sizes, left = running.sizes, running.seconds_left

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 
 from berth.api.codec import FieldError
 from berth.api.kueue import Admission, JobKey
@@ -43,6 +44,8 @@ class QueueManager:
     """Set `context` first, and when the queues or routes change. Without `explains`, no reason is written."""
 
     context: AdmissionContext
+    likely_wait: Callable[[WorkloadState], float]
+    """Set it first too."""
 
     def __init__(self, nodes_of: Callable[[str], Nodes | None], *, explains: bool) -> None:
         self.pending = PendingWorkloads[WorkloadState](
@@ -188,7 +191,7 @@ class QueueManager:
 
     def _verdict(self, state: WorkloadState) -> Verdict:
         try:
-            verdict = evaluate(self.context, state.as_pending())
+            verdict = evaluate(self.context, state.as_pending(partial(self.likely_wait, state)))
         except Exception as error:  # A bug that one Workload brings out must not stop the others.
             return Inadmissible(INADMISSIBLE, f"berth failed on it, with {error!r}; please report this")
         if isinstance(verdict, Inadmissible) and (hold := self.holds.by_key.get(state.key)):
@@ -242,7 +245,7 @@ class QueueManager:
                 kinds.append((cluster, fit.layout, failure.reason.startswith("ResourceQuota")))
             else:
                 kinds.append((cluster, failure.reason))
-        return verdict.choice.route.source, verdict.choice.untried, kinds
+        return verdict.choice.route.source, verdict.choice.untried, bool(verdict.choice.scale_ups), kinds
 
     def _note_reason(self, state: WorkloadState, reason: Inadmissible, kind: object) -> None:
         state.reason, state.reason_kind = reason, kind

@@ -39,6 +39,8 @@ class PendingWorkload(NamedTuple):
     """The clusters that lately failed it, each with the reason."""
     seconds: float = math.inf
     """How long it should run."""
+    likely_wait: Callable[[], float] = lambda: math.inf
+    """For nodes to come free."""
 
 
 class Nomination(NamedTuple):

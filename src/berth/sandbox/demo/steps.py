@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from berth.api.batch import JobView
-from berth.api.kueue import ELASTIC_ANNOTATION, MultiKueueCluster
+from berth.api.kueue import MultiKueueCluster
 from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.placement import PlacementDecision
 from berth.api.pod import Pod
@@ -52,7 +52,6 @@ async def run(shown: asyncio.Event, *, keep: bool = False) -> None:
 async def _serve(stage: Runner, hub: Cluster) -> str:
     """From the start, so that its trends and charts cover the demo."""
     port = stage.sandbox.group.reserve_port()
-    await hub.kubectl("annotate", "managedcluster", _SIZED, f"{ELASTIC_ANNOTATION}=true")
     stage.start(hub, "serve", f"--port={port}", _KUEUE_NAMESPACE)
     return f"http://127.0.0.1:{port}"
 

@@ -23,7 +23,7 @@ from berth.api.sizing import (
     SizingPolicy,
     Write,
 )
-from berth.size.core import backoff, ownership, templates
+from berth.size.core import backoff, devices, ownership, templates
 from berth.size.core.eviction import Evictions
 from berth.size.core.replicas import Expectation, Replica, State, recall
 from berth.size.core.snapshot import ClusterSnapshot, NodeView, amounts
@@ -211,11 +211,11 @@ class GroupStates:
         if group.backoff and backoff.lasts(group.backoff, self._now):
             template = group.backoff.template or template
         if template:
-            published = (slices for node in ready if (slices := self._snapshot.slices.get(node.name)))
-            fewest = min(
-                published, key=lambda slices: sum(len(each.spec.devices) for each in slices), default=[]
+            published = [each for node in ready if (each := self._snapshot.slices.get(node.name))]
+            slices = (
+                () if ready and not published else devices.of_new_node(published, found.object, group.before)
             )
-            group.shape = templates.shape_of(template, self._snapshot.daemon_sets)._replace(slices=fewest)
+            group.shape = templates.shape_of(template, self._snapshot.daemon_sets)._replace(slices=slices)
         group.left_alone = self._why_left_alone(group, found)
         return group
 

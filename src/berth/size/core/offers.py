@@ -33,13 +33,13 @@ def offer(resize: Resize, spec: PolicySpec, boots: tuple[int, ...], now: float) 
         ready_seconds=min(statistics.median_low(boots), spec.boot_timeout_seconds)
         if boots
         else spec.boot_seconds,
-        free=_free(group.shape),
+        free=free(group.shape),
         price=group.spec.price,
         not_before=pause.until if pause and not pause.template else None,
     )
 
 
-def _free(shape: NodeShape) -> ResourceList:
+def free(shape: NodeShape) -> ResourceList:
     free = Counter(shape.template.allocatable)
     for pod in shape.daemons:
         amounts = (*pod_requests(pod).amounts, ("pods", 1))

@@ -93,7 +93,7 @@ class Expectation(NamedTuple):
     devices: list[str]
     """Those that its nodes should have, and that waiting pods ask for."""
     drivers: set[str]
-    """Those that publish devices on any of its nodes."""
+    """Those that publish devices on any of its nodes or, while claims wait, that should."""
     tracks_all: bool
     """Whether the status had room for every replica that had not started."""
 
@@ -123,6 +123,8 @@ class Expectation(NamedTuple):
         resources = template.allocatable if template else NO_RESOURCES
         devices = sorted(name for name in snapshot.wanted_devices if resources.get(name))
         drivers = {driver for _, node in nodes for driver in snapshot.drivers(node.name)}
+        if before and any(pod.spec.resource_claims for pod in snapshot.workload("")):
+            drivers.update(str(each.get("driver")) for each in before.devices)
         tracks_all = not before or len(before.starting) < MAX_STARTING
         return cls(snapshot, spec, now, bool(amounts(resources)[GPU]), lasting, devices, drivers, tracks_all)
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from berth.api.conditions import condition, merged
 from berth.api.managed_clusters import ObservedCondition
 from berth.api.sizing import UNITS, GroupStatus, PolicyStatus, ResourceStatus, SizingPolicy, Write
-from berth.size.core import offers
+from berth.size.core import devices, offers
 from berth.size.core.groups import Cause, NodeGroup
 from berth.size.core.plan import SCALE, PolicyPlan, Resize
 from berth.size.core.replicas import to_remember
@@ -84,6 +84,7 @@ def _group(resize: Resize, policy: SizingPolicy, now: datetime) -> GroupStatus:
         victims=tuple([each.machine.name for each in resize.victims if each.machine][:_NAMED_VICTIMS]),
         template=group.shape.template if group.shape else None,
         last_node=group.last_node,
+        devices=devices.to_store(group.shape.slices) if group.shape else (),
         lasting_taints=group.lasting_taints,
         last_scale_time=now if change else earlier,
         last_write=write or (group.last_write if acts else None),

@@ -24,6 +24,7 @@ from berth.size.core.snapshot import Amounts, DaemonSet, NodeView, amounts, is_a
 from berth.size.core.taints import is_for_startup
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
+DRIVER_ANNOTATION = CAPACITY + "dra-driver"
 _LEAST_ALLOCATABLE_SHARE = 0.6
 
 
@@ -33,7 +34,7 @@ class NodeShape(NamedTuple):
     capacity: Amounts
     """What the daemons leave."""
     slices: Sequence[ResourceSlice] = ()
-    """Of one of the group's nodes, which has devices for claims."""
+    """Its devices for claims."""
 
 
 def of_node(node: NodeView) -> NodeTemplate:
@@ -72,8 +73,9 @@ def declared(group: Scalable, infrastructure: InfrastructureStatus | None = None
         "memory": note("memory", "memoryMb", "Mi"),
         "pods": note("maxPods", "maxPods"),
         "ephemeral-storage": notes.get(CAPACITY + "ephemeral-disk", ""),
-        notes.get(CAPACITY + "gpu-type") or "nvidia.com/gpu": note("gpu-count", "GPU"),
     }
+    if CAPACITY + "gpu-type" in notes or DRIVER_ANNOTATION not in notes:
+        sizes[notes.get(CAPACITY + "gpu-type") or "nvidia.com/gpu"] = note("gpu-count", "GPU")
     annotated = ResourceList.from_json({name: size for name, size in sizes.items() if size})
     given = {**infrastructure.capacity, **annotated}
     if not (CPU in given and MEMORY in given):

@@ -64,12 +64,16 @@ class Remote:
         return {"rows": rows, "failures": self._failures}
 
     async def run(self) -> None:
-        """Samples the sizers of the hub and of its elastic clusters, until cancelled."""
+        """Samples the sizers of the hub and of its clusters, until cancelled. Annotated ones come first."""
         while True:
-            elastic = elastic_clusters(self._watches.fleet) & self._watches.all(MultiKueueCluster).keys()
-            names = ["", *sorted(elastic)[:_MAX_SIZED_CLUSTERS]]
+            elastic = elastic_clusters(self._watches.fleet)
+            joined = sorted(
+                self._watches.all(MultiKueueCluster), key=lambda name: (name not in elastic, name)
+            )
+            names = ["", *joined[:_MAX_SIZED_CLUSTERS]]
             found = await asyncio.gather(*map(self._read_policies, names))
-            self._failures = [each for each in found if isinstance(each, str)]
+            said = (each for name, each in zip(names, found, strict=True) if not name or name in elastic)
+            self._failures = [each for each in said if isinstance(each, str)]
             self._policies = {
                 (name, policy.name): policy
                 for name, policies in zip(names, found, strict=True)
