@@ -37,8 +37,11 @@ def bands_of(horizon: int) -> Iterator[range]:
 
 
 def error_factor(method: str) -> float:
-    """The regression is tested before it has learned all it can. The other two settle near ties."""
-    return {REGRESSION: 0.95, WAVES: 0.99, LONG_SEASON: 1.03}.get(method, 1)
+    """The regression is tested before it has learned all it can. The others settle near ties.
+
+    Like days would stand alone, so they must be clearly best.
+    """
+    return {REGRESSION: 0.95, WAVES: 0.99, LONG_SEASON: 1.03, LIKE_DAYS: 1.2}.get(method, 1)
 
 
 class Selection:
