@@ -17,6 +17,8 @@ from berth.dispatch.jobs.priorities import CLASSES_ANNOTATION
 from berth.dispatch.jobs.workloads import workload_for
 from berth.dispatch.queue.verdicts import INADMISSIBLE, Inadmissible
 from berth.dispatch.step import step
+from berth.explain.explanation import Explanation, Section
+from berth.selfservice import privacy
 from tests.dispatch.builders import NOW, fit_checker, hub, job, make, queue_spec
 
 CLASSES = {name: WorkloadPriorityClass(ObjectMeta(name), 5) for name in ("low", "high")}
@@ -80,3 +82,13 @@ def test_what_is_written_on_a_job_names_only_jobs_of_its_own_namespace():
     finish(cache, task, NOW)
     assert not step(cache, NOW + timedelta(seconds=2)).requests
     assert own.explained_kind == "new"
+
+
+def test_an_explanation_for_a_researcher_names_nothing_of_other_namespaces():
+    holders = Section("Who", [], ["Job", "Amount"], [["other/secret", 8], ["ml/own", "1 nvidia.com/gpu"]])
+    advice = ["Borrowed for other/secret.v2, ml/own.", "0/5 nodes"]
+    shown = privacy.without(Explanation("job", "ml", "a", "Waiting.", [], [holders], advice), {"other"})
+    assert shown.advice == ["Borrowed for (another namespace's), ml/own.", "0/5 nodes"]
+    assert shown.now == [
+        Section("Who", ["Left out: 1 of other namespaces."], holders.columns, holders.rows[1:])
+    ]

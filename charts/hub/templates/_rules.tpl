@@ -58,6 +58,11 @@
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses, cohorts], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, create, patch, delete], namespace: {{ quote .Values.kueueNamespace }}}
+{{- /* To answer researchers. */}}
+- {apiGroups: [berth.dev], resources: [jobqueries], verbs: [get, list, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+- {apiGroups: [kueue.x-k8s.io], resources: [multikueueclusters], verbs: [get]}
+- {apiGroups: [""], resources: [secrets], verbs: [get], namespace: {{ quote .Values.kueueNamespace }}}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status, multikueueclusters/status], verbs: [patch]}
 {{- end }}
 {{- end }}

@@ -36,6 +36,15 @@ rules:
     namespace: default
   {{- if .Values.standalone }}
   {{- include "hub.rules.registration" (list "get" "create" "patch") | nindent 2 }}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [jobqueries.berth.dev], verbs: [get, create, patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [berth-workloads]
+    verbs: [get, create, patch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [berth-job-viewer, berth-researcher]
+    verbs: [get, create, patch, escalate]
   {{- end }}
 {{- end }}
 

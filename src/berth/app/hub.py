@@ -28,6 +28,7 @@ from berth.runtime.permissions import require
 from berth.runtime.runnables import Controller, keep_running
 from berth.runtime.service import LeaderElectedService, leader_permissions
 from berth.score.hub import distribution, health
+from berth.selfservice import answering
 
 NAME = HUB_LEASE
 
@@ -80,14 +81,20 @@ class Hub(LeaderElectedService):
         super().__init__(client, settings.lease_namespace, NAME, EventRecorder(client, NAME), _LEADING)
         self._controllers = choose(controllers_for(settings), settings.disabled)
         self._kueue_namespace = settings.kueue_namespace
+        answers = settings.standalone and "dispatch" in self._controllers
+        self._answerer = answering.Answerer(client, settings.kueue_namespace) if answers else None
+        answer = self._answerer.answer if self._answerer else None
         self._webhooks = (
-            Webhooks(client, settings.webhooks, settings.lease_namespace) if settings.standalone else None
+            Webhooks(client, settings.webhooks, settings.lease_namespace, answer)
+            if settings.standalone
+            else None
         )
 
     async def check(self) -> None:
         """Says at once, and in one message, which CRDs or permissions are missing."""
         needed = [
             *(permission for each in self._controllers.values() for permission in each.permissions),
+            *(answering.permissions(self._kueue_namespace) if self._answerer else ()),
             *leader_permissions(self._namespace, NAME),
         ]
         kinds = [permission.resource for permission in needed]
@@ -110,5 +117,7 @@ class Hub(LeaderElectedService):
         await self._client.patch(Lease.resource, NAME, announcement, self._namespace)
         log.info("running controllers", controllers=list(self._controllers))
         async with asyncio.TaskGroup() as group:
+            if self._answerer:
+                group.create_task(keep_running("job-queries", self._answerer.delete_expired))
             for name, controller in self._controllers.items():
                 group.create_task(keep_running(name, partial(controller.run, self._client, self._events)))

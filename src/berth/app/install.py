@@ -1,6 +1,7 @@
 """What `berth install` puts on a hub."""
 
 from berth.api.gang import PodGroup
+from berth.api.job_queries import JobQuery
 from berth.api.managed_clusters import (
     AddOnPlacementScore,
     ClusterClaim,
@@ -19,6 +20,7 @@ from berth.kube.crds import AGE, CRDS, Column, Definition, condition_column
 from berth.place.controller import admission as live_admission
 from berth.place.core import admission
 from berth.runtime.permissions import Permission
+from berth.selfservice import roles
 
 DEFINITIONS = (
     Definition(
@@ -69,7 +71,9 @@ def manifests(*, standalone: bool = False, sizer: bool = False) -> list[Document
     stamped = [installer.stamped(definition) for definition in _definitions(standalone, sizer)]
     if not sizer:
         stamped += admission.manifests()
-    return [*stamped, registration.configuration(crds.UNSERVED)] if standalone else stamped
+    return (
+        [*stamped, registration.configuration(crds.UNSERVED), *roles.manifests()] if standalone else stamped
+    )
 
 
 def permissions(*, standalone: bool = False, sizer: bool = False) -> list[Permission]:
@@ -77,13 +81,13 @@ def permissions(*, standalone: bool = False, sizer: bool = False) -> list[Permis
     needed = [Permission(CRDS, verbs, name=each.name) for each in _definitions(standalone, sizer)]
     if not sizer:
         needed += live_admission.PERMISSIONS
-    return [*needed, *registration.PERMISSIONS] if standalone else needed
+    return [*needed, *registration.PERMISSIONS, *roles.PERMISSIONS] if standalone else needed
 
 
 async def install(
     client: Client, *, standalone: bool = False, sizer: bool = False, downgrade: bool = False
 ) -> list[installer.InstallResult]:
-    """`standalone` adds Kueue's kinds, and refuses queued Jobs until a hub runs."""
+    """`standalone` adds Kueue's kinds and researchers' roles, and refuses queued Jobs until a hub runs."""
     if standalone:
         await registration.refuse_kueue(client)
     outcomes = await installer.install(client, _definitions(standalone, sizer), downgrade=downgrade)
@@ -91,6 +95,7 @@ async def install(
         return outcomes
     if standalone:
         await registration.fail_until_served(client)
+        outcomes += await roles.install(client)
     return [*outcomes, await live_admission.install(client)]
 
 
@@ -99,4 +104,4 @@ def _definitions(standalone: bool, sizer: bool) -> tuple[installer.Installable, 
         from berth.size.crds import DEFINITIONS as OF_SIZER
 
         return OF_SIZER
-    return (*DEFINITIONS, *crds.DEFINITIONS) if standalone else DEFINITIONS
+    return (*DEFINITIONS, *crds.DEFINITIONS, Definition(JobQuery)) if standalone else DEFINITIONS

@@ -46,9 +46,11 @@ app.command("berth.cli.join:leave", name="leave", help="Undo a join, and revoke 
 app.command("berth.cli.hub:hub", name="hub", help="Run the fleet's controllers.")
 app.command("berth.cli.agent:agent", name="agent", help="Report a cluster and its scores to its hub.")
 app.command("berth.cli.jobs:jobs", name="jobs", help="Show where the hub's Jobs run, or why they wait.")
-app.command("berth.cli.jobs:logs", name="logs", help="Print a Job's logs, from whichever cluster has it.")
+app.command("berth.cli.logs:logs", name="logs", help="Print a Job's logs, from whichever cluster has it.")
 app.command("berth.cli.pause:pause", name="pause", help="Stop a Job, and free its quota.")
 app.command("berth.cli.pause:resume", name="resume", help="Queue a paused Job again.")
+app.command("berth.cli.pause:cancel", name="cancel", help="Delete a Job, wherever it is.")
+app.command("berth.cli.priority:priority", name="priority", help="Give a Job another priority.")
 app.command("berth.cli.usage:usage", name="usage", help="Show who used the GPUs, and at what cost.")
 app.command("berth.cli.pause:failover", name="failover", help="Move the Jobs of a cluster that is gone.")
 app.command(

@@ -30,10 +30,10 @@ def explain(
     kind
         A job or placement is on the hub; a pod or nodegroup is in its own cluster.
     """
-    from berth.explain import live
+    from berth.selfservice import access
 
     explanation = run_connected(
-        lambda client: live.explain(client, kind, name, namespace, kueue_namespace), kubeconfig, context
+        lambda client: access.explain(client, kind, name, namespace, kueue_namespace), kubeconfig, context
     )
     if output:
         print_as(output, explanation)

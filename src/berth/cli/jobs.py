@@ -1,128 +1,102 @@
-"""`berth jobs` and `berth logs`."""
+"""`berth jobs`."""
 
 import sys
 from datetime import UTC, datetime
+from functools import cache
 from itertools import compress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 
 from berth.cli.connected import run_connected
-from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
+from berth.cli.options import Context, Kubeconfig
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
-from berth.errors import BerthError
 from berth.text import span
 
+if TYPE_CHECKING:
+    from berth.dispatch.lifecycle.states import JobSummary
+    from berth.kube.client import Client
+
 Namespace = Annotated[str, Parameter(alias="-n", help="Default: that of the context.")]
+_HEADER = "NAMESPACE", "NAME", "QUEUE", "CLUSTER", "STATE", "AGE", "PLACE", "STARTS IN", "REASON"
 
 
 def jobs(
     *,
     namespace: Namespace = "",
     all_namespaces: Annotated[bool, Parameter(alias="-A", negative=())] = False,
+    watch: Annotated[
+        bool, Parameter(alias="-w", negative=(), help="Go on, and print each Job again when it changes.")
+    ] = False,
     output: Output = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Show the hub's queued Jobs: the queue, the cluster, the state, when each should start, and why."""
-    from berth.dispatch.lifecycle.states import JobSummary
-    from berth.dispatch.queries import job_summaries, unknown_jobs
-    from berth.explain.starts import with_starts
-    from berth.kube.client import Client
-
-    async def main(client: Client) -> tuple[str, list[JobSummary]]:
-        for warning in await unknown_jobs(client):
-            print(escaped(f"warning: {warning}"), file=sys.stderr)
-        scope = "" if all_namespaces else namespace or client.connection.namespace
-        return scope, await with_starts(client, await job_summaries(client, scope), now)
-
-    now = datetime.now(UTC)
-    scope, found = run_connected(main, kubeconfig, context)
-    if output:
-        print_as(output, {"jobs": [each._asdict() for each in found]})
-    elif found:
-        shown = {
-            "NAMESPACE": all_namespaces,
-            **dict.fromkeys(("PLACE", "STARTS IN"), any(each.estimate for each in found)),
-        }
-        header = "NAMESPACE", "NAME", "QUEUE", "CLUSTER", "STATE", "AGE", "PLACE", "STARTS IN", "REASON"
-        rows = [header]
-        for each in found:
-            where = each.namespace, each.name, each.queue, each.cluster or "-", each.state
-            start = (str(each.estimate.place), each.estimate.in_brief()) if each.estimate else ("-", "-")
-            rows.append((*where, span(now - (each.created or now)), *start, each.reason))
-        print(
-            *table(list(compress(row, (shown.get(title, True) for title in header))) for row in rows),
-            sep="\n",
-        )
-    else:
-        print(f"No Job has a queue{f' in namespace {escaped(scope)}' if scope else ''}.", file=sys.stderr)
-
-
-def logs(
-    job: str,
-    /,
-    *,
-    namespace: Namespace = "",
-    follow: Annotated[bool, Parameter(alias="-f", negative=())] = False,
-    tail: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
-    pod: str = "",
-    container: Annotated[str, Parameter(alias="-c")] = "",
-    cluster_context: str = "",
-    kueue_namespace: KnownKueueNamespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
-    """Print the logs of a hub's Job, from the cluster that it was sent to.
-
-    Parameters
-    ----------
-    job
-        Its name on the hub.
-    follow
-        Keep printing until the pods that exist now have ended.
-    tail
-        Only so many of the last lines of each pod.
-    pod
-        Only this pod. With several pods, each line begins with its pod's name.
-    container
-        Default: the first.
-    cluster_context
-        Read with this context of your kubeconfig, and not with the hub's credential.
-    """
-    from berth.dispatch import queries
-    from berth.explain.logs import read_logs
+    from berth.dispatch.queries import unknown_jobs
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
     from berth.runtime import process
+    from berth.selfservice.access import JobLister
+    from berth.selfservice.asking import Asker
 
-    request = queries.LogRequest(pod, container, tail, follow)
+    def show(found: "list[JobSummary]", *, is_first: bool = True) -> None:
+        if output:
+            print("---\n" * (output == "yaml" and not is_first), end="")
+            print_as(output, {"jobs": [each._asdict() for each in found]})
+        elif found:
+            has_places = watch or any(each.estimate for each in found)
+            print(*_lines(found, all_namespaces, has_places)[not is_first :], sep="\n")
+        sys.stdout.flush()
 
-    async def main() -> None:
-        async with Client(load_connection(kubeconfig, context)) as hub:
-            found, cluster = await queries.locate(hub, job_name(job), namespace or hub.connection.namespace)
-            if cluster_context:
-                remote = Client(load_connection(kubeconfig, cluster_context))
-            else:
-                try:
-                    remote = await queries.client_for(hub, cluster, kueue_namespace)
-                except queries.NoCredentialError as error:
-                    raise BerthError(f"{error}; or use --cluster-context") from None
-        async with remote:
-            await read_logs(remote, found, cluster, request, _print_line)
+    async def main(client: "Client") -> None:
+        for warning in await unknown_jobs(client):
+            _warn(warning)
+        scope = "" if all_namespaces else namespace or client.connection.namespace
+        async with Asker(client, scope) as asker:
+            lister = JobLister(client, scope, asker, _warn)
+            show(found := await lister.jobs(datetime.now(UTC)))
+            if not (found or output):
+                print(
+                    f"No Job has a queue{f' in namespace {escaped(scope)}' if scope else ''}.",
+                    file=sys.stderr,
+                )
+            is_first = not (found or output)
+            if watch:
+                async for changed in lister.changes(found):
+                    show(changed, is_first=is_first)
+                    is_first = False
 
-    process.run(main())
+    async def until_stopped() -> None:
+        async with Client(load_connection(kubeconfig, context)) as client:
+            await main(client)
+
+    if watch:
+        process.run(until_stopped())
+    else:
+        run_connected(main, kubeconfig, context)
+
+
+def _lines(found: "list[JobSummary]", has_namespaces: bool, has_places: bool) -> list[str]:
+    shown, now = (
+        {"NAMESPACE": has_namespaces, "PLACE": has_places, "STARTS IN": has_places},
+        datetime.now(UTC),
+    )
+    rows = [_HEADER]
+    for each in found:
+        where = each.namespace, each.name, each.queue, each.cluster or "-", each.state
+        start = (str(each.estimate.place), each.estimate.in_brief()) if each.estimate else ("-", "-")
+        rows.append((*where, span(now - (each.created or now)), *start, each.reason))
+    return list(table(list(compress(row, (shown.get(title, True) for title in _HEADER))) for row in rows))
+
+
+@cache
+def _warn(warning: str) -> None:
+    """Once."""
+    print(escaped(f"warning: {warning}"), file=sys.stderr)
 
 
 def job_name(argument: str) -> str:
     """It may be as `kubectl -o name` prints it."""
     return argument.removeprefix("job/").removeprefix("job.batch/")
-
-
-def _print_line(prefix: str, line: bytes) -> None:
-    """A terminal gets no control character but a tab. A pipe gets the bytes as they are."""
-    if sys.stdout.isatty():
-        line = "\t".join(map(escaped, line.decode(errors="replace").rstrip("\r").split("\t"))).encode()
-    sys.stdout.buffer.write(prefix.encode() + line + b"\n")
-    sys.stdout.buffer.flush()

@@ -1,4 +1,4 @@
-"""`berth pause`, `berth resume` and `berth failover`."""
+"""`berth pause`, `berth resume`, `berth cancel` and `berth failover`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,6 +53,19 @@ def resume(
             hub, job_name(job), namespace or hub.connection.namespace, active=True
         )
         print(escaped(f"Job {was.job_key} {'was not paused' if was.spec.active else 'is queued again'}."))
+
+    run_connected(main, kubeconfig, context)
+
+
+def cancel(
+    job: Job, /, *, namespace: Namespace = "", kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Delete a Job, wherever it is. Its pods get their grace period, and its logs go with them."""
+    from berth.dispatch import commands
+
+    async def main(hub: "Client") -> None:
+        deleted = await commands.cancel(hub, job_name(job), namespace or hub.connection.namespace)
+        print(escaped(f"Job {deleted.key} is deleted."))
 
     run_connected(main, kubeconfig, context)
 

@@ -1,4 +1,4 @@
-"""What people ask of the hub: to pause or resume a Job, or to give up a cluster. Each marks Workloads."""
+"""What people ask of the hub: to pause, resume, cancel or move a Job in line, or to give up a cluster."""
 
 import asyncio
 import time
@@ -7,15 +7,25 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from berth.api.kueue import PAUSED_ANNOTATION, MultiKueueCluster, Workload
+from berth.api.kueue import (
+    PAUSED_ANNOTATION,
+    PRIORITY_LABEL,
+    QUEUE_LABEL,
+    MultiKueueCluster,
+    Workload,
+    WorkloadPriorityClass,
+)
+from berth.api.meta import Namespace
 from berth.api.patch import merge_patch
+from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.jobs.priorities import allowed_classes
 from berth.dispatch.lifecycle import external, failover, transitions
 from berth.dispatch.lifecycle.states import outage_of
 from berth.dispatch.queries import get_job
 from berth.errors import BerthError, InputError
 from berth.kube import installer
-from berth.kube.client import Client, Conflict, NotFound
+from berth.kube.client import Client, Conflict, Forbidden, NotFound
 
 _POLL_SECONDS = 0.2
 _WORKLOAD_SECONDS = 10.0
@@ -42,6 +52,37 @@ async def set_active(hub: Client, name: str, namespace: str, *, active: bool) ->
     patch = {"metadata": {"annotations": {PAUSED_ANNOTATION: None}}, "spec": {"active": active}}
     await hub.patch(workload.resource, workload.name, patch, namespace)
     return workload
+
+
+async def usable_classes(hub: Client, namespace: str) -> dict[str, int]:
+    """The WorkloadPriorityClasses that a namespace may use, with their values."""
+    found = list[Namespace]()
+    with suppress(Forbidden):  # The hub still holds a job to the limit.
+        found = await hub.list(Namespace, field_selector=f"metadata.name={namespace}")
+    allowed, classes = allowed_classes(found[0] if found else None), await hub.list(WorkloadPriorityClass)
+    return {each.name: each.value for each in classes if allowed is None or each.name in allowed}
+
+
+async def set_priority(hub: Client, name: str, namespace: str, priority_class: str) -> GenericJob:
+    job = await _queued_job(hub, name, namespace)
+    if job.outcome:
+        raise InputError(f"Job {job.key} has ended, so its priority no longer matters")
+    patch = {"metadata": {"uid": job.metadata.uid, "labels": {PRIORITY_LABEL: priority_class}}}
+    await hub.patch(job.item.resource, job.key.name, patch, namespace)
+    return job
+
+
+async def cancel(hub: Client, name: str, namespace: str) -> GenericJob:
+    job = await _queued_job(hub, name, namespace)
+    await hub.delete(job.item.resource, job.key.name, namespace, uid=job.metadata.uid)
+    return job
+
+
+async def _queued_job(hub: Client, name: str, namespace: str) -> GenericJob:
+    job = adapted(await get_job(hub, name, namespace))
+    if QUEUE_LABEL not in job.metadata.labels:
+        raise InputError(f"Job {job.key} has no label {QUEUE_LABEL}, so it is not berth's; use kubectl")
+    return job
 
 
 async def until_stopped(hub: Client, workload: Workload, seconds: float) -> bool:

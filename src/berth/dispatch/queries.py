@@ -1,36 +1,25 @@
-"""Reading from the hub where Jobs stand, and their logs from wherever they run."""
+"""Reading from the hub where Jobs stand, and their pods from wherever they run."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
-from typing import NamedTuple
+from contextlib import suppress
 
 from berth.api.batch import Job
 from berth.api.config import Secret
+from berth.api.container_states import PodWithContainerStates
 from berth.api.kueue import QUEUE_LABEL, UNKNOWN_JOBS, MultiKueueCluster, Workload
-from berth.api.pod import Pod
+from berth.api.multikueue import ORIGIN_LABEL
 from berth.dispatch import other_namespaces
+from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted
 from berth.errors import BerthError, InputError
 from berth.kube import installer
 from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.kubeconfig import connection_from_secret
-from berth.kube.paths import path_of
 from berth.registration.kueue_namespace import kueue_namespace_of
-
-MAX_LOG_BYTES = 16 * 2**20
-_SILENCE_SECONDS = 24 * 3600.0
 
 
 class NoCredentialError(BerthError):
     """The caller cannot read the hub's credential for a cluster, which the hub itself may well have."""
-
-
-class LogRequest(NamedTuple):
-    pod: str = ""
-    container: str = ""
-    tail: int | None = None
-    follow: bool = False
 
 
 async def job_summaries(client: Client, namespace: str) -> list[JobSummary]:
@@ -75,15 +64,11 @@ async def get_job(hub: Client, name: str, namespace: str) -> Job:
         raise InputError(f"there is no Job {namespace}/{name}; `berth jobs -A` lists them") from None
 
 
-async def locate(hub: Client, name: str, namespace: str) -> tuple[Job, str]:
-    """The Job and its cluster. Raises BerthError, with the reason, if it has none."""
-    job = await get_job(hub, name, namespace)
-    workload = None
+async def locate(hub: Client, name: str, namespace: str) -> tuple[GenericJob, JobSummary]:
+    job, workload = adapted(await get_job(hub, name, namespace)), None
     with suppress(NotFound):
-        workload = await hub.get(Workload, adapted(job).workload_name, namespace)
-    if not (found := summary_of(adapted(job), workload, {})).cluster:
-        raise BerthError(f"Job {job.key} is on no cluster: {found.reason}")
-    return job, found.cluster
+        workload = await hub.get(Workload, job.workload_name, namespace)
+    return job, summary_of(job, workload, {})
 
 
 async def client_for(hub: Client, cluster: str, kueue_namespace: str) -> Client:
@@ -98,36 +83,14 @@ async def client_for(hub: Client, cluster: str, kueue_namespace: str) -> Client:
     return Client(connection_from_secret(secret.data.get("kubeconfig", b""), f"Secret {secret.key}"))
 
 
-async def pods_of(client: Client, job: Job, cluster: str) -> list[Pod]:
-    """Of the Job's copy, oldest first."""
-    try:
-        copy = await client.get(Job, job.name, job.namespace)
-    except NotFound:
-        raise BerthError(
-            f"Job {job.key} is not on {cluster} now, so its logs are gone or yet to come"
-        ) from None
+async def pods_of(client: Client, job: GenericJob) -> list[PodWithContainerStates]:
+    """Of the job's copy on that cluster, oldest first. Raises NotFound if there is none."""
+    copy = await client.get(Job, job.key.name, job.key.namespace)
+    if ORIGIN_LABEL not in copy.metadata.labels:  # It is the cluster's own, under the same name.
+        return []
     selector = ",".join(
         f"{key}={value}" for key, value in copy.spec["selector"].get("matchLabels", {}).items()
     )
-    pods = await client.list(Pod, job.namespace, selector)
+    pods = await client.list(PodWithContainerStates, copy.namespace, selector)
     own = [pod for pod in pods if (owner := pod.metadata.controller) and owner.uid == copy.metadata.uid]
     return sorted(own, key=lambda pod: (pod.metadata.creation_timestamp, pod.name))
-
-
-async def log_lines(client: Client, pod: Pod, request: LogRequest) -> AsyncIterator[bytes]:
-    default = pod.metadata.annotations.get("kubectl.kubernetes.io/default-container")
-    query: dict[str, str | int] = {"container": request.container or default or pod.spec.containers[0].name}
-    if request.tail is not None:
-        query["tailLines"] = request.tail
-    path = path_of(pod.resource, pod.namespace, pod.name, "log")
-    if request.follow:
-        async with aclosing(client.lines(path, query | {"follow": "true"}, _SILENCE_SECONDS)) as batches:
-            async for batch in batches:
-                for line in batch:
-                    yield line
-        return
-    text = await client.request("GET", path, query=query | {"limitBytes": MAX_LOG_BYTES})
-    for line in text.removesuffix(b"\n").split(b"\n") if text else ():
-        yield line
-    if len(text) >= MAX_LOG_BYTES:
-        raise BerthError(f"the log of {pod.name} is cut at {MAX_LOG_BYTES >> 20} MiB; use --tail or --follow")

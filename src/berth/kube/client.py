@@ -216,9 +216,11 @@ class Client:
             path_of(resource, namespace), {**query, "watch": "true"}, silence, accept
         )
 
-    def lines(self, path: str, query: Query, silence: float) -> AsyncGenerator[builtins.list[bytes]]:
-        """Any answer that keeps coming, such as a log."""
-        return self._transport.lines(path, query, silence)
+    def lines(
+        self, path: str, query: Query, silence: float, *, with_rest: bool = False
+    ) -> AsyncGenerator[builtins.list[bytes]]:
+        """Any answer that keeps coming, such as a log. `with_rest` adds a last line that has no end."""
+        return self._transport.lines(path, query, silence, with_rest=with_rest)
 
     async def create(
         self,

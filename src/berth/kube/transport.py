@@ -86,7 +86,7 @@ class Transport:
         return response
 
     async def lines(
-        self, path: str, query: Query, silence: float, accept: str = JSON
+        self, path: str, query: Query, silence: float, accept: str = JSON, *, with_rest: bool = False
     ) -> AsyncGenerator[list[bytes]]:
         """Yields an empty batch once the stream is open, then whole lines as they arrive."""
         response = await self._open(
@@ -105,6 +105,8 @@ class Transport:
                 partial += rest
                 if len(partial) > self._size_limit:
                     raise self._too_large(response.status)
+            if with_rest and partial:
+                yield [bytes(partial)]
 
     async def _next_chunk(self, response: aiohttp.ClientResponse, silence: float) -> bytes:
         try:

@@ -21,6 +21,7 @@ State: TypeAlias = Literal[
     "Succeeded",
     "Failed",
     "Local",
+    "Deleted",
 ]
 
 

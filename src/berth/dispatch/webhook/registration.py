@@ -7,7 +7,7 @@ from typing import Any
 from berth.api.kueue import GROUP
 from berth.api.meta import Resource
 from berth.dispatch import crds
-from berth.dispatch.webhook import jobs
+from berth.dispatch.webhook import jobs, queries
 from berth.errors import BerthError
 from berth.kube.client import Client, Document, NotFound
 from berth.kube.crds import CRDS
@@ -60,20 +60,22 @@ async def fail_until_served(client: Client) -> None:
         await client.apply(MUTATING, configuration(crds.UNSERVED))
 
 
-async def register(client: Client, client_config: Callable[[str], dict[str, Any]]) -> None:
+async def register(
+    client: Client, client_config: Callable[[str], dict[str, Any]], *, answers: bool = False
+) -> None:
     """`client_config` takes a webhook's path. A CRD is written only if it differs, as that ends watches."""
     wanted = client_config(jobs.PATH)
     webhooks = []
     with suppress(NotFound):
         webhooks = (await client.get_dict(MUTATING, jobs.CONFIGURATION)).get("webhooks", [])
-    own = jobs.webhooks(wanted)
+    own = jobs.webhooks(wanted) + [queries.webhook(client_config(queries.PATH))] * answers
     if len(own) != len(webhooks) or any(
         not a.items() <= b.items() for a, b in zip(own, webhooks, strict=True)
     ):
         if webhooks:  # Unlike an apply, this drops a Service or URL that another writer set.
-            await client.patch(MUTATING, jobs.CONFIGURATION, configuration(wanted))
+            await client.patch(MUTATING, jobs.CONFIGURATION, {"webhooks": own})
         else:
-            await client.apply(MUTATING, configuration(wanted))
+            await client.apply(MUTATING, configuration(wanted) | {"webhooks": own})
     wanted = client_config(crds.CONVERSION_PATH)
     for definition in crds.DEFINITIONS:
         if _conversion_of(await client.get_dict(CRDS, definition.name)) != wanted:

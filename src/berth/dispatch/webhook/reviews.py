@@ -1,16 +1,18 @@
-"""The HTTP side of both webhooks. Neither reads the hub, so any replica can answer, and tells nothing."""
+"""The HTTP side of the webhooks. Anyone may call them, so only the key of a JobQuery opens anything."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from aiohttp import web
 
 from berth.api.codec import decode, encode
+from berth.api.job_queries import JobQuery
 from berth.api.kueue_conversion import convert
 from berth.api.meta import Model
 from berth.dispatch.crds import CONVERSION_PATH
-from berth.dispatch.webhook import jobs
+from berth.dispatch.webhook import jobs, queries
 from berth.errors import InputError
 
 SIZE_LIMIT = 64 << 20
@@ -36,26 +38,33 @@ class _Admission(Model):
     user_info: _User = _User()
 
 
+class _Question(Model):
+    uid: str
+    object: JobQuery
+
+
 class _Review(Model, Generic[T]):
     api_version: str
     kind: str
     request: T
 
 
-def application() -> web.Application:
+def application(answering: queries.Answering | None = None) -> web.Application:
     app = web.Application(client_max_size=SIZE_LIMIT)
     app.router.add_post(CONVERSION_PATH, _handler(_Review[_Conversion], _convert))
     app.router.add_post(jobs.PATH, _handler(_Review[_Admission], _admit))
+    if answering:
+        app.router.add_post(queries.PATH, _handler(_Review[_Question], partial(_answer, answering)))
     return app
 
 
 def _handler(
-    model: type[_Review[T]], answer: Callable[[T], dict[str, Any]]
+    model: type[_Review[T]], answer: Callable[[T], Awaitable[dict[str, Any]]]
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(request: web.Request) -> web.Response:
         try:
             review = decode(await request.read(), model)
-            response = answer(review.request)
+            response = await answer(review.request)
         except (InputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return web.Response(status=400, text=f"not a review by an API server: {error}\n")
         body = {"apiVersion": review.api_version, "kind": review.kind, "response": response}
@@ -64,7 +73,7 @@ def _handler(
     return handle
 
 
-def _convert(request: _Conversion) -> dict[str, Any]:
+async def _convert(request: _Conversion) -> dict[str, Any]:
     try:
         converted = [convert(document, request.desired_api_version) for document in request.objects]
     except InputError as error:
@@ -72,7 +81,12 @@ def _convert(request: _Conversion) -> dict[str, Any]:
     return {"uid": request.uid, "result": {"status": "Success"}, "convertedObjects": converted}
 
 
-def _admit(request: _Admission) -> dict[str, Any]:
+async def _answer(answering: queries.Answering, request: _Question) -> dict[str, Any]:
+    patch = queries.patch_with(await answering(request.object))
+    return {"uid": request.uid, "allowed": True, "patchType": "JSONPatch", "patch": encode(patch)}
+
+
+async def _admit(request: _Admission) -> dict[str, Any]:
     try:
         patch = jobs.admit(request.object, request.old_object)
     except InputError as error:

@@ -19,6 +19,7 @@ from berth.api.kueue_conversion import OLD
 from berth.api.meta import ObjectMeta, Resource
 from berth.dispatch.webhook import registration
 from berth.dispatch.webhook.endpoint import LOOPBACK, Endpoint
+from berth.dispatch.webhook.queries import Answering
 from berth.dispatch.webhook.reviews import application
 from berth.errors import BerthError, InputError
 from berth.http.addresses import is_loopback
@@ -40,8 +41,11 @@ log = structlog.get_logger()
 
 
 class Webhooks:
-    def __init__(self, client: Client, endpoint: Endpoint, namespace: str) -> None:
+    def __init__(
+        self, client: Client, endpoint: Endpoint, namespace: str, answering: Answering | None = None
+    ) -> None:
         self._client = client
+        self._answering = answering
         self._endpoint = endpoint
         self._namespace = namespace
         self._authority = Authority(b"", b"", SECRET)
@@ -92,7 +96,7 @@ class Webhooks:
                 break
         else:
             await self._agree()
-        await registration.register(self._client, self._client_config)
+        await registration.register(self._client, self._client_config, answers=bool(self._answering))
 
     async def _agree(self) -> None:
         secret, now = Secret(ObjectMeta()), datetime.now(UTC)
@@ -123,7 +127,9 @@ class Webhooks:
         if port != self._port:
             await self._listener.aclose()
             self._port = 0
-            server = listening(application(), self._endpoint.host, port, tls=self._tls, shared=True)
+            server = listening(
+                application(self._answering), self._endpoint.host, port, tls=self._tls, shared=True
+            )
             self._port = await self._listener.enter_async_context(server)
             log.info("serving the webhooks", host=self._endpoint.host, port=port)
 

@@ -1,0 +1,1 @@
+"""The logs of a hub's job, from whichever cluster has it."""
