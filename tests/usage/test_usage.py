@@ -3,24 +3,33 @@ import csv
 import io
 import random
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 from msgspec.structs import replace
 
 from berth.api.codec import convert
-from berth.api.kueue import ResourceFlavor, Workload
+from berth.api.gpu import GPU
+from berth.api.kueue import Admission, PodSetAssignment, ResourceFlavor, Workload
 from berth.api.meta import ObjectMeta
+from berth.api.quantity import ResourceList
 from berth.cli.times import parse_moment
+from berth.dispatch.actions import UpdateStatus
+from berth.dispatch.cache import DispatchCache
+from berth.dispatch.controller.usage import UsageTracker
+from berth.dispatch.lifecycle import transitions
+from berth.dispatch.settings import DispatchSettings
 from berth.errors import InputError
 from berth.kube.client import Unreachable
+from berth.runtime.guard import Guard
 from berth.simulate.trace import TraceJob, read_trace
 from berth.usage import export, recorder, records
 from berth.usage.history import read_runs
 from berth.usage.prices import PRICE_ANNOTATION, Prices
 from berth.usage.report import Report, Totals
 from berth.usage.runs import Run, each_once, run_of
+from tests.dispatch.builders import workload
 
 HOUR, DAY = 3600, 86_400
 
@@ -87,6 +96,18 @@ def test_a_workload_shows_its_run(endings, outcome, end):
 )
 def test_the_better_account_of_a_run_counts_in_either_order(worse, better):
     assert each_once([worse, better]) == each_once([better, worse]) == [better]
+
+
+def test_a_workload_that_was_scaled_is_charged_at_each_size():
+    parts = [run(end=3 * HOUR, outcome="Resized", gpus=8), run(end=HOUR, outcome="Resized", gpus=1)]
+    runs = each_once([run(end=4 * HOUR, outcome="Running", gpus=2), *parts, *parts])
+    assert [(each.start // HOUR, each.end // HOUR, each.gpus) for each in runs] == [
+        (0, 1, 1),
+        (1, 3, 8),
+        (3, 4, 2),
+    ]
+    total = Report(runs, 0, DAY, Prices()).total()
+    assert (total.jobs, total.gpu_hours, total.lost_gpu_hours) == (1, 19, 0)
 
 
 def test_a_report_charges_the_part_in_its_range_and_waits_to_the_first_start():
@@ -230,3 +251,27 @@ async def test_a_damaged_record_is_named_and_the_others_count():
     store.records["bad"] = {"metadata": {"name": "bad"}, "binaryData": {"runs.jsonl.gz": "AAAA"}}
     assert await read_runs(store, "ns", warn=warnings.append) == [good]
     assert "ConfigMap bad" in warnings[0]
+
+
+async def test_a_workload_forgets_its_run_only_once_that_is_stored(monkeypatch):
+    monkeypatch.setattr(recorder, "PAUSE_SECONDS", 0)
+    now, store, cache = datetime.now(UTC), Store(), DispatchCache(DispatchSettings())
+    tracker = UsageTracker(store, cache, Guard())
+
+    def holding(gpus):
+        pods = PodSetAssignment("main", {GPU: "a100"}, ResourceList({GPU: 1000 * gpus}), 1)
+        admission, since = Admission("vision", (pods,)), now - timedelta(hours=1)
+        status = transitions.adopted(workload(), admission, "east", cache.configuration.queues, since)
+        return replace(workload(), status=status)
+
+    small, large = holding(1), holding(4)
+    evicted = replace(large, status=transitions.evicted(large, "Preempted", "", now))
+    task = asyncio.create_task(tracker.run())
+    for each in small, large, evicted:
+        tracker.see(each.key, each)
+        cache.put(each)
+    assert not store.records
+    await tracker.before(UpdateStatus(evicted, transitions.requeued(evicted, now)))
+    task.cancel()
+    stored = await read_runs(store, "ns")
+    assert [(each.outcome, each.gpus) for each in stored] == [("Resized", 1), ("Preempted", 4)]

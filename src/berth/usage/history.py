@@ -35,7 +35,7 @@ async def read_runs(
     runs = [run async for each in hub.scan(Workload) if (run := run_of(each, now))]
     async for stored in stored_runs(hub, kueue_namespace, since, warn):
         runs += stored
-    return each_once(each for each in runs if each.end >= since and each.start < until)
+    return [each for each in each_once(runs) if each.end >= since and each.start < until]
 
 
 async def stored_runs(

@@ -4,15 +4,18 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from berth.api.gpu import GPU_SHARE, GPUS, WHOLE
 from berth.api.kueue import USER_ANNOTATION, PodSetAssignment, Workload
 
 RUNNING, SUCCEEDED, FAILED, DELETED = "Running", "Succeeded", "Failed", "JobDeleted"
-"""Any other outcome is the reason of an eviction too, and the job starts again after it."""
+RESIZED = "Resized"
+"""Of the part of a run before it was scaled. It is stored with the start of the whole run."""
 PREEMPTED = "Preempted"
+"""This and any other outcome is the reason of an eviction, after which the job starts again."""
 
-RunKey: TypeAlias = tuple[str, int]
+RunKey: TypeAlias = tuple[str, int, int]
 
 
 class Run(Struct, frozen=True, array_like=True, gc=False):
@@ -43,7 +46,7 @@ class Run(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def key(self) -> RunKey:
-        return self.uid, self.start
+        return self.uid, self.start, self.end if self.outcome == RESIZED else -1
 
     @property
     def gpus(self) -> float:
@@ -55,7 +58,7 @@ class Run(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def is_lost(self) -> bool:
-        return self.outcome not in (RUNNING, SUCCEEDED, FAILED, DELETED)
+        return self.outcome not in (RUNNING, SUCCEEDED, FAILED, DELETED, RESIZED)
 
     def supersedes(self, other: "Run") -> bool:
         """Of two accounts of one run. An eviction can be taken back, and the hub can see an end late."""
@@ -107,11 +110,18 @@ def run_of(workload: Workload, now: int) -> Run | None:
 
 
 def each_once(runs: Iterable[Run]) -> list[Run]:
-    """The best account of each run, by its start."""
+    """The best account of each run, by its start. One that was scaled comes in parts."""
     best: dict[RunKey, Run] = {}
     for run in runs:
         if (other := best.get(run.key)) is None or run.supersedes(other):
             best[run.key] = run
+    parts = sorted((each for each in best.values() if each.outcome == RESIZED), key=lambda each: each.end)
+    ends: dict[RunKey, int] = {}
+    for part in parts:
+        whole = part.uid, part.start, -1
+        best[part.key], ends[whole] = replace(part, start=ends.get(whole, part.start)), part.end
+    for key in ends.keys() & best.keys():
+        best[key] = replace(best[key], start=ends[key], end=max(best[key].end, ends[key]))
     return sorted(best.values(), key=lambda each: each.start)
 
 

@@ -12,7 +12,7 @@ from berth.dispatch.controller import metrics
 from berth.kube.client import Client
 from berth.runtime.guard import Guard
 from berth.usage.recorder import Recorder
-from berth.usage.runs import DELETED, RUNNING, Run, has_ended_run, run_of
+from berth.usage.runs import DELETED, RESIZED, RUNNING, Run, has_ended_run, run_of
 
 
 class UsageTracker:
@@ -41,6 +41,7 @@ class UsageTracker:
         before = state.workload if state else None
         if before and workload and before.metadata.uid == workload.metadata.uid:
             metrics.count_changes(self._cache, before, workload)
+            self._note_resize(before, workload)
         elif before and (run := run_of(before, int(time.time()))):
             if run.outcome == RUNNING:  # Someone removed its finalizer.
                 self._recorder.add(replace(run, outcome=DELETED))
@@ -60,6 +61,13 @@ class UsageTracker:
             if erases and (run := run_of(workload, 0)):
                 await self._guard.wait()  # until its end has been seen
                 await self._recorder.until_stored(run.key)
+
+    def _note_resize(self, before: Workload, after: Workload) -> None:
+        if not before.status.cluster_name or before.status.admission == after.status.admission:
+            return
+        old, new = (run_of(each, int(time.time())) for each in (before, after))
+        if old and new and old.outcome == RUNNING and old.key == new.key and old.gpus != new.gpus:
+            self._recorder.add(replace(old, outcome=RESIZED), urgent=True)
 
     def _run_of(self, workload: Workload) -> Run | None:
         """With the time of the job's own end, which the hub sees late after an outage."""
