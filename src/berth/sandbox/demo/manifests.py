@@ -21,6 +21,7 @@ SCORE = "gpu-headroom"
 KUEUE_NAMESPACE = "default"
 PLACEMENT, QUEUE = "dynamic-gpu-placement", "dynamic-gpu-queue"
 WORKERS, GPUS_PER_WORKER = 2, 4
+_SHARED = {"pool": "shared"}
 
 
 def cluster_objects(cluster: str) -> list[Manifest]:
@@ -65,16 +66,8 @@ def placement() -> list[Manifest]:
 
 
 def queue() -> list[Manifest]:
-    quotas = {"cpu": "256", "memory": "1Ti", GPU: "32"}
-    flavor = {
-        "name": "default-flavor",
-        "resources": [{"name": name, "nominalQuota": n} for name, n in quotas.items()],
-    }
-    spec = {
-        "namespaceSelector": {},
-        "admissionChecksStrategy": {"admissionChecks": [{"name": "dynamic-gpu-check"}]},
-        "resourceGroups": [{"coveredResources": list(quotas), "flavors": [flavor]}],
-    }
+    spec = _queue_spec("default-flavor", 32)
+    spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": "dynamic-gpu-check"}]}
     parameters = {"apiGroup": Placement.resource.group, "kind": "Placement", "name": PLACEMENT}
     check = {"controllerName": kueue.PLACEMENT_CONTROLLER, "parameters": parameters}
     return [
@@ -85,7 +78,30 @@ def queue() -> list[Manifest]:
     ]
 
 
-def job(name: str, workers: int = WORKERS, gpus: int = GPUS_PER_WORKER) -> Manifest:
+def shared_node(cluster: str) -> Manifest:
+    node = node_manifest(f"{cluster}-shared", cpu=64, memory="256Gi", gpus=8)
+    node["metadata"]["labels"] |= _SHARED
+    return node
+
+
+def teams() -> list[Manifest]:
+    """Their queues have no admission check, so they use any cluster that has such a node."""
+    spec = _queue_spec("shared", 4) | {"cohortName": "research", "preemption": {"reclaimWithinCohort": "Any"}}
+    made = [_manifest(kueue.ResourceFlavor.resource, "shared", {"nodeLabels": _SHARED})]
+    for team in "vision", "speech":
+        made.append(_manifest(kueue.ClusterQueue.resource, team, spec))
+        made.append(_manifest(kueue.LocalQueue.resource, team, {"clusterQueue": team}))
+    return made
+
+
+def _queue_spec(flavor: str, gpus: int) -> Manifest:
+    quotas = {"cpu": "256", "memory": "1Ti", GPU: str(gpus)}
+    resources = [{"name": name, "nominalQuota": amount} for name, amount in quotas.items()]
+    group = {"coveredResources": list(quotas), "flavors": [{"name": flavor, "resources": resources}]}
+    return {"namespaceSelector": {}, "resourceGroups": [group]}
+
+
+def job(name: str, workers: int = WORKERS, gpus: int = GPUS_PER_WORKER, queue: str = QUEUE) -> Manifest:
     template = {
         "metadata": {"annotations": {RUN_SECONDS: "3600", LOAD: "1"}},
         "spec": {"restartPolicy": "Never", "containers": [_container(gpus)]},
@@ -93,7 +109,7 @@ def job(name: str, workers: int = WORKERS, gpus: int = GPUS_PER_WORKER) -> Manif
     made = _manifest(
         Job.resource, name, {"parallelism": workers, "completions": workers, "template": template}
     )
-    made["metadata"]["labels"] = {kueue.QUEUE_LABEL: QUEUE}
+    made["metadata"]["labels"] = {kueue.QUEUE_LABEL: queue}
     return made
 
 

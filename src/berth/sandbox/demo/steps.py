@@ -14,12 +14,12 @@ from berth.dispatch.queries import job_summaries
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.sandbox.cluster import Cluster
-from berth.sandbox.demo import manifests, wave
+from berth.sandbox.demo import manifests, teams, wave
 from berth.sandbox.demo.runner import Runner, expect, heading, say
 from berth.sandbox.sandbox import Sandbox, together
 from berth.schedule.core.decision import DECISION_ANNOTATION
 
-_SIZED = "frankfurt"
+_SIZED, _SHARED = "frankfurt", "tokyo"
 _KUEUE_NAMESPACE = f"--kueue-namespace={manifests.KUEUE_NAMESPACE}"
 _JOIN_FLAGS = "--label=accelerator=gpu", "--job-namespace=default", _KUEUE_NAMESPACE
 
@@ -36,7 +36,11 @@ async def run(shown: asyncio.Event, *, keep: bool = False) -> None:
         riding = asyncio.create_task(wave.ride(stage, sandbox.clusters[_SIZED]))
         try:
             await _follow_jobs(stage, hub)
-            heading(f"7. Size: on {_SIZED}, nodes are Ready before each rise in demand")
+            heading("7. Teams: one takes back the GPUs that another has borrowed")
+            await teams.reclaim(stage, hub, sandbox.clusters[_SHARED])
+            heading("8. A large Job is not overtaken by small ones")
+            await teams.hold(stage, hub)
+            heading(f"9. Size: on {_SIZED}, nodes are Ready before each rise in demand")
             await wave.tell(riding)
         finally:
             riding.cancel()
