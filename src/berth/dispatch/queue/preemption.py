@@ -131,6 +131,8 @@ class Preemptor:
     ) -> Iterator[tuple[int, list[Victim]]]:
         """For each of `nodes` on which some would do, its index and those. None stands for any nodes."""
         self._request, self._contested = request, contested
+        if not (self.may_borrow or self._policy.within_cluster_queue != "Never" or self._cohorts_that_owe()):
+            return  # It may take back only what is owed to it.
         if not (candidates := sorted(self._candidates(), key=self.order)):
             return
         search = (
@@ -167,9 +169,9 @@ class Preemptor:
     def _borrows(self, node: QuotaNode) -> bool:
         return any(self._usage.unused(node, slot) < 0 for slot in self._contested)
 
-    def _borrows_from_us(self, holder: Holder) -> bool:
-        """Whether its queue borrows, and so does each cohort above that which the preemptor is not in."""
-        return all(self._borrows(each) for each in holder.node.path if each not in self._node.path)
+    def _borrows_from_us(self, queue: QuotaNode) -> bool:
+        """Whether it borrows, and so does each cohort above it that the preemptor is not in."""
+        return all(self._borrows(each) for each in queue.path if each not in self._node.path)
 
     def _complete(
         self, search: Search, more: Iterable[object], nodes: InTheWay | None, has_quota: Callable[[], bool]
@@ -188,8 +190,10 @@ class Preemptor:
     def _classically(self, candidates: list[Holder]) -> Callable[[InTheWay | None], list[Victim]]:
         owed = self._cohorts_that_owe()
         own, usage = self._node, self._usage
-        others = [each for each in candidates if each.node is not own and self._borrows_from_us(each)]
-        owing = {each for each in others if own.sides(each.node)[0].parent in owed}
+        borrowers = [each for each in own.root.queues if each is not own and self._borrows_from_us(each)]
+        owes = {each: own.sides(each)[0].parent in owed for each in borrowers}
+        others = [each for each in candidates if each.node in owes]
+        owing = {each for each in others if owes[each.node]}
         ordered = [*others, *(each for each in candidates if each.node is own)]
         ordered.sort(key=lambda each: (not each.is_evicted, each not in owing))
         rule = self._policy.borrow_within_cohort
@@ -202,7 +206,7 @@ class Preemptor:
         def reason_for(may_borrow: bool, holder: Holder) -> str:
             if holder.node is own:
                 return IN_QUEUE
-            if not self._borrows_from_us(holder):
+            if not self._borrows_from_us(holder.node):
                 return ""
             if holder not in owing and holder.priority < self._priority and rule.covers(holder.priority):
                 return WHILE_BORROWING
