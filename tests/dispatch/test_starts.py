@@ -20,6 +20,7 @@ from berth.dispatch.clusters.choice import NEEDS_A_CHANGE, choose
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.queue.estimates import NOT_BY_WAITING, NOTHING_IN_ITS_WAY, TOO_LITTLE_HISTORY
 from berth.dispatch.starts import starts
+from berth.usage.runs import SUCCEEDED, run_of
 from tests.dispatch.builders import fit_checker, make, queue_spec, route, workload
 
 NOW = datetime(2026, 5, 1, tzinfo=UTC)
@@ -56,7 +57,7 @@ def waiting(name, gpus=1, queue="a", age=0, said=("Pending", ""), **more):
     return job(name, gpus, queue, age, conditions=(since("QuotaReserved", 0, False, *said),), **more)
 
 
-def told(workloads, **specs):
+def told(workloads, history=(), **specs):
     """Each one's place, and its likely and latest wait in minutes, or why there is none."""
     queues = [make(ResourceFlavor, "any")]
     for name, spec in (specs or {"a": queue_spec({"any": 2})}).items():
@@ -67,7 +68,7 @@ def told(workloads, **specs):
             each.why_not
             or tuple(round((time - NOW).total_seconds() / 60) for time in (each.likely, each.latest)),
         )
-        for key, each in starts(queues, workloads, NOW).items()
+        for key, each in starts(queues, workloads, NOW, history=history).items()
     }
 
 
@@ -81,6 +82,14 @@ def test_the_place_is_by_priority_and_then_age_and_each_waits_longer_than_the_on
     jobs = [*ended(60, 60, 60), running("r1", 10), running("r2", 20)]
     jobs += waiting("new"), waiting("urgent", priority=5), waiting("old", age=9)
     assert told(jobs) == {"urgent": (1, (40, 40)), "old": (2, (70, 70)), "new": (3, (100, 100))}
+
+
+def test_the_record_of_runs_stands_in_for_workloads_that_are_gone():
+    history = [
+        run_of(replace(each, metadata=replace(each.metadata, uid=each.name)), 0) for each in ended(60, 60, 60)
+    ]
+    history = [replace(each, outcome=SUCCEEDED) for each in history]
+    assert told([running("r1", 10), running("r2", 20), waiting("w")], history) == {"w": (1, (40, 40))}
 
 
 def test_unlike_durations_put_the_two_times_apart():

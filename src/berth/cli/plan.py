@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from cyclopts import Parameter
 
 from berth.cli.files import Files, Texts, as_typed, command
-from berth.cli.options import Context, FairSharing, Kubeconfig, KueueNamespace
+from berth.cli.options import Context, FairSharing, KnownKueueNamespace, Kubeconfig
 from berth.cli.output import Output
 from berth.cli.scheduler import SchedulerConfig
 from berth.cli.terminal import Progress, escaped
@@ -30,6 +30,7 @@ def _run(
     *,
     filename: Files = None,
     recursive: Annotated[bool, Parameter(alias="-R", negative=())] = False,
+    live: Annotated[bool, Parameter(negative=())] = False,
     namespace: Annotated[str | None, Parameter(alias="-n")] = None,
     now: str | None = None,
     explain: Annotated[bool, Parameter(negative=())] = False,
@@ -39,7 +40,7 @@ def _run(
     drain: Texts = (),
     add_nodes: Texts = (),
     fair_sharing: FairSharing = False,
-    kueue_namespace: KueueNamespace = "kueue-system",
+    kueue_namespace: KnownKueueNamespace = "",
     config: SchedulerConfig = None,
     profile: str | None = None,
     output: Output = None,
@@ -54,6 +55,8 @@ def _run(
         Manifests or dumps: files, folders, or - for standard input. Default: the live cluster.
     recursive
         Read subfolders too.
+    live
+        Add -f to what the live cluster has. On a hub, that tells where and when a queued Job would start.
     namespace
         With -f, the namespace of objects that name none. Without, the only one that is shown.
     now
@@ -81,8 +84,10 @@ def _run(
 
     if cluster and filename is None:
         raise InputError("--cluster goes with -f, which has the hub's queues, Placements and Jobs")
+    if live and (filename is None or any((cluster, score, lose, drain, add_nodes, now, config))):
+        raise InputError("--live goes with -f, and not with --cluster, --now, --config or a what-if")
     settings = load_settings(config, "default" if profile is None else profile)
-    connection = _connection(kubeconfig or settings.kubeconfig, context) if filename is None else None
+    connection = _connection(kubeconfig or settings.kubeconfig, context) if live or filename is None else None
     if connection and config is None and profile is None:
         from berth.schedule.controller.profiles import announced_settings
 
@@ -90,10 +95,10 @@ def _run(
     options = inputs.PlanOptions(
         now=datetime.now(UTC) if now is None else parse_time("--now", now),
         settings=settings,
-        namespace=namespace or "default",
+        namespace=namespace or (connection.namespace if live and connection else "default"),
         only="" if filename else namespace or "",
         explain=explain,
-        kueue_namespace=kueue_namespace if cluster else None,
+        kueue_namespace=(kueue_namespace or "kueue-system") if cluster else None,
         fair_sharing=fair_sharing,
     )
     # JSON and YAML are written as they are decided, which on a terminal is progress enough.
@@ -105,7 +110,13 @@ def _run(
     findings = given.snapshot.findings
     sources = read_sources(as_typed(filename), cluster, findings.errors.append, recursive=recursive)
     try:
-        if connection:
+        if connection and live:
+            from berth.plan.live import live_input
+
+            added = [manifest for _, manifest in sources]
+            given = _read(connection, lambda client: live_input(client, added, options, kueue_namespace))
+            given.snapshot.findings.errors[:0], findings = findings.errors, given.snapshot.findings
+        elif connection:
             from berth.plan.listing import read_cluster
 
             _read(connection, lambda client: read_cluster(client, given.add, settings.node_scores))

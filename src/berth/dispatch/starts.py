@@ -9,6 +9,7 @@ from berth.dispatch.cache import DispatchCache
 from berth.dispatch.queue.estimates import Estimate, Estimator
 from berth.dispatch.queue.verdicts import Inadmissible
 from berth.dispatch.settings import DispatchSettings
+from berth.usage.runs import Run
 
 
 def starts(
@@ -16,13 +17,16 @@ def starts(
     workloads: Iterable[Workload],
     now: datetime,
     reasons: Mapping[str, Inadmissible | None] | None = None,
+    history: Iterable[Run] = (),
 ) -> dict[JobKey, Estimate]:
     """`reasons`, by a Workload's key, stand in place of those that are written on it."""
     cache = DispatchCache(DispatchSettings(by_quota_alone=True, reports=False))
     for item in queues:
         cache.put(item)
     cache.advance(now)
-    for workload in sorted(workloads, key=lambda each: each.status.since("Finished") or now):
+    in_order = sorted(workloads, key=lambda each: each.status.since("Finished") or now)
+    cache.queue.durations.recall(history, {each.metadata.uid for each in in_order})
+    for workload in in_order:
         cache.put(workload)
     waiting = [state for state in cache.workloads.values() if _waits(state.workload)]
     for state in waiting:

@@ -8,9 +8,12 @@ from berth.api.kueue import Workload
 from berth.api.meta import Object
 from berth.dispatch.configuration import QUEUE_KINDS
 from berth.dispatch.lifecycle.states import JobSummary
+from berth.dispatch.queue.durations import RECALLED_SECONDS
 from berth.dispatch.starts import starts
 from berth.kube.client import Client
 from berth.plan.collect import if_allowed
+from berth.registration.kueue_namespace import kueue_namespace_of
+from berth.usage.history import recent_runs
 
 
 async def with_starts(hub: Client, jobs: Sequence[JobSummary], now: datetime) -> list[JobSummary]:
@@ -18,7 +21,8 @@ async def with_starts(hub: Client, jobs: Sequence[JobSummary], now: datetime) ->
     if not any(each.state == "Waiting" for each in jobs):
         return list(jobs)
     queues: list[Object] = [item for model in QUEUE_KINDS for item in await if_allowed(hub, model)]
-    found = await asyncio.to_thread(starts, queues, await if_allowed(hub, Workload), now)
+    history = await recent_runs(hub, await kueue_namespace_of(hub), now.timestamp() - RECALLED_SECONDS)
+    found = await asyncio.to_thread(starts, queues, await if_allowed(hub, Workload), now, history=history)
     by_name = {job[1:]: estimate for job, estimate in found.items()}
     return [
         each._replace(estimate=by_name.get((each.namespace, each.name))) if each.state == "Waiting" else each

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import chain, zip_longest
 
 from berth.api.batch import Job
@@ -20,33 +19,30 @@ from berth.plan.jobs import QUEUE_KINDS, Fleet
 from berth.plan.listing import read_cluster
 from berth.registration.kueue_namespace import kueue_namespace_of
 from berth.runtime.pacing import paced
-from berth.schedule.config.settings import load_settings
-from berth.schedule.controller.profiles import announced_settings
 
 
-def local_queues(manifests: Iterable[Manifest]) -> list[str]:
+def local_queues(manifests: Iterable[Manifest], namespace: str = "default") -> list[str]:
     """The keys of those that the Jobs among them name."""
     keys: dict[str, None] = {}
     for manifest in (each for each in manifests if each.kind == Job.resource.kind):
         with suppress(InputError):  # The plan says what is wrong with it.
             job = manifest.to(Job)
             if queue := job.metadata.labels.get(QUEUE_LABEL):
-                keys[object_key(job.namespace or "default", queue)] = None
+                keys[object_key(job.namespace or namespace, queue)] = None
     return list(keys)
 
 
 async def live_input(
-    client: Client, added: Sequence[Manifest], profile: str, kueue_namespace: str
+    client: Client, added: Sequence[Manifest], options: PlanOptions, kueue_namespace: str
 ) -> PlanInput:
     """If a queued Job is added, the cluster is read as a hub, with the best clusters of that Job's queue.
 
-    No `profile` means those that the cluster's schedulers run. Raises ApiError or InputError.
+    Raises ApiError or InputError.
     """
-    settings = load_settings(None, profile) if profile else await announced_settings(client)
-    queues = local_queues(added)
+    queues = local_queues(added, options.namespace)
     of_kueue = await kueue_namespace_of(client, kueue_namespace) if queues else None
-    given = PlanInput(PlanOptions(datetime.now(UTC), settings, kueue_namespace=of_kueue))
-    await read_cluster(client, given.add, settings.node_scores)
+    given = PlanInput(options._replace(kueue_namespace=of_kueue))
+    await read_cluster(client, given.add, options.settings.node_scores)
     async for manifest in collect.of_kinds(
         client, (each for each in QUEUE_KINDS if queues and each is not Job)
     ):

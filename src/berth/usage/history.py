@@ -9,7 +9,7 @@ import structlog
 
 from berth.api.kueue import Workload
 from berth.errors import InputError
-from berth.kube.client import Client
+from berth.kube.client import ApiError, Client
 from berth.usage import records
 from berth.usage.runs import Run, each_once, run_of
 
@@ -36,6 +36,14 @@ async def read_runs(
     async for stored in stored_runs(hub, kueue_namespace, since, warn):
         runs += stored
     return [each for each in each_once(runs) if each.end >= since and each.start < until]
+
+
+async def recent_runs(hub: Client, kueue_namespace: str, since: float) -> list[Run]:
+    """The stored ones, for an estimate. It can do without, so there are none if they cannot be read."""
+    try:
+        return each_once([run async for runs in stored_runs(hub, kueue_namespace, since) for run in runs])
+    except ApiError:
+        return []
 
 
 async def stored_runs(

@@ -33,10 +33,12 @@ from berth.optimize import hub as optimizing
 from berth.optimize import inputs
 from berth.optimize.plan import optimize
 from berth.plan import collect
-from berth.plan.inputs import PlanInput, plan
+from berth.plan.inputs import PlanInput, PlanOptions, plan
 from berth.plan.live import live_input, local_queues
 from berth.plan.snapshot import MODELS
 from berth.runtime.permissions import Permission
+from berth.schedule.config.settings import load_settings
+from berth.schedule.controller.profiles import announced_settings
 from berth.score.hub.listing import list_scores
 from berth.web import shapes
 from berth.web.context import Caller, Context, RefusedError
@@ -157,7 +159,13 @@ class Operations:
             added = await asyncio.to_thread(lambda: list(unread))
             if local_queues(added):
                 await self._context.check(caller, _listing(collect.HUB_KINDS))
-            given = await live_input(self._client, added, asked.profile, self._context.kueue_namespace)
+            settings = (
+                load_settings(None, asked.profile)
+                if asked.profile
+                else await announced_settings(self._client)
+            )
+            options = PlanOptions(datetime.now(UTC), settings)
+            given = await live_input(self._client, added, options, self._context.kueue_namespace)
             return await asyncio.to_thread(decide, given)
 
     async def forecast(self, caller: Caller, asked: shapes.ForecastRequest) -> shapes.Forecasts:

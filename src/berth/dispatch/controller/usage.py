@@ -9,8 +9,10 @@ from berth.api.meta import Object
 from berth.dispatch.actions import Delete, Request, Update, UpdateStatus
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.controller import metrics
+from berth.dispatch.queue.durations import RECALLED_SECONDS
 from berth.kube.client import Client
 from berth.runtime.guard import Guard
+from berth.usage.history import recent_runs
 from berth.usage.recorder import Recorder
 from berth.usage.runs import DELETED, RESIZED, RUNNING, Run, has_ended_run, run_of
 
@@ -19,14 +21,19 @@ class UsageTracker:
     """Beside Kueue it does nothing."""
 
     def __init__(self, client: Client, cache: DispatchCache, guard: Guard) -> None:
-        self._guard = guard
+        self._client, self._guard = client, guard
         self._cache, self._recorder = cache, Recorder(client, cache.settings.kueue_namespace)
 
     async def run(self) -> None:
         """Runs until cancelled. Start it once the hub's objects have been listed."""
         if not self._cache.settings.standalone:
             return
+        history = await recent_runs(
+            self._client, self._cache.settings.kueue_namespace, time.time() - RECALLED_SECONDS
+        )
         await self._guard.wait()
+        known = {each.workload.metadata.uid for each in self._cache.workloads.values()}
+        self._cache.queue.durations.recall(history, known)
         for state in self._cache.workloads.values():  # Now their jobs are known too.
             if has_ended_run(state.workload) and (run := self._run_of(state.workload)):
                 self._recorder.add(run)

@@ -2,14 +2,18 @@
 
 import math
 from collections import deque
+from collections.abc import Container, Iterable
 from statistics import fmean, geometric_mean
 from typing import NamedTuple, TypeAlias
 
 from cachetools import LRUCache
 
 from berth.api.kueue import Workload
+from berth.api.meta import object_key
 from berth.dispatch.jobs.workload_info import WorkloadInfo
+from berth.usage.runs import Run
 
+RECALLED_SECONDS = 7 * 86_400
 _REMEMBERED, _KINDS = 30, 10_000
 _ENOUGH = 3
 _OVERALL = 300
@@ -37,9 +41,15 @@ class Durations:
         """From one that has finished."""
         start, end = workload.status.since("Admitted"), workload.status.since("Finished")
         if start and end and end >= start:
-            self.add(workload.local_queue, info.devices, (end - start).total_seconds())
+            self._add(workload.local_queue, info.devices, (end - start).total_seconds())
 
-    def add(self, local_queue: str, devices: float, seconds: float) -> None:
+    def recall(self, runs: Iterable[Run], known: Container[str]) -> None:
+        """From the record of runs, but for the Workloads with these uids, which tell for themselves."""
+        for run in sorted(runs, key=lambda each: each.end):
+            if run.is_finished and run.uid not in known:
+                self._add(object_key(run.namespace, run.local_queue), run.gpus, run.end - run.start)
+
+    def _add(self, local_queue: str, devices: float, seconds: float) -> None:
         self._seconds.setdefault((local_queue, devices), deque(maxlen=_REMEMBERED)).append(seconds)
         self._latest.append(seconds + 1)
         self._overall = None
