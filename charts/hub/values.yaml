@@ -23,6 +23,9 @@ kueueNamespace: kueue-system
 # `berth doctor` looks here by default.
 leaseNamespace: kube-system
 
+# The CRDs that JobKinds name, such as tfjobs.kubeflow.org. A standalone hub gets the rights to dispatch them.
+jobKinds: []
+
 # Like 90s or 2m. Empty means the flag's default.
 dispatch:
   unschedulable-timeout: ""

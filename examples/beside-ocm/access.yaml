@@ -33,6 +33,10 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
   # Kueue watches these two in all namespaces. For a standalone hub, leave them out.
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - apiGroups: [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org, leaderworkerset.x-k8s.io]
+    resources: [jobsets, rayjobs, rayclusters, pytorchjobs, mpijobs, trainjobs, leaderworkersets, clustertrainingruntimes]
+    verbs: [list, watch]
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -61,6 +65,10 @@ rules:
   - {apiGroups: [batch], resources: [jobs/status], verbs: [get, update, patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [get, update, patch]}
+  - apiGroups: [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org, leaderworkerset.x-k8s.io]
+    resources: [jobsets, rayjobs, rayclusters, pytorchjobs, mpijobs, trainjobs, leaderworkersets]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}

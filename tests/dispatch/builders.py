@@ -121,7 +121,7 @@ def queue_spec(quotas, **more):
 def hub(specs, flavors=None, clusters=None, **settings):
     """With a ClusterQueue and a LocalQueue for each spec. Their check offers the clusters in order."""
     cache, clusters = (
-        DispatchCache(DispatchSettings(reports=False, **settings)),
+        DispatchCache(DispatchSettings(**{"reports": False} | settings)),
         clusters or {"only": fit_checker(1000)},
     )
     cache.put(make(AdmissionCheck, "send", {"controllerName": MULTIKUEUE, "parameters": {"name": "all"}}))

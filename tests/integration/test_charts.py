@@ -18,7 +18,7 @@ from berth.api.scoring import CONFIG_NAME, RESOURCE_USAGE_NAME, WORK_NAME
 from berth.app.install import install
 from berth.cli import app
 from berth.dispatch.clusters import claims
-from berth.dispatch.controller.runnable import _shared_permissions
+from berth.dispatch.controller.runnable import FOR_OTHER_KINDS, _shared_permissions
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
 from berth.kube.client import ApiError
@@ -194,6 +194,7 @@ async def test_each_process_is_granted_exactly_what_it_asks_for(site, client, mo
             asked += _shared_permissions("kueue-system")  # Beside Kueue, it asks once it is wanted.
         if arguments[0] == "hub" and "--standalone" in arguments:  # It starts without these.
             asked += [Permission(kind.resource, ("list", "watch")) for kind in claims.HUB_KINDS]
+            asked += FOR_OTHER_KINDS
         if arguments[0] == "sizer":
             asked += FOR_SOME_POLICIES
         assert beyond(asked, granted) == [], f"the chart withholds these from {arguments[0]}"

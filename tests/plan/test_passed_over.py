@@ -31,16 +31,14 @@ def warnings(tmp_path):
 
 
 WORKLOADS = [
-    thing("apps/v1", "DaemonSet", "one", **TEMPLATE),
-    thing("apps/v1", "DaemonSet", "two", **TEMPLATE),
-    thing("v1", "ReplicationController", **TEMPLATE),
-    thing("batch/v1", "CronJob", jobTemplate={"spec": TEMPLATE}),
+    thing("batch/v1", "CronJob", suspend=True, jobTemplate={"spec": TEMPLATE}),
     thing("batch.volcano.sh/v1alpha1", "Job", tasks=[TEMPLATE]),
     thing("serving.knative.dev/v1", "Service", **TEMPLATE),
-    thing("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=[{"template": {"spec": TEMPLATE}}]),
+    thing("jobset.x-k8s.io/v1alpha2", "JobSet", suspend=True),
+    thing("ray.io/v1", "RayJob", clusterSelector={"ray.io/cluster": "c"}),
     thing("trainer.kubeflow.org/v1alpha1", "TrainJob", runtimeRef={"name": "torch"}),
     thing("example.com/v1", "Pipeline", meta=QUEUED),
-    workload("Deployment", "queued", meta=QUEUED),
+    workload("StatefulSet", "queued", meta=QUEUED),
     workload("Job", "held", suspend=True),
     kueues("ProvisioningRequestConfig"),
     kueues("Workload", meta={"ownerReferences": [{"kind": "Job", "name": "gone"}]}, podSets=[TEMPLATE]),

@@ -225,7 +225,7 @@ def test_a_pod_that_another_scheduler_holds_back_is_no_demand():
 
 
 def test_nor_is_a_pod_of_a_group_that_berths_scheduler_is_about_to_refuse():
-    grouped = {"annotations": {"scheduling.k8s.io/group-name": "run"}}
+    grouped = {"annotations": {"gang.scheduling.koordinator.sh/name": "run"}}
     world = World().group("w").pod(schedulerName="berth", metadata=grouped)
     assert world.sizes() == [0]
     assert said(world, "Unschedulable").sizes() == [1]

@@ -53,6 +53,18 @@
 {{- if .Values.standalone }}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [list, watch]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [jobkinds], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes, clustertrainingruntimes], verbs: [list, watch]}
+{{- $kinds := list "jobsets.jobset.x-k8s.io" "rayjobs.ray.io" "rayclusters.ray.io" "trainjobs.trainer.kubeflow.org" }}
+{{- range concat $kinds (list "pytorchjobs.kubeflow.org" "mpijobs.kubeflow.org") (.Values.jobKinds | default list) }}
+{{- $name := splitn "." 2 . }}
+- {apiGroups: [{{ quote $name._1 }}], resources: [{{ quote $name._0 }}], verbs: [list, watch, patch]}
+- {apiGroups: [{{ quote $name._1 }}], resources: [{{ print $name._0 "/status" | quote }}], verbs: [patch]}
+{{- end }}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, deviceclasses], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses, cohorts], verbs: [list, watch]}
@@ -71,6 +83,7 @@
 {{ include "hub.rules.registration" (list "get" "patch") }}
 - {apiGroups: [""], resources: [secrets], verbs: [create], namespace: {{ quote .Values.leaseNamespace }}}
 - {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook], verbs: [get, patch], namespace: {{ quote .Values.leaseNamespace }}}
+- {apiGroups: [berth.dev], resources: [jobkinds], verbs: [list, watch]}
 {{- /* For the dry run that tests the route. */}}
 - {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [create]}
 {{- end }}

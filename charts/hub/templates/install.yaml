@@ -19,6 +19,9 @@ rules:
       - placementdecisions.cluster.open-cluster-management.io
       - placements.cluster.open-cluster-management.io
       - podgroups.scheduling.x-k8s.io
+      {{- if .Values.standalone }}
+      - jobkinds.berth.dev
+      {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [berth-cluster-sets]

@@ -31,7 +31,7 @@ rules:
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, patch, delete], namespace: {{ quote $placeholders }}}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [create]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
-  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.k8s.io], resources: [podgroups], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list], namespace: kube-system}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 from msgspec import field
 from msgspec.structs import replace
 
+from berth.api.dependencies import TAKES_ANNOTATION
 from berth.api.managed_clusters import ObservedCondition
 from berth.api.meta import MetaWithFinalizers, Model, Object, Resource, Time, object_key
 from berth.api.multikueue import NAMESPACES_ANNOTATION
@@ -50,6 +51,8 @@ WORKLOAD_FINALIZER = f"{GROUP}/resource-in-use"
 
 UNREACHABLE = "ClusterUnreachable"
 """A Workload's condition."""
+PODS_STARTING = "PodsStarting"
+"""A reason of PodsReady: not all pods are ready, and nothing is known to hold them up."""
 UNKNOWN_JOBS = "UnknownJobs"
 """A MultiKueueCluster's condition."""
 
@@ -190,6 +193,10 @@ class MultiKueueCluster(Object):
         listed = self.metadata.annotations.get(NAMESPACES_ANNOTATION)
         return None if listed is None else tuple(sorted(set(listed.replace(",", " ").split())))
 
+    @property
+    def takes_dependencies(self) -> bool:
+        return self.namespaces is not None and self.metadata.annotations.get(TAKES_ANNOTATION) == "true"
+
 
 class JobKey(NamedTuple):
     """Of a job of any kind, and of its copy. Written as `namespace/name`."""
@@ -200,6 +207,11 @@ class JobKey(NamedTuple):
 
     def __str__(self) -> str:
         return object_key(self.namespace, self.name)
+
+    @property
+    def argument(self) -> str:
+        """As a command takes it."""
+        return self.name if self.kind == "Job" else f"{self.kind.lower()}/{self.name}"
 
 
 class PodSet(Model, omit_defaults=False):
@@ -314,7 +326,8 @@ class Workload(Object):
 
     @property
     def pods_problem(self) -> str:
-        return self.status.message_if("PodsReady", "False")
+        said = self.status.condition("PodsReady")
+        return said.message if said and said.status == "False" and said.reason != PODS_STARTING else ""
 
     @property
     def job_uid(self) -> str:

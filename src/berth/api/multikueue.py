@@ -25,6 +25,8 @@ HUB_ANNOTATION = "berth.dev/hub"
 """On a copy: which hub made it, so that two hubs never remove each other's."""
 CLUSTER_ANNOTATION = "berth.dev/cluster"
 """On a copy: the name under which it was sent there. One cluster can have joined under two."""
+UNSTARTED_ANNOTATION = "berth.dev/unstarted"
+"""A copy is created suspended, and this goes as the hub resumes it. So one that arrives late runs nothing."""
 COPY_FINALIZER = "berth.dev/outcome"
 
 POLICY_KINDS: tuple[type[Object], ...] = (PriorityClass, RuntimeClass, LimitRange)
@@ -61,9 +63,9 @@ class _ConfigMap(_Named):
     resource = Resource("v1", "ConfigMap", "configmaps")
 
 
-class _ServiceAccount(_Named):
+class NamedServiceAccount(_Named):
     resource = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
-NAMED_KINDS: tuple[type[Object], ...] = (_Secret, _ConfigMap, _ServiceAccount)
-"""Only that one exists is read, and only in the namespaces that are open to Jobs."""
+NAMED_KINDS: tuple[type[Object], ...] = (_Secret, _ConfigMap, NamedServiceAccount)
+"""As far as to tell that one exists, in the namespaces that are open to Jobs."""

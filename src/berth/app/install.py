@@ -1,6 +1,7 @@
 """What `berth install` puts on a hub."""
 
 from berth.api.gang import PodGroup
+from berth.api.job_kind import JobKind
 from berth.api.job_queries import JobQuery
 from berth.api.managed_clusters import (
     AddOnPlacementScore,
@@ -66,13 +67,19 @@ DEFINITIONS = (
     ),
 )
 
+_JOB_KIND = Definition(
+    JobKind, columns=(Column("Kind", ".spec.kind"), Column("Version", ".spec.apiVersion"), AGE)
+)
+
 
 def manifests(*, standalone: bool = False, sizer: bool = False) -> list[Document]:
     stamped = [installer.stamped(definition) for definition in _definitions(standalone, sizer)]
     if not sizer:
         stamped += admission.manifests()
     return (
-        [*stamped, registration.configuration(crds.UNSERVED), *roles.manifests()] if standalone else stamped
+        [*stamped, registration.configuration(lambda _: crds.UNSERVED), *roles.manifests()]
+        if standalone
+        else stamped
     )
 
 
@@ -104,4 +111,4 @@ def _definitions(standalone: bool, sizer: bool) -> tuple[installer.Installable, 
         from berth.size.crds import DEFINITIONS as OF_SIZER
 
         return OF_SIZER
-    return (*DEFINITIONS, *crds.DEFINITIONS, Definition(JobQuery)) if standalone else DEFINITIONS
+    return (*DEFINITIONS, *crds.DEFINITIONS, Definition(JobQuery), _JOB_KIND) if standalone else DEFINITIONS

@@ -85,7 +85,7 @@ def _lines(found: "list[JobSummary]", has_namespaces: bool, has_places: bool) ->
     )
     rows = [_HEADER]
     for each in found:
-        where = each.namespace, each.name, each.queue, each.cluster or "-", each.state
+        where = each.namespace, each.argument, each.queue, each.cluster or "-", each.state
         start = (str(each.estimate.place), each.estimate.in_brief()) if each.estimate else ("-", "-")
         rows.append((*where, span(now - (each.created or now)), *start, each.reason))
     return list(table(list(compress(row, (shown.get(title, True) for title in _HEADER))) for row in rows))

@@ -13,7 +13,7 @@ from berth.text import parse_seconds
 if TYPE_CHECKING:
     from berth.kube.client import Client
 
-Job = Annotated[str, Parameter(help="Its name on the hub.")]
+Job = Annotated[str, Parameter(help="Its name on the hub, or KIND/NAME.")]
 
 
 def pause(
@@ -37,7 +37,7 @@ def pause(
             outcome = f"and holds no quota. `{command('resume', workload.job_key)}` queues it again"
         else:
             outcome = f"but has not stopped yet; `berth jobs -n {workload.namespace}` says why"
-        print(escaped(f"Job {workload.job_key} is paused, {outcome}."))
+        print(escaped(f"{workload.job_key.kind} {workload.job_key} is paused, {outcome}."))
 
     run_connected(main, kubeconfig, context)
 
@@ -52,7 +52,8 @@ def resume(
         was = await commands.set_active(
             hub, job_name(job), namespace or hub.connection.namespace, active=True
         )
-        print(escaped(f"Job {was.job_key} {'was not paused' if was.spec.active else 'is queued again'}."))
+        outcome = "was not paused" if was.spec.active else "is queued again"
+        print(escaped(f"{was.job_key.kind} {was.job_key} {outcome}."))
 
     run_connected(main, kubeconfig, context)
 
@@ -65,7 +66,7 @@ def cancel(
 
     async def main(hub: "Client") -> None:
         deleted = await commands.cancel(hub, job_name(job), namespace or hub.connection.namespace)
-        print(escaped(f"Job {deleted.key} is deleted."))
+        print(escaped(f"{deleted.key.kind} {deleted.key} is deleted."))
 
     run_connected(main, kubeconfig, context)
 
@@ -83,7 +84,7 @@ def failover(
     async def main(hub: "Client") -> None:
         count = 0
         async for workload in commands.fail_over(hub, cluster):
-            print(escaped(f"Job {workload.job_key} is taken off {cluster}."))
+            print(escaped(f"{workload.job_key.kind} {workload.job_key} is taken off {cluster}."))
             count += 1
         if not count:
             print(escaped(f"No Job is on {cluster}."))

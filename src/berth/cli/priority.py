@@ -40,9 +40,9 @@ def priority(
             fix = f"choose from {some_of(choices, _NAMES_SHOWN)}" if choices else "it has none"
             raise InputError(f"namespace {within} has no priority class {priority_class} to use; {fix}")
         found = await commands.set_priority(hub, job_name(job), within, priority_class)
+        given = f"{priority_class} ({classes[priority_class]})"
         when = "" if found.suspended else " It counts once the Job is queued again."
-        print(
-            escaped(f"Job {found.key} has the priority {priority_class} ({classes[priority_class]}).{when}")
-        )
+        when = when if found.is_mirrored else " If it runs, that counts once it is queued again."
+        print(escaped(f"{found.key.kind} {found.key} has the priority {given}.{when}"))
 
     run_connected(main, kubeconfig, context)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from berth.api.kueue import AdmissionCheckState, JobKey, Workload
+from berth.api.kueue import Admission, AdmissionCheckState, Document, JobKey, Workload
 from berth.api.meta import Model, Object
 
 
@@ -55,7 +55,7 @@ class Update(Struct, gc=False):
 
 class UpdateStatus(Struct, gc=False):
     item: Object
-    status: Model
+    status: Model | Document
     cluster: str = ""
 
 
@@ -137,7 +137,13 @@ class ReleaseCluster(Struct):
     """Beside Kueue: it may leave the MultiKueueConfig, and the Workload may be given another."""
 
 
-Action: TypeAlias = Request | StepAgain | Enqueue | RecordOutcome | ReleaseCluster
+class Recharge(Struct, frozen=True, gc=False):
+    """The Workload holds this quota already while it is being written."""
+
+    admission: Admission
+
+
+Action: TypeAlias = Request | StepAgain | Enqueue | RecordOutcome | ReleaseCluster | Recharge
 Actions: TypeAlias = Iterator[Action]
 """Those that are no requests change only the cache."""
 

@@ -5,11 +5,14 @@ An event does only its bookkeeping here: it charges quota and room, and marks wh
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 
 from berth.api import kueue
 from berth.api.codec import FieldError
 from berth.api.config import ConfigMap
+from berth.api.dependencies import DEPENDENCY_LABEL, Dependency
+from berth.api.job_kinds import Runtime
 from berth.api.kueue import Admission, JobKey, MultiKueueCluster, Workload
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object
@@ -25,7 +28,7 @@ from berth.dispatch.configuration import PRIORITY_KINDS, Configuration
 from berth.dispatch.due import DueKeys
 from berth.dispatch.holders import Holders
 from berth.dispatch.jobs.generic import GenericJob
-from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.jobs.kinds import ADAPTERS, Unread
 from berth.dispatch.jobs.priorities import allowed_classes
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle import external
@@ -40,6 +43,7 @@ from berth.dispatch.queue.queues import Queues
 from berth.dispatch.queue.quota import QuotaUsage
 from berth.dispatch.queue.status import QueueCounts
 from berth.dispatch.queue.verdicts import AdmissionContext, Nomination
+from berth.dispatch.sending import Sources
 from berth.dispatch.settings import DispatchSettings
 from berth.dispatch.state import WorkloadState, info_of
 from berth.schedule.core.nodes import Nodes
@@ -57,6 +61,9 @@ class DispatchCache:
         self.settings = settings
         self.now = datetime.min.replace(tzinfo=UTC)
         self.configuration = Configuration(settings)
+        self.adapters = ADAPTERS | {each.model.resource.kind: each for each in settings.declared}
+        self.unread_kinds: Collection[str] = ()
+        """Those of which the hub may have jobs that are not known yet."""
         self.jobs: dict[JobKey, GenericJob] = {}
         """Those that are to be dispatched."""
         self.workloads: dict[str, WorkloadState] = {}
@@ -91,6 +98,7 @@ class DispatchCache:
         self._touched: dict[str, None] = {}
         """The clusters with changes that the queue has yet to hear of."""
         self._arrivals = itertools.count()
+        self.sources = Sources(self.remotes, settings.kueue_namespace, self.due.add, self._touched.setdefault)
 
     @property
     def next_time(self) -> float:
@@ -113,9 +121,11 @@ class DispatchCache:
             self._put_remote(self.remotes[cluster], cluster, item)
         elif isinstance(item, Workload):
             self._put_workload(item)
-        elif adapter := ADAPTERS.get(item.resource.kind):
-            job = adapter(item)
-            self._set_job(job.key, job if job.is_dispatched and not job.metadata.deletion_timestamp else None)
+        elif adapter := self.adapters.get(item.resource.kind):
+            job = adapter(item, self.configuration.all)
+            self._set_job(job.key, job if job.is_queued else None)
+        elif isinstance(item, Dependency):
+            self.sources.put(item)
         elif isinstance(item, claims.HUB_KINDS):
             self.claims.put(item)
         else:
@@ -126,8 +136,10 @@ class DispatchCache:
             self._delete_remote(self.remotes[cluster], cluster, model, key)
         elif model is Workload:
             self._delete_workload(self.workloads[key])
-        elif model.resource.kind in ADAPTERS:
+        elif model.resource.kind in self.adapters:
             self._set_job(JobKey(model.resource.kind, *key.split("/")), None)
+        elif issubclass(model, Dependency):
+            self.sources.delete(model, key)
         elif model in claims.HUB_KINDS:
             self.claims.delete(model, key)
         elif before := self.configuration.all(model).get(key):
@@ -137,7 +149,7 @@ class DispatchCache:
     def add_cluster(self, name: str, fit: FitChecker) -> None:
         """In place of all that was known of it, as with a new credential. It is being read at first."""
         self.remove_cluster(name)
-        self.remotes[name] = RemoteCluster(fit)
+        self.remotes[name], fit.dependencies.hub = RemoteCluster(fit), self.sources.by_key
         self._cluster_changed(name)
 
     def remove_cluster(self, name: str) -> None:
@@ -155,6 +167,17 @@ class DispatchCache:
         if (remote := self.remotes[name]).unavailable != reason:
             remote.unavailable = reason
             self._cluster_changed(name)
+
+    def set_unread_kinds(self, unread: Mapping[str, Unread], cluster: str = "") -> None:
+        if not cluster:
+            before, self.unread_kinds = self.unread_kinds, set(unread)
+            for key in (
+                (*self.jobs, *self.workloads_of, *self.copies_of) if before != self.unread_kinds else ()
+            ):
+                self.due.add(key)
+        elif (fit := self.remotes[cluster].fit).unread_kinds != unread:
+            fit.unread_kinds = unread
+            self._cluster_changed(cluster)
 
     def look_up(self, name: str) -> FitChecker | Unavailable:
         if not self.settings.standalone and (outage := self.kueue_outage(name)):
@@ -195,12 +218,12 @@ class DispatchCache:
         self.claims.is_outdated = False
         for state in self.slow:
             if isinstance(state.info, WorkloadInfo) and state.info.has_claims:
-                before, state.info = state.info, self._info_of(state.workload)
+                before, state.info = state.info, self.info_of(state.workload)
                 if state.info != before:
                     self.account(state)
                     self.due.add(state.job)
 
-    def _info_of(self, workload: Workload) -> WorkloadInfo | FieldError:
+    def info_of(self, workload: Workload) -> WorkloadInfo | FieldError:
         info = info_of(workload)
         return self.claims.resolved(info) if isinstance(info, WorkloadInfo) else info
 
@@ -255,7 +278,7 @@ class DispatchCache:
         if nomination:
             admission, cluster = nomination.admission, nomination.choice.cluster if nomination.choice else ""
         elif not (state.is_deleted or workload.finished):
-            admission = workload.status.held or self._to_be_adopted(state)
+            admission = state.recharged or workload.status.held or self._to_be_adopted(state)
         if standalone and not (admission or state.cluster or state.key in self.usage.held):
             return
         self._holders.note(state)
@@ -325,17 +348,17 @@ class DispatchCache:
             state = None
         if not state:
             state = self.workloads[key] = WorkloadState(
-                workload, key, job, self._info_of(workload), next(self._arrivals)
+                workload, key, job, self.info_of(workload), next(self._arrivals)
             )
             self.workloads_of.setdefault(job, []).append(state)
         else:
             self._index(state, -1)
-            before, state.workload = state.workload, workload
+            before, state.workload, state.recharged = state.workload, workload, None
             state.notes.fetched.clear()
             if external.cluster_of_copy(workload):
                 self.queue.remove(state)
             if before.spec.pod_sets != workload.spec.pod_sets:
-                state.info = self._info_of(workload)
+                state.info = self.info_of(workload)
             if before.cluster and before.cluster != workload.cluster:
                 state.notes, state.explained_kind = Notes(), None
             if state.nomination and before.metadata.resource_version != workload.metadata.resource_version:
@@ -398,6 +421,9 @@ class DispatchCache:
             for key in self.jobs:
                 if key not in self.workloads_of:
                     self.due.add(key)
+        elif isinstance(item, Runtime):
+            for key in (key for key, job in self.jobs.items() if not job.owns_templates):
+                self.due.add(key)
         elif isinstance(item, MultiKueueCluster):
             self.report(MultiKueueCluster, item.name)
             self._report_all(kueue.MultiKueueConfig)
@@ -460,9 +486,13 @@ class DispatchCache:
     def _put_remote(self, remote: RemoteCluster, cluster: str, item: Object) -> None:
         if isinstance(item, Pod):
             self._pods_changed(cluster, remote.fit.put_pod(item))
-        elif adapter := ADAPTERS.get(item.resource.kind):
-            job = adapter(item)
+        elif adapter := self.adapters.get(item.resource.kind):
+            job = adapter(item, remote.runtimes.__getitem__)
             self._set_copy(remote, cluster, job.key, job if self.is_own(item, cluster) else None)
+        elif isinstance(item, Dependency | Runtime):
+            if isinstance(item, Runtime):
+                remote.runtimes[type(item)][item.key] = item
+            self.sources.put_stored(cluster, item, is_own=self.is_sent(item, cluster))
         elif isinstance(item, ConfigMap):
             self._set_record(remote, item.namespace, item)
         elif isinstance(item, Lease):
@@ -475,8 +505,11 @@ class DispatchCache:
     def _delete_remote(self, remote: RemoteCluster, cluster: str, model: type[Object], key: str) -> None:
         if issubclass(model, Pod):
             self._pods_changed(cluster, remote.fit.delete_pod(key))
-        elif model.resource.kind in ADAPTERS:
+        elif model.resource.kind in self.adapters:
             self._set_copy(remote, cluster, JobKey(model.resource.kind, *key.split("/")), None)
+        elif issubclass(model, Dependency | Runtime):
+            remote.runtimes[model].pop(key, None)
+            self.sources.delete(model, key, cluster)
         elif model is ConfigMap:
             self._set_record(remote, key.partition("/")[0], None)
         elif model is Lease:
@@ -490,7 +523,17 @@ class DispatchCache:
         marks, hub = copy.metadata.annotations, self.settings.hub
         if not self.settings.standalone:
             return True
+        if (owner := copy.metadata.controller) and owner.kind in self.adapters:
+            return False  # A RayJob hands its labels and annotations down to its RayCluster.
         return marks.get(CLUSTER_ANNOTATION) == cluster and hub in ("", marks.get(HUB_ANNOTATION))
+
+    def is_sent(self, item: Object, cluster: str) -> bool:
+        """Whether this hub made it there for the pods of its jobs."""
+        return (
+            self.settings.standalone
+            and DEPENDENCY_LABEL in item.metadata.labels
+            and self.is_own(item, cluster)
+        )
 
     def _pods_changed(self, cluster: str, job: JobKey | None) -> None:
         self._touched[cluster] = None
@@ -509,6 +552,7 @@ class DispatchCache:
             self.report(MultiKueueCluster, cluster, _STATUS_SECONDS)
         else:
             return
+        self.sources.copy_changed(cluster, key, copy)
         for state in self.workloads_of.get(key, ()):
             if state.expected_on == cluster or not state.cluster:
                 self.account(state)
@@ -540,6 +584,7 @@ class DispatchCache:
             self.queue.pending.limits_changed()
             return
         self.queue.pending.cluster_changed(name)
+        self.sources.review(name)
         for key in remote.copies:
             for state in self.workloads_of.get(key, ()):
                 self.account(state)

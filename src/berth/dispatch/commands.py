@@ -22,7 +22,7 @@ from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.priorities import allowed_classes
 from berth.dispatch.lifecycle import external, failover, transitions
 from berth.dispatch.lifecycle.states import outage_of
-from berth.dispatch.queries import get_job
+from berth.dispatch.lookup import NoSuchObjectError, find_job, workload_named
 from berth.errors import BerthError, InputError
 from berth.kube import installer
 from berth.kube.client import Client, Conflict, Forbidden, NotFound
@@ -36,11 +36,23 @@ T = TypeVar("T")
 
 async def set_active(hub: Client, name: str, namespace: str, *, active: bool) -> Workload:
     """Gives the Job's Workload as it was."""
-    job = adapted(await get_job(hub, name, namespace))
+    try:
+        workload = await _workload_of(hub, adapted(await find_job(hub, name, namespace)))
+    except NoSuchObjectError:  # Few users may read the JobKinds, and a Workload says whose it is.
+        if not (found := await workload_named(hub, name, namespace)):
+            raise
+        workload = found
+    patch = {"metadata": {"annotations": {PAUSED_ANNOTATION: None}}, "spec": {"active": active}}
+    await hub.patch(workload.resource, workload.name, patch, namespace)
+    return workload
+
+
+async def _workload_of(hub: Client, job: GenericJob) -> Workload:
+    subject, namespace = f"{job.key.kind} {job.key}", job.key.namespace
     if job.outcome:
-        raise InputError(f"Job {job.key} has ended; create a new one to run it again")
+        raise InputError(f"{subject} has ended; create a new one to run it again")
     if not job.is_dispatched:
-        raise InputError(f"Job {job.key} is not dispatched; set its spec.suspend with kubectl instead")
+        raise InputError(f"{subject} is not dispatched; suspend or scale it with kubectl instead")
 
     async def its_workload() -> Workload | None:
         with suppress(NotFound):
@@ -48,9 +60,7 @@ async def set_active(hub: Client, name: str, namespace: str, *, active: bool) ->
         return None
 
     if not (workload := await _poll(its_workload, _WORKLOAD_SECONDS)):
-        raise BerthError(f"Job {job.key} has no Workload yet; see its Events, and check that the hub runs")
-    patch = {"metadata": {"annotations": {PAUSED_ANNOTATION: None}}, "spec": {"active": active}}
-    await hub.patch(workload.resource, workload.name, patch, namespace)
+        raise BerthError(f"{subject} has no Workload yet; see its Events, and check that the hub runs")
     return workload
 
 
@@ -66,7 +76,7 @@ async def usable_classes(hub: Client, namespace: str) -> dict[str, int]:
 async def set_priority(hub: Client, name: str, namespace: str, priority_class: str) -> GenericJob:
     job = await _queued_job(hub, name, namespace)
     if job.outcome:
-        raise InputError(f"Job {job.key} has ended, so its priority no longer matters")
+        raise InputError(f"{job.key.kind} {job.key} has ended, so its priority no longer matters")
     patch = {"metadata": {"uid": job.metadata.uid, "labels": {PRIORITY_LABEL: priority_class}}}
     await hub.patch(job.item.resource, job.key.name, patch, namespace)
     return job
@@ -79,9 +89,11 @@ async def cancel(hub: Client, name: str, namespace: str) -> GenericJob:
 
 
 async def _queued_job(hub: Client, name: str, namespace: str) -> GenericJob:
-    job = adapted(await get_job(hub, name, namespace))
+    job = adapted(await find_job(hub, name, namespace))
     if QUEUE_LABEL not in job.metadata.labels:
-        raise InputError(f"Job {job.key} has no label {QUEUE_LABEL}, so it is not berth's; use kubectl")
+        raise InputError(
+            f"{job.key.kind} {job.key} has no label {QUEUE_LABEL}, so it is not berth's; use kubectl"
+        )
     return job
 
 

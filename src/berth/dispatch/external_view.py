@@ -54,7 +54,7 @@ def external_view(cache: DispatchCache, state: WorkloadState) -> View:
 
 def _cluster(cache: DispatchCache, state: WorkloadState) -> ClusterView:
     name, remote = state.cluster, cache.remotes.get(state.cluster)
-    outage, pods, is_elastic, berth_schedules, boot_seconds = astuple(
+    outage, pods, is_elastic, berth_schedules, boot_seconds, _ = astuple(
         assigned_cluster(cache, state.job, name)
     )
     return ClusterView(

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from berth.api.dependencies import Dependency
 from berth.dispatch.actions import (
     CONFLICT,
     FORBIDDEN,
@@ -49,12 +50,15 @@ def finish(cache: DispatchCache, task: Task, now: datetime, failure: Failure | N
 def _take_failure(cache: DispatchCache, task: Task, failure: Failure) -> Event | None:
     key, request, state = task.key, task.last, task.state
     remote = cache.remotes.get(request.cluster) if request else None
+    is_dependency = request is not None and isinstance(request.item, Dependency)
+    if state and is_dependency and isinstance(request, Create) and failure.status != CONFLICT:
+        state.notes.dependency_failure = failure
     if isinstance(request, Apply) and failure.status == FORBIDDEN and remote:
         remote.refused_record_at, unwritten = cache.now, remote.ended[key.namespace].unwritten
         while unwritten:
             _, (job, _) = unwritten.popitem()
             cache.due.add(job)
-    elif state and isinstance(request, Create) and request.cluster:
+    elif state and isinstance(request, Create) and request.cluster and not is_dependency:
         cache.step_in(key, WATCH_SECONDS if state.notes.send_failure else 0)
         state.notes.send_failure, state.notes.copy_absent_at = failure, ""
     elif failure.status in (CONFLICT, NOT_FOUND):
@@ -87,7 +91,7 @@ def _take_answer(
         if is_own and Copy(request.cluster, adapted(found)).belongs_to(cache.jobs.get(state.job), workload):
             return _WATCH_IS_BEHIND
         notes.copy_absent_at = request.version
-    elif found and found.metadata.uid == workload.job_uid and not found.metadata.deletion_timestamp:
+    elif found and found.metadata.uid == workload.job_uid and adapted(found).is_queued:
         return _WATCH_IS_BEHIND
     else:
         notes.job_absent_at = request.version

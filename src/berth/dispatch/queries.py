@@ -5,13 +5,14 @@ from contextlib import suppress
 from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.container_states import PodWithContainerStates
-from berth.api.kueue import QUEUE_LABEL, UNKNOWN_JOBS, MultiKueueCluster, Workload
+from berth.api.kueue import UNKNOWN_JOBS, MultiKueueCluster, Workload
 from berth.api.multikueue import ORIGIN_LABEL
 from berth.dispatch import other_namespaces
 from berth.dispatch.jobs.generic import GenericJob
-from berth.dispatch.jobs.kinds import adapted
-from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted
-from berth.errors import BerthError, InputError
+from berth.dispatch.jobs.kinds import adapted, owner_of
+from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted, summary_of_workload
+from berth.dispatch.lookup import find_job, queued_jobs
+from berth.errors import BerthError
 from berth.kube import installer
 from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.kubeconfig import connection_from_secret
@@ -25,12 +26,14 @@ class NoCredentialError(BerthError):
 async def job_summaries(client: Client, namespace: str) -> list[JobSummary]:
     """Of the Jobs with a queue, oldest first. No namespace means all."""
     await installer.require_served(client, [Workload.resource], "berth install --standalone")
-    jobs = await client.list(Job, namespace, QUEUE_LABEL)
+    jobs, kinds = await queued_jobs(client, namespace)
     workloads = {each.key: each for each in await client.list(Workload, namespace)}
     clusters = {}
     with suppress(Forbidden):  # Those who submit Jobs may seldom read these.
         clusters = {each.name: each for each in await client.list(MultiKueueCluster)}
-    found = [summary_of(job, workloads.pop(job.workload_key, None), clusters) for job in map(adapted, jobs)]
+    found = [summary_of(job, workloads.pop(job.workload_key, None), clusters) for job in jobs]
+    unread = [each for each in workloads.values() if each.is_berths and each.job_key.kind not in kinds]
+    found += [summary_of_workload(workloads.pop(each.key), clusters) for each in unread]
     deleted = (each for each in workloads.values() if each.is_berths and each.status.holds("Evicted"))
     found += [summary_of_deleted(each, clusters) for each in deleted if each.cluster]
     found.sort(key=lambda each: (each.namespace, each.created, each.name))
@@ -57,15 +60,8 @@ async def unknown_jobs(hub: Client) -> list[str]:
     return []
 
 
-async def get_job(hub: Client, name: str, namespace: str) -> Job:
-    try:
-        return await hub.get(Job, name, namespace)
-    except NotFound:
-        raise InputError(f"there is no Job {namespace}/{name}; `berth jobs -A` lists them") from None
-
-
 async def locate(hub: Client, name: str, namespace: str) -> tuple[GenericJob, JobSummary]:
-    job, workload = adapted(await get_job(hub, name, namespace)), None
+    job, workload = adapted(await find_job(hub, name, namespace)), None
     with suppress(NotFound):
         workload = await hub.get(Workload, job.workload_name, namespace)
     return job, summary_of(job, workload, {})
@@ -85,12 +81,15 @@ async def client_for(hub: Client, cluster: str, kueue_namespace: str) -> Client:
 
 async def pods_of(client: Client, job: GenericJob) -> list[PodWithContainerStates]:
     """Of the job's copy on that cluster, oldest first. Raises NotFound if there is none."""
-    copy = await client.get(Job, job.key.name, job.key.namespace)
+    copy = adapted(await client.get(job.model, job.key.name, job.key.namespace))
     if ORIGIN_LABEL not in copy.metadata.labels:  # It is the cluster's own, under the same name.
         return []
-    selector = ",".join(
-        f"{key}={value}" for key, value in copy.spec["selector"].get("matchLabels", {}).items()
-    )
-    pods = await client.list(PodWithContainerStates, copy.namespace, selector)
-    own = [pod for pod in pods if (owner := pod.metadata.controller) and owner.uid == copy.metadata.uid]
+    if job.model is Job:
+        labels = copy.spec["selector"].get("matchLabels", {})
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        pods = await client.list(PodWithContainerStates, job.key.namespace, selector)
+        own = [pod for pod in pods if (owner := pod.metadata.controller) and owner.uid == copy.metadata.uid]
+    else:
+        in_namespace = client.scan(PodWithContainerStates, job.key.namespace)
+        own = [pod async for pod in in_namespace if (found := owner_of(pod)) and found[0] == job.key]
     return sorted(own, key=lambda pod: (pod.metadata.creation_timestamp, pod.name))

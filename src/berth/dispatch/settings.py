@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from berth.dispatch.jobs.generic import GenericJob
+
 
 class Timeouts(NamedTuple):
     """How long dispatch waits, in seconds, before it gives up on a cluster or removes a copy."""
@@ -33,3 +35,5 @@ class DispatchSettings(NamedTuple):
     """For `plan`, when it knows no cluster."""
     reports: bool = True
     """Whether the statuses of queues, clusters and running jobs are kept, and why each Workload waits."""
+    declared: tuple[type[GenericJob], ...] = ()
+    """The adapters of the hub's JobKinds."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from berth.api.codec import FieldError
-from berth.api.kueue import JobKey, Workload
+from berth.api.kueue import Admission, JobKey, Workload
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.view import Notes
 from berth.dispatch.queue.pending import Line
@@ -27,6 +27,8 @@ class WorkloadState:
     """Whether its duration has been."""
     nomination: Nomination | None = None
     """It is assumed: it holds quota and room until the Workload's next version shows whether it landed."""
+    recharged: Admission | None = None
+    """Assumed in the same way, for a serving workload that grows."""
     cluster: str = ""
     """The one that may have its copy."""
     checks: tuple[str, ...] = ()

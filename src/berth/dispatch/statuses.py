@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -30,10 +31,11 @@ from berth.dispatch.clusters.remote import RemoteCluster
 from berth.dispatch.lifecycle.copies import WORKLOAD_ANNOTATION
 from berth.dispatch.lifecycle.failover import ABANDONED_PREFIX
 from berth.dispatch.queue.queues import ActiveCondition
+from berth.dispatch.sending import UNUSED
 from berth.text import some_of
 
 _KEPT_LABEL = "berth.dev/follows-placement"
-_NAMES_SHOWN = 100
+_NAMES_SHOWN = _DELETED_AT_ONCE = 100
 
 
 def _queue(cache: DispatchCache, key: JobKey, now: datetime) -> Actions:
@@ -103,7 +105,7 @@ def _abandoned_and_gone(access: MultiKueueCluster, remote: RemoteCluster) -> Ite
         namespace, _, name = job.partition("/")
         if mark.startswith(ABANDONED_PREFIX) and remote.is_current(namespace):
             copies = (each for key, each in remote.copies.items() if key[1:] == (namespace, name))
-            if all(
+            if remote.has_read_all_kinds and all(
                 ABANDONED_PREFIX + each.metadata.annotations.get(WORKLOAD_ANNOTATION, "") != mark
                 for each in copies
             ):
@@ -161,6 +163,16 @@ def _record(cache: DispatchCache, key: JobKey, _: datetime) -> Actions:
         yield Apply(ended.config_map(key.namespace), key.name)  # RBAC can limit an apply to one name.
 
 
+def _unused(cache: DispatchCache, key: JobKey, _: datetime) -> Actions:
+    """The name in its key is the cluster's. A copy that cannot be read may use any."""
+    remote = cache.remotes.get(key.name)
+    if not remote or remote.unavailable or not remote.fit.dependencies.are_taken:
+        return
+    if remote.has_read_all_kinds:
+        for item in islice(remote.fit.dependencies.unused.values(), _DELETED_AT_ONCE):
+            yield Delete(item, key.name)
+
+
 def _set_active(
     item: AdmissionCheck | MultiKueueCluster,
     activity: ActiveCondition,
@@ -179,5 +191,6 @@ STEPS: dict[str, Callable[[DispatchCache, JobKey, datetime], Actions]] = {
     MultiKueueCluster.resource.kind: _cluster,
     MultiKueueConfig.resource.kind: _config,
     ConfigMap.resource.kind: _record,
+    UNUSED: _unused,
 }
 """By the kind in a key."""

@@ -16,6 +16,7 @@ from berth.dispatch.actions import (
     Event,
     Get,
     ListEvents,
+    Recharge,
     RecordOutcome,
     ReleaseCluster,
     Request,
@@ -26,7 +27,6 @@ from berth.dispatch.actions import (
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.external_view import external_view
 from berth.dispatch.finish import LONGEST_RETRY_SECONDS, WATCH_SECONDS
-from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.lifecycle import external, standalone, transitions
 from berth.dispatch.lifecycle.copies import Copy
 from berth.dispatch.queue.verdicts import INADMISSIBLE, LACKS_QUOTA, Inadmissible, Nomination
@@ -34,7 +34,7 @@ from berth.dispatch.state import WorkloadState
 from berth.dispatch.views import view_of
 
 _EXPLANATIONS_AT_ONCE = 4
-_NOT_OURS = "berth admits only the Workloads that it makes for batch Jobs"
+_NOT_OURS = "berth admits only the Workloads that it makes for the kinds of job that it knows"
 _READS = Get, ListEvents
 _NOTHING = Task(JobKey("", "", ""), [])
 _COUNTS = re.compile(r"\b\d+/\d+ nodes|(?<=[:,] )\d+ |only \d+")
@@ -80,12 +80,14 @@ def _reconcile(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
 
 def _reconcile_job(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
     """The Workloads of earlier jobs under this name come first, each until it has nothing to ask."""
+    if key.kind in cache.unread_kinds:
+        return _task(cache, key, None, ())
     job, current = cache.jobs.get(key), None
     for state in list(cache.workloads_of.get(key, ())):
         if not cache.settings.standalone:
             cache.account(state)
             actions: Iterable[Action] = external.reconcile(external_view(cache, state), now)
-        elif key.kind not in ADAPTERS:
+        elif key.kind not in cache.adapters:
             is_decided = cache.settings.decides_workloads and key.kind == Workload.resource.kind
             waits = state.workload.spec.active and not (
                 state.workload.status.admission or state.workload.finished
@@ -102,7 +104,7 @@ def _reconcile_job(cache: DispatchCache, key: JobKey, now: datetime) -> Task:
             if cache.settings.standalone:  # for the other Workloads
                 cache.step_in(key, WATCH_SECONDS)
             return Task(key, requests, state)
-    if not (cache.settings.standalone and key.kind in ADAPTERS and (job or key in cache.copies_of)):
+    if not (cache.settings.standalone and key.kind in cache.adapters and (job or key in cache.copies_of)):
         return _task(cache, key, None, ())
     return _task(cache, key, current, standalone.reconcile(view_of(cache, key, job, current), now))
 
@@ -118,7 +120,7 @@ def _apply(
     cache: DispatchCache, key: JobKey, state: WorkloadState | None, actions: Iterable[Action]
 ) -> list[Request]:
     """Does what changes only the cache, and gives the rest."""
-    requests, enqueue = list[Request](), None
+    requests, enqueue, recharged = list[Request](), None, None
     for action in actions:
         if isinstance(action, Request):
             requests += [] if requests and isinstance(requests[-1], _READS) else [action]
@@ -126,6 +128,8 @@ def _apply(
             cache.step_in(key, max(action.seconds, 0.001))
         elif isinstance(action, Enqueue):
             enqueue = action
+        elif isinstance(action, Recharge):
+            recharged = action.admission
         elif isinstance(action, RecordOutcome):
             remote = cache.remotes[action.cluster]
             copy = Copy(action.cluster, remote.copies[key])
@@ -135,6 +139,9 @@ def _apply(
             assert state
             cache.use_cluster(state, "")
             cache.due.add(key)
+    if state and state.recharged is not recharged:
+        state.recharged = recharged
+        cache.account(state)
     if state and state.nomination:
         if not enqueue or enqueue.hindrance:  # It has changed since it was put in line.
             cache.forget_nomination(state)
@@ -193,7 +200,7 @@ def _explain_next(cache: DispatchCache, now: datetime) -> Task:
 
 def _for_namespace(cache: DispatchCache, text: str, reader: WorkloadState) -> str:
     def workload_of(namespace: str, name: str) -> Workload | None:
-        keys = (JobKey(kind, namespace, name) for kind in ADAPTERS)
+        keys = (JobKey(kind, namespace, name) for kind in cache.adapters)
         return next((each.workload for key in keys for each in cache.workloads_of.get(key, ())), None)
 
     return other_namespaces.unnamed(text, reader.job.namespace, workload_of)

@@ -1,14 +1,15 @@
 """From the cache to what the lifecycle sees of one job."""
 
-from berth.api.kueue import JobKey, MultiKueueCluster
+from berth.api.kueue import JobKey, MultiKueueCluster, Workload
 from berth.dispatch.cache import DispatchCache
-from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.lifecycle import transitions
 from berth.dispatch.lifecycle.copies import WORKLOAD_ANNOTATION, Copy
 from berth.dispatch.lifecycle.failover import ABANDONED_PREFIX
-from berth.dispatch.lifecycle.view import AssignedCluster, Notes, Preemption, View
+from berth.dispatch.lifecycle.updates import is_outdated
+from berth.dispatch.lifecycle.view import AssignedCluster, Notes, Preemption, Resize, View
 from berth.dispatch.queue.preemption import CAUSES
+from berth.dispatch.resizing import resize_of
 from berth.dispatch.state import WorkloadState
 
 _NO_CLUSTER = AssignedCluster()
@@ -30,6 +31,7 @@ def view_of(cache: DispatchCache, key: JobKey, job: GenericJob | None, state: Wo
         assigned_cluster(
             cache, key, nomination.choice.cluster if nomination and nomination.choice else cluster
         ),
+        cache.adapters[key.kind].model,
         nomination=nomination,
     )
     if key in cache.copies_of:
@@ -41,6 +43,8 @@ def view_of(cache: DispatchCache, key: JobKey, job: GenericJob | None, state: Wo
         view.held_nodes = state.held_nodes
         if cache.queue.holds.by_key and (preemptor := cache.queue.holds.preemptor_of(state.key)):
             view.preemption = _preemption(cache, preemptor, state)
+        if job and job.is_serving and view.copy and workload.status.cluster_name:
+            view.resize = _resize(cache, job, workload, view.copy)
         if not cluster:
             earlier = (each.workload for each in cache.workloads_of[key] if each is not state)
             view.predecessor = next((each for each in earlier if each.cluster and not each.finished), None)
@@ -48,6 +52,15 @@ def view_of(cache: DispatchCache, key: JobKey, job: GenericJob | None, state: Wo
             # A write of an earlier hub's can land after this one has given the quota to another.
             view.is_overdrawn = cache.usage.is_overdrawn(admission)
     return view
+
+
+def _resize(cache: DispatchCache, job: GenericJob, workload: Workload, copy: Copy) -> Resize | str:
+    if not (workload.status.admission and copy.is_live and is_outdated(job, workload, copy)):
+        return ""
+    fit = (
+        None if assigned_cluster(cache, job.key, copy.cluster).is_elastic else cache.remotes[copy.cluster].fit
+    )
+    return resize_of(cache.queue.context, job, workload, cache.info_of, fit)
 
 
 def _preemption(cache: DispatchCache, preemptor: WorkloadState, victim: WorkloadState) -> Preemption:
@@ -67,21 +80,25 @@ def assigned_cluster(cache: DispatchCache, job: JobKey, cluster: str) -> Assigne
     is_elastic = cluster in cache.configuration.routes.elastic
     if not (remote := cache.remotes.get(cluster)):
         return AssignedCluster(cache.no_remote, is_elastic=is_elastic)
-    if remote.is_current(job.namespace):
-        fit = remote.fit
-        boot_seconds = max([each.offer.ready_seconds for each in fit.offers]) if fit.offers else 0
-        return AssignedCluster(
-            None, fit.pods.of(job), is_elastic or bool(fit.offers), fit.berth_schedules, boot_seconds
-        )
-    closed = Unavailable(f"its owner has closed namespace {job.namespace} to the hub")
-    return AssignedCluster(remote.unavailable or closed, is_elastic=is_elastic)
+    if outage := remote.outage(job):
+        return AssignedCluster(outage, is_elastic=is_elastic)
+    fit = remote.fit
+    boot_seconds = max([each.offer.ready_seconds for each in fit.offers]) if fit.offers else 0
+    return AssignedCluster(
+        None,
+        fit.pods.of(job),
+        is_elastic or bool(fit.offers),
+        fit.berth_schedules,
+        boot_seconds,
+        fit.dependencies,
+    )
 
 
 def _add_copies(cache: DispatchCache, view: View, assigned: str) -> None:
     key, accesses = view.key, cache.configuration.all(MultiKueueCluster)
     others, namesakes, unknown, unrecorded = [], [], [], []
     for cluster in sorted(cache.copies_of[key]):
-        if not (remote := cache.remotes[cluster]).is_current(key.namespace):
+        if (remote := cache.remotes[cluster]).outage(key):
             continue
         job, access = remote.copies[key], accesses.get(cluster)
         mark = ABANDONED_PREFIX + job.metadata.annotations.get(WORKLOAD_ANNOTATION, "")

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from berth.api.kueue import ClusterQueue, MultiKueueCluster, Workload
 from berth.api.lease import Lease
 from berth.api.multikueue import ORIGIN_LABEL
+from berth.api.registration import JOINED_LABEL
 from berth.dispatch.queries import NoCredentialError, client_for, job_summaries
 from berth.dispatch.queue.queues import Queues
 from berth.doctor import queue_labels, rules
@@ -23,6 +24,7 @@ from berth.registration.kueue_namespace import DEFAULT_KUEUE_NAMESPACE, HUB_LEAS
 from berth.runtime.permissions import missing
 
 _CLUSTERS_AT_ONCE = 8
+_RIGHTS_SHOWN = 12
 
 
 async def examine(
@@ -97,10 +99,15 @@ async def _of_cluster(
             for namespace in () if standalone else namespaces:
                 with suppress(NotFound, Forbidden):
                     found += await _of_copies(hub, remote, access.name, namespace)
-            if lacking := await missing(
-                remote, job_access.permissions(namespaces, beside_kueue=not standalone)
-            ):
-                problem = f"its credential is forbidden to {'; '.join(map(str, lacking))}"
+            wanted = job_access.permissions(
+                namespaces,
+                beside_kueue=not standalone,
+                declared=await job_access.declared_resources(hub),
+                takes_dependencies=JOINED_LABEL in access.metadata.labels,
+            )
+            if lacking := await missing(remote, wanted):
+                problem = f"its credential is forbidden to {'; '.join(map(str, lacking[:_RIGHTS_SHOWN]))}"
+                problem += f"; and {len(lacking) - _RIGHTS_SHOWN} more" * (len(lacking) > _RIGHTS_SHOWN)
                 found.append(Mistake(subject, problem, rules.credential_fix(access)))
             is_explained = bool(lacking)
     except* NoCredentialError as lacks:

@@ -1,11 +1,13 @@
 """Queue labels on kinds that a standalone hub does not dispatch."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from berth.api.batch import Job
 from berth.api.kueue import GROUP, QUEUE_LABEL
-from berth.api.meta import Resource, object_key
+from berth.api.meta import Object, Resource, object_key
+from berth.dispatch.lookup import other_models
 from berth.doctor.rules import Mistake
 from berth.kube.client import ApiError, Client, Document
 from berth.text import some_of
@@ -31,17 +33,20 @@ async def examine(hub: Client) -> list[Mistake]:
                 labelled.extend(await hub.list_dicts(resource, "", QUEUE_LABEL))
 
     await asyncio.gather(*map(read, await _kinds(hub)))
-    return list(of_labelled(labelled))
+    return list(of_labelled(labelled, [Job, *await other_models(hub)]))
 
 
-def of_labelled(labelled: list[Document]) -> Iterator[Mistake]:
+def of_labelled(labelled: list[Document], dispatched: Iterable[type[Object]] = (Job,)) -> Iterator[Mistake]:
     """A label is passed down to ReplicaSets and pods, so only the outermost owner is named."""
     uids = {each["metadata"]["uid"] for each in labelled}
+    known = {(each.resource.api_version, each.resource.kind) for each in dispatched}
     by_kind: dict[str, set[str]] = {}
     for each in labelled:
         metadata, kind = each["metadata"], each["kind"]
         owner = next((ref for ref in metadata.get("ownerReferences", ()) if ref.get("controller")), None)
-        if owner and (owner["uid"] in uids or (owner["apiVersion"], owner["kind"]) == ("batch/v1", "Job")):
+        if (each["apiVersion"], kind) in known:
+            continue
+        if owner and (owner["uid"] in uids or (owner["apiVersion"], owner["kind"]) in known):
             continue
         if kind == _CRON_JOBS.kind:
             template = each.get("spec", {}).get("jobTemplate", {})
@@ -51,12 +56,12 @@ def of_labelled(labelled: list[Document]) -> Iterator[Mistake]:
         by_kind.setdefault(kind, set()).add(object_key(metadata["namespace"], name))
     for kind, names in sorted(by_kind.items()):
         problem = (
-            f"it has the label {QUEUE_LABEL}, but berth dispatches only batch Jobs, so it stays on the hub"
+            f"it has the label {QUEUE_LABEL}, but berth does not dispatch its kind, so it stays on the hub"
         )
         fix = (
             "move the label to spec.jobTemplate.metadata.labels"
             if kind == _CRON_JOBS.kind
-            else "submit a Job, or create it on a cluster without the label"
+            else "declare its kind with a JobKind, or create it on a cluster without the label"
         )
         yield Mistake(f"{kind} {some_of(sorted(names), _NAMES_SHOWN)}", problem, fix)
 

@@ -1,18 +1,25 @@
 """Reading the fleet around one Job, as it would be if that Job had just been submitted."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
 
-from berth.api.batch import Job
+from berth.api.codec import convert
+from berth.api.dependencies import DEPENDENCY_KINDS, ServiceDependency
+from berth.api.job_kinds import JOB_KINDS
 from berth.api.kueue import PLACEMENT_CONTROLLER, MultiKueueCluster, Workload
-from berth.api.meta import object_key
+from berth.api.meta import Object, ObjectMeta, object_key
+from berth.api.multikueue import NAMED_KINDS
 from berth.api.placement import Placement
 from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
 from berth.dispatch.clusters import claims
 from berth.dispatch.clusters.choice import Unavailable
-from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.controller.declarations import declared_kinds
+from berth.dispatch.jobs.custom import OUTCOME_ANNOTATION
+from berth.dispatch.jobs.kinds import adapted, not_served, owner_of
+from berth.dispatch.jobs.references import Reference, needed_by
 from berth.dispatch.lifecycle.states import summary_of
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError
@@ -26,11 +33,12 @@ from berth.plan.snapshot import Snapshot
 
 
 class Collector:
-    def __init__(self, client: Client, subject: Job, kueue_namespace: str) -> None:
+    def __init__(self, client: Client, subject: Object, kueue_namespace: str) -> None:
         self.hub = Snapshot()
         self._client, self._subject, self._kueue_namespace = client, subject, kueue_namespace
         self._fleet = Fleet(self.hub, subject.namespace, kueue_namespace)
         self._pods: list[Pod] = []
+        self._references: set[Reference] = set()
         self._sizers: dict[str, list[SizingPolicy]] = {}
 
     async def collect_inputs(self, now: datetime) -> tuple[JobInputs, Placement | None]:
@@ -58,39 +66,72 @@ class Collector:
 
     async def _read_hub(self) -> Workload | None:
         subject, workload = self._subject, None
-        own = (Job.resource.kind, subject.key), (Workload.resource.kind, adapted(subject).workload_key)
-        async for manifest in collect.of_kinds(self._client, collect.HUB_KINDS):
+        own = (subject.resource.kind, subject.key), (Workload.resource.kind, adapted(subject).workload_key)
+        self._fleet.declare(declared := await declared_kinds(self._client))
+        others = collect.of_other_jobs(self._client, (*JOB_KINDS, *(each.model for each in declared)))
+        listed = [each async for each in collect.of_kinds(self._client, collect.HUB_KINDS)]
+        for manifest in (*listed, *[each async for each in others]):
             if (manifest.kind, collect.key_of(manifest)) in own:
                 workload = manifest.to(Workload) if manifest.kind == Workload.resource.kind else workload
-                if manifest.kind == Job.resource.kind or (
+                if manifest.kind == subject.resource.kind or (
                     workload and (workload.cluster or workload.finished)
                 ):
                     manifest.body.pop("status", None)
+                    manifest.body["metadata"].get("annotations", {}).pop(OUTCOME_ANNOTATION, None)
             self._fleet.add(manifest)
         with suppress(Forbidden):
             async for manifest in collect.of_kinds(self._client, claims.HUB_KINDS):
                 self._fleet.add(manifest)
+        self._references = {
+            each for pods in (workload.spec.pod_sets if workload else ()) for each in needed_by(pods.template)
+        }
+        async for manifest in collect.of_optional_kinds(self._client, (*NAMED_KINDS, ServiceDependency)):
+            self._fleet.add_dependency(manifest)
+        async for manifest in self._named_by_its_pods(self._client):
+            self._fleet.add_dependency(manifest)
         return workload
+
+    async def _named_by_its_pods(self, client: Client) -> AsyncIterator[Manifest]:
+        """Only these are read with their content, to tell whether a cluster's differ from the hub's."""
+        for kind, name, _ in sorted(self._references):
+            models, selector = (
+                [DEPENDENCY_KINDS[kind]] if kind in DEPENDENCY_KINDS else [],
+                f"metadata.name={name}",
+            )
+            async for manifest in collect.of_optional_kinds(
+                client, models, self._subject.namespace, field_selector=selector
+            ):
+                yield manifest
 
     async def _read(self, cluster: str, access: MultiKueueCluster | None, has_job: bool) -> None:
         try:
             access = collect.active(access)
             async with await client_for(self._client, cluster, self._kueue_namespace) as remote:
                 listed = [each async for each in collect.of_cluster(remote, access, with_names=True)]
+                named, served = (
+                    [each async for each in self._named_by_its_pods(remote)],
+                    await remote.api_versions(),
+                )
                 self._sizers[cluster] = await collect.if_allowed(remote, SizingPolicy)
         except BerthError as error:
             self._fleet.unavailable[cluster] = Unavailable(str(error))
             return
         self._fleet.dump_of(cluster, complete=True)
+        resources = self._subject.resource, *(each.resource for each in JOB_KINDS)
+        absent = (each for each in resources if each.api_version not in served)
+        self._fleet.unread_kinds[cluster] = {each.kind: not_served(each) for each in absent}
+        own = self._subject.resource.kind, self._subject.key
         for manifest in listed:
             if has_job and self._is_own_pod(manifest):
                 self._pods.append(manifest.to(Pod))
-            elif not (has_job and (manifest.kind, collect.key_of(manifest)) == ("Job", self._subject.key)):
+            elif not (has_job and (manifest.kind, collect.key_of(manifest)) == own):
                 self._fleet.add(manifest, cluster)
+        for manifest in named:
+            self._fleet.add_dependency(manifest, cluster)
 
     def _is_own_pod(self, manifest: Manifest) -> bool:
         metadata, subject = manifest.body["metadata"], self._subject
         if (manifest.kind, metadata.get("namespace")) != (Pod.resource.kind, subject.namespace):
             return False
-        owners = metadata.get("ownerReferences", ())
-        return any((each["kind"], each["name"]) == (Job.resource.kind, subject.name) for each in owners)
+        owner = owner_of(Pod(convert(metadata, ObjectMeta)))
+        return bool(owner and owner[0] == adapted(subject).key)

@@ -68,7 +68,13 @@ def explanation(inputs: JobInputs, now: datetime) -> Explanation:
         changes += [f"{each[0].upper()}{each[1:]}." for each in remedies(summary, inputs.workload)]
     start = f" {summary.estimate.in_words()}" if summary.estimate else ""
     return Explanation(
-        "job", summary.namespace, summary.name, f"{summary.state}{where}.{start}", recorded, sections, changes
+        "job",
+        summary.namespace,
+        summary.argument,
+        f"{summary.state}{where}.{start}",
+        recorded,
+        sections,
+        changes,
     )
 
 
@@ -80,7 +86,7 @@ def remedies(job: JobSummary, workload: Workload | None) -> list[str]:
             f"restore the hub's connection to {cluster}, where the Job may well be running",
             f"if {cluster} is gone for good, run `berth failover {cluster}` to start its Jobs elsewhere",
         ]
-    name = f"{job.name} -n {job.namespace}"
+    name = f"{job.argument} -n {job.namespace}"
     return [
         f"put right on {cluster} what holds up its other pods, and those that run lose nothing",
         f"to stop them and start it again where it fits, run `berth pause {name}` and `berth resume {name}`",
@@ -111,7 +117,7 @@ def _in_its_turn(
     """Those ahead of it keep their quota and room, and it keeps nothing."""
     for state in dry_run(cache, now):
         verdict = state.nomination or state.reason
-        if state.job[1:] == (job.namespace, job.name) and verdict and isinstance(state.info, WorkloadInfo):
+        if state.job == job.key and verdict and isinstance(state.info, WorkloadInfo):
             cache.assume(state, None)
             return state.as_pending(), verdict
     return None

@@ -2,13 +2,14 @@
 
 from datetime import UTC, datetime
 
-from berth.api.batch import Job
 from berth.api.kueue import QUEUE_LABEL
+from berth.api.meta import Object
 from berth.api.node_scores import NodeScores
 from berth.api.placement import Placement, PlacementDecision
 from berth.api.pod import Pod
 from berth.api.scoring import DynamicScorer, MetricScore, object_name
 from berth.api.sizing import SizingPolicy
+from berth.dispatch.lookup import NoSuchObjectError, find_job
 from berth.errors import InputError
 from berth.explain import groups, job, nodes, ranking
 from berth.explain.collector import Collector
@@ -33,9 +34,6 @@ from berth.text import some_of
 _NAMES_SHOWN = 10
 
 
-class NoSuchObjectError(InputError): ...
-
-
 async def explain(
     client: Client, kind: Kind, name: str, namespace: str, kueue_namespace: str = ""
 ) -> Explanation:
@@ -46,7 +44,7 @@ async def explain(
     now, within = datetime.now(UTC), namespace or client.connection.namespace
     match kind:
         case "job":
-            return await _job(client, await _get(client, Job, name, within), kueue_namespace, now)
+            return await _job(client, await find_job(client, name, within), kueue_namespace, now)
         case "placement":
             return await _placement(client, await _get(client, Placement, name, within), now)
         case "pod":
@@ -54,9 +52,10 @@ async def explain(
     return await _group(client, name, namespace)
 
 
-async def _job(client: Client, subject: Job, kueue_namespace: str, now: datetime) -> Explanation:
+async def _job(client: Client, subject: Object, kueue_namespace: str, now: datetime) -> Explanation:
     if QUEUE_LABEL not in subject.metadata.labels:
-        raise InputError(f"Job {subject.key} has no label {QUEUE_LABEL}, so it is not sent; explain its pod")
+        problem = f"has no label {QUEUE_LABEL}, so it is not sent; explain its pod"
+        raise InputError(f"{subject.resource.kind} {subject.key} {problem}")
     collector = Collector(client, subject, await kueue_namespace_of(client, kueue_namespace))
     inputs, placement = await collector.collect_inputs(now)
     if placement:

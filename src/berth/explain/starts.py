@@ -23,8 +23,4 @@ async def with_starts(hub: Client, jobs: Sequence[JobSummary], now: datetime) ->
     queues: list[Object] = [item for model in QUEUE_KINDS for item in await if_allowed(hub, model)]
     history = await recent_runs(hub, await kueue_namespace_of(hub), now.timestamp() - RECALLED_SECONDS)
     found = await asyncio.to_thread(starts, queues, await if_allowed(hub, Workload), now, history=history)
-    by_name = {job[1:]: estimate for job, estimate in found.items()}
-    return [
-        each._replace(estimate=by_name.get((each.namespace, each.name))) if each.state == "Waiting" else each
-        for each in jobs
-    ]
+    return [each._replace(estimate=found.get(each.key)) if each.state == "Waiting" else each for each in jobs]

@@ -93,6 +93,18 @@ class _Discovery(Model):
     resources: tuple[Served, ...] = ()
 
 
+class _GroupVersion(Model):
+    group_version: str
+
+
+class _Group(Model):
+    versions: tuple[_GroupVersion, ...] = ()
+
+
+class _Groups(Model):
+    groups: tuple[_Group, ...] = ()
+
+
 class Client:
     """Use it as an async context manager. `timeout` is the deadline of each request, in seconds."""
 
@@ -323,6 +335,11 @@ class Client:
     async def served(self, api_version: str) -> tuple[Served, ...]:
         """The resources of one API version, with their subresources."""
         return self.read(await self.request("GET", api_root(api_version)), _Discovery).resources
+
+    async def api_versions(self) -> set[str]:
+        """Of all groups but the core one."""
+        groups = self.read(await self.request("GET", "/apis"), _Groups).groups
+        return {version.group_version for group in groups for version in group.versions}
 
     async def discover(self, api_version: str, kind: str) -> Resource:
         """Where the server keeps a kind. Raises NotFound if it has no such kind."""

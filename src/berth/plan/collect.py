@@ -4,7 +4,9 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from berth.api.batch import Job
-from berth.api.kueue import AdmissionCheck, MultiKueueCluster
+from berth.api.dependencies import ServiceDependency
+from berth.api.job_kinds import JOB_KINDS, RUNTIME_KINDS, ClusterTrainingRuntime, TrainingRuntime
+from berth.api.kueue import QUEUE_LABEL, AdmissionCheck, MultiKueueCluster
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object, object_key
 from berth.api.multikueue import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL, SCHEDULER_LEASE
@@ -42,6 +44,31 @@ async def of_kinds(
                 yield manifest
 
 
+async def of_optional_kinds(
+    client: Client,
+    models: Iterable[type[Object]],
+    namespace: str = "",
+    label: str = "",
+    field_selector: str = "",
+) -> AsyncIterator[Manifest]:
+    """One that is not served, or may not be listed, has no objects."""
+    for model in models:
+        with suppress(NotFound, Forbidden):
+            names_only = model in NAMED_KINDS
+            async for body in client.scan_dicts(
+                model.resource, namespace, label, field_selector, metadata_only=names_only
+            ):
+                yield Manifest(client.connection.server, body)
+
+
+async def of_other_jobs(hub: Client, models: Iterable[type[Object]] = JOB_KINDS) -> AsyncIterator[Manifest]:
+    """The queued jobs of other kinds than the batch Job, and the runtimes that some of them need."""
+    async for manifest in of_optional_kinds(hub, models, label=QUEUE_LABEL):
+        yield manifest
+    async for manifest in of_optional_kinds(hub, RUNTIME_KINDS):
+        yield manifest
+
+
 async def of_cluster(
     client: Client, access: MultiKueueCluster, *, with_names: bool
 ) -> AsyncIterator[Manifest]:
@@ -60,7 +87,15 @@ async def of_cluster(
             f"metadata.name={SCHEDULER_LEASE.partition('/')[2]}",
         ):
             yield manifest
+    async for manifest in of_optional_kinds(client, [ClusterTrainingRuntime]):
+        yield manifest
     for namespace in ("",) if access.namespaces is None else access.namespaces:
+        async for manifest in of_optional_kinds(client, JOB_KINDS, namespace, ORIGIN_LABEL):
+            yield manifest
+        async for manifest in of_optional_kinds(
+            client, (TrainingRuntime, *[ServiceDependency] * with_names), namespace
+        ):
+            yield manifest
         async for manifest in of_kinds(client, [Job, *NAMED_KINDS] if with_names else [Job], namespace):
             if manifest.kind != Job.resource.kind or ORIGIN_LABEL in manifest.body["metadata"].get(
                 "labels", {}

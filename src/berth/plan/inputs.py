@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+from berth.api.job_kind import JobKind
 from berth.api.meta import Object
 from berth.api.node_scores import NodeScores
 from berth.api.resource_quota import ResourceQuota
 from berth.manifests.reader import Manifest
+from berth.plan.cron_jobs import next_job
 from berth.plan.passed_over import PassedOver
 from berth.plan.results import Plan
-from berth.plan.snapshot import MODELS, Snapshot
+from berth.plan.snapshot import FURTHER_MODELS, MODELS, Snapshot, is_another_products
 from berth.schedule.config.settings import SchedulerSettings
 
 if TYPE_CHECKING:
@@ -38,14 +40,16 @@ class PlanInput:
 
     def __init__(self, options: PlanOptions, progress: Callable[[int], object] = lambda _: None) -> None:
         self.options, self._progress, self._count = options, progress, itertools.count(1)
-        models: tuple[type[Object], ...] = (*MODELS, ResourceQuota)
+        models: tuple[type[Object], ...] = (*MODELS, *FURTHER_MODELS, ResourceQuota, JobKind)
         self.snapshot = Snapshot(
             options.namespace, (*models, NodeScores) if options.settings.node_scores else models
         )
-        self.passed_over = PassedOver(self.snapshot.findings, dispatching=options.kueue_namespace is not None)
+        self.passed_over = PassedOver(self.snapshot, dispatching=options.kueue_namespace is not None)
         self.fleet: Fleet | None = None
         self._of_kueue: list[Manifest] = []
         """Without clusters, they are read only if there is a Workload to decide."""
+        self._of_unknown_kinds: list[tuple[Manifest, str]] = []
+        """A JobKind may yet declare them."""
         if options.kueue_namespace is not None:
             from berth.plan import jobs
 
@@ -66,7 +70,31 @@ class PlanInput:
     def _put(self, manifest: Manifest, cluster: str) -> None:
         if not self.fleet and manifest.group == _KUEUE:
             self._of_kueue.append(manifest)
-            return
+        elif (manifest.group, manifest.kind) == ("batch", "CronJob"):
+            if job := next_job(manifest, self.snapshot.findings):
+                self._put_known(job, cluster)
+        elif is_another_products(manifest.group) and not self.snapshot.reads(manifest):
+            self._of_unknown_kinds.append((manifest, cluster))
+        else:
+            self._put_known(manifest, cluster)
+
+    def _declare_kinds(self) -> None:
+        if kinds := self.snapshot.objects(JobKind):
+            from berth.dispatch.jobs.declared import adapters_of
+
+            problem = "passed over, as berth knows a kind of that name"
+            adapters = adapters_of(
+                kinds, lambda each: self.snapshot.findings.name(f"JobKind {each.name}", problem)
+            )
+            for each in adapters:
+                self.snapshot.add_model(each.model)
+            if self.fleet:
+                self.fleet.declare(adapters)
+        for manifest, cluster in self._of_unknown_kinds:
+            self._put_known(manifest, cluster)
+        self._of_unknown_kinds.clear()
+
+    def _put_known(self, manifest: Manifest, cluster: str) -> None:
         self.passed_over.note(manifest, cluster)
         if self.fleet:
             self.fleet.add(manifest, cluster)
@@ -75,6 +103,7 @@ class PlanInput:
 
     def dispatched(self) -> "Dispatched | None":
         """Once all the input is added."""
+        self._declare_kinds()
         options, fleet = self.options, self.fleet
         if any(map(_is_bare_and_pending, self._of_kueue)):
             from berth.plan import jobs

@@ -1,18 +1,27 @@
 """Where the hub's queued Jobs would go, from its manifests and one dump for each cluster."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from typing import Any
 
 from msgspec.structs import replace
 
 from berth.api import kueue, kueue_conversion
 from berth.api.batch import Job
 from berth.api.codec import convert
+from berth.api.dependencies import DEPENDENCY_KINDS
+from berth.api.job_kinds import JOB_KINDS, RUNTIME_KINDS
 from berth.api.kueue import JobKey, Workload
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object, ObjectMeta
-from berth.api.multikueue import NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL, POLICY_KINDS, SCHEDULER_LEASE
+from berth.api.multikueue import (
+    OPTIONAL_FIT_KINDS,
+    ORIGIN_LABEL,
+    POLICY_KINDS,
+    SCHEDULER_LEASE,
+    NamedServiceAccount,
+)
 from berth.api.placement import Placement
 from berth.api.pod import Pod
 from berth.api.pod_policies import PriorityClass
@@ -25,7 +34,9 @@ from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.configuration import Configuration
 from berth.dispatch.dry_run import dry_run
-from berth.dispatch.jobs.kinds import adapted
+from berth.dispatch.jobs.custom import HELD_ANNOTATION, CustomJob, UndispatchableError
+from berth.dispatch.jobs.generic import GenericJob
+from berth.dispatch.jobs.kinds import Unread, adapted
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.jobs.workloads import workload_for
 from berth.dispatch.lifecycle import transitions
@@ -36,9 +47,10 @@ from berth.errors import InputError
 from berth.manifests.reader import Manifest
 from berth.place.core import cache as placement_cache
 from berth.plan import workloads
+from berth.plan.dependencies import DependencyInput
 from berth.plan.dispatched import Dispatched, QueueResult, is_bare_and_pending, job_result, workload_result
 from berth.plan.expansion import Expansion
-from berth.plan.snapshot import KINDS, Snapshot
+from berth.plan.snapshot import FURTHER_MODELS, KINDS, Snapshot
 from berth.schedule.core.cluster import Cluster
 
 QUEUE_KINDS: tuple[type[Object], ...] = (
@@ -49,7 +61,7 @@ QUEUE_KINDS: tuple[type[Object], ...] = (
     Workload,
     Job,
 )
-_MUST_EXIST: tuple[type[Object], ...] = (Namespace, *NAMED_KINDS)
+_MUST_EXIST: tuple[type[Object], ...] = (Namespace, NamedServiceAccount)
 _NO_DUMP = Unavailable("no --cluster names a dump of it")
 
 
@@ -68,6 +80,8 @@ class Fleet:
         self.hub, self.dumps = hub, dict[str, Snapshot]()
         self.unavailable: dict[str, Unavailable] = {}
         """Why some clusters have no dump."""
+        self.unread_kinds: dict[str, dict[str, Unread]] = {}
+        """By cluster, where that is known."""
         self._namespace = namespace
         self._settings = DispatchSettings(
             "",
@@ -77,15 +91,30 @@ class Fleet:
             by_quota_alone=by_quota_alone,
             reports=False,
         )
-        self._queued = Snapshot(namespace, QUEUE_KINDS, hub.findings)
+        self._queued = Snapshot(namespace, (*QUEUE_KINDS, *JOB_KINDS), hub.findings)
+        self._dependencies = defaultdict[str, DependencyInput](lambda: DependencyInput(namespace))
+        """By cluster, with the hub's under the empty name."""
         self._copies: dict[str, Snapshot] = {}
         self._complete: set[str] = set()
+
+    def declare(self, adapters: Iterable[type[GenericJob]]) -> None:
+        """Before any job of those kinds is added."""
+        self._settings = self._settings._replace(declared=tuple(adapters))
+        for snapshot in self._queued, *self._copies.values():
+            for each in self._settings.declared:
+                snapshot.add_model(each.model)
+
+    @property
+    def _job_models(self) -> list[type[Object]]:
+        return [Job, *JOB_KINDS, *(each.model for each in self._settings.declared)]
 
     def add(self, manifest: Manifest, cluster: str = "") -> None:
         """Of the hub, unless a cluster is named. A queued Job makes no pods on the hub."""
         metadata = manifest.body.get("metadata")
         labels = metadata.get("labels") if isinstance(metadata, dict) else None
-        labels = labels if manifest.kind == "Job" and isinstance(labels, dict) else {}
+        is_job = manifest.group != kueue.GROUP and self._queued.reads(manifest)
+        labels = labels if is_job and isinstance(labels, dict) else {}
+        self.add_dependency(manifest, cluster)
         if cluster:
             dump = self.dump_of(cluster)
             (self._copies[cluster] if ORIGIN_LABEL in labels else dump).add(manifest)
@@ -99,20 +128,32 @@ class Fleet:
         else:
             (self._queued if kueue.QUEUE_LABEL in labels else self.hub).add(manifest)
 
+    def add_dependency(self, manifest: Manifest, cluster: str = "") -> None:
+        """In place of an earlier one of its name, whose content may not have been read."""
+        self._dependencies[cluster].add(manifest)
+
     def dump_of(self, cluster: str, *, complete: bool = False) -> Snapshot:
         """A dump seldom has Secrets. Unless it is `complete`, a kind of which it has none is not checked."""
         if complete:
             self._complete.add(cluster)
         if cluster not in self.dumps:
-            models: tuple[type[Object], ...] = (*KINDS.values(), *NAMED_KINDS, *OPTIONAL_FIT_KINDS, Lease)
+            models: tuple[type[Object], ...] = (
+                *KINDS.values(),
+                *FURTHER_MODELS,
+                NamedServiceAccount,
+                *OPTIONAL_FIT_KINDS,
+                Lease,
+            )
             self.dumps[cluster] = Snapshot(self._namespace, models, self.hub.findings)
-            self._copies[cluster] = Snapshot(self._namespace, [Job], self.hub.findings)
+            self._copies[cluster] = Snapshot(self._namespace, self._job_models, self.hub.findings)
         return self.dumps[cluster]
 
     def hub_objects(self) -> Iterator[Object]:
         """All that dispatch reads there, apart from Jobs and Workloads."""
         model: type[Object]
         for model in (*placement_cache.KINDS, Placement, Namespace, PriorityClass):
+            yield from self.hub.objects(model)
+        for model in RUNTIME_KINDS:
             yield from self.hub.objects(model)
         for model in QUEUE_KINDS:
             yield from () if model in (Job, Workload) else self._queued.objects(model)
@@ -143,12 +184,18 @@ class Fleet:
         stored = {each.job_key: each for each in self._queued.objects(Workload)}
         standalone = all(each.is_berths for each in stored.values() if each.metadata.controller)
         for name, dump in self.dumps.items():
-            cache.add_cluster(
-                name, _fit_checker(dump, accesses.get(name), name in self._complete, standalone)
-            )
+            there, access = self._dependencies[name], accesses.get(name)
+            cache.add_cluster(name, _fit_checker(dump, there, access, name in self._complete, standalone))
             cache.set_unavailable(name, None)
-            for copy in self._copies[name].objects(Job):
+            cache.set_unread_kinds(self.unread_kinds.get(name, {}), name)
+            for runtime in (each for model in RUNTIME_KINDS for each in dump.objects(model)):
+                cache.put(runtime, name)
+            for each, is_whole in there:
+                cache.sources.put_stored(name, each, is_own=cache.is_sent(each, name), is_whole=is_whole)
+            for copy in (each for model in self._job_models for each in self._copies[name].objects(model)):
                 cache.put(copy, name)
+        for each, is_whole in self._dependencies[""] if standalone else ():
+            cache.sources.put(each, is_whole=is_whole)
         for kind in claims.HUB_KINDS if standalone else ():
             for item in self.hub.objects(kind):
                 cache.put(item)
@@ -198,10 +245,10 @@ class Fleet:
     def _jobs(self, stored: dict[JobKey, Workload], cache: DispatchCache) -> Iterator[Object]:
         """Each as the webhook would leave it, with the Workload that it takes from `stored`, or a new one."""
         classes = cache.configuration.all(kueue.WorkloadPriorityClass), cache.configuration.all(PriorityClass)
-        for entry in self._queued.entries(Job):
-            job = adapted(replace(entry.item, spec=entry.item.spec | {"managedBy": kueue.MULTIKUEUE}))
+        entries = (each for model in self._job_models for each in self._queued.entries(model))
+        for entry in sorted(entries, key=lambda each: each.position):
             try:
-                convert({"metadata": {}, "spec": job.spec}, workloads.Job).spec.validate()
+                job = adapted(_held(entry.item), cache.configuration.all)
                 if not (workload := stored.pop(job.key, None)):
                     workload = workload_for(job, *classes)
                     born = replace(workload.metadata, creation_timestamp=job.metadata.creation_timestamp)
@@ -210,14 +257,30 @@ class Fleet:
                     WorkloadInfo.of(workload)
                     yield job.item
                     yield replace(workload, metadata=replace(workload.metadata, name=job.workload_name))
+            except UndispatchableError as error:
+                self.hub.findings.name(entry, f"passed over, as a hub would not queue it: {error}")
             except InputError as error:
                 self.hub.findings.errors.append(InputError(f"{entry}: {error}"))
 
 
+def _held(item: Any) -> Object:
+    """Raises InputError."""
+    if not isinstance(job := adapted(item), CustomJob):
+        convert({"metadata": {}, "spec": job.spec}, workloads.Job).spec.validate()
+        return type(item)(item.metadata, job.spec | {"managedBy": kueue.MULTIKUEUE}, item.status)  # type: ignore[no-any-return]
+    marks = job.metadata.annotations | ({} if job.is_mirrored else {HELD_ANNOTATION: "true"})
+    return job.model(replace(job.metadata, annotations=marks), job.held_spec(), job.status)
+
+
 def _fit_checker(
-    dump: Snapshot, access: kueue.MultiKueueCluster | None, complete: bool, standalone: bool
+    dump: Snapshot,
+    there: DependencyInput,
+    access: kueue.MultiKueueCluster | None,
+    complete: bool,
+    standalone: bool,
 ) -> FitChecker:
-    unchecked = [kind.resource.kind for kind in _MUST_EXIST if not (complete or dump.objects(kind))]
+    unchecked = [kind.resource.kind for kind in (*_MUST_EXIST, *RUNTIME_KINDS) if not dump.objects(kind)]
+    unchecked = [] if complete else unchecked + [kind for kind in DEPENDENCY_KINDS if not there.has(kind)]
     cluster = Expansion(dump).cluster
     fit = FitChecker(
         access.namespaces if access else None,
@@ -225,6 +288,10 @@ def _fit_checker(
         unchecked,
         sets_scheduler=standalone,
         berth_schedules=True,
+    )
+    # A dump that no MultiKueueCluster describes stands for a cluster that has just joined.
+    fit.dependencies.are_taken = (
+        not access or not access.spec.cluster_source.kube_config or access.takes_dependencies
     )
     for kind in _MUST_EXIST + POLICY_KINDS + OPTIONAL_FIT_KINDS:
         for item in dump.objects(kind):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from berth.api import kueue, kueue_conversion
-from berth.api.batch import Job
+from berth.api.meta import Object
 from berth.dispatch import crds
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.queue import specs
@@ -35,8 +35,7 @@ def unhonoured(manifest: Manifest) -> list[str]:
     return []
 
 
-def unhonoured_of_job(manifest: Manifest) -> list[str]:
+def unhonoured_of_job(manifest: Manifest, model: type[Object]) -> list[str]:
     with suppress(*_MALFORMED):
-        job = adapted(manifest.to(Job))
-        return job.unhonoured(job.pod_sets())
+        return adapted(manifest.to(model)).unhonoured(())
     return []

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 
+from berth.api.foreign_groups import FOREIGN_GROUP_KINDS
 from berth.api.gang import PodGroup
 from berth.api.managed_clusters import GROUP
 from berth.api.meta import Resource
@@ -50,6 +51,10 @@ async def read_cluster(client: Client, add: Callable[[Manifest], None], node_sco
         raise Forbidden(
             f"{refused[first]} It must also list {names}." if others else str(refused[first]), 403
         )
+    for model in FOREIGN_GROUP_KINDS:
+        with suppress(NotFound, Forbidden):
+            async for manifest in listed(client, model.resource):
+                add(manifest)
     for key in node_scores:
         namespace, _, name = key.partition("/")
         with suppress(NotFound, Forbidden):

@@ -6,9 +6,11 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 
 from berth.api.batch import Job
+from berth.api.job_kinds import JOB_KINDS, Deployment
 from berth.api.kueue import QUEUE_LABEL, MultiKueueCluster
 from berth.api.meta import object_key
 from berth.dispatch.clusters.choice import Unavailable
+from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError, InputError
 from berth.kube.client import Client
@@ -24,9 +26,9 @@ from berth.runtime.pacing import paced
 def local_queues(manifests: Iterable[Manifest], namespace: str = "default") -> list[str]:
     """The keys of those that the Jobs among them name."""
     keys: dict[str, None] = {}
-    for manifest in (each for each in manifests if each.kind == Job.resource.kind):
+    for manifest in (each for each in manifests if each.kind in ADAPTERS):
         with suppress(InputError):  # The plan says what is wrong with it.
-            job = manifest.to(Job)
+            job = manifest.to(ADAPTERS[manifest.kind].model)
             if queue := job.metadata.labels.get(QUEUE_LABEL):
                 keys[object_key(job.namespace or namespace, queue)] = None
     return list(keys)
@@ -46,6 +48,9 @@ async def live_input(
     async for manifest in collect.of_kinds(
         client, (each for each in QUEUE_KINDS if queues and each is not Job)
     ):
+        given.add(manifest)
+    others = [each for each in JOB_KINDS if each is not Deployment]  # Deployments and Jobs have been read.
+    for manifest in [each async for each in collect.of_other_jobs(client, others)] if queues else ():
         given.add(manifest)
     await asyncio.to_thread(given.add_all, (("", each) for each in added))
     if given.fleet and of_kueue:

@@ -3,24 +3,30 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
+from berth.api import batch
+from berth.api.foreign_groups import KUEUE_GROUP, KUEUE_SIZE
+from berth.api.job_kinds import JOB_KINDS, JobObject
+from berth.api.meta import Object
 from berth.api.multikueue import ORIGIN_LABEL
 from berth.api.topology import TOPOLOGY_ANNOTATIONS, Topology
 from berth.manifests.reader import Manifest
-from berth.plan.problems import Problems
-from berth.plan.snapshot import KINDS, is_another_products
+from berth.plan.snapshot import KINDS, Snapshot, is_another_products
 
 _KUEUE = "kueue.x-k8s.io"
 _QUEUE_LABEL = f"{_KUEUE}/queue-name"
+_OF_PODS = frozenset((*TOPOLOGY_ANNOTATIONS, KUEUE_GROUP, KUEUE_SIZE))
+"""What the scheduler honours."""
 _NO_CLUSTER = "queues are planned only with --cluster"
-_PLANNED = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "Job")
-_WITHOUT_TEMPLATE = ("TrainJob", "RayJob", "SparkApplication", "Workflow", "PipelineRun", "TaskRun")
+_PLANNED = ("Pod", "Deployment", "ReplicaSet", "ReplicationController", "DaemonSet", "StatefulSet", "Job")
+_WITHOUT_TEMPLATE = ("SparkApplication", "Workflow", "PipelineRun", "TaskRun")
 """They make pods, and need not hold a pod template."""
-_OWN_KINDS = {kind.lower() for kind in KINDS} - {"replicationcontroller"}
+_OWN_KINDS = {kind.lower() for kind in (*KINDS, *_PLANNED)}
+"""In another group, they are named as mistakes where they are read."""
 
 
 class PassedOver:
-    def __init__(self, findings: Problems, *, dispatching: bool = False) -> None:
-        self._findings = findings
+    def __init__(self, snapshot: Snapshot, *, dispatching: bool = False) -> None:
+        self._snapshot, self._findings = snapshot, snapshot.findings
         self._dispatching = dispatching
         self._queued_jobs: set[str] = set()
         self._workloads: list[tuple[str, str]] = []
@@ -38,9 +44,10 @@ class PassedOver:
             if manifest.kind == Topology.resource.kind and (cluster or not self._dispatching):
                 return  # The scheduler reads it.
             self._note_kueues(manifest, unread)
-        elif is_another_products(manifest.group) or manifest.kind.lower() not in _OWN_KINDS:
-            self._note_other(manifest)
-        elif manifest.kind in _PLANNED:
+        elif not self._snapshot.reads(manifest):
+            if is_another_products(manifest.group) or manifest.kind.lower() not in _OWN_KINDS:
+                self._note_other(manifest)
+        elif manifest.kind in _PLANNED or ("." in manifest.group and self._job_model(manifest)):
             self._note_planned(manifest, unread)
 
     def note_kueues(self, manifest: Manifest, *, is_read: bool) -> None:
@@ -74,7 +81,7 @@ class PassedOver:
 
     def _note_other(self, manifest: Manifest) -> None:
         if _is_queued(manifest):
-            problem = f"passed over, with its label {_QUEUE_LABEL}: berth dispatches only batch/v1 Jobs"
+            problem = f"passed over, with its label {_QUEUE_LABEL}: no JobKind declares its kind"
             self._findings.name(manifest, problem)
         elif manifest.kind in _WITHOUT_TEMPLATE or _holds_pod_template(manifest):
             fix = "add its pods to the input to have them decided"
@@ -84,21 +91,30 @@ class PassedOver:
         spec = _at(manifest.body, "spec")
         if manifest.kind == "Pod":
             # A dump has many that are alike, and those that have a node are not decided.
-            if not spec.get("nodeName") and (keys := _kueue_keys(manifest.body, TOPOLOGY_ANNOTATIONS)):
+            if not spec.get("nodeName") and (keys := _kueue_keys(manifest.body, _OF_PODS)):
                 self._findings.warn(manifest, f"berth does not honour {', '.join(keys)}")
             return
-        keys = _kueue_keys(manifest.body) + _kueue_keys(_at(spec, "template"), TOPOLOGY_ANNOTATIONS)
+        on_pods = [key for each in _templates_in(spec) for key in _kueue_keys(each, _OF_PODS)]
+        keys, model = _kueue_keys(manifest.body) + on_pods, self._job_model(manifest)
         if not _is_queued(manifest):
             self._name_ignored(manifest, keys)
-        elif manifest.kind != "Job" or unread:
-            why = unread if manifest.kind == "Job" else "berth dispatches only batch/v1 Jobs"
+        elif not model or unread:
+            why = unread if model else "berth does not dispatch its kind"
             self._findings.name(manifest, f"planned without {', '.join(dict.fromkeys(keys))}, as {why}")
         else:
             from berth.plan import kueue_fields
 
-            self._queued_jobs.add(_key(manifest, "Job", _at(manifest.body, "metadata").get("name")))
-            on_pods = _kueue_keys(_at(spec, "template"), TOPOLOGY_ANNOTATIONS)
-            self._name_ignored(manifest, kueue_fields.unhonoured_of_job(manifest) + on_pods)
+            self._queued_jobs.add(_key(manifest, manifest.kind, _at(manifest.body, "metadata").get("name")))
+            self._name_ignored(manifest, kueue_fields.unhonoured_of_job(manifest, model) + on_pods)
+
+    def _job_model(self, manifest: Manifest) -> type[Object] | None:
+        """If its kind can be dispatched."""
+        declared = (each for each in self._snapshot.models() if issubclass(each, JobObject))
+        written = manifest.body["apiVersion"], manifest.kind
+        models: list[type[Object]] = [batch.Job, *JOB_KINDS, *declared]
+        return next(
+            (each for each in models if (each.resource.api_version, each.resource.kind) == written), None
+        )
 
     def _name_ignored(self, manifest: Manifest, fields: list[str]) -> None:
         if fields:
@@ -130,6 +146,10 @@ def _holds_pod_template(manifest: Manifest) -> bool:
         return False
     content = [value for name, value in manifest.body.items() if name not in ("metadata", "status")]
     return any(isinstance(each.get("containers"), list) for each in _maps_in(content))
+
+
+def _templates_in(spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    return (each for each in _maps_in([spec]) if "containers" in _at(each, "spec"))
 
 
 def _maps_in(values: list[Any]) -> Iterator[dict[str, Any]]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from berth.api.codec import encode
+from berth.api.job_kinds import JOB_KINDS, Deployment
 from berth.api.kueue import MultiKueueCluster
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError, InputError
@@ -33,7 +34,16 @@ async def save_fleet(
     """Gives the hub's namespace for Kueue, and a message for each cluster that could not be saved."""
     kinds = {model.resource: model for model in (*collect.HUB_KINDS, *KINDS.values())}.values()
     namespace = await kueue_namespace_of(hub, kueue_namespace)
-    await _save(collect.of_kinds(hub, kinds), folder / "hub.json", progress)
+
+    async def of_hub() -> AsyncIterator[Manifest]:
+        async for manifest in collect.of_kinds(hub, kinds):
+            yield manifest
+        async for manifest in collect.of_other_jobs(
+            hub, (each for each in JOB_KINDS if each is not Deployment)
+        ):
+            yield manifest
+
+    await _save(of_hub(), folder / "hub.json", progress)
     clusters, failures = [], []
     with suppress(NotFound):
         clusters = await hub.list(MultiKueueCluster)

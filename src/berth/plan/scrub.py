@@ -12,6 +12,9 @@ _KEPT_FIELDS = {
 }
 _DROPPED = frozenset(
     {"managedFields", "volumeAttributes", "options", "parameters", "mountOptions", "gitRepo", "message"}
+    # What Ray and Kubeflow keep outside of containers:
+    | {"env", "command", "args", "entrypoint", "runtimeEnvYAML", "rayStartParams", "storageUri"}
+    | {"redisAddress", "redisUsername", "redisPassword"}
 )
 _KEPT_ANNOTATIONS = (
     "berth.dev/",

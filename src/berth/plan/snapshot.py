@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from berth.api.codec import FieldError
 from berth.api.disruption_budget import PodDisruptionBudget
-from berth.api.gang import PodGroup, gang_key
+from berth.api.foreign_groups import FOREIGN_GROUP_KINDS, gang_of
+from berth.api.gang import PodGroup
+from berth.api.job_kinds import JOB_KINDS, RUNTIME_KINDS
 from berth.api.meta import Object, ObjectMeta, Resource
 from berth.api.placement import Placement
 from berth.api.pod import Pod, PodSpec, PodStatus
@@ -21,7 +23,7 @@ from berth.place.core import cache
 from berth.plan.names import NameGenerator
 from berth.plan.problems import Problems
 from berth.plan.providers import is_of_gke_or_eks
-from berth.plan.workloads import Deployment, Job, ReplicaSet, StatefulSet
+from berth.plan.workloads import DaemonSet, Deployment, Job, ReplicaSet, ReplicationController, StatefulSet
 from berth.schedule.core import cluster
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.nodes import NodeWithConditions
@@ -40,9 +42,17 @@ MODELS: tuple[type[Object], ...] = (
     # These replace the scheduler's, which have no template or no conditions.
     NodeWithConditions,
     ReplicaSet,
+    ReplicationController,
     StatefulSet,
 )
 KINDS = {model.resource.kind: model for model in MODELS}
+FURTHER_MODELS: tuple[type[Object], ...] = (
+    *FOREIGN_GROUP_KINDS,
+    DaemonSet,
+    *(each for each in JOB_KINDS if each.resource != Deployment.resource),
+    *RUNTIME_KINDS,
+)
+"""A snapshot takes these too. A live cluster need not be asked for them."""
 _KNOWN_DOMAINS = ("k8s.io", "open-cluster-management.io", "berth.dev")
 
 ObjectT = TypeVar("ObjectT", bound=Object)
@@ -72,17 +82,31 @@ class Snapshot:
     def __init__(
         self,
         namespace: str = "default",
-        models: Iterable[type[Object]] = MODELS,
+        models: Iterable[type[Object]] = (*MODELS, *FURTHER_MODELS),
         findings: Problems | None = None,
     ) -> None:
         self.findings = findings or Problems()
-        self._models = {model.resource.kind.lower(): model for model in models}
+        self._models = defaultdict[str, dict[str, type[Object]]](dict)
+        """By kind in lower case, and by apiVersion."""
+        for model in models:
+            self.add_model(model)
         self.size = 0
         self.tolerates_devices = False
         """Whether its API server lets a new pod tolerate the taints that are named after its devices."""
         self._namespace = namespace
         self._entries: defaultdict[Resource, dict[str, Entry[Any]]] = defaultdict(dict)
         self._names = NameGenerator()
+
+    def add_model(self, model: type[Object]) -> None:
+        self._models[model.resource.kind.lower()][model.resource.api_version] = model
+
+    def reads(self, manifest: Manifest) -> bool:
+        """Whether it has a model of that kind and group, in any version."""
+        models = self._models.get(manifest.kind.lower(), {}).values()
+        return any(each.resource.group == manifest.group for each in models)
+
+    def models(self) -> list[type[Object]]:
+        return [model for each in self._models.values() for model in each.values()]
 
     def add(self, manifest: Manifest) -> None:
         """A bad object goes to `findings`, and one of no use is passed over."""
@@ -116,10 +140,13 @@ class Snapshot:
         return cache.ClusterCache(item for model in cache.KINDS for item in self.objects(model))
 
     def _model_of(self, manifest: Manifest) -> type[Object] | None:
-        if not (model := self._models.get(manifest.kind.lower())):
+        if not (versions := self._models.get(manifest.kind.lower())):
             return None
-        if is_another_products(manifest.group):
-            return None
+        if not (model := versions.get(manifest.body["apiVersion"])):
+            alike = [each for each in versions.values() if each.resource.group == manifest.group]
+            if not alike and is_another_products(manifest.group):
+                return None
+            model = next(iter(alike or versions.values()))
         for field, right in (("kind", model.resource.kind), ("apiVersion", model.resource.api_version)):
             if (written := manifest.body[field]) != right:
                 self.findings.warn(
@@ -158,11 +185,12 @@ def _settled(pod: Pod) -> SettledPod:
         namespace=was.namespace,
         deletion_timestamp=was.deletion_timestamp,
         labels=was.labels,
-        annotations=was.annotations if gang_key(was.namespace, was.labels) else {},
+        annotations=was.annotations if gang_of(was, pod.spec.scheduling_group) else {},
         owner_references=was.owner_references,
     )
     conditions = pod.status.conditions if was.deletion_timestamp else ()
     status = PodStatus(sys.intern(pod.status.phase), conditions=conditions, start_time=pod.status.start_time)
     footprint = Footprint.of(pod) if pod.spec.node_name and not pod.finished else None
-    spec = PodSpec(node_name=pod.spec.node_name, scheduler_name=sys.intern(pod.spec.scheduler_name))
+    scheduler, group = sys.intern(pod.spec.scheduler_name), pod.spec.scheduling_group
+    spec = PodSpec(node_name=pod.spec.node_name, scheduler_name=scheduler, scheduling_group=group)
     return SettledPod(metadata, spec, status, footprint)

@@ -1,6 +1,6 @@
 """Workloads, and the pods that their controllers would make first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
 from typing import NamedTuple, TypeAlias
 
@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from berth.api import apps as owners
 from berth.api import batch
 from berth.api.codec import FieldError
-from berth.api.meta import Int32, Labels, Model, Object, ObjectMeta, Resource
-from berth.api.pod import PodSpec
-from berth.api.selectors import LabelSelector, matches
+from berth.api.meta import NO_LABELS, Int32, Labels, Model, Object, ObjectMeta, Resource
+from berth.api.node import Node
+from berth.api.pod import PodSpec, Toleration, tolerated
+from berth.api.selectors import LabelSelector, NodeSelectorTerm, equal_to, matches
 from berth.api.storage import ClaimTemplate
 from berth.plan.names import digest
 
@@ -20,6 +21,10 @@ TEMPLATE_HASH = "pod-template-hash"
 JOB_NAME = "job-name"
 
 _BATCH = "batch.kubernetes.io/"
+_OF_DAEMONS = (
+    *((key, "NoExecute") for key in ("not-ready", "unreachable")),
+    *((key, "NoSchedule") for key in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+)
 
 
 class Replica(NamedTuple):
@@ -28,6 +33,9 @@ class Replica(NamedTuple):
     name: str
     """If it ends in a hyphen, it is only the prefix."""
     labels: dict[str, str]
+    annotations: Mapping[str, str] = NO_LABELS
+    node: str = ""
+    """The only one that it may have."""
 
 
 class PodTemplate(batch.Template):
@@ -56,6 +64,49 @@ class ReplicaSet(owners.ReplicaSet):
 
     def replicas(self) -> Iterator[Replica]:
         return (Replica(f"{self.name}-", {}) for _ in range(self.wanted))
+
+
+class ControllerSpec(owners.SelectsByLabels):
+    replicas: Int32 = 1
+    template: PodTemplate = field(default_factory=PodTemplate)
+
+    def validate(self) -> None:
+        _check_count("spec.replicas", self.replicas)
+        if not matches(equal_to(self.selector), self.template.metadata.labels):
+            raise FieldError("spec.template.metadata.labels", "spec.selector does not match; make them agree")
+
+
+class ReplicationController(owners.ReplicationController):
+    spec: ControllerSpec = field(default_factory=ControllerSpec)
+
+    @property
+    def wanted(self) -> int:
+        return self.spec.replicas
+
+    def replicas(self) -> Iterator[Replica]:
+        return (Replica(f"{self.name}-", {}) for _ in range(self.wanted))
+
+
+class DaemonSet(Object):
+    resource = Resource("apps/v1", "DaemonSet", "daemonsets")
+    spec: ReplicatedSpec = field(default_factory=ReplicatedSpec)
+    nodes: tuple[str, ...] = field(default=(), name="its nodes")
+
+    @property
+    def wanted(self) -> int:
+        return len(self.nodes)
+
+    def on(self, nodes: Iterable[Node]) -> "DaemonSet":
+        """With the tolerations that its controller adds, and those of the nodes that it then runs on."""
+        pod = self.spec.template.spec
+        taints = (*_OF_DAEMONS, *[("network-unavailable", "NoSchedule")] * pod.host_network)
+        added = tuple(Toleration(f"node.kubernetes.io/{key}", "Exists", "", effect) for key, effect in taints)
+        pod = replace(pod, tolerations=pod.tolerations + added)
+        spec = replace(self.spec, template=replace(self.spec.template, spec=pod))
+        return DaemonSet(self.metadata, spec, tuple(each.name for each in nodes if _runs_on(pod, each)))
+
+    def replicas(self) -> Iterator[Replica]:
+        return (Replica(f"{self.name}-", {}, node=node) for node in self.nodes)
 
 
 class DeploymentSpec(ReplicatedSpec):
@@ -147,7 +198,27 @@ class Job(batch.JobView):
         )
 
 
-Workload: TypeAlias = Deployment | ReplicaSet | StatefulSet | Job
+Workload: TypeAlias = Deployment | ReplicaSet | ReplicationController | DaemonSet | StatefulSet | Job
+
+
+def _runs_on(pod: PodSpec, node: Node) -> bool:
+    def selects(term: NodeSelectorTerm) -> bool:
+        is_named = matches(term.match_fields, {"metadata.name": node.name})
+        return (
+            bool(term.match_fields or term.match_expressions)
+            and is_named
+            and matches(term.match_expressions, labels)
+        )
+
+    labels, required = node.metadata.labels, pod.affinity.node_affinity.required
+    return (
+        pod.node_name in ("", node.name)
+        and pod.node_selector.items() <= labels.items()
+        and (required is None or any(map(selects, required.node_selector_terms)))
+        and all(
+            each.effect == "PreferNoSchedule" or tolerated(each, pod.tolerations) for each in node.spec.taints
+        )
+    )
 
 
 def _revision(workload: Object) -> str:

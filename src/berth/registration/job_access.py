@@ -1,11 +1,14 @@
 """The hub's way into a cluster, for sending it Jobs: an account there, and a MultiKueueCluster on the hub."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from berth.api.config import ConfigMap, Secret
+from berth.api.dependencies import DEPENDENCY_KINDS, TAKES_ANNOTATION
 from berth.api.events import CoreEvent
+from berth.api.job_kind import JobKind
+from berth.api.job_kinds import JOB_KINDS, ClusterTrainingRuntime, Definition, Deployment, TrainingRuntime
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Resource, object_key
 from berth.api.multikueue import (
@@ -79,22 +82,46 @@ async def is_standalone(hub: Client) -> bool:
         return False
     except Forbidden:  # Anyone may see which kinds are served, and only Kueue brings this one.
         with suppress(NotFound):
-            return all(each.kind != "Cohort" for each in await hub.served(WORKLOADS.api_version))
+            return all(
+                each.kind != "ProvisioningRequestConfig" for each in await hub.served(WORKLOADS.api_version)
+            )
         return False
 
 
-def permissions(namespaces: Collection[str], *, beside_kueue: bool = False) -> Iterator[Permission]:
+async def declared_resources(hub: Client) -> list[Resource]:
+    """Of the hub's JobKinds, if they may be read."""
+    with suppress(NotFound, Forbidden):
+        return [each.spec.resource for each in await hub.list(JobKind)]
+    return []
+
+
+def permissions(
+    namespaces: Collection[str],
+    *,
+    beside_kueue: bool = False,
+    declared: Iterable[Resource] = (),
+    takes_dependencies: bool = True,
+) -> Iterator[Permission]:
     """The whole of what the hub may do in the cluster."""
     follow = "list", "watch"
+    # Kueue sends the pods of a Deployment, and not the Deployment.
+    others = [*(each.resource for each in JOB_KINDS if not (beside_kueue and each is Deployment)), *declared]
+    yield from (Permission(kind.resource, follow) for kind in (Definition, ClusterTrainingRuntime))
     yield from (Permission(kind.resource, follow) for kind in FIT_KINDS + OPTIONAL_FIT_KINDS)
     yield Permission(_CLUSTER_QUEUES, ("list",))  # for `berth doctor`
     yield Permission(Lease.resource, ("get", *follow), "", *_SCHEDULER_LEASE)
     if beside_kueue:  # It watches these in all namespaces, or takes the cluster for unreachable.
-        yield from (Permission(resource, follow) for resource in (JOBS, WORKLOADS))
+        yield from (Permission(resource, follow) for resource in (JOBS, WORKLOADS, *others))
     for namespace in namespaces:
         for resource in JOBS, WORKLOADS:
             yield Permission(resource, ("get", *follow, "create", "update", "patch", "delete"), "", namespace)
             yield Permission(resource, ("get", "update", "patch"), "status", namespace)
+        for resource in others:
+            yield Permission(resource, ("get", *follow, "create", "update", "patch", "delete"), "", namespace)
+        yield Permission(TrainingRuntime.resource, follow, namespace=namespace)
+        for kind in () if beside_kueue else DEPENDENCY_KINDS.values():
+            writes = ("create", "patch", "delete") * takes_dependencies
+            yield Permission(kind.resource, (*follow, *writes), namespace=namespace)
         yield Permission(Pod.resource, ("get",), "log", namespace)
         yield Permission(CoreEvent.resource, follow, namespace=namespace)
         yield Permission(ConfigMap.resource, ("create", "patch"), "", namespace, ENDED_JOBS)
@@ -175,6 +202,8 @@ class JobAccessGrant:
         body = {"metadata": {"name": self._secret, "labels": JOINED}, "data": data}
         await self._hub.apply(Secret.resource, body, access.kueue_namespace)
         listed = {NAMESPACES_ANNOTATION: ",".join(access.namespaces)}
+        if await is_standalone(self._hub):
+            listed[TAKES_ANNOTATION] = "true"
         source = {"kubeConfig": {"locationType": "Secret", "location": self._secret}}
         metadata = {"name": self._name, "labels": JOINED, "annotations": listed}
         await self._hub.apply(MULTIKUEUE_CLUSTERS, {"metadata": metadata, "spec": {"clusterSource": source}})
@@ -196,7 +225,8 @@ class JobAccessGrant:
         await self._delete_secrets()
 
     async def _grants(self, access: JobAccess) -> list[tuple[Resource, Document]]:
-        allowed = list(permissions(access.namespaces or (), beside_kueue=not await is_standalone(self._hub)))
+        beside_kueue, declared = not await is_standalone(self._hub), await declared_resources(self._hub)
+        allowed = list(permissions(access.namespaces or (), beside_kueue=beside_kueue, declared=declared))
         return [
             grant
             for namespace in dict.fromkeys(permission.namespace for permission in allowed)

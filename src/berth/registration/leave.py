@@ -60,7 +60,8 @@ async def leave(
 
     hub_id = await identity(hub)
     running = await copies.unfinished_jobs(hub, name)
-    running |= await copies.running_copies(local, name, hub_id) if local else set()
+    sent = copies.Sent(hub, local, name, hub_id) if local else None
+    running |= await sent.running() if sent else set()
     if running and not force:
         raise BerthError(
             f"{name} still has Jobs of the hub: {some_of(sorted(running), 10)}. Let them end, or stop them "
@@ -68,8 +69,8 @@ async def leave(
             "With --force they run on, and show as Unreachable."
         )
     await JobAccessGrant(hub, name, membership.namespace, hub_id, report).close(local)
-    if local:
-        await copies.release_copies(local, name, hub_id)
+    if sent:
+        await sent.release()
     grants = [(resource, body["metadata"]["name"]) for resource, body in credential.grants(name)]
     account = credential.account(name)
     others = (

@@ -48,7 +48,7 @@ class JobLister:
             self._warn(f"the places in line are not known: {error}")
             return found
         return [
-            each._replace(estimate=starts.get(each.name)) if each.state == "Waiting" else each
+            each._replace(estimate=starts.get(each.argument)) if each.state == "Waiting" else each
             for each in found
         ]
 
@@ -64,12 +64,12 @@ class JobLister:
                 self._warn(f"{error} Trying again.")
                 continue
             took, before = time.monotonic() - started, set(map(_gist, known))
-            names = {(each.namespace, each.name) for each in found}
+            names = {each.key for each in found}
             changed = [each for each in found if _gist(each) not in before]
             changed += [
                 each._replace(state="Deleted", reason="", estimate=None)
                 for each in known
-                if (each.namespace, each.name) not in names
+                if each.key not in names
             ]
             known = found
             if changed:

@@ -116,7 +116,7 @@ class Answerer:
             self._waiting = [each for each in jobs if each.estimate]
             self._waiting_until = started + min(10 * (time.monotonic() - started), _LONGEST_REUSE_SECONDS)
         return {
-            each.name: each.estimate
+            each.argument: each.estimate
             for each in self._waiting
             if each.estimate and each.namespace == namespace
         }

@@ -76,7 +76,7 @@ def _stop(error: InputError) -> None:
 
 def _fleet_of(given: Input, fleet: Fleet) -> SimulatedFleet:
     """The trace brings the jobs, so those of the input are left out with their pods. Other pods stay."""
-    passed_over = PassedOver(fleet.hub.findings, dispatching=True)
+    passed_over = PassedOver(fleet.hub, dispatching=True)
     sized: Input = {}
     for cluster, manifests in given.items():
         kept = [each for each in manifests if not _is_of_a_job(each)]

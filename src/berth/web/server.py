@@ -12,8 +12,8 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from mcp.server.transport_security import TransportSecuritySettings
 
+from berth.dispatch.lookup import NoSuchObjectError
 from berth.errors import BerthError, InputError
-from berth.explain.live import NoSuchObjectError
 from berth.http.errors import describe
 from berth.runtime.runnables import keep_running
 from berth.web import routes, tools

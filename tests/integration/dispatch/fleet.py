@@ -195,11 +195,13 @@ class DispatchEnv:
             await self.hub.apply(AddOnPlacementScore.resource, body, cluster, subresource="status")
 
     @asynccontextmanager
-    async def dispatching(self, *, connected=True, **timeouts):
+    async def dispatching(self, *, connected=True, values=(), **timeouts):
         """The webhooks and the dispatcher, in this process, with the rights that the chart gives them."""
         part = runnable.standalone(self.name, Timeouts(**timeouts))
         async with (
-            as_chart(self.hub, "hub", standalone=True, kueueNamespace=self.name, **only("dispatch")) as hub,
+            as_chart(
+                self.hub, "hub", standalone=True, kueueNamespace=self.name, **only("dispatch"), **dict(values)
+            ) as hub,
             Webhooks(hub, endpoint_of("127.0.0.1", 0, "", ""), "kube-system").serving(),
             EventRecorder(hub, "test") as events,
             running(part.run(hub, events)),

@@ -68,11 +68,11 @@ async def test_a_queue_label_on_another_kind_is_found(env):
     definition = {
         "group": "ray.io",
         "scope": "Namespaced",
-        "names": {"kind": "RayJob", "plural": "rayjobs"},
+        "names": {"kind": "RayService", "plural": "rayservices"},
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
     }
     await env.apply(
-        manifest("CustomResourceDefinition", "rayjobs.ray.io", definition, "", "apiextensions.k8s.io/v1")
+        manifest("CustomResourceDefinition", "rayservices.ray.io", definition, "", "apiextensions.k8s.io/v1")
     )
 
     def labelled(kind, name, version, spec, **metadata):
@@ -81,13 +81,15 @@ async def test_a_queue_label_on_another_kind_is_found(env):
     pod = {"containers": [{"name": "main", "image": "server"}]}
     replicas = {"selector": {"matchLabels": LABEL}, "template": {"metadata": {"labels": LABEL}, "spec": pod}}
     job = {"spec": {"template": pod_template()}}
-    owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "inner", "uid": "1", "controller": True}
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "inner", "uid": "1", "controller": True}
+    dispatched = owner | {"kind": "Deployment"}
     await env.apply(
-        labelled("Deployment", "server", "apps/v1", replicas),
+        labelled("DaemonSet", "server", "apps/v1", replicas),
+        labelled("ReplicaSet", "held-1", "apps/v1", replicas, ownerReferences=[dispatched]),
         labelled("ReplicaSet", "inner-1", "apps/v1", replicas, ownerReferences=[owner]),
         labelled("StatefulSet", "store", "apps/v1", replicas),
         labelled("Pod", "bare", "v1", pod),
-        labelled("RayJob", "ray", "ray.io/v1", {}),
+        labelled("RayService", "ray", "ray.io/v1", {}),
         labelled("Service", "harmless", "v1", {"ports": [{"port": 80}]}),
         labelled("CronJob", "wrong", "batch/v1", {"schedule": "@daily", "jobTemplate": job}),
         labelled(
@@ -100,9 +102,9 @@ async def test_a_queue_label_on_another_kind_is_found(env):
     found = {subject: said for subject, said in (await mistakes(env)).items() if QUEUE_LABEL in said}
     assert list(found) == [
         "CronJob default/wrong",
-        "Deployment default/inner, default/server",
+        "DaemonSet default/inner, default/server",
         "Pod default/bare",
-        "RayJob default/ray",
+        "RayService default/ray",
         "StatefulSet default/store",
     ]
     assert "spec.jobTemplate" in found["CronJob default/wrong"]

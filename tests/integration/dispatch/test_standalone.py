@@ -21,7 +21,7 @@ from berth.api.kueue import (
     Workload,
 )
 from berth.dispatch.jobs.kinds import adapted
-from berth.dispatch.lifecycle import standalone
+from berth.dispatch.lifecycle import reporting
 from berth.dispatch.queue import manager
 from berth.errors import BerthError
 from berth.runtime.events import EVENTS
@@ -54,7 +54,7 @@ async def fleet(sandbox):
 @pytest.fixture
 async def env(fleet, tmp_path, monkeypatch):
     monkeypatch.setattr(manager, "EXPLAIN_AGAIN_SECONDS", 0.25)
-    monkeypatch.setattr(standalone, "MIRROR_SECONDS", 0.1)
+    monkeypatch.setattr(reporting, "MIRROR_SECONDS", 0.1)
     async with DispatchEnv(*fleet, tmp_path) as env:
         yield env
 

@@ -10,7 +10,7 @@ from berth.api.batch import Job
 from berth.api.events import CoreEvent
 from berth.api.kueue import PRIORITY_LABEL, USER_ANNOTATION, VERSION, Workload
 from berth.api.pod import Pod
-from berth.dispatch.lifecycle import standalone
+from berth.dispatch.lifecycle import reporting
 from berth.dispatch.queue import manager
 from berth.usage.history import read_runs
 from tests.integration.dispatch.fleet import DispatchEnv, start_fleet
@@ -28,7 +28,7 @@ async def fleet(sandbox):
 @pytest.fixture
 async def env(fleet, tmp_path, monkeypatch):
     monkeypatch.setattr(manager, "EXPLAIN_AGAIN_SECONDS", 0.25)
-    monkeypatch.setattr(standalone, "MIRROR_SECONDS", 0.1)
+    monkeypatch.setattr(reporting, "MIRROR_SECONDS", 0.1)
     async with DispatchEnv(*fleet, tmp_path) as env:
         yield env
 

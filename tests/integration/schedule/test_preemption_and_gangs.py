@@ -3,6 +3,7 @@
 import pytest
 import pytest_asyncio
 
+from berth.api.foreign_groups import KUEUE_GROUP, KUEUE_SIZE
 from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, PodGroup
 from berth.api.pod import Pod
 from berth.app.install import DEFINITIONS
@@ -137,14 +138,23 @@ async def test_a_gang_that_was_left_half_bound_is_finished_first(stage):
     assert await stage.bound("g-1") == "a"
 
 
+async def test_a_pod_group_of_kueues_is_bound_whole(stage):
+    marked = {"labels": {KUEUE_GROUP: "g"}, "annotations": {KUEUE_SIZE: "2"}}
+    await stage.add(node("a"), pod("p0", metadata=marked))
+    stage.start()
+    await stage.waiting("p0", "default/g of Kueue")
+    await stage.add(pod("p1", metadata=marked))
+    assert [await stage.bound(name) for name in ("p0", "p1")] == ["a", "a"]
+
+
 async def test_a_pod_of_another_products_group_waits_until_it_is_a_gang_or_in_none(stage):
-    volcano = "scheduling.k8s.io/group-name"
-    marked = {"annotations": {volcano: "g", GANG_SIZE_ANNOTATION: "2"}}
+    koordinator = "gang.scheduling.koordinator.sh/name"
+    marked = {"annotations": {koordinator: "g", GANG_SIZE_ANNOTATION: "2"}}
     await stage.add(node("a"), *(pod(f"p{index}", metadata=marked) for index in range(3)))
     stage.start()
     for index in range(3):
         await stage.waiting(f"p{index}", f"give the group's pods the label {GANG_LABEL}")
-    await stage.patch("Pod", "p2", metadata={"annotations": {volcano: None}})
+    await stage.patch("Pod", "p2", metadata={"annotations": {koordinator: None}})
     assert await stage.bound("p2") == "a"
     for name in ("p0", "p1"):
         await stage.patch("Pod", name, metadata={"labels": {GANG_LABEL: "g"}})

@@ -4,13 +4,17 @@ from collections import defaultdict
 from itertools import combinations
 
 from berth.api.batch import Job
+from berth.api.dependencies import ConfigMapDependency
+from berth.api.job_kinds import JobSet
 from berth.api.kueue import Workload
 from berth.dispatch.actions import Failure
+from berth.dispatch.jobs.kinds import adapted
 from berth.simulate.run import START
 from tests.simulate.faults.process import LONGEST_LAG
 from tests.simulate.faults.world import NODE_GPUS, QUEUES, World
 
 TWICE, LOST, EXCEEDED, STUCK = "ran twice", "lost work", "exceeded", "never ended"
+CHANGED = "lacked its files, or found them changed"
 
 
 def check(seed):
@@ -24,13 +28,20 @@ def check(seed):
 
 
 def findings(world):
-    on_hub = {each.name: each for each in world.all(Job)}
+    on_hub = {each.name: adapted(each) for each in world.jobs_on()}
     for name, job in world.jobs.items():
         copies = defaultdict(list)
         for run in world.runs:
             if run.job.name == name:
                 copies[run.job.metadata.uid].append(run)
         yield from ((name, each) for each in _of_job(world, job, list(copies.values()), on_hub.get(name)))
+
+    seen = defaultdict(set)
+    for run, version in zip(world.runs, world.mounted, strict=False):
+        seen[run.job.name, run.job.metadata.uid].add(version)
+    yield from (
+        (name, CHANGED) for (name, _), versions in seen.items() if None in versions or len(versions) > 1
+    )
 
     for start, node in {(run.start, run.node) for run in world.runs}:
         running = [run for run in world.runs if run.start <= start < run.end]
@@ -44,7 +55,10 @@ def findings(world):
 
     for cluster in world.clusters.keys() - ({"west"} if world.west_is_stuck and world.restored_at else set()):
         # On that one, a copy that a restore has erased is left, and waits for ever.
-        yield from ((f"the copy of {each.name} on {cluster}", STUCK) for each in world.all(Job, cluster))
+        yield from ((f"the copy of {each.name} on {cluster}", STUCK) for each in world.jobs_on(cluster))
+        yield from (
+            (f"ConfigMap {each.name} on {cluster}", STUCK) for each in world.all(ConfigMapDependency, cluster)
+        )
     yield from (
         (f"Workload {each.name}", STUCK) for each in world.all(Workload) if each.job_key.name not in on_hub
     )
@@ -72,9 +86,9 @@ def _of_job(world, job, copies, on_hub):
             and runs[-1].end > _latest_removal(world, stops[-1])
         ):
             yield f"{STUCK} after its deletion"
-    if on_hub and not on_hub.status.outcome:
+    if on_hub and not on_hub.outcome:
         yield STUCK
-    elif on_hub and (on_hub.status.outcome.type == "Complete") != bool(succeeded):
+    elif on_hub and (on_hub.outcome.type == "Complete") != bool(succeeded):
         yield LOST
 
 
@@ -119,7 +133,10 @@ def history(world):
 def _described(what, reply):
     if isinstance(what, str):
         return what
-    if not isinstance(what.item, Job | Workload) or type(what).__name__ == "ListEvents":
+    if (
+        not isinstance(what.item, Job | JobSet | ConfigMapDependency | Workload)
+        or type(what).__name__ == "ListEvents"
+    ):
         return ""
     details = [
         f"{each.type}={each.status}" for each in getattr(getattr(what, "status", None), "conditions", ())

@@ -30,6 +30,7 @@ class HubProcess:
         self._list("")
         for name in world.clusters:
             self.cache.add_cluster(name, FitChecker(unchecked=["Namespace"], berth_schedules=True))
+            self.cache.remotes[name].fit.dependencies.are_taken = True
             self.reconnect(name)
 
     def see(self, cluster, item, exists):

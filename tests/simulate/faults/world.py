@@ -1,5 +1,6 @@
 """A small fleet, its users, and all that goes wrong with it."""
 
+import itertools
 import random
 from collections import defaultdict
 from functools import partial
@@ -7,6 +8,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from berth.api.batch import Job
+from berth.api.dependencies import ConfigMapDependency
+from berth.api.job_kinds import JobSet
 from berth.api.kueue import (
     MULTIKUEUE,
     PAUSED_ANNOTATION,
@@ -21,6 +24,7 @@ from berth.api.kueue import (
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.dispatch.actions import Update
+from berth.dispatch.jobs.kinds import ADAPTERS, adapted
 from berth.dispatch.settings import DispatchSettings, Timeouts
 from berth.schedule.core.loop import SchedulingLoop
 from berth.schedule.plugins.default import DEFAULT_PROFILE
@@ -30,6 +34,7 @@ from berth.simulate.run import START
 from berth.simulate.store import Store
 from berth.simulate.trace import TraceJob, priority_classes
 from tests.dispatch.builders import make, node, queue_spec
+from tests.simulate.faults.job_sets import SCRIPT, Operator, in_stages, script, with_script
 from tests.simulate.faults.process import HubProcess
 
 NODE_GPUS, FAULT_SECONDS, CALM_SECONDS = 4, 900, 20_000
@@ -49,6 +54,10 @@ class World:
         self.stopped_at = defaultdict(list)
         """By name: when its owner paused or deleted a job."""
         self.restored_at = []
+        self.is_staged = seed % 2
+        """Then its wider jobs are JobSets, and all mount a ConfigMap that keeps changing."""
+        self.mounted, self._scripts = [], itertools.count()
+        """What each pod found there as it started, by its run's index."""
         self.quota = chance.choice([4, 6, 16])
         """Of each queue. They are a cohort."""
         self.preempts = chance.random() < 0.5
@@ -57,10 +66,13 @@ class World:
         """Its scheduler binds nothing, and the hub may like it best."""
         profiles = [{"berth": DEFAULT_PROFILE}, {} if self.west_is_stuck else {"berth": DEFAULT_PROFILE}]
         self.clusters = {
-            name: SimulatedCluster(self.clock, name, SchedulingLoop(each), self._seconds_of, self.runs.append)
+            name: SimulatedCluster(self.clock, name, SchedulingLoop(each), self._seconds_of, self._note_run)
             for name, each in zip(("east", "west"), profiles, strict=True)
         }
         self.stores = {"": self.hub} | {name: each.store for name, each in self.clusters.items()}
+        self._operators = {
+            name: Operator(self.clock, each.store) for name, each in self.clusters.items() if self.is_staged
+        }
         self._install()
         for name, store in self.stores.items():
             store.watchers.append(partial(self._see, name))
@@ -72,6 +84,8 @@ class World:
                 "gpus": chance.choice([1, 2, 4]),
                 "priority": chance.choice([0, 0, 1]),
             }
+            if self.is_staged and size["gpus"] < 4:
+                size["pods"] += 1
             job = TraceJob(
                 name, chance.choice(QUEUES), chance.uniform(0, 400), chance.choice([5, 90, 500]), **size
             )
@@ -114,6 +128,8 @@ class World:
         self.hub.create(make(MultiKueueConfig, "all", {"clusters": names}))
         self.hub.create(make(ResourceFlavor, "any"))
         self.hub.create(*priority_classes([TraceJob("", "", 0, 0, priority=1)]))
+        if self.is_staged:
+            self.hub.create(script(next(self._scripts)))
         for name in QUEUES:
             spec = queue_spec(
                 {"any": self.quota}, cohortName="all", preemption=PREEMPTION if self.preempts else {}
@@ -133,14 +149,30 @@ class World:
         self.history.append((self.clock.now, text, None))
 
     def _seconds_of(self, copy):
-        return self.jobs[copy.name].duration
+        return self.jobs[copy.name.partition("-")[0]].duration
+
+    def _note_run(self, run):
+        """As a run of the hub's copy."""
+        for volume in run.job.spec["template"]["spec"].get("volumes", ()):
+            key = ConfigMapDependency, f"default/{volume['configMap']['name']}"
+            found = self.stores[run.cluster].objects.get(key)
+            self.mounted.append(found and found.data["version"])
+        if run.job.metadata.controller:
+            run.job = self._operators[run.cluster].owners[run.job.metadata.uid]
+        self.runs.append(run)
+
+    def jobs_on(self, cluster=""):
+        jobs = (*self.all(Job, cluster), *self.all(JobSet, cluster))
+        return [each for each in jobs if not each.metadata.controller]
 
     def _see(self, cluster, item, exists):
         if self.process:
             self.process.see(cluster, item, exists)
-        if isinstance(item, Job) and cluster and exists and item.status.outcome and self.is_unlucky(0.2):
+        if not isinstance(item, Job | JobSet) or item.metadata.controller:
+            return
+        if cluster and exists and adapted(item).outcome and self.is_unlucky(0.2):
             self._after(0, self._delete, cluster, item)  # as a TTL does
-        elif isinstance(item, Job) and not (cluster or exists):
+        elif not (cluster or exists):
             self._after(self.chance.uniform(0, 5), self._collect_garbage)
 
     def _delete(self, cluster, item):
@@ -149,7 +181,7 @@ class World:
 
     def _collect_garbage(self):
         for workload in self.all(Workload):
-            if (Job, str(workload.job_key)) not in self.hub.objects:
+            if (ADAPTERS[workload.job_key.kind].model, str(workload.job_key)) not in self.hub.objects:
                 self.hub.delete(workload)
 
     def _start_hub(self):
@@ -158,7 +190,13 @@ class World:
 
     def _submit(self, job):
         self._tell(f"submitted {job}")
-        self.hub.create(job.manifest(job.name))
+        manifest = job.manifest(job.name)
+        if self.is_staged:
+            if self.chance.random() < 0.5:
+                stored = self.hub.objects[ConfigMapDependency, f"default/{SCRIPT}"]
+                self.hub.put(replace(stored, data=script(next(self._scripts)).data))
+            manifest = in_stages(with_script(manifest)) if job.pods > 1 else with_script(manifest)
+        self.hub.create(manifest)
 
     def _partition(self):
         if (name := self.chance.choice(list(self.clusters))) not in self.cut_off and not self.restored_at:
@@ -229,7 +267,7 @@ class World:
             self.hub.put(change.applied_to(workload))
 
     def _delete_job(self):
-        if jobs := self.all(Job):
+        if jobs := self.jobs_on():
             job = self.chance.choice(jobs)
             self._tell(f"{job.name} is deleted")
             self.stopped_at[job.name].append(self.clock.now)

@@ -269,7 +269,12 @@ def allowed(route: Route, look_up: LookUp) -> Iterator[tuple[Candidate, FitCheck
 
 def may_be_narrowed(info: WorkloadInfo, route: Route, look_up: LookUp) -> bool:
     pod_set = info.pod_sets[0]
-    if len(info.pod_sets) > 1 or pod_set.count < 2 or gang_key(info.namespace, pod_set.labels):
+    if (
+        info.kind != "Job"
+        or len(info.pod_sets) > 1
+        or pod_set.count < 2
+        or gang_key(info.namespace, pod_set.labels)
+    ):
         return False
     return any(
         isinstance(fit, FitChecker) and fit.has_quota(info.namespace) for _, fit in allowed(route, look_up)

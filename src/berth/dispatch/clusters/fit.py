@@ -27,6 +27,8 @@ from berth.api.resource_quota import ONE, PodUsage, ResourceQuota
 from berth.dispatch.clusters.assumed import AssumedPods
 from berth.dispatch.clusters.growth import Growth, GrowthPlanner
 from berth.dispatch.clusters.pods import PodTracker
+from berth.dispatch.jobs.dependencies import Dependencies, Key, do_not_exist, key_of
+from berth.dispatch.jobs.kinds import Unread
 from berth.dispatch.jobs.workload_info import (
     API_DEFAULTS,
     REPLACEABLE_SCHEDULERS,
@@ -90,6 +92,8 @@ class FitChecker:
         self._sets_scheduler = sets_scheduler
         """False beside Kueue, which copies a job's template as it is."""
         self.pods = PodTracker()
+        self.dependencies = Dependencies(unchecked)
+        self.unread_kinds: Mapping[str, Unread] = {}
         self.berth_schedules = berth_schedules
         self.layout = 0
         """Counts the changes that are not of pods."""
@@ -160,7 +164,10 @@ class FitChecker:
         elif type(item) in self._policies:
             self._policies[type(item)][item.key] = item
             self._policy_changed()
-        elif (kind in _NAMED or kind == "Namespace") and (kind, item.key) not in self._existing:
+        elif kind in _NAMED:
+            self.dependencies.put(item)
+            self.dependency_changed(key_of(item))
+        elif kind == "Namespace" and (kind, item.key) not in self._existing:
             self._existing.add((kind, item.key))
             self.cluster.put(item)
             self._changed(Change.NODE)
@@ -172,6 +179,10 @@ class FitChecker:
     def delete(self, model: type[Object], key: str) -> None:
         if model is ResourceClaim:
             self._set_claim(key, None)
+            return
+        if model.resource.kind in _NAMED:
+            namespace, _, name = key.partition("/")
+            self.dependencies.delete((model.resource.kind, namespace, name))
             return
         self._existing.discard((model.resource.kind, key))
         if model is ResourceQuota:
@@ -185,11 +196,17 @@ class FitChecker:
         elif model in self._policies:
             self._policies[model].pop(key, None)
             self._policy_changed()
-        elif model.resource.kind not in _NAMED:
+        else:
             if issubclass(model, Node):
                 self._assumed.node_changed(key)
             self.cluster.delete(model, key)
         self._changed(Change.NODE)
+
+    def dependency_changed(self, key: Key) -> bool:
+        """There or on the hub. True if a job may fit now that did not."""
+        if was_awaited := self.dependencies.was_awaited(key):
+            self._changed(Change.NODE)
+        return was_awaited
 
     def expect(self, job: JobKey, info: WorkloadInfo, due: Mapping[str, int]) -> None:
         """Keep room for the pods of a job that are not bound yet. `due` is how many it wants by now."""
@@ -204,6 +221,8 @@ class FitChecker:
 
     def check(self, info: WorkloadInfo) -> FitFailure | None:
         """Why the pods would not all run here now. None if they would."""
+        if unread := self.unread_kinds.get(info.kind):
+            return FitFailure(unread.reason)
         try:
             if not (self.berth_schedules and self._sets_scheduler):
                 for problem in filter(None, map(self._scheduler_objection, info.pod_sets)):
@@ -304,7 +323,7 @@ class FitChecker:
             used = quota.used_with(
                 (self._usage(namespace, pod_set), n) for pod_set, n in on_their_way.items()
             )
-            if not quota.is_scoped and not quota.allows(_ONE_JOB, used)[0]:
+            if info.kind == "Job" and not quota.is_scoped and not quota.allows(_ONE_JOB, used)[0]:
                 yield f"{subject} allows no more Jobs"
             for pod_set in info.pod_sets:
                 if not quota.covers(usage := self._usage(namespace, pod_set)):
@@ -352,11 +371,8 @@ class FitChecker:
             return f"its owner has not opened namespace {namespace} to the hub's Jobs"
         if not self._exists(Namespace.resource.kind, namespace):
             return f"namespace {namespace} does not exist"
-        missing = [
-            f"{kind} {name}"
-            for kind, name in sorted({named for each in info.pod_sets for named in each.references})
-            if not self._exists(kind, object_key(namespace, name))
-        ]
+        _, problem = self.dependencies.names(namespace, info.references, may_rename=info.may_rename)
+        missing = []
         for spec in (pod_set.spec for pod_set in info.pod_sets):
             if (name := spec.runtime_class_name) and name not in self._policies[RuntimeClass]:
                 missing.append(f"RuntimeClass {name}")
@@ -366,9 +382,7 @@ class FitChecker:
                 if claim and object_key(namespace, claim.claim_name) not in self.cluster.storage.claims:
                     missing.append(f"PersistentVolumeClaim {claim.claim_name}")
             missing += filter(None, (self._missing_for(namespace, each) for each in spec.resource_claims))
-        if missing:
-            return f"{', '.join(missing)} {'do' if len(missing) > 1 else 'does'} not exist"
-        return ""
+        return "; ".join(filter(None, (problem, do_not_exist(dict.fromkeys(missing)))))
 
     def _missing_for(self, namespace: str, claim: PodResourceClaim) -> str:
         devices = self.cluster.devices

@@ -8,7 +8,7 @@ from msgspec import Struct
 from berth.api.container_states import PodWithContainerStates
 from berth.api.kueue import JobKey
 from berth.api.pod import Pod
-from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.jobs.kinds import owner_of
 
 _STARTING = ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 """A container that waits for one of these is on its way, or has run."""
@@ -25,6 +25,8 @@ class JobPods(Struct, frozen=True, gc=False):
     """In the cluster's words, why the first that does not run does not."""
     examined: int = 0
     """By a scheduler."""
+    has_started: bool = False
+    """Whether the containers of one have been seen to run."""
 
 
 class _Counted(Struct, frozen=True, gc=False):
@@ -39,6 +41,7 @@ class _Counted(Struct, frozen=True, gc=False):
 class _Job:
     existing: int = 0
     running: int = 0
+    has_started: bool = False
     bound: dict[str, int] = field(default_factory=dict)
     examined: dict[str, int] = field(default_factory=dict)
     """Bound, or found unschedulable. Both are by pod set."""
@@ -58,9 +61,8 @@ class PodTracker:
         if not (found := self._jobs.get(job)):
             return _NO_PODS
         problem = next(iter(found.problems.values()), "")
-        return JobPods(
-            found.existing, sum(found.bound.values()), found.running, problem, sum(found.examined.values())
-        )
+        bound, examined = sum(found.bound.values()), sum(found.examined.values())
+        return JobPods(found.existing, bound, found.running, problem, examined, found.has_started)
 
     def keys(self, job: JobKey) -> Iterable[str]:
         return self._jobs[job].keys if job in self._jobs else ()
@@ -83,6 +85,7 @@ class PodTracker:
         counted = self._pods[key] = _Counted(*owner, is_bound, is_running, is_examined)
         job = self._count(counted, 1)
         job.keys[key] = None
+        job.has_started |= pod.status.phase == "Running"
         if problem:
             job.problems[key] = problem
         return counted.job
@@ -104,13 +107,6 @@ class PodTracker:
         job.bound[pod.pod_set] = job.bound.get(pod.pod_set, 0) + sign * pod.is_bound
         job.examined[pod.pod_set] = job.examined.get(pod.pod_set, 0) + sign * pod.is_examined
         return job
-
-
-def owner_of(pod: Pod) -> tuple[JobKey, str] | None:
-    for kind, adapter in ADAPTERS.items():
-        if owner := adapter.owner_of(pod):
-            return JobKey(kind, pod.metadata.namespace, owner[0]), owner[1]
-    return None
 
 
 def _scheduling_failure(pod: Pod) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from berth.api.kueue import JobKey
+from berth.api.meta import Object
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.ended import EndedJobs
 from berth.dispatch.clusters.fit import FitChecker
@@ -26,6 +27,21 @@ class RemoteCluster:
     """By namespace."""
     refused_record_at: datetime | None = None
     """When it last forbade the hub to record ended Jobs. Waiting for that would keep each copy for ever."""
+    runtimes: defaultdict[type[Object], dict[str, Object]] = field(default_factory=lambda: defaultdict(dict))
 
     def is_current(self, namespace: str) -> bool:
         return self.unavailable is None and self.fit.is_open(namespace)
+
+    def outage(self, job: JobKey) -> Unavailable | None:
+        """Why it is not known whether that job has a copy there."""
+        if not self.is_current(job.namespace):
+            return self.unavailable or Unavailable(
+                f"its owner has closed namespace {job.namespace} to the hub"
+            )
+        unread = self.fit.unread_kinds.get(job.kind)
+        return Unavailable(unread.reason, unread.loading) if unread and not unread.is_absent else None
+
+    @property
+    def has_read_all_kinds(self) -> bool:
+        """Of which it can have a copy."""
+        return all(each.is_absent or each.is_forbidden for each in self.fit.unread_kinds.values())

@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 
 import structlog
 
+from berth.api.batch import Job
 from berth.api.config import Secret
+from berth.api.dependencies import Dependency
 from berth.api.kueue import MultiKueueCluster, Workload
 from berth.api.meta import Object
 from berth.api.placement import Placement
@@ -18,13 +20,13 @@ from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.controller import metrics
 from berth.dispatch.controller.credentials import HandMadeCredentials
+from berth.dispatch.controller.kinds import KindWatches
 from berth.dispatch.controller.remote import Access, RemoteServer, access_to
 from berth.dispatch.controller.server import Server
 from berth.dispatch.controller.steps import take_steps
 from berth.dispatch.controller.usage import UsageTracker
 from berth.dispatch.controller.warnings import WarningRelay
 from berth.dispatch.finish import finish
-from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.settings import DispatchSettings
 from berth.errors import InputError
 from berth.kube.client import ApiError, Client, Unauthorized, Unreachable
@@ -39,17 +41,16 @@ class Dispatcher:
     def __init__(self, client: Client, events: EventRecorder, settings: DispatchSettings) -> None:
         self._cache, self._events, self._due = DispatchCache(settings), events, asyncio.Event()
         self._guard = Guard()
-        self._hub = hub = Server(client, InformerSet(client), self._cache, self._guard, self._due.set)
+        self._hub = hub = Server(
+            client, InformerSet(client, on_state=self._note_kinds), self._cache, self._guard, self._due.set
+        )
         self._remotes: dict[str, tuple[RemoteServer, asyncio.Task[None]]] = {}
         self._accesses: dict[str, Access | str] = {}
         self._accesses_changed = True
         namespace, note = settings.kueue_namespace, self._note_access
         self._secrets = hub.informers.add_stored(Secret, note, note, namespace=namespace).store
         self._credentials = HandMadeCredentials(client, self._cache.configuration, self._secrets)
-        jobs: list[type[Object]] = [
-            *configuration.STANDALONE_KINDS,
-            *(each.model for each in ADAPTERS.values()),
-        ]
+        jobs: list[type[Object]] = [*configuration.STANDALONE_KINDS, Job]
         kinds: list[type[Object]] = [*configuration.KINDS, *(jobs if settings.standalone else ())]
         self._usage = UsageTracker(client, self._cache, self._guard)
         hub.watch(Workload, first=self._usage.see)
@@ -58,11 +59,18 @@ class Dispatcher:
         for kind in claims.HUB_KINDS if settings.standalone else ():
             hub.watch(kind, optional=True)
         hub.watch(Placement, namespace=namespace)
+        self._kinds, self._warned = None, set[str]()
+        if settings.standalone:
+            hub.watch_dependencies()
+            others = [each.model for each in self._cache.adapters.values() if each.model is not Job]
+            self._kinds = KindWatches(hub, others, self._note_kinds)
         metrics.WAITING.set_function(lambda: self._cache.waiting)
 
     async def run(self) -> None:
         """Runs until cancelled."""
         async with asyncio.TaskGroup() as tasks:
+            if self._kinds:
+                tasks.create_task(self._kinds.run())
             await self._hub.informers.start(tasks)
             tasks.create_task(self._credentials.run())
             tasks.create_task(self._usage.run())
@@ -115,7 +123,7 @@ class Dispatcher:
         except (Unreachable, Unauthorized) as error:
             remote.note_silence(error)
             raise
-        if isinstance(request, Create):
+        if isinstance(request, Create) and not isinstance(request.item, Dependency):
             metrics.SENT.labels(request.cluster).inc()
         return reply
 
@@ -130,6 +138,23 @@ class Dispatcher:
             if self._cache.settings.standalone:
                 tasks.create_task(WarningRelay(remote, access.namespaces, self._cache, self._events).run())
             await remote.run()
+
+    def _note_kinds(self) -> None:
+        self._guard.call(self, self._tell_kinds)
+
+    def _tell_kinds(self) -> None:
+        """Once a kind has been listed, a watch that lags is no worse than that of Jobs."""
+        if not (kinds := self._kinds):
+            return
+        unread = kinds.unread("grant it list, watch and patch on them, and patch on their status")
+        unread = {
+            kind: each for kind, each in unread.items() if not (each.is_absent or kinds.was_listed(kind))
+        }
+        for kind in {kind for kind, each in unread.items() if each.is_forbidden} - self._warned:
+            self._warned.add(kind)
+            log.warning("a kind is not dispatched", kind=kind, error=unread[kind].reason)
+        self._cache.set_unread_kinds(unread)
+        self._due.set()
 
     def _note_access(self, *_: object) -> None:
         self._accesses_changed = True
@@ -158,6 +183,7 @@ class Dispatcher:
             try:
                 if isinstance(access, str):
                     raise InputError(access)
+                cache.remotes[name].fit.dependencies.are_taken = access.takes_dependencies
                 remote = RemoteServer(name, access, cache, self._guard, self._due.set)
                 self._remotes[name] = remote, tasks.create_task(self._follow(remote, access))
             except InputError as error:

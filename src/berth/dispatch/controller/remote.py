@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import structlog
 
+from berth.api.batch import Job
 from berth.api.config import ConfigMap, Secret
 from berth.api.container_states import PodWithContainerStates
 from berth.api.kueue import MultiKueueCluster
@@ -20,22 +21,20 @@ from berth.api.multikueue import (
     OPTIONAL_FIT_KINDS,
     ORIGIN_LABEL,
     SCHEDULER_LEASE,
+    NamedServiceAccount,
 )
 from berth.api.pod import UNFINISHED, Pod
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.choice import Unavailable
+from berth.dispatch.controller.kinds import LOADING_SECONDS, KindWatches, is_catching_up
 from berth.dispatch.controller.server import Server
-from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.jobs.kinds import WHOLE_IN_KUEUE
 from berth.kube.client import ApiError, Client
 from berth.kube.kubeconfig import connection_from_secret
 from berth.runtime.guard import Guard
-from berth.runtime.informer import Reflector
 from berth.runtime.informer_set import InformerSet
 
 REQUEST_SECONDS = 10.0
-LOADING_SECONDS = 60.0
-"""How long Jobs wait for a cluster's first lists before they pass it over."""
-_RECONNECT_SECONDS = 2.0
 _LOOK_AGAIN_SECONDS = 0.5
 
 log = structlog.get_logger()
@@ -44,6 +43,7 @@ log = structlog.get_logger()
 class Access(NamedTuple):
     kubeconfig: bytes
     namespaces: Sequence[str] | None
+    takes_dependencies: bool
 
 
 def access_to(cluster: MultiKueueCluster, secrets: Mapping[str, Secret], namespace: str) -> Access | str:
@@ -54,7 +54,7 @@ def access_to(cluster: MultiKueueCluster, secrets: Mapping[str, Secret], namespa
     secret = secrets.get(key := object_key(namespace, source.location))
     if not (secret and secret.data.get("kubeconfig")):
         return f"Secret {key} with the key kubeconfig does not exist"
-    return Access(secret.data["kubeconfig"], cluster.namespaces)
+    return Access(secret.data["kubeconfig"], cluster.namespaces, cluster.takes_dependencies)
 
 
 class RemoteServer(Server):
@@ -68,18 +68,26 @@ class RemoteServer(Server):
             client, InformerSet(client, restart=True, on_state=self._note_state), cache, guard, on_event, name
         )
         self._created, self._silence, self._logged = time.monotonic(), "", ""
-        self._is_in_doubt = asyncio.Event()
+        self._is_in_doubt, self._was_read = asyncio.Event(), False
         for kind in FIT_KINDS:
             if kind is Pod:
                 self.watch(PodWithContainerStates, field_selector=UNFINISHED)
             else:
                 self.watch(kind)
-        for namespace in ("",) if access.namespaces is None else access.namespaces:
-            for adapter in ADAPTERS.values():
-                self.watch(adapter.model, namespace=namespace, label_selector=ORIGIN_LABEL)
+        namespaces = ("",) if access.namespaces is None else access.namespaces
+        others = [each.model for each in cache.adapters.values() if each.model is not Job]
+        if not cache.settings.standalone:
+            others = [each for each in others if each.resource.kind in WHOLE_IN_KUEUE.values()]
+        self._kinds = KindWatches(self, others, self._note_state, namespaces, ORIGIN_LABEL)
+        for namespace in namespaces:
+            self.watch(Job, namespace=namespace, label_selector=ORIGIN_LABEL)
             self.watch(ConfigMap, namespace=namespace, field_selector=f"metadata.name={ENDED_JOBS}")
-            for kind in NAMED_KINDS:
-                self.watch(kind, namespace=namespace, metadata_only=True)
+            self.watch(NamedServiceAccount, namespace=namespace, metadata_only=True)
+            if cache.settings.standalone:
+                self.watch_dependencies(namespace)
+            else:
+                for kind in set(NAMED_KINDS) - {NamedServiceAccount}:
+                    self.watch(kind, namespace=namespace, metadata_only=True)
         namespace, _, lease = SCHEDULER_LEASE.partition("/")
         self.watch(Lease, optional=True, namespace=namespace, field_selector=f"metadata.name={lease}")
         for kind in OPTIONAL_FIT_KINDS:
@@ -89,6 +97,7 @@ class RemoteServer(Server):
         """Runs until cancelled."""
         async with self.client, asyncio.TaskGroup() as tasks:
             tasks.create_task(self.informers.run())
+            tasks.create_task(self._kinds.run())
             self._is_in_doubt.set()
             while await self._is_in_doubt.wait():  # Time alone, or an answer, may end the doubt.
                 await asyncio.sleep(_LOOK_AGAIN_SECONDS)
@@ -111,6 +120,7 @@ class RemoteServer(Server):
             return
         state = self._unavailable()
         (self._is_in_doubt.set if self._silence or (state and state.loading) else self._is_in_doubt.clear)()
+        self._cache.set_unread_kinds(self._kinds.unread("run `berth join` for it again"), self.name)
         self._cache.set_unavailable(self.name, state)
         self._on_event()
         if not (state and state.loading) and (said := state.reason if state else "current") != self._logged:
@@ -121,15 +131,15 @@ class RemoteServer(Server):
         informers, is_new = self.informers, time.monotonic() - self._created < LOADING_SECONDS
         if self._silence or informers.failure:
             return Unavailable(self._silence or f"it cannot be read: {informers.failure}")
-        if not (informers.synced if is_new else all(each.synced.is_set() for each in informers.required)):
+        has_tried_all = informers.synced and not self._kinds.is_loading
+        # A kind that is found later holds up only its own jobs.
+        self._was_read |= has_tried_all or (
+            not is_new and all(each.synced.is_set() for each in informers.required)
+        )
+        if not self._was_read:
             return Unavailable("its nodes and pods are being read", loading=is_new)
         if not (stale := [each for each in informers.required if not each.connected]):
             return None
-        if all(map(_is_catching_up, stale)):
+        if all(map(is_catching_up, stale)):
             return Unavailable("its watches are being opened again", loading=True)
         return Unavailable("it is unreachable")
-
-
-def _is_catching_up(reflector: Reflector[Any]) -> bool:
-    """A server ends watches in the course of things: when it compacts its history, or a proxy restarts."""
-    return reflector.stale_seconds < (LOADING_SECONDS if reflector.is_relisting else _RECONNECT_SECONDS)

@@ -7,6 +7,9 @@ import structlog
 
 from berth.api.batch import Job
 from berth.api.config import Secret
+from berth.api.dependencies import ConfigMapDependency, SecretDependency, ServiceDependency
+from berth.api.job_kind import JobKind
+from berth.api.job_kinds import JOB_KINDS, RUNTIME_KINDS, Definition
 from berth.api.kueue import (
     PLACEMENT_CONTROLLER,
     AdmissionCheck,
@@ -21,7 +24,9 @@ from berth.api.kueue import (
 )
 from berth.api.meta import Namespace
 from berth.api.pod_policies import PriorityClass
+from berth.dispatch.controller.declarations import run_for_each_change
 from berth.dispatch.controller.dispatcher import Dispatcher
+from berth.dispatch.jobs.kinds import OTHER_KINDS
 from berth.dispatch.settings import DispatchSettings, Timeouts
 from berth.kube.client import Client, NotFound
 from berth.place.controller import informers
@@ -33,6 +38,17 @@ from berth.usage import recorder
 
 _READ = ("list", "watch")
 _LOOK_FOR_KUEUE_SECONDS = 2.0
+FOR_OTHER_KINDS = (
+    *(Permission(kind.resource, _READ) for kind in JOB_KINDS + RUNTIME_KINDS),
+    *(Permission(kind.resource, _READ) for kind in (Definition, JobKind)),
+    *(
+        Permission(each.model.resource, ("patch",), subresource)
+        for each in OTHER_KINDS
+        for subresource in ("", "status")
+        if each.is_mirrored
+    ),
+)
+"""A standalone hub starts without these, and dispatches the kinds for which it has them."""
 
 log = structlog.get_logger()
 
@@ -40,9 +56,10 @@ log = structlog.get_logger()
 def standalone(namespace: str, timeouts: Timeouts, *, fair_sharing: bool = False) -> Controller:
     async def run(client: Client, events: EventRecorder) -> None:
         hub = (await client.get(Namespace, "kube-system")).metadata.uid
-        await Dispatcher(
-            client, events, DispatchSettings(hub, namespace, timeouts, fair_sharing=fair_sharing)
-        ).run()
+        settings = DispatchSettings(hub, namespace, timeouts, fair_sharing=fair_sharing)
+        await run_for_each_change(
+            client, lambda declared: Dispatcher(client, events, settings._replace(declared=declared)).run()
+        )
 
     permissions = (
         *_shared_permissions(namespace),
@@ -54,6 +71,10 @@ def standalone(namespace: str, timeouts: Timeouts, *, fair_sharing: bool = False
         Permission(Namespace.resource, ("get",), name="kube-system"),
         Permission(Job.resource, (*_READ, "patch")),
         Permission(Workload.resource, ("create", "patch", "delete")),
+        *(
+            Permission(kind.resource, _READ)
+            for kind in (ConfigMapDependency, SecretDependency, ServiceDependency)
+        ),
         *recorder.permissions(namespace),
     )
     return Controller(run, permissions)

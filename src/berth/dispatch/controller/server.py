@@ -5,8 +5,16 @@ from functools import partial
 from typing import Any, Unpack
 
 from berth.api.batch import Job
+from berth.api.dependencies import (
+    WITHOUT_RELEASES,
+    ClaimTemplateDependency,
+    ConfigMapDependency,
+    SecretDependency,
+    ServiceDependency,
+)
 from berth.api.events import CoreEvent
 from berth.api.meta import Object
+from berth.api.multikueue import ENDED_JOBS
 from berth.api.patch import merge_patch, to_json
 from berth.dispatch import actions
 from berth.dispatch.cache import DispatchCache
@@ -15,6 +23,7 @@ from berth.kube.paths import path_of
 from berth.runtime.guard import Guard
 from berth.runtime.informer import Reflector
 from berth.runtime.informer_set import InformerSet, Selection
+from berth.usage.records import COUNT_LABEL
 
 KUEUE_MANAGER = "kueue-admission"
 
@@ -45,7 +54,7 @@ class Server:
         optional: bool = False,
         first: Callable[[str, Object | None], object] = lambda *_: None,
         **selection: Unpack[Selection],
-    ) -> None:
+    ) -> Reflector[Any]:
         """`first` and `then` are called before and after the cache takes a change."""
 
         def put(item: Object) -> None:
@@ -73,6 +82,20 @@ class Server:
 
         reflector = self.informers.add(model, on_put, on_delete, optional=optional, **selection)
         self._reflectors[model, selection.get("namespace", "")] = reflector
+        return reflector
+
+    def watch_dependencies(self, namespace: str = "") -> None:
+        """An older credential may not read Services, and an older server has no claim templates."""
+        # berth's own records are large, and change often.
+        self.watch(
+            ConfigMapDependency,
+            namespace=namespace,
+            label_selector=f"!{COUNT_LABEL}",
+            field_selector=f"metadata.name!={ENDED_JOBS}",
+        )
+        self.watch(SecretDependency, namespace=namespace, field_selector=WITHOUT_RELEASES)
+        for kind in ServiceDependency, ClaimTemplateDependency:
+            self.watch(kind, optional=True, namespace=namespace)
 
     async def request(self, request: actions.Request, latest: Object) -> Any:
         """`latest` is the version of its object that is the precondition. Raises ApiError."""

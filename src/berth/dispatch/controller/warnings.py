@@ -10,8 +10,8 @@ from berth.api.container_states import PodWithContainerStates
 from berth.api.events import CoreEvent
 from berth.api.kueue import JobKey
 from berth.dispatch.cache import DispatchCache
-from berth.dispatch.clusters.pods import owner_of
 from berth.dispatch.controller.server import Server
+from berth.dispatch.jobs.kinds import owner_of
 from berth.dispatch.lifecycle.copies import Copy
 from berth.kube.client import ApiError
 from berth.runtime.events import EventRecorder

@@ -10,7 +10,7 @@ from berth.api.batch import Job, JobStatus
 from berth.api.kueue import MULTIKUEUE, Document, PodSet
 from berth.api.meta import Condition
 from berth.api.pod import Pod
-from berth.dispatch.jobs.generic import COMPLETE, FAILED, GenericJob
+from berth.dispatch.jobs.generic import COMPLETE, FAILED, WAITING, GenericJob, Runtimes, no_runtimes
 
 _POD_SET = "main"
 _NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
@@ -25,8 +25,8 @@ class BatchJob(GenericJob):
     model = Job
     status: JobStatus
 
-    def __init__(self, item: Job) -> None:
-        super().__init__(item)
+    def __init__(self, item: Job, runtimes: Runtimes = no_runtimes) -> None:
+        super().__init__(item, runtimes)
         self.is_dispatched = item.spec.get("managedBy") == MULTIKUEUE
         self.suspended = bool(item.spec.get("suspend"))
         self.outcome = item.status.outcome
@@ -48,13 +48,13 @@ class BatchJob(GenericJob):
     def pods_due(self) -> dict[str, int]:
         return {_POD_SET: self.status.pods_due(self.spec.get("parallelism", 1), self.spec.get("completions"))}
 
-    @staticmethod
-    def owner_of(pod: Pod) -> tuple[str, str] | None:
+    @classmethod
+    def owner_of(cls, pod: Pod) -> tuple[str, str] | None:
         owner = pod.metadata.controller
         return (owner.name, _POD_SET) if owner and owner.kind == "Job" else None
 
-    @staticmethod
-    def pod_labels(name: str, uid: str) -> dict[str, str]:
+    @classmethod
+    def pod_labels(cls, name: str, uid: str) -> dict[str, str]:
         return dict.fromkeys(_NAME_LABELS, name) | dict.fromkeys(_UID_LABELS, uid)
 
     @property
@@ -83,9 +83,9 @@ class BatchJob(GenericJob):
         return spec
 
     def suspended_status(self, now: datetime) -> JobStatus:
-        status, message = self.status, "Waiting for quota and a cluster; `berth jobs` says why"
+        status = self.status
         mark = status.condition("Suspended") or Condition(
-            "Suspended", "True", "JobSuspended", message, now.replace(microsecond=0)
+            "Suspended", "True", "JobSuspended", WAITING, now.replace(microsecond=0)
         )
         return replace(status, conditions=(mark,), active=0, ready=0, terminating=0, start_time=None)
 

@@ -2,10 +2,10 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 from berth.api.kueue import (
     GROUP,
@@ -23,12 +23,26 @@ from berth.api.topology import TOPOLOGY_ANNOTATIONS
 
 COMPLETE, FAILED = "Complete", "Failed"
 """The types of an outcome."""
+WAITING = "Waiting for quota and a cluster; `berth jobs` says why"
+
+Runtimes: TypeAlias = Callable[[type[Object]], Mapping[str, Object]]
+"""Gives those of one kind that a job's server has, by key."""
+
+
+def no_runtimes(_: type[Object]) -> Mapping[str, Object]:
+    return {}
 
 
 class GenericJob(ABC):
     """One version of a job on the hub, or of its copy. `item` has a `spec` that is kept whole."""
 
     model: ClassVar[type[Object]]
+    is_serving: ClassVar[bool] = False
+    """It never ends, and its changes are passed on to its copy."""
+    is_mirrored: ClassVar[bool] = True
+    """Whether the hub's operator leaves it to berth, so that its suspend and status can follow the copy's."""
+    owns_templates: ClassVar[bool] = True
+    """If not, its copy can have no other scheduler, and name no other objects."""
     is_dispatched: bool
     """Whether it is for MultiKueue to run, and not for the hub."""
     suspended: bool
@@ -37,11 +51,12 @@ class GenericJob(ABC):
     failed: int
     """Both count pods."""
 
-    def __init__(self, item: Any) -> None:
+    def __init__(self, item: Any, runtimes: Runtimes = no_runtimes) -> None:
         self.item: Object = item
+        self.runtimes = runtimes
         self.metadata: MetaWithFinalizers = item.metadata
         self.spec: Document = item.spec
-        self.status: Model = item.status
+        self.status: Model | Document = item.status
         self.key = JobKey(item.resource.kind, self.metadata.namespace, self.metadata.name)
 
     @abstractmethod
@@ -52,14 +67,14 @@ class GenericJob(ABC):
     def pods_due(self) -> dict[str, int]:
         """How many pods it wants now, by pod set."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def owner_of(pod: Pod) -> tuple[str, str] | None:
+    def owner_of(cls, pod: Pod) -> tuple[str, str] | None:
         """The name of the job and of the pod set, if the pod is of this kind of job."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def pod_labels(name: str, uid: str) -> dict[str, str]:
+    def pod_labels(cls, name: str, uid: str) -> dict[str, str]:
         """Those that each pod of such a job gets on a cluster."""
 
     @property
@@ -78,16 +93,38 @@ class GenericJob(ABC):
         """For a cluster's own controller to run, with these counts and templates, and suspended."""
 
     @abstractmethod
-    def suspended_status(self, now: datetime) -> Model:
+    def suspended_status(self, now: datetime) -> Model | Document:
         """While it waits."""
 
     @abstractmethod
-    def mirrored_status(self, copy: Self, earlier_failures: int) -> Model:
+    def mirrored_status(self, copy: Self, earlier_failures: int) -> Model | Document:
         """A copy's status, as far as the hub allows a job that may have run elsewhere before."""
 
     @abstractmethod
     def ended_as(self, outcome: Condition, succeeded: int, failed: int) -> Self:
         """In place of a copy of which only a record is left."""
+
+    def check_dispatchable(self) -> None:  # noqa: B027
+        """Raises FieldError if it cannot be held or stopped, although a cluster could run it."""
+
+    def gangs(self, pod_sets: Sequence[PodSet]) -> list[dict[str, int]]:
+        """The pods that are made together, by pod set."""
+        return [{each.name: each.count for each in pod_sets}]
+
+    def copy_annotations(self) -> dict[str, str]:
+        return {}
+
+    def priority_class(self, pod_sets: Sequence[PodSet]) -> str:
+        return next(filter(None, (each.template["spec"].get("priorityClassName") for each in pod_sets)), "")
+
+    @property
+    def is_queued(self) -> bool:
+        return self.is_dispatched and not self.metadata.deletion_timestamp
+
+    @property
+    def version(self) -> str:
+        """Changes with its spec."""
+        return str(self.metadata.generation)
 
     @property
     def workload_name(self) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from berth.api.codec import FieldError, convert
-from berth.api.foreign_groups import why_not_alone
+from berth.api.foreign_groups import is_in_foreign_group
 from berth.api.gpu import GPU_SHARE, WHOLE
 from berth.api.kueue import Workload
 from berth.api.meta import NO_LABELS, Labels, ObjectMeta
@@ -17,8 +17,8 @@ from berth.api.pod import Pod, PodSpec, Toleration, affinity_terms
 from berth.api.requests import pod_requests
 from berth.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from berth.api.topology import TOPOLOGY_ANNOTATIONS, TopologyRequest
-from berth.dispatch.jobs.kinds import ADAPTERS
-from berth.dispatch.jobs.references import needed_by
+from berth.dispatch.jobs.kinds import ADAPTERS, WHOLE_IN_KUEUE
+from berth.dispatch.jobs.references import Reference, needed_by
 from berth.manifests.defaulting import PodAdmission, device_tolerations
 
 SCHEDULER_NAME = "berth"
@@ -49,13 +49,13 @@ class PodSetInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     labels: Labels
     spec: PodSpec
     """Without what exists only once a pod does: its own volumes, and gates that someone will lift."""
-    references: tuple[tuple[str, str], ...] = ()
-    """Kind and name of each object without which a pod would not start. Claims are the scheduler's."""
+    references: tuple[Reference, ...] = ()
+    """Claims are the scheduler's."""
     device_tolerations: tuple[Toleration, ...] = ()
     has_deadline: bool = False
     """ResourceQuotas tell pods apart by it."""
     suits_berths_scheduler: bool = True
-    """It refuses a pod of another product's group."""
+    """The object that gives another product's group its size may be on no cluster."""
     min_count: int = 0
     """If it is above 0, the job may be admitted with so few."""
     topology: Labels = NO_LABELS
@@ -107,6 +107,17 @@ class WorkloadInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     pod_sets: tuple[PodSetInfo, ...]
     starts_with_one_pod: bool = False
     """It was narrowed to what a ResourceQuota allows, and takes what is left of that quota."""
+    kind: str = "Job"
+    """Of its job, if berth has an adapter for that."""
+
+    @property
+    def references(self) -> list[Reference]:
+        return [reference for each in self.pod_sets for reference in each.references]
+
+    @property
+    def may_rename(self) -> bool:
+        """Whether its copy can name other objects than it does."""
+        return self.kind not in ADAPTERS or ADAPTERS[self.kind].owns_templates
 
     def totals(self) -> Counter[str]:
         """Of all its pods, in thousandths. Raises FieldError."""
@@ -170,7 +181,9 @@ class WorkloadInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         if owner and owner.kind in ADAPTERS and any(map(_selects_pods, pod_sets)):
             own = ADAPTERS[owner.kind].pod_labels(owner.name, owner.uid)
             pod_sets = [replace(each, labels=Labels(each.labels | own)) for each in pod_sets]
-        return cls(workload.namespace, tuple(pod_sets))
+        kind = workload.job_key.kind
+        is_known = workload.is_berths or kind in WHOLE_IN_KUEUE.values()
+        return cls(workload.namespace, tuple(pod_sets), kind=kind if is_known else "Job")
 
 
 @lru_cache(maxsize=4096)
@@ -188,7 +201,7 @@ def _pod_set_info(name: str, count: int, text: bytes) -> PodSetInfo:
         tuple(sorted(set(needed_by(template)))),
         device_tolerations(spec),
         (template.get("spec") or {}).get("activeDeadlineSeconds") is not None,
-        spec.scheduler_name in REPLACEABLE_SCHEDULERS and not why_not_alone(pod),
+        spec.scheduler_name in REPLACEABLE_SCHEDULERS and not is_in_foreign_group(pod),
         topology=Labels(
             {key: each for key, each in pod.metadata.annotations.items() if key in TOPOLOGY_ANNOTATIONS}
         ),

@@ -28,7 +28,8 @@ def workload_for(
     workload_classes: Mapping[str, WorkloadPriorityClass],
     pod_classes: Mapping[str, PriorityClass],
 ) -> Workload:
-    """Raises InputError if the job names a WorkloadPriorityClass that does not exist."""
+    """Raises InputError if the job cannot be queued, or names a WorkloadPriorityClass that does not exist."""
+    job.check_dispatchable()
     own, resource, pod_sets = job.metadata, job.model.resource, job.pod_sets()
     chosen: WorkloadPriorityClass | PriorityClass | None
     if name := own.labels.get(PRIORITY_LABEL):
@@ -36,12 +37,12 @@ def workload_for(
             raise InputError(
                 f"WorkloadPriorityClass {name} does not exist; create it, or change {PRIORITY_LABEL}"
             )
-    elif name := pod_sets[0].template["spec"].get("priorityClassName"):
+    elif name := job.priority_class(pod_sets):
         chosen = pod_classes.get(name)
     else:
         defaults = [each for each in pod_classes.values() if each.global_default]
         chosen = min(defaults, key=lambda each: each.value, default=None)
-    annotations = {GENERATION_ANNOTATION: str(own.generation)}
+    annotations = {GENERATION_ANNOTATION: job.version}
     if user := own.annotations.get(USER_ANNOTATION):
         annotations[USER_ANNOTATION] = user
     if resource.kind != "Job":
@@ -74,7 +75,7 @@ def is_made_from(workload: Workload, job: GenericJob) -> bool:
     reference = spec.priority_class_ref
     named = reference.name if reference and reference.kind == WorkloadPriorityClass.resource.kind else ""
     return (
-        workload.metadata.annotations.get(GENERATION_ANNOTATION) == str(job.metadata.generation)
+        workload.metadata.annotations.get(GENERATION_ANNOTATION) == job.version
         and spec.queue_name == labels.get(QUEUE_LABEL, "")
         and named == labels.get(PRIORITY_LABEL, "")
     )
@@ -86,12 +87,14 @@ def why_not_queued(job: GenericJob, workload: Workload) -> str:
         paused = f"it is paused, as its Workload is deactivated; `{command('resume', job.key)}` queues it"
         return workload.metadata.annotations.get(PAUSED_ANNOTATION, paused)
     if job.spec.get("completions") != 0 and not any(each.count for each in workload.spec.pod_sets):
+        if job.key.kind != "Job":
+            return "it has no pods; raise its replicas to queue it"
         return "its parallelism is 0; raise it to queue the Job"  # Once it is sent, no change is passed on.
     return ""
 
 
 def command(verb: str, job: JobKey) -> str:
-    return f"berth {verb} {job.name} -n {job.namespace}"
+    return f"berth {verb} {job.argument} -n {job.namespace}"
 
 
 def suspend_warning(job: JobKey) -> str:

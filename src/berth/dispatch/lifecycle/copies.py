@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
+from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
 from msgspec import Struct
@@ -10,11 +11,22 @@ from berth.api.gang import GANG_LABEL, GANG_SIZE_ANNOTATION, gang_key
 from berth.api.gpu import PACKED_LABEL
 from berth.api.kueue import GROUP, Document, PodSet, Workload
 from berth.api.meta import Condition, Labels, MetaWithFinalizers, Object
-from berth.api.multikueue import CLUSTER_ANNOTATION, COPY_FINALIZER, HUB_ANNOTATION, ORIGIN_LABEL
+from berth.api.multikueue import (
+    CLUSTER_ANNOTATION,
+    COPY_FINALIZER,
+    HUB_ANNOTATION,
+    ORIGIN_LABEL,
+    UNSTARTED_ANNOTATION,
+)
 from berth.dispatch.actions import Update
 from berth.dispatch.clusters.pods import JobPods
+from berth.dispatch.jobs.custom import HELD_ANNOTATION, CustomJob
+from berth.dispatch.jobs.dependencies import Names
 from berth.dispatch.jobs.generic import COMPLETE, GenericJob
+from berth.dispatch.jobs.kinds import POD_SET_ANNOTATION
+from berth.dispatch.jobs.references import renamed
 from berth.dispatch.jobs.workload_info import SCHEDULER_NAME, WorkloadInfo
+from berth.dispatch.lifecycle import dependencies
 from berth.dispatch.queue.queues import Queues
 from berth.dispatch.queue.quota import flavors_of
 
@@ -24,13 +36,22 @@ RESERVED_ANNOTATION = "berth.dev/quota-reserved-at"
 """When its Workload got the quota for it, in seconds since 1970 by the hub's clock."""
 EARLIER_FAILURES_ANNOTATION = "berth.dev/earlier-failures"
 """The failed pods of the copies before it, since a Job's count may never fall."""
-UNSTARTED_ANNOTATION = "berth.dev/unstarted"
-"""A copy is created suspended, and this goes as the hub resumes it. So one that arrives late runs nothing."""
+HAS_RUN_ANNOTATION = "berth.dev/has-run"
+"""Only a batch Job's status counts all pods that have ended. This says of another kind that some ran."""
+HELD_NODES_ANNOTATION = "berth.dev/held-nodes"
+"""Those that the pods of a serving workload keep off, so that scaling it leaves its templates alone."""
 _ABOUT_FINALIZER = {
     "berth.dev/about-finalizer": f"The hub removes {COPY_FINALIZER} once it has read how this Job ended. "
     "If the hub is gone for good, remove it with kubectl edit."
 }
-_LEFT_BEHIND = (f"{GROUP}/", "kubectl.kubernetes.io/last-applied-configuration")
+_LEFT_BEHIND = (
+    f"{GROUP}/",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "deployment.kubernetes.io/revision",
+    HELD_ANNOTATION,
+    HAS_RUN_ANNOTATION,
+    dependencies.USES_ANNOTATION,
+)
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
@@ -63,7 +84,20 @@ class Copy(Struct, frozen=True, gc=False):
     @property
     def has_work(self) -> bool:
         """Whether removing it would lose any."""
-        return bool(self.pods.running or self.job.succeeded)
+        return bool(self.pods.running or self.job.succeeded or self.has_run)
+
+    @property
+    def has_run(self) -> bool:
+        job = self.job
+        return isinstance(job, CustomJob) and (self.is_marked_as_run or job.has_ready_pods)
+
+    @property
+    def is_marked_as_run(self) -> bool:
+        return HAS_RUN_ANNOTATION in self.job.metadata.annotations
+
+    @property
+    def held_nodes(self) -> list[str]:
+        return self.job.metadata.annotations.get(HELD_NODES_ANNOTATION, "").split()
 
     @property
     def outcome(self) -> Condition | None:
@@ -108,6 +142,9 @@ class Copy(Struct, frozen=True, gc=False):
         spec, unmarked = self.job.spec_with_suspend(False), {UNSTARTED_ANNOTATION: None}
         return Update(self.job.item, self.cluster, spec, unmarked, any_version=True)
 
+    def mark_as_run(self) -> Update:
+        return Update(self.job.item, self.cluster, annotations={HAS_RUN_ANNOTATION: "true"}, any_version=True)
+
     def claim(self, job: GenericJob, workload: Workload) -> Update | None:
         """Gives it what it lacks as the running copy of these two."""
         if self.is_held and (self.job_uid, self.workload_uid) == (job.metadata.uid, workload.metadata.uid):
@@ -129,29 +166,25 @@ def copy_of(
     hub: str,
     berth_schedules: bool,
     held_nodes: Collection[str] = (),
+    names: Names | None = None,
 ) -> Object:
     """It carries nothing of Kueue's but the origin, so a Kueue on that cluster leaves it alone."""
     admission, namespace = workload.status.admission, job.key.namespace
     assert admission
     admitted = {each.name: each.count for each in admission.pod_set_assignments}
     counts = [min(admitted.get(each.name) or each.count, each.count) for each in info.pod_sets]
-    to_berth = berth_schedules and all(each.suits_berths_scheduler for each in info.pod_sets)
+    to_berth = berth_schedules and all(
+        each.suits_berths_scheduler and (job.owns_templates or each.spec.scheduler_name == SCHEDULER_NAME)
+        for each in info.pod_sets
+    )
     is_whole = all(
         count == each.count or each.min_count for count, each in zip(counts, info.pod_sets, strict=True)
     )
-    gang = []
-    if (
-        to_berth
-        and is_whole
-        and sum(counts) > 1
-        and not any(gang_key(namespace, each.labels) for each in info.pod_sets)
-    ):
-        gang = [
-            {
-                "labels": {GANG_LABEL: job.metadata.uid},
-                "annotations": {GANG_SIZE_ANNOTATION: str(sum(counts))},
-            }
-        ]
+    gangs = {}
+    if to_berth and is_whole and not any(gang_key(namespace, each.labels) for each in info.pod_sets):
+        gangs = _gang_marks(
+            job, [PodSet(each.name, n) for each, n in zip(info.pod_sets, counts, strict=True)]
+        )
 
     pod_sets = []
     for written, pods, count in zip(workload.spec.pod_sets, info.pod_sets, counts, strict=True):
@@ -161,7 +194,9 @@ def copy_of(
         ]
         for check in workload.status.admission_checks:
             updates += [each for each in check.pod_set_updates if each.get("name", pods.name) == pods.name]
-        updates += [{"tolerations": pods.device_tolerations}, *gang]
+        updates += [{"tolerations": pods.device_tolerations}, gangs.get(pods.name, {})]
+        if isinstance(job, CustomJob):
+            updates += [{"annotations": {POD_SET_ANNOTATION: f"{job.key.kind}/{job.key.name}/{pods.name}"}}]
         updates += [{"labels": {PACKED_LABEL: "true"}}] * bool(to_berth and pods.device_tolerations)
         template = _updated(written.template, updates, SCHEDULER_NAME * to_berth)
         pod_sets.append(
@@ -176,6 +211,9 @@ def copy_of(
         EARLIER_FAILURES_ANNOTATION: str(job.failed),
         UNSTARTED_ANNOTATION: "true",
     }
+    annotations |= job.copy_annotations() | dependencies.listed(names or {})
+    if job.is_serving and held_nodes:
+        annotations[HELD_NODES_ANNOTATION] = " ".join(sorted(held_nodes))
     metadata = MetaWithFinalizers(
         job.key.name,
         namespace=namespace,
@@ -183,7 +221,18 @@ def copy_of(
         annotations=_portable(job.metadata.annotations, {}) | annotations | _owners(job, workload),
         finalizers=(COPY_FINALIZER,),
     )
-    return job.model(metadata, job.copy_spec(pod_sets))  # type: ignore[call-arg]
+    return job.model(metadata, renamed(job.copy_spec(pod_sets), names or {}))  # type: ignore[call-arg]
+
+
+def _gang_marks(job: GenericJob, pod_sets: list[PodSet]) -> dict[str, Document]:
+    """By pod set. Each stage is a gang of its own, so that none waits for pods which are made later."""
+    marks = dict[str, Document]()
+    for stage, members in enumerate(job.gangs(pod_sets)):
+        if (size := sum(members.values())) > 1:
+            name = str(uuid5(NAMESPACE_OID, f"{job.metadata.uid} {stage}")) if stage else job.metadata.uid
+            mark = {"labels": {GANG_LABEL: name}, "annotations": {GANG_SIZE_ANNOTATION: str(size)}}
+            marks |= dict.fromkeys(members, mark)
+    return marks
 
 
 def _owners(job: GenericJob, workload: Workload) -> dict[str, str]:

@@ -33,7 +33,7 @@ from berth.dispatch.clusters.choice import Choice
 from berth.dispatch.clusters.fit import NAME_THE_SCHEDULER
 from berth.dispatch.clusters.pods import JobPods
 from berth.dispatch.jobs.generic import GenericJob
-from berth.dispatch.jobs.kinds import ADAPTERS
+from berth.dispatch.jobs.kinds import ADAPTERS, WHOLE_IN_KUEUE
 from berth.dispatch.jobs.workload_info import DEFAULT_SCHEDULER
 from berth.dispatch.lifecycle import failover, transitions
 from berth.dispatch.lifecycle.copies import Copy
@@ -48,6 +48,8 @@ PODS_PENDING = "berth.dev/PodsPending"
 """A Workload's condition, from which the time-out of its pods is counted."""
 ARRIVAL_SECONDS = 30.0
 """After this, the pods of a kind that berth cannot recognise are taken to be on their nodes."""
+_RAN = "PodsRan"
+_COUNTED = frozenset(WHOLE_IN_KUEUE.values())
 _SETTLE_SECONDS = 2.0
 """For pods to get their nodes, or for Kueue to copy a status."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
@@ -124,7 +126,7 @@ def is_running(workload: Workload) -> bool:
 
 
 def awaits_pods(workload: Workload, now: datetime) -> bool:
-    if workload.job_key.kind in ADAPTERS or not workload.status.holds("Admitted"):
+    if workload.job_key.kind in _COUNTED or not workload.status.holds("Admitted"):
         return True
     return left(workload.status.since("Admitted"), ARRIVAL_SECONDS, now) > 0
 
@@ -195,7 +197,7 @@ def _with_copy(view: View) -> ClusterView | Get:
     """Or the request for what is yet to be read."""
     workload, cluster, job = view.workload, view.cluster, view.workload.job_key
     wanted = [(Workload, workload.name)]
-    if cluster.pods.existing and not cluster.job:
+    if cluster.pods.existing and not cluster.job and job.kind in ADAPTERS:
         wanted.append((ADAPTERS[job.kind].model, job.name))  # type: ignore[arg-type]
     for model, name in wanted:
         if model.resource.kind not in view.fetched:
@@ -237,14 +239,18 @@ def _await_admission(view: View, check: AdmissionCheckState, now: datetime) -> A
 def _follow_pods(view: View, now: datetime) -> Actions:
     """A cluster that is cut off is Kueue's to evict from."""
     workload, cluster, status = view.workload, view.cluster, view.workload.status
-    if workload.job_key.kind not in ADAPTERS:
+    if workload.job_key.kind not in _COUNTED:
         if (early := left(status.since("Admitted"), ARRIVAL_SECONDS, now)) > 0:
             yield StepAgain(early)
         return
     if cluster.outage:
         return
     copy = Copy(cluster.name, cluster.job, cluster.pods) if cluster.job else None
-    if not (copy and not copy.has_work and (problem := problem_of(copy))):
+    # Only a batch Job counts its pods that have ended, so berth notes when those of another kind have run.
+    if cluster.pods.has_started and workload.job_key.kind != "Job" and not _has_run(workload):
+        yield _set(workload, now, (PODS_PENDING, False, _RAN, ""))
+        return
+    if _has_run(workload) or not (copy and not copy.has_work and (problem := problem_of(copy))):
         if status.holds(PODS_PENDING):
             yield _set(workload, now, (PODS_PENDING, False, "Started", ""))
         return
@@ -261,6 +267,12 @@ def _follow_pods(view: View, now: datetime) -> Actions:
         message = f"No pod runs on {cluster.name}; {problem}"
         yield _set(workload, now, (PODS_PENDING, True, "WaitForStart", message))
         yield Event(workload, "PodsNotReady", message)
+
+
+def _has_run(workload: Workload) -> bool:
+    """Since its last admission."""
+    mark = workload.status.condition(PODS_PENDING)
+    return bool(mark and mark.reason == _RAN)
 
 
 def _withdraw(view: View, now: datetime, state: str, cause: str, reason: str) -> Actions:
@@ -281,7 +293,7 @@ def _leave(view: View, now: datetime) -> Actions:
     if is_lost := _is_given_up(workload):
         cluster = ClusterView(cluster.name)
     remains = cluster.workload or cluster.pods.existing
-    if status.holds(PODS_PENDING):
+    if status.holds(PODS_PENDING) or _has_run(workload):
         yield _set(workload, now, (PODS_PENDING, False, "Withdrawn", ""))
     elif cluster.is_loading:
         yield _again(view, now)

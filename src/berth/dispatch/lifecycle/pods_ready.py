@@ -22,7 +22,7 @@ def problem_of(copy: Copy, create_failure: str = "") -> str:
         return "it was suspended there"
     if pods.existing < due and create_failure:
         return create_failure
-    return pods.problem if pods.existing or job.has_made_pods else "no pod has been created"
+    return pods.problem if pods.existing or job.has_made_pods or copy.has_run else "no pod has been created"
 
 
 def pods_due(copy: Copy) -> int:

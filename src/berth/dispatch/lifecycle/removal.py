@@ -11,7 +11,6 @@ from berth.api.meta import MetaWithFinalizers
 from berth.api.multikueue import COPY_FINALIZER
 from berth.dispatch.actions import Actions, Delete, Event, Get, RecordOutcome, StepAgain, Update, UpdateStatus
 from berth.dispatch.clusters.choice import Unavailable
-from berth.dispatch.jobs.kinds import ADAPTERS
 from berth.dispatch.lifecycle import failover, transitions
 from berth.dispatch.lifecycle.copies import Copy
 from berth.dispatch.lifecycle.transitions import left
@@ -170,9 +169,9 @@ class Removal:
         return self.view.notes.copy_absent_at == self.workload.metadata.resource_version
 
     def _get(self, cluster: str) -> Get:
-        kind, namespace, name = self.view.key
+        _, namespace, name = self.view.key
         return Get(
-            ADAPTERS[kind].model(MetaWithFinalizers(name, namespace=namespace)),
+            self.view.model(MetaWithFinalizers(name, namespace=namespace)),
             cluster,
             self.workload.metadata.resource_version,
         )

@@ -13,40 +13,48 @@ Four rules keep work from being lost or repeated.
 import math
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeGuard
 
 from msgspec.structs import astuple, replace
 
 from berth.api.kueue import (
-    GENERATION_ANNOTATION,
     PAUSED_ANNOTATION,
-    PRIORITY_LABEL,
     UNREACHABLE,
     WORKLOAD_FINALIZER,
-    ReclaimablePods,
     Workload,
     WorkloadPriorityClass,
 )
 from berth.api.meta import Namespace
 from berth.api.pod_policies import PriorityClass
-from berth.dispatch.actions import Actions, Create, Enqueue, Event, StepAgain, Update, UpdateStatus
+from berth.dispatch.actions import (
+    Actions,
+    Create,
+    Enqueue,
+    Event,
+    Failure,
+    Request,
+    StepAgain,
+    Update,
+    UpdateStatus,
+)
 from berth.dispatch.jobs import workloads
+from berth.dispatch.jobs.custom import CustomJob
+from berth.dispatch.jobs.dependencies import Names
 from berth.dispatch.jobs.generic import COMPLETE, GenericJob
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.priorities import why_forbidden
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.lifecycle import pods_ready, transitions
+from berth.dispatch.lifecycle import dependencies, pods_ready, transitions, updates
 from berth.dispatch.lifecycle.adoption import admission_of
 from berth.dispatch.lifecycle.copies import Copy, copy_of
 from berth.dispatch.lifecycle.removal import Removal, remove_copy
+from berth.dispatch.lifecycle.reporting import Reporting
 from berth.dispatch.lifecycle.transitions import PREEMPTED, left
 from berth.dispatch.lifecycle.view import Preemption, View
 from berth.dispatch.other_namespaces import by_uid
 from berth.dispatch.queue.verdicts import INADMISSIBLE, LACKS_QUOTA
 from berth.errors import InputError
 
-MIRROR_SECONDS = 1.0
-"""A job's pods start in several small steps, and one write to the hub can carry them all."""
-_REPORT_AGAIN_SECONDS = 5.0
 _TRY_AGAIN = (0, 401, 429)
 
 
@@ -100,6 +108,8 @@ def _create_workload(job: GenericJob, view: View, now: datetime) -> Actions:
 
 
 def _suspend(job: GenericJob, now: datetime) -> Actions:
+    if not job.is_mirrored:  # The webhook holds it on the hub for good.
+        return
     if not job.suspended:
         yield Update(job.item, spec=job.spec_with_suspend(True))
     if (status := job.suspended_status(now)) != job.status:
@@ -107,10 +117,8 @@ def _suspend(job: GenericJob, now: datetime) -> Actions:
 
 
 @dataclass(slots=True)
-class _Step(Removal):
+class _Step(Reporting):
     """A job with its Workload."""
-
-    job: GenericJob
 
     def take(self) -> Actions:
         view, workload = self.view, self.workload
@@ -225,15 +233,17 @@ class _Step(Removal):
     def _send(self) -> Actions:
         """From a nominated Workload to a copy that runs."""
         view, workload = self.view, self.workload
-        if failure := view.notes.send_failure:
-            # A cluster can answer all but this request, say because a webhook there hangs.
-            may_pass = failure.status in _TRY_AGAIN or failure.status >= 500
-            if not may_pass or left(workload.status.since("Admitted"), view.start_timeout, self.now) <= 0:
-                refusal = f"refused the Job: {failure.message}"
-                yield from self._evict(transitions.REFUSED, f"{workload.cluster} {refusal}", f"it {refusal}")
-                return
+        if self._is_final(view.notes.send_failure):
+            yield from self._be_refused(f"the Job: {view.notes.send_failure.message}")
+            return
         if not isinstance(view.info, WorkloadInfo):
             yield from self._evict(INADMISSIBLE, f"spec.podSets: {view.info}")
+            return
+        names, problem = self._names_there()
+        if isinstance(self.job, CustomJob) and not workloads.is_made_from(workload, self.job):
+            problem = "it was changed"
+        if problem:
+            yield from self._evict("Pending", f"Before it could be sent to {workload.cluster}, {problem}")
             return
         item = copy_of(
             self.job,
@@ -243,13 +253,49 @@ class _Step(Removal):
             hub=view.settings.hub,
             berth_schedules=view.assigned.berth_schedules,
             held_nodes=view.held_nodes,
+            names=names,
         )
         yield Create(item, workload.cluster)
         yield from self._start(Copy(workload.cluster, adapted(item)))
 
+    def _is_final(self, failure: Failure | None) -> TypeGuard[Failure]:
+        """A cluster can answer all but this request, say because a webhook there hangs."""
+        if not failure:
+            return False
+        may_pass = failure.status in _TRY_AGAIN or failure.status >= 500
+        since = self.workload.status.since("Admitted")
+        return not may_pass or left(since, self.view.start_timeout, self.now) <= 0
+
+    def _be_refused(self, what: str) -> Actions:
+        return self._evict(
+            transitions.REFUSED, f"{self.workload.cluster} refused {what}", f"it refused {what}"
+        )
+
+    def _names_there(self) -> tuple[Names, str]:
+        info, there = self.view.info, self.view.assigned.dependencies
+        if not (isinstance(info, WorkloadInfo) and info.references):
+            return {}, ""
+        return there.names(info.namespace, info.references, may_rename=info.may_rename)
+
+    def _without_dependencies(self, copy: Copy) -> Actions | None:
+        """The eviction, if a copy cannot have those that it lists. Another job's may have taken a name."""
+        if self._is_final(failure := self.view.notes.dependency_failure):
+            return self._be_refused(f"what its pods name: {failure.message}")
+        if not dependencies.names_of(copy.job.item).items() <= self._names_there()[0].items():
+            return self._evict("Pending", "What its pods name changed while it was being sent")
+        return None
+
     def _start(self, copy: Copy) -> Actions:
-        self.view.notes.mirrored_at = self.now
+        view = self.view
+        view.notes.mirrored_at = self.now
         if not self.workload.status.cluster_name:
+            if copy.is_unstarted and dependencies.USES_ANNOTATION in copy.job.metadata.annotations:
+                if eviction := self._without_dependencies(copy):
+                    yield from eviction
+                    return
+                yield from dependencies.provide(
+                    copy.job.item, view.assigned.dependencies, copy.cluster, self.now
+                )
             yield self._set_status(
                 transitions.admitted(self.workload, self.view.configuration.queues, self.now)
             )
@@ -258,7 +304,7 @@ class _Step(Removal):
         yield from self._resume()
 
     def _resume(self) -> Actions:
-        if self.job.suspended:
+        if self.job.suspended and self.job.is_mirrored:
             yield Update(self.job.item, spec=self.job.spec_with_suspend(False))
 
     def _follow(self, copy: Copy) -> Actions:
@@ -279,70 +325,22 @@ class _Step(Removal):
         if claim := copy.claim(job, workload):
             yield claim
         yield from self._resume()
+        if isinstance(job, CustomJob) and copy.pods.has_started and not copy.is_marked_as_run:
+            yield copy.mark_as_run()  # It holds for any version, so nothing may rest on its answer.
+            return
+        if job.is_serving and (changes := list(updates.update(view, job, workload, copy, now))):
+            yield from changes
+            if any(isinstance(each, Request) for each in changes):
+                return
         if view.settings.reports:
             yield from self._name_ignored_changes()
-            yield from self._mirror(copy)
+            yield from self._mirror(copy) if job.is_mirrored else ()
         if copy.job.succeeded:
             yield from self._reclaim_pods(copy)
         yield from self._follow_pods(copy)
+        if dependencies.USES_ANNOTATION in copy.job.metadata.annotations:
+            yield from dependencies.send_lacking(copy.job.item, view.assigned.dependencies, copy.cluster)
         yield from pods_ready.read_events(copy, view.notes, now)
-
-    def _reclaim_pods(self, copy: Copy) -> Actions:
-        """Gives back the quota of pods that have succeeded and will have no successors."""
-        status, due = self.workload.status, copy.job.pods_due()
-        if not (status.admission and 0 < sum(due.values()) >= copy.pods.existing):
-            return
-        spare = (
-            (each.name, (each.count or 0) - due.get(each.name, each.count or 0))
-            for each in status.admission.pod_set_assignments
-        )
-        if (
-            pods := tuple(ReclaimablePods(*each) for each in spare if each[1] > 0)
-        ) != status.reclaimable_pods:
-            yield self._set_status(replace(status, reclaimable_pods=pods))
-
-    def _mirror(self, copy: Copy) -> Actions:
-        notes, status = self.view.notes, self.job.mirrored_status(copy.job, copy.earlier_failures)
-        if status == self.job.status:
-            return
-        if (early := left(notes.mirrored_at, MIRROR_SECONDS, self.now)) > 0:
-            yield StepAgain(early)
-        else:
-            notes.mirrored_at = self.now
-            yield UpdateStatus(self.job.item, status)
-
-    def _follow_pods(self, copy: Copy) -> Actions:
-        """Says what holds them up, and withdraws a copy that cannot start."""
-        notes, workload, now = self.view.notes, self.workload, self.now
-        if not (problem := pods_ready.problem_of(copy, notes.create_failure)):
-            notes.troubled_since = None
-            if workload.pods_problem:
-                yield self._set("PodsReady", True, "Recovered", "Nothing holds up its pods")
-            return
-        written = workload.status.since("PodsReady") if workload.pods_problem else None
-        since = notes.troubled_since = notes.troubled_since or written or now
-        if not copy.has_work:
-            timeout = self.view.start_timeout
-            if (early := left(since, timeout, now)) <= 0:
-                reason = f"no pod started there in {timeout:g} s: {problem}"
-                yield from self._evict(
-                    transitions.PODS_READY_TIMEOUT, f"Withdrawn from {copy.cluster}: {reason}", reason
-                )
-                return
-            yield StepAgain(early)
-        message = f"{copy.pods.running} of {pods_ready.pods_due(copy)} pods run on {copy.cluster}; {problem}"
-        if message != workload.pods_problem:
-            early = max(
-                left(since, pods_ready.SETTLE_SECONDS, now),
-                left(notes.reported_at, _REPORT_AGAIN_SECONDS, now),
-            )
-            if early > 0:
-                yield StepAgain(early)
-                return
-            notes.reported_at = now
-            reason = transitions.WAIT_FOR_RECOVERY if copy.has_work else transitions.WAIT_FOR_START
-            yield self._set("PodsReady", False, reason, message)
-            yield self._event("PodsNotReady", message)
 
     def _cause_to_withdraw(self) -> tuple[str, str] | None:
         """For a copy that has no work to lose."""
@@ -351,22 +349,6 @@ class _Step(Removal):
         if other := self.view.displaced_by:
             return "Preempted", f"no node there would hold a pod, and {other} can use the quota now"
         return None
-
-    def _name_ignored_changes(self) -> Actions:
-        job, spec, notes = self.job, self.workload.spec, self.view.notes
-        queued_as = self.workload.metadata.annotations.get(GENERATION_ANNOTATION, "")
-        # The hub's own resume is one change since then.
-        is_edited = queued_as.isdecimal() and job.metadata.generation >= int(queued_as) + 2
-        if job.suspended and is_edited:
-            yield self._event("SuspendIgnored", workloads.suspend_warning(job.key))
-        messages = set(filter(None, [self._lost_timeout()[1]]))
-        priority, of_workload = job.metadata.labels.get(PRIORITY_LABEL), spec.priority_class_ref
-        if priority and priority != (of_workload and of_workload.name):
-            messages.add(workloads.change_warning(PRIORITY_LABEL, job.key))
-        if is_edited and [each.count for each in job.pod_sets()] != [each.count for each in spec.pod_sets]:
-            messages.add(workloads.change_warning("spec.parallelism", job.key))
-        yield from (self._event("NotHonoured", message) for message in sorted(messages - notes.warned))
-        notes.warned = frozenset(messages)
 
     # Stopping
 
@@ -464,7 +446,10 @@ class _Step(Removal):
 
     def _end(self, copy: Copy) -> Actions:
         yield from self._resume() if self.workload.status.cluster_name == copy.cluster else self._assign(copy)
-        yield UpdateStatus(self.job.item, self.job.mirrored_status(copy.job, copy.earlier_failures))
+        if isinstance(job := self.job, CustomJob) and not job.is_mirrored and copy.job.outcome:
+            yield Update(job.item, annotations=job.outcome_annotations(copy.job.outcome))
+        else:
+            yield UpdateStatus(job.item, job.mirrored_status(copy.job, copy.earlier_failures))
         if (outcome := copy.job.outcome) and not self.workload.finished:
             yield self._set_status(transitions.finished(self.workload, outcome, self.now))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
-from berth.api.kueue import QUEUE_LABEL, MultiKueueCluster, Workload
+from berth.api.kueue import QUEUE_LABEL, JobKey, MultiKueueCluster, Workload
 from berth.dispatch.clusters.choice import recorded_summary
 from berth.dispatch.jobs.generic import COMPLETE, GenericJob
 from berth.dispatch.lifecycle import failover, transitions
@@ -33,7 +33,16 @@ class JobSummary(NamedTuple):
     state: State
     reason: str
     created: datetime | None
+    kind: str = "Job"
     estimate: Estimate | None = None
+
+    @property
+    def key(self) -> JobKey:
+        return JobKey(self.kind, self.namespace, self.name)
+
+    @property
+    def argument(self) -> str:
+        return self.key.argument
 
 
 def summary_of(
@@ -41,9 +50,8 @@ def summary_of(
 ) -> JobSummary:
     queue, cluster = job.metadata.labels.get(QUEUE_LABEL, ""), workload.cluster if workload else ""
     state, reason = _state(job, workload, clusters)
-    return JobSummary(
-        job.key.namespace, job.key.name, queue, cluster, state, reason, job.metadata.creation_timestamp
-    )
+    kind, namespace, name = job.key
+    return JobSummary(namespace, name, queue, cluster, state, reason, job.metadata.creation_timestamp, kind)
 
 
 def summary_of_deleted(workload: Workload, clusters: Mapping[str, MultiKueueCluster]) -> JobSummary:
@@ -51,10 +59,21 @@ def summary_of_deleted(workload: Workload, clusters: Mapping[str, MultiKueueClus
     outage = outage_of(workload, clusters)
     state: State = "Unreachable" if outage else "Stopping"
     reason = f"It was deleted, and its copy is yet to go. {outage or workload.pods_problem}".strip()
-    name, created = workload.job_key.name, workload.metadata.creation_timestamp
+    (kind, namespace, name), created = workload.job_key, workload.metadata.creation_timestamp
     return JobSummary(
-        workload.namespace, name, workload.spec.queue_name, workload.cluster, state, reason, created
+        namespace, name, workload.spec.queue_name, workload.cluster, state, reason, created, kind
     )
+
+
+def summary_of_workload(workload: Workload, clusters: Mapping[str, MultiKueueCluster]) -> JobSummary:
+    """Of a job that could not be read."""
+    summary = summary_of_deleted(workload, clusters)
+    if (finished := workload.status.condition("Finished")) and workload.finished:
+        return summary._replace(
+            state="Succeeded" if finished.reason == "Succeeded" else "Failed", reason=finished.message
+        )
+    state, reason = _state_of_workload(workload, clusters, has_ready_pods=False)
+    return summary._replace(state=state, reason=reason)
 
 
 def outage_of(workload: Workload, clusters: Mapping[str, MultiKueueCluster]) -> str:
@@ -75,12 +94,16 @@ def _state(
     if outcome := job.outcome:
         return "Succeeded" if outcome.type == COMPLETE else "Failed", outcome.message
     if not job.is_dispatched:
-        return (
-            "Local",
-            "it was created without managedBy, so it is the hub's to run; create it again to send it",
-        )
+        how = "without managedBy" if job.is_mirrored else "before the webhook"
+        return "Local", f"it was created {how}, so it is the hub's to run; create it again to send it"
     if not workload:
         return "Waiting", "it has no Workload yet; see its Events, and check that the hub runs"
+    return _state_of_workload(workload, clusters, has_ready_pods=job.is_mirrored and job.has_ready_pods)
+
+
+def _state_of_workload(
+    workload: Workload, clusters: Mapping[str, MultiKueueCluster], *, has_ready_pods: bool
+) -> tuple[State, str]:
     status = workload.status
     if outage := outage_of(workload, clusters):
         return "Unreachable", outage
@@ -103,4 +126,10 @@ def _state(
             return "Degraded", pods.message
         if pods.reason == transitions.WAIT_FOR_START:
             return "Starting", f"{pods.message.rstrip('.')}. {summary}"
-    return "Sending" if not status.cluster_name else "Running" if job.has_ready_pods else "Starting", summary
+    if not status.cluster_name:
+        return "Sending", summary
+    if pods and workload.is_berths and workload.job_key.kind != "Job":
+        is_running = pods.status == "True" or has_ready_pods
+        said = status.message_if(transitions.CHANGE_WAITS, "True"), f"{pods.message}.", summary
+        return "Running" if is_running else "Starting", " ".join(filter(None, said))
+    return "Running" if has_ready_pods else "Starting", summary

@@ -31,6 +31,8 @@ from berth.dispatch.queue.verdicts import Inadmissible, Nomination
 WAIT_FOR_START, WAIT_FOR_RECOVERY, TERMINATING = "WaitForStart", "WaitForRecovery", "PodsTerminating"
 """Reasons of PodsReady."""
 PREEMPTED = "Preempted"
+CHANGE_WAITS = "berth.dev/ChangeWaits"
+"""A condition: why a serving workload is yet to be scaled or updated."""
 NOMINATED = "Nominated"
 """A reason of Admitted. While it stands, no copy of the job has been started."""
 REFUSED, PODS_READY_TIMEOUT, NOT_ADMITTED = "Refused", "PodsReadyTimeout", "NotAdmitted"
@@ -46,6 +48,12 @@ Change: TypeAlias = tuple[str, bool, str, str]
 def with_conditions(workload: Workload, now: datetime, *changes: Change) -> WorkloadStatus:
     """A condition's time moves only when its status does."""
     return replace(workload.status, conditions=_conditions(workload, now, changes))
+
+
+def without(workload: Workload, kind: str) -> WorkloadStatus:
+    return replace(
+        workload.status, conditions=tuple(each for each in workload.status.conditions if each.type != kind)
+    )
 
 
 def waiting(workload: Workload, verdict: Inadmissible, queues: Queues, now: datetime) -> WorkloadStatus:
@@ -159,7 +167,7 @@ def requeued(workload: Workload, now: datetime) -> WorkloadStatus:
         default=0,
     )
     return WorkloadStatus(
-        _conditions(workload, now, changes, without=("PodsReady", UNREACHABLE)),
+        _conditions(workload, now, changes, without=("PodsReady", UNREACHABLE, CHANGE_WAITS)),
         requeue_state=RequeueState(now.replace(microsecond=0) + timedelta(seconds=delay + 1))
         if delay
         else None,

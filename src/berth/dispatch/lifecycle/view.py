@@ -7,22 +7,27 @@ from typing import Any
 from msgspec import Struct, field
 
 from berth.api.codec import FieldError
-from berth.api.kueue import JobKey, Workload
+from berth.api.kueue import Admission, JobKey, PodSet, Workload
+from berth.api.meta import Object
 from berth.dispatch.actions import Failure
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.pods import JobPods
 from berth.dispatch.configuration import Configuration
+from berth.dispatch.jobs.dependencies import Dependencies
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.copies import Copy
 from berth.dispatch.queue.verdicts import Nomination
 from berth.dispatch.settings import DispatchSettings
 
+_NO_DEPENDENCIES = Dependencies()
+
 
 class Notes(Struct, gc=False):
     """What spares requests during a Workload's stay on one cluster. Losing it costs only those."""
 
     send_failure: Failure | None = None
+    dependency_failure: Failure | None = None
     copy_absent_at: str = ""
     job_absent_at: str = ""
     """Each is the Workload's version at which the server itself said so."""
@@ -49,6 +54,17 @@ class AssignedCluster(Struct, frozen=True, gc=False):
     berth_schedules: bool = False
     boot_seconds: int = 0
     """Of its slowest node group."""
+    dependencies: Dependencies = _NO_DEPENDENCIES
+
+
+class Resize(Struct, frozen=True, gc=False):
+    """What a serving workload is to become where it runs."""
+
+    pod_sets: tuple[PodSet, ...]
+    info: WorkloadInfo
+    admission: Admission
+    grows: bool
+    """Whether it needs more of some quota."""
 
 
 class Preemption(Struct, frozen=True, gc=False):
@@ -67,6 +83,7 @@ class View(Struct, gc=False):
     info: WorkloadInfo | FieldError | None
     notes: Notes
     assigned: AssignedCluster
+    model: type[Object]
     copy: Copy | None = None
     """Its own on its assigned cluster."""
     others: Sequence[Copy] = ()
@@ -85,6 +102,8 @@ class View(Struct, gc=False):
     held_nodes: frozenset[str] = frozenset()
     """Those that its pods are to keep off."""
     preemption: Preemption | None = None
+    resize: Resize | str = ""
+    """Or what hinders one."""
     is_overdrawn: bool = False
     """Whether it is nominated for quota that others hold."""
     displaced_by: str = ""

@@ -1,15 +1,18 @@
 """Taking a queued Job from the hub's own Job controller, which is possible only as it is created."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from berth.api import batch
 from berth.api.kueue import MULTIKUEUE, PRIORITY_LABEL, QUEUE_LABEL, USER_ANNOTATION, JobKey
-from berth.api.meta import Model, ObjectMeta
+from berth.api.meta import Model, ObjectMeta, Resource
 from berth.api.multikueue import JOB_WEBHOOK, ORIGIN_LABEL
 from berth.dispatch.jobs.workloads import change_warning, suspend_warning
 from berth.errors import InputError
 
 PATH = "/berth/jobs"
 CONFIGURATION = JOB_WEBHOOK
+ONLY_WARNS = {"failurePolicy": "Ignore", "timeoutSeconds": 2}
 
 
 class _Spec(Model):
@@ -26,10 +29,9 @@ class Job(Model):
 def admit(job: Job, old: Job | None) -> list[dict[str, Any]]:
     """The JSON patch for a Job that is created or, with `old`, changed. Raises InputError to refuse it."""
     queue = job.metadata.labels.get(QUEUE_LABEL)
-    if queue == "":
-        raise InputError(f"the label {QUEUE_LABEL} is empty; name a LocalQueue, or remove the label")
+    check_queue(queue)
     if old:
-        _check_change(old, queue)
+        check_change("Job", old.metadata.labels.get(QUEUE_LABEL), queue, is_movable=old.spec.suspend)
     if old or queue is None or ORIGIN_LABEL in job.metadata.labels:
         return []
     if job.spec.managed_by not in (None, MULTIKUEUE):
@@ -69,14 +71,18 @@ def warnings(job: Job, old: Job | None) -> list[str]:
     return [suspend_warning(key), *found] if job.spec.suspend else found
 
 
-def _check_change(old: Job, queue: str | None) -> None:
-    before = old.metadata.labels.get(QUEUE_LABEL)
+def check_queue(queue: str | None) -> None:
+    if queue == "":
+        raise InputError(f"the label {QUEUE_LABEL} is empty; name a LocalQueue, or remove the label")
+
+
+def check_change(kind: str, before: str | None, queue: str | None, *, is_movable: bool) -> None:
     if before is None and queue is not None:
         raise InputError(
-            f"the label {QUEUE_LABEL} cannot be added to a Job that exists; create a new Job with it"
+            f"the label {QUEUE_LABEL} cannot be added to a {kind} that exists; create a new {kind} with it"
         )
-    if before != queue and not old.spec.suspend:
-        raise InputError(f"the label {QUEUE_LABEL} cannot change unless the Job is suspended")
+    if before != queue and not is_movable:
+        raise InputError(f"the label {QUEUE_LABEL} cannot change unless the {kind} is suspended")
 
 
 def webhooks(client_config: dict[str, Any]) -> list[dict[str, Any]]:
@@ -89,13 +95,17 @@ def webhooks(client_config: dict[str, Any]) -> list[dict[str, Any]]:
     )
     changed = f"oldObject != null && !oldObject.spec.?suspend.orValue(false) && ({' || '.join(changes)})"
     return [
-        _webhook("jobs.berth.dev", client_config, "created-or-moved", moved),
-        _webhook("job-warnings.berth.dev", client_config, "changed-while-running", changed)
-        | {"failurePolicy": "Ignore", "timeoutSeconds": 2},
+        webhook("jobs.berth.dev", client_config, "created-or-moved", moved, [batch.Job.resource]),
+        webhook(
+            "job-warnings.berth.dev", client_config, "changed-while-running", changed, [batch.Job.resource]
+        )
+        | ONLY_WARNS,
     ]
 
 
-def _webhook(name: str, client_config: dict[str, Any], condition: str, expression: str) -> dict[str, Any]:
+def webhook(
+    name: str, client_config: dict[str, Any], condition: str, expression: str, resources: Iterable[Resource]
+) -> dict[str, Any]:
     return {
         "name": name,
         "clientConfig": client_config,
@@ -106,12 +116,13 @@ def _webhook(name: str, client_config: dict[str, Any], condition: str, expressio
         "timeoutSeconds": 10,
         "rules": [
             {
-                "apiGroups": ["batch"],
-                "apiVersions": ["v1"],
-                "resources": ["jobs"],
+                "apiGroups": [each.group],
+                "apiVersions": [each.api_version.rpartition("/")[2]],
+                "resources": [each.plural],
                 "operations": ["CREATE", "UPDATE"],
                 "scope": "Namespaced",
             }
+            for each in resources
         ],
         "objectSelector": {
             "matchExpressions": [

@@ -1,13 +1,15 @@
 """Telling the API server of the webhooks, unless Kueue has that place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from berth.api.kueue import GROUP
 from berth.api.meta import Resource
 from berth.dispatch import crds
-from berth.dispatch.webhook import jobs, queries
+from berth.dispatch.jobs.custom import CustomJob
+from berth.dispatch.jobs.kinds import OTHER_KINDS
+from berth.dispatch.webhook import jobs, kinds, queries
 from berth.errors import BerthError
 from berth.kube.client import Client, Document, NotFound
 from berth.kube.crds import CRDS
@@ -26,12 +28,18 @@ PERMISSIONS = (
 _FIX = "Leave out --standalone to work beside Kueue, or uninstall Kueue first."
 
 
-def configuration(client_config: dict[str, Any]) -> Document:
+def configuration(
+    client_config: Callable[[str], dict[str, Any]], adapters: Iterable[type[CustomJob]] = OTHER_KINDS
+) -> Document:
+    """`client_config` takes a webhook's path."""
     return {
         "apiVersion": MUTATING.api_version,
         "kind": MUTATING.kind,
         "metadata": {"name": jobs.CONFIGURATION},
-        "webhooks": jobs.webhooks(client_config),
+        "webhooks": [
+            *jobs.webhooks(client_config(jobs.PATH)),
+            *kinds.webhooks(client_config(kinds.PATH), adapters),
+        ],
     }
 
 
@@ -57,25 +65,29 @@ async def fail_until_served(client: Client) -> None:
     try:
         await client.get_dict(MUTATING, jobs.CONFIGURATION)
     except NotFound:  # RBAC can limit an apply to one name, and cannot limit a create.
-        await client.apply(MUTATING, configuration(crds.UNSERVED))
+        await client.apply(MUTATING, configuration(lambda _: crds.UNSERVED))
 
 
 async def register(
-    client: Client, client_config: Callable[[str], dict[str, Any]], *, answers: bool = False
+    client: Client,
+    client_config: Callable[[str], dict[str, Any]],
+    adapters: Iterable[type[CustomJob]] = OTHER_KINDS,
+    *,
+    answers: bool = False,
 ) -> None:
-    """`client_config` takes a webhook's path. A CRD is written only if it differs, as that ends watches."""
-    wanted = client_config(jobs.PATH)
+    """A CRD is written only if it differs, as that ends watches."""
+    wanted = configuration(client_config, adapters)
     webhooks = []
     with suppress(NotFound):
         webhooks = (await client.get_dict(MUTATING, jobs.CONFIGURATION)).get("webhooks", [])
-    own = jobs.webhooks(wanted) + [queries.webhook(client_config(queries.PATH))] * answers
+    own = wanted["webhooks"] + [queries.webhook(client_config(queries.PATH))] * answers
     if len(own) != len(webhooks) or any(
         not a.items() <= b.items() for a, b in zip(own, webhooks, strict=True)
     ):
         if webhooks:  # Unlike an apply, this drops a Service or URL that another writer set.
             await client.patch(MUTATING, jobs.CONFIGURATION, {"webhooks": own})
         else:
-            await client.apply(MUTATING, configuration(wanted) | {"webhooks": own})
+            await client.apply(MUTATING, wanted | {"webhooks": own})
     wanted = client_config(crds.CONVERSION_PATH)
     for definition in crds.DEFINITIONS:
         if _conversion_of(await client.get_dict(CRDS, definition.name)) != wanted:

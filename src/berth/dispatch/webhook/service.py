@@ -17,6 +17,9 @@ from berth.api.config import Secret
 from berth.api.kueue import GROUP
 from berth.api.kueue_conversion import OLD
 from berth.api.meta import ObjectMeta, Resource
+from berth.dispatch.controller.declarations import Declared, declared_kinds, run_for_each_change
+from berth.dispatch.jobs.custom import CustomJob
+from berth.dispatch.jobs.kinds import OTHER_KINDS
 from berth.dispatch.webhook import registration
 from berth.dispatch.webhook.endpoint import LOOPBACK, Endpoint
 from berth.dispatch.webhook.queries import Answering
@@ -52,6 +55,7 @@ class Webhooks:
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._listener = AsyncExitStack()
         self._port = 0
+        self._adapters: tuple[type[CustomJob], ...] = OTHER_KINDS
         self.permissions = (
             *registration.PERMISSIONS,
             Permission(Secret.resource, ("create",), namespace=namespace),
@@ -80,7 +84,12 @@ class Webhooks:
                 upkeep.cancel()
 
     async def _keep_up(self) -> None:
+        await run_for_each_change(self._client, self._keep_registered)
+
+    async def _keep_registered(self, declared: Declared) -> None:
         reached = self._endpoint.is_local
+        if self._adapters != (*OTHER_KINDS, *declared):
+            await self._refresh()
         while True:
             await asyncio.sleep(CHECK_SECONDS)
             await self._refresh()
@@ -96,7 +105,10 @@ class Webhooks:
                 break
         else:
             await self._agree()
-        await registration.register(self._client, self._client_config, answers=bool(self._answering))
+        self._adapters = *OTHER_KINDS, *await declared_kinds(self._client)
+        await registration.register(
+            self._client, self._client_config, self._adapters, answers=bool(self._answering)
+        )
 
     async def _agree(self) -> None:
         secret, now = Secret(ObjectMeta()), datetime.now(UTC)
@@ -128,7 +140,11 @@ class Webhooks:
             await self._listener.aclose()
             self._port = 0
             server = listening(
-                application(self._answering), self._endpoint.host, port, tls=self._tls, shared=True
+                application(self._answering, lambda: self._adapters),
+                self._endpoint.host,
+                port,
+                tls=self._tls,
+                shared=True,
             )
             self._port = await self._listener.enter_async_context(server)
             log.info("serving the webhooks", host=self._endpoint.host, port=port)

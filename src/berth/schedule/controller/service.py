@@ -9,6 +9,7 @@ import structlog
 
 from berth.api.batch import JobView
 from berth.api.disruption_budget import PodDisruptionBudget
+from berth.api.foreign_groups import FOREIGN_GROUP_KINDS, GROUP_KINDS, KUEUE_GROUP
 from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
 from berth.api.meta import Object
 from berth.api.pod import UNFINISHED, Pod
@@ -59,7 +60,7 @@ class SchedulerService(LeaderElectedService):
             Permission(ResourceClaim.resource, ("create", "patch")),
             *(Permission(ResourceClaim.resource, ("patch",), each) for each in ("status", "binding")),
             *node_scores.permissions(self._settings),
-            Permission(PodGroup.resource, ("list", "watch")),
+            *(Permission(kind.resource, ("list", "watch")) for kind in GROUP_KINDS),
             Permission(JobView.resource, ("list", "watch")),
             Permission(Pod.resource, ("create",), "binding"),
             Permission(Pod.resource, ("patch",), "status"),
@@ -81,11 +82,12 @@ class SchedulerService(LeaderElectedService):
         for kind in _KINDS:
             _follow(informers, kind, committer, field_selector=UNFINISHED if kind is Pod else "")
         for ended, fields in _ENDED.items():
-            for label in GANG_LABEL, OLD_GANG_LABEL:
+            for label in GANG_LABEL, OLD_GANG_LABEL, KUEUE_GROUP:
                 _follow(informers, ended, committer, label_selector=label, field_selector=fields)
         for kind in OPTIONAL_KINDS:
             _follow(informers, kind, committer, optional=not (has_devices and kind in DEVICE_KINDS))
         _follow(informers, PodGroup, committer, optional=True)
+        _follow_foreign_groups(informers, committer)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(
@@ -142,3 +144,17 @@ class SchedulerService(LeaderElectedService):
 
 def _follow(informers: InformerSet, kind: type[Object], committer: Committer, **options: Any) -> None:
     informers.add(kind, committer.on_update, partial(committer.on_delete, kind), **options)
+
+
+def _follow_foreign_groups(informers: InformerSet, committer: Committer) -> None:
+    """No label selects their pods. So all ended pods are watched, once there is such a group."""
+    unwatched = dict(_ENDED)
+
+    def put(group: Object) -> None:
+        committer.on_update(group)
+        while unwatched:
+            ended, fields = unwatched.popitem()
+            _follow(informers, ended, committer, field_selector=fields, optional=True)
+
+    for kind in FOREIGN_GROUP_KINDS:
+        informers.add(kind, put, partial(committer.on_delete, kind), optional=True)

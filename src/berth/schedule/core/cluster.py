@@ -12,7 +12,7 @@ from berth.api.batch import JobView
 from berth.api.codec import FieldError
 from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.fit_kinds import fit_kinds
-from berth.api.gang import PodGroup, gang_key
+from berth.api.foreign_groups import GROUP_KINDS, AnyPodGroup, gang_of, group_key, group_size
 from berth.api.meta import Labels, Namespace, Object
 from berth.api.node import Node
 from berth.api.node_scores import NodeSample, NodeScores
@@ -136,7 +136,9 @@ class Cluster:
             return Change.GANG
         elif isinstance(item, JobView):
             return Change.GANG if self.gangs.put_job(item) else Change.NOTHING
-        elif isinstance(item, PodGroup) and self.gangs.put_group(item):
+        elif isinstance(item, AnyPodGroup) and self.gangs.put_group(
+            group_key(type(item), item.key), group_size(item)
+        ):
             return Change.GANG
         return Change.NOTHING
 
@@ -162,7 +164,7 @@ class Cluster:
                 keep_nomination and pod.awaits_node
             ):
                 change |= self.nominate(pod, status.nominated_node_name if pod.awaits_node else "")
-        gang = gang_key(meta.namespace, meta.labels)
+        gang = gang_of(meta, pod.spec.scheduling_group)
         if (gang or self.gangs.by_key) and (self.gangs.put_pod(gang, pod) or (gang and node and change)):
             change |= Change.GANG
         return change
@@ -183,8 +185,11 @@ class Cluster:
             return Change.NOTHING
         if kind is JobView:
             return Change.GANG if self.gangs.delete_job(key) else Change.NOTHING
-        if kind in (PodGroup, SucceededPod, FailedPod):
-            (self.gangs.delete_group if kind is PodGroup else self.gangs.forget_ended)(key)
+        if kind in (SucceededPod, FailedPod):
+            self.gangs.forget_ended(key)
+            return Change.GANG
+        if kind in GROUP_KINDS:
+            self.gangs.delete_group(group_key(kind, key))
             return Change.GANG
         if issubclass(kind, Node):
             self.nodes.delete(key)

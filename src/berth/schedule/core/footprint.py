@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
-from berth.api.gang import gang_key
+from berth.api.foreign_groups import gang_of
 from berth.api.gpu import GPU_SHARE, recorded_device
 from berth.api.meta import Labels
 from berth.api.node import HOSTNAME
@@ -147,7 +147,7 @@ class PodTopology(NamedTuple):
             return None  # Kueue has chosen its domain already.
         controller = f"{owner.name} {owner.uid}" if (owner := meta.controller) else ""
         job, _, name = meta.annotations.get(POD_SET_OWNER, "").partition(" ")
-        if not (job := job or gang_key(meta.namespace, meta.labels) or controller):
+        if not (job := job or gang_of(meta, pod.spec.scheduling_group) or controller):
             return cls(request, "", "", "")
         job = f"{meta.namespace} {job}"
         pod_set = f"{job} set {name or pod_set_name(meta.labels) or controller} {request.level}"
@@ -192,7 +192,12 @@ class Footprint(NamedTuple):
         share = dict(requests.amounts).get(GPU_SHARE, 0)
         return cls(
             requests,
-            _label_class(meta.namespace, meta.labels, meta.deletion_timestamp is not None),
+            _label_class(
+                meta.namespace,
+                meta.labels,
+                meta.deletion_timestamp is not None,
+                gang_of(meta, spec.scheduling_group),
+            ),
             _terms(meta.namespace, spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity),
             _host_ports(spec),
             tuple(dict.fromkeys(claims)),
@@ -213,8 +218,8 @@ def claim_name(pod: Pod, volume: Volume) -> str | None:
 
 
 @lru_cache(maxsize=4096)  # replicas share one
-def _label_class(namespace: str, labels: Labels, terminating: bool) -> LabelClass:
-    return LabelClass(namespace, labels, terminating, gang_key(namespace, labels))
+def _label_class(namespace: str, labels: Labels, terminating: bool, gang: str) -> LabelClass:
+    return LabelClass(namespace, labels, terminating, gang)
 
 
 @lru_cache(maxsize=4096)

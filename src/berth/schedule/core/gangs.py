@@ -6,10 +6,12 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from berth.api.batch import JobView
-from berth.api.gang import GANG_SIZE_ANNOTATION, PodGroup, declared_size, gang_key
-from berth.api.meta import Object, OwnerReference, object_key
-from berth.api.pod import Pod
+from berth.api.foreign_groups import gang_of, size_said_by, why_no_size
+from berth.api.meta import Model, Object, OwnerReference, object_key
+from berth.api.pod import Pod, SchedulingGroup
 from berth.schedule.core.counts import bump, discard
 from berth.schedule.core.queue import urgency
 from berth.schedule.core.quorum import MemberCounts
@@ -17,16 +19,22 @@ from berth.schedule.core.quorum import MemberCounts
 _SIZE = re.compile(r"[0-9]{1,9}")
 
 
+class EndedSpec(Model):
+    scheduling_group: SchedulingGroup | None = None
+
+
 class SucceededPod(Object):
     """It takes no room, but still counts towards its gang."""
 
     resource = Pod.resource
+    spec: EndedSpec = EndedSpec()
 
 
 class FailedPod(Object):
     """One that had a node, and so shows that its gang has started."""
 
     resource = Pod.resource
+    spec: EndedSpec = EndedSpec()
 
 
 class _Member(NamedTuple):
@@ -78,7 +86,7 @@ class Gangs:
         """By the gang that their template names."""
 
     def of(self, pod: Pod) -> Gang | None:
-        return self.by_key.get(gang_key(pod.namespace, pod.metadata.labels)) if self.by_key else None
+        return self.by_key.get(gang_of(pod.metadata, pod.spec.scheduling_group)) if self.by_key else None
 
     def size(self, gang: Gang) -> int | None:
         """None while nothing says it."""
@@ -90,8 +98,7 @@ class Gangs:
     def why_no_size(self, gang: Gang) -> str:
         if gang.declared_size is not None:
             return f"gang {gang.key} cannot have the size {gang.declared_size[:40]!r}; write a whole number."
-        fix = f"create it, or give the pods the annotation {GANG_SIZE_ANNOTATION}"
-        return f"PodGroup {gang.key} not found; {fix}."
+        return why_no_size(gang.key)
 
     def running(self, gang: Gang) -> Set[str]:
         """Copy it before the cluster changes."""
@@ -167,10 +174,10 @@ class Gangs:
             return urgency(pod)[0], -math.inf
         return urgency(pod)
 
-    def put_group(self, group: PodGroup) -> bool:
-        """True if its size is news."""
-        before, self._groups[group.key] = self._groups.get(group.key), group.spec.min_member
-        return before != group.spec.min_member
+    def put_group(self, key: str, size: int) -> bool:
+        """True if that is news."""
+        before, self._groups[key] = self._groups.get(key), size
+        return before != size
 
     def delete_group(self, key: str) -> None:
         self._groups.pop(key, None)
@@ -199,7 +206,7 @@ class Gangs:
         resized_another = self.forget_pod(pod.key) and left_another
         gang = self._member_in[pod.key] = self._gang(key)
         member = gang.members[pod.key] = _Member(
-            pod.awaits_node, declared_size(pod.metadata), pod.metadata.controller, pod.spec.scheduler_name
+            pod.awaits_node, size_said_by(pod.metadata, key), pod.metadata.controller, pod.spec.scheduler_name
         )
         bump(gang.distinct, member, 1)
         if pod.awaits_node:
@@ -221,7 +228,7 @@ class Gangs:
         failed = isinstance(pod, FailedPod)
         if failed and pod.metadata.deletion_timestamp:  # Any pod that is deleted fails on its way out.
             return
-        if key := gang_key(pod.namespace, pod.metadata.labels):
+        if key := gang_of(pod.metadata, pod.spec.scheduling_group):
             gang = self._ended_in[pod.key] = self._gang(key)
             (gang.failed if failed else gang.succeeded)[pod.key] = pod.metadata.controller
 
@@ -271,4 +278,5 @@ def _rank(size: str) -> float:
 
 
 def _gang_of(job: JobView) -> str:
-    return gang_key(job.namespace, job.spec.template.metadata.labels)
+    marks = job.spec.template.metadata
+    return gang_of(replace(marks, namespace=job.namespace)) if marks.labels or marks.annotations else ""

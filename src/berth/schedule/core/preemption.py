@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from berth.api.gang import gang_key, is_implied
+from berth.api.foreign_groups import gang_of
+from berth.api.gang import is_implied
 from berth.api.pod import Pod
 from berth.columns import Mask
 from berth.schedule.core.cluster import Cluster, PlacedPod
@@ -254,7 +255,7 @@ def nominate(cluster: Cluster, pod: Pod, preemption: Preemption) -> None:
     cluster.nominate(pod, preemption.node)
     cluster.evicting.update(victim.key for victim in preemption.victims)
     if preemption.node and not preemption.remark:
-        priority, gang = pod.spec.priority or 0, gang_key(pod.namespace, pod.metadata.labels)
+        priority, gang = pod.spec.priority or 0, gang_of(pod.metadata, pod.spec.scheduling_group)
         for key in [key for key, each in cluster.nominated_pods.items() if each.node == preemption.node]:
             other = cluster.nominated_pods[key].footprint
             if other.priority < priority and not (gang and other.label_class.gang == gang):

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from berth.api.foreign_groups import GROUP_KEYS, KUEUE_GROUP, ONE_BY_ONE
 from berth.api.meta import NO_LABELS, Labels, ObjectMeta, OwnerReference
 from berth.api.pod import Pod, PodSpec
 from berth.api.topology import TOPOLOGY_ANNOTATIONS, WORKLOAD_ANNOTATION
@@ -20,7 +21,9 @@ from berth.schedule.core.framework import (
 )
 from berth.schedule.core.nodes import CACHE_SIZE
 
-_READ_ANNOTATIONS = {*TOPOLOGY_ANNOTATIONS, WORKLOAD_ANNOTATION, POD_SET_OWNER}
+_TELLING = TOPOLOGY_ANNOTATIONS | GROUP_KEYS
+"""Only a pod with one of these is told apart by its annotations."""
+_READ_ANNOTATIONS = {*_TELLING, *ONE_BY_ONE, WORKLOAD_ANNOTATION, POD_SET_OWNER}
 
 
 class Prepared(Struct):
@@ -52,7 +55,7 @@ class Preparer:
         meta, spec = pod.metadata, pod.spec
         if spec.resource_claims or pod.status.extended_resource_claim_status:
             return self._prepare(pod)
-        if not TOPOLOGY_ANNOTATIONS.isdisjoint(meta.annotations):
+        if not _TELLING.isdisjoint(meta.annotations) or KUEUE_GROUP in meta.labels:
             asked = Labels({key: text for key, text in meta.annotations.items() if key in _READ_ANNOTATIONS})
         else:
             asked = NO_LABELS

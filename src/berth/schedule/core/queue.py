@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from berth.api.foreign_groups import why_not_alone
+from berth.api.foreign_groups import gang_of, why_not_alone
 from berth.api.pod import Pod
 from berth.schedule.core.change import Change
 from berth.schedule.core.counts import discard
@@ -37,7 +37,8 @@ def backoff(failures: int, first: float = FIRST_BACKOFF, longest: float = MAX_BA
 
 
 def _what_matters(pod: Pod) -> object:
-    return pod.spec, pod.metadata.labels, why_not_alone(pod), DeviceClaims.of(pod), PodTopology.of(pod)
+    group = gang_of(pod.metadata) or why_not_alone(pod)
+    return pod.spec, pod.metadata.labels, group, DeviceClaims.of(pod), PodTopology.of(pod)
 
 
 @dataclass(slots=True)

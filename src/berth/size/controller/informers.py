@@ -15,7 +15,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from berth.api.batch import JobView
-from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL, PodGroup
+from berth.api.foreign_groups import GROUP_KINDS, KUEUE_GROUP
+from berth.api.gang import GANG_LABEL, OLD_GANG_LABEL
 from berth.api.lease import Lease
 from berth.api.machines import (
     CLUSTER_API,
@@ -73,7 +74,7 @@ class ClusterReader:
         self._client, self._namespace, self._cache = client, namespace, SizingCache()
         self._may_have_placeholders = True
         for ended, fields in _ENDED.items():
-            for label in GANG_LABEL, OLD_GANG_LABEL:
+            for label in GANG_LABEL, OLD_GANG_LABEL, KUEUE_GROUP:
                 delete = partial(self._cache.delete, ended)
                 informers.add(ended, put, delete, label_selector=label, field_selector=fields)
         for kind in _WATCHED:
@@ -100,7 +101,8 @@ class ClusterReader:
         cache = self._cache
         cache.inventories, (cache.usage, cache.read_error) = await self._inventories(), await self._usage()
         cache.replace(Lease, await scheduler_leases(self._client))
-        cache.replace(PodGroup, await self._unless_absent(PodGroup) or [])
+        for kind in GROUP_KINDS:
+            cache.replace(kind, await self._unless_absent(kind) or [])
         if has_pools or self._may_have_placeholders:
             await self._refresh_placeholders()
 

@@ -2,7 +2,7 @@
 
 from berth.api.batch import JobView
 from berth.api.config import ConfigMap
-from berth.api.gang import PodGroup
+from berth.api.foreign_groups import GROUP_KINDS
 from berth.api.lease import Lease
 from berth.api.machines import CLUSTER_API, MACHINE_POOLS, SCALED
 from berth.api.sizing import SizingPolicy
@@ -27,7 +27,7 @@ def permissions(namespace: str) -> list[Permission]:
     return [
         *(Permission(kind.resource, ("list", "watch")) for kind in KINDS + OPTIONAL_KINDS),
         Permission(JobView.resource, ("list", "watch")),
-        Permission(PodGroup.resource, ("list",)),
+        *(Permission(kind.resource, ("list",)) for kind in GROUP_KINDS),
         Permission(Lease.resource, ("list",), namespace=LEASE_NAMESPACE),
         Permission(SizingPolicy.resource, ("list", "watch")),
         Permission(SizingPolicy.resource, ("patch",), "status"),

@@ -1,7 +1,7 @@
 """Whether a node's pods may be evicted. The annotations and most rules are Cluster Autoscaler's."""
 
 from berth.api.disruption_budget import PodDisruptionBudget
-from berth.api.gang import gang_key
+from berth.api.foreign_groups import gang_of
 from berth.schedule.core.budgets import DrainBudgets
 from berth.size.core.snapshot import ClusterSnapshot, NodeView, PodView
 
@@ -50,7 +50,7 @@ class Evictions:
             return "has no controller"
         if (owner.api_version.rpartition("/")[0], owner.kind) not in _REPLACING:
             return f"belongs to a {owner.kind}, and would lose its work"
-        in_group = gang_key(pod.namespace, metadata.labels) or _GROUP_LABELS & metadata.labels.keys()
+        in_group = gang_of(metadata, pod.spec.scheduling_group) or _GROUP_LABELS & metadata.labels.keys()
         if in_group or safe == "on-completion":
             return "would lose its work"
         dispensable = [name.strip() for name in metadata.annotations.get(_SAFE_VOLUMES, "").split(",")]

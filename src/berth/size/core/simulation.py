@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from msgspec.structs import replace
 
-from berth.api.gang import gang_key
+from berth.api.foreign_groups import gang_of
 from berth.api.node import HOSTNAME, Node
 from berth.api.pod import Pod
 from berth.api.requests import pod_requests
@@ -222,7 +222,7 @@ class Simulation:
         cluster = Cluster([*nodes, *others, *pods])
         cluster.now = self._now
         for pod in self._waiting:
-            if gang := gang_key(pod.namespace, pod.metadata.labels):
+            if gang := gang_of(pod.metadata, pod.spec.scheduling_group):
                 cluster.gangs.put_pod(gang, pod)
         return cluster
 

@@ -1,0 +1,182 @@
+"""The other kinds of job, and what travels with one, on real API servers with no operators."""
+
+import asyncio
+
+import pytest
+import pytest_asyncio
+
+from berth.api.config import ConfigMap, Secret
+from berth.api.dependencies import DEPENDENCY_LABEL, ServiceDependency
+from berth.api.job_kind import JobKind
+from berth.api.job_kinds import Deployment
+from berth.api.kueue import QUEUE_LABEL
+from berth.api.patch import to_json
+from berth.dispatch.jobs.declared import adapters_of
+from berth.dispatch.jobs.documents import with_value
+from berth.dispatch.lifecycle import reporting
+from berth.dispatch.queue import manager
+from berth.kube.client import ApiError
+from tests.dispatch.kinds import sample, template
+from tests.dispatch.test_kinds import declared
+from tests.integration.dispatch.fleet import DispatchEnv, start_fleet
+from tests.waiting import eventually
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="session")
+async def fleet(sandbox):
+    hub, spokes = await start_fleet(sandbox, "kinds", ("small", "large"))
+    yield hub, spokes
+    for cluster in (hub, *spokes.values()):
+        sandbox.remove_cluster(cluster.name)
+
+
+@pytest.fixture
+async def env(fleet, tmp_path, monkeypatch):
+    monkeypatch.setattr(manager, "EXPLAIN_AGAIN_SECONDS", 0.25)
+    monkeypatch.setattr(reporting, "MIRROR_SECONDS", 0.1)
+    async with DispatchEnv(*fleet, tmp_path) as env:
+        yield env
+
+
+async def submit(env, manifest):
+    """Again and again while no webhook answers."""
+
+    async def created():
+        return await env.hub.apply_manifest(manifest, env.name)
+
+    await eventually(created, interval=0.2)
+
+
+async def until_pods(env, cluster, count, prefix=""):
+    """The names of those that run."""
+
+    async def check():
+        pods = [
+            each for each in await env.pods(cluster) if each.name.startswith(prefix) and not each.finished
+        ]
+        assert [each.status.phase for each in pods] == ["Running"] * count
+        return sorted(each.name for each in pods)
+
+    return await eventually(check, interval=0.15)
+
+
+async def sent(env, cluster):
+    models = ConfigMap, Secret, ServiceDependency
+    found = await asyncio.gather(
+        *(env.spokes[cluster].list(each, env.name, DEPENDENCY_LABEL) for each in models)
+    )
+    return {item.name: item for items in found for item in items}
+
+
+async def test_a_torchrun_job_takes_its_script_token_and_service_and_leaves_none_behind(env):
+    await env.set_up({"large": [8]})
+    script = {"metadata": {"name": "script"}, "data": {"train.py": "print(1)"}}
+    service = {"clusterIP": "None", "selector": {"job-name": "ddp"}, "ports": [{"port": 29500}]}
+    await env.hub.create(ConfigMap.resource, script, env.name)
+    await env.hub.create(
+        Secret.resource, {"metadata": {"name": "token"}, "stringData": {"t": "s3"}}, env.name
+    )
+    await env.hub.create(ServiceDependency.resource, {"metadata": {"name": "ddp"}, "spec": service}, env.name)
+    volumes = [
+        {"name": "a", "configMap": {"name": "script"}},
+        {"name": "b", "secret": {"secretName": "token"}},
+    ]
+
+    async def holds(*names):
+        assert sorted(await sent(env, "large")) == sorted(names)
+        return True
+
+    async with env.dispatching():
+        await env.submit("ddp", pods=2, job={"completionMode": "Indexed"}, subdomain="ddp", volumes=volumes)
+        await env.reaches("ddp", "Running", "large")
+        there = await sent(env, "large")
+        assert (there["token"].data, there["ddp"].spec["clusterIP"]) == ({"t": b"s3"}, "None")
+
+        await env.hub.patch(ConfigMap.resource, "script", {"data": {"train.py": "print(2)"}}, env.name)
+        await env.submit("next", volumes=volumes)
+        await env.reaches("next", "Running", "large")
+        there = await sent(env, "large")
+        [second] = (name for name in there if name.startswith("script-"))
+        assert [there[name].data["train.py"] for name in ("script", second)] == ["print(1)", "print(2)"]
+
+        for pod in await env.running_pods("large", "ddp", 2):
+            await env.end_pod("large", pod)
+        await eventually(lambda: holds(second, "token"))
+        await env.end_pod("large", *await env.running_pods("large", "next"))
+        await eventually(holds)
+
+
+async def test_a_deployment_is_held_on_the_hub_and_is_scaled_and_updated_where_it_runs(env):
+    await env.set_up({"small": [8], "large": [8, 8]}, overflow=True, gpus=12)
+    manifest = sample("Deployment", queue=env.name)
+    async with env.dispatching():
+        await submit(env, manifest)
+        await env.reaches("train", "Running", "large", "3 of 3 replicas are ready")
+        first = await until_pods(env, "large", 3)
+        await submit(env, with_value(manifest, ("spec", "replicas"), 5))
+        await env.reaches("train", "Running", "large", "insufficient unused quota")
+        await env.hub.patch(
+            Deployment.resource, "train", {"spec": {"replicas": 4}}, env.name, subresource="scale"
+        )
+        await env.reaches("train", "Running", "large", "4 of 4 replicas are ready")
+        assert set(first) < set(await until_pods(env, "large", 4))
+
+        # This replaces the whole template, and with it the gate.
+        change = [{"op": "replace", "path": "/spec/template", "value": template(1)}]
+        await env.hub.patch(Deployment.resource, "train", change, env.name, strategy="json")
+        on_hub = await env.hub.get(Deployment, "train", env.name)
+        assert on_hub.spec["template"]["spec"]["schedulingGates"] == [{"name": "berth.dev/dispatched"}]
+
+        async def is_replaced():
+            assert not set(first) & set(await until_pods(env, "large", 4))
+            return True
+
+        await eventually(is_replaced)
+        listed = await env.berth("jobs", "-n", env.name)
+        assert "deployment/train" in listed.stdout
+        with pytest.raises(ApiError, match="cannot be removed"):
+            await env.hub.patch(Deployment.resource, "train", {"metadata": {"labels": None}}, env.name)
+
+
+def bare_crd(resource):
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1", "served": True, "storage": True, "subresources": {"status": {}}}
+    spec = {
+        "group": resource.group,
+        "scope": "Namespaced",
+        "names": {"kind": resource.kind, "plural": resource.plural},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{resource.group}"},
+        "spec": spec | {"versions": [version | {"schema": {"openAPIV3Schema": schema}}]},
+    }
+
+
+async def test_a_kind_that_is_declared_and_installed_while_the_hub_runs(env):
+    kind = declared()
+    [adapter] = adapters_of([kind])
+    resource = adapter.model.resource
+    spec = {"head": template(1), "groups": [{"size": 2, "pod": template(4)}]}
+    manifest = {"apiVersion": resource.api_version, "kind": resource.kind, "spec": spec}
+    await env.set_up({"large": [8, 8]})
+    async with env.dispatching(values={"jobKinds": ["teams.example.com"]}):
+        await env.hub.apply_manifest(bare_crd(resource))
+        await env.hub.apply(JobKind.resource, to_json(kind))
+        manifest["metadata"] = {"name": "team", "labels": {QUEUE_LABEL: env.name}}
+
+        async def is_held():
+            return b'"stopped":true' in await env.hub.apply(resource, manifest, env.name, dry_run=True)
+
+        await eventually(is_held)
+        await submit(env, manifest)
+        await env.reaches("team", "Waiting", saying="large: it has no kind Team in example.com/v1")
+        await env.spokes["large"].apply_manifest(bare_crd(resource))
+        await env.reaches("team", "Waiting", saying="may not read Teams there; run `berth join`")
+        await env.join_one("large")
+        await env.reaches("team", "Starting", "large")
+        ended = {"status": {"conditions": [{"type": "Failed", "status": "True", "message": "out of luck"}]}}
+        await env.spokes["large"].patch(resource, "team", ended, env.name, subresource="status")
+        await env.reaches("team", "Failed", "large", "out of luck")
+        await env.hub.delete(JobKind.resource, kind.name)
