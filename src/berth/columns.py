@@ -11,8 +11,10 @@ from berth.api.selectors import Requirement
 
 Mask: TypeAlias = NDArray[np.bool_]
 T = TypeVar("T", bound=Hashable)
+Small = TypeVar("Small", np.bool_, np.int8)
 
 MAX_LABEL_COLUMNS = 256
+_MANY_ROWS, _FEW_CODES, _FEW_ROWS = 2048, 8, 64
 
 
 class Categorical(Generic[T]):
@@ -26,6 +28,8 @@ class Categorical(Generic[T]):
         self._code_of = code_of = {self._blank: 0}
         self.codes = np.array([code_of.setdefault(value, len(code_of)) for value in values], dtype=np.intp)
         self._in_use: list[bool] | None = None
+        self._bytes: NDArray[np.uint8] | None = None
+        self._by_code: tuple[NDArray[np.intp], NDArray[np.intp]] | None = None
 
     @property
     def size(self) -> int:
@@ -35,7 +39,7 @@ class Categorical(Generic[T]):
     def __setitem__(self, row: int, value: T) -> None:
         """May renumber every code."""
         self.codes[row] = self._code_of.setdefault(value, len(self._code_of))
-        self._in_use = None
+        self._in_use = self._bytes = self._by_code = None
         if self.size > 2 * len(self.codes):  # forget the values that no row has any more
             values = list(self._code_of)
             self._intern([values[code] for code in self.codes])
@@ -45,6 +49,41 @@ class Categorical(Generic[T]):
 
     def map(self, measure: Callable[[T], int]) -> NDArray[np.int32]:
         return np.fromiter(self._each(measure), np.int32, self.size).take(self.codes)
+
+    def expand(self, by_code: NDArray[Small]) -> NDArray[Small]:
+        """Each row's value. Where few are not zero, this is many times quicker than a look-up for each."""
+        rows = len(self.codes)
+        if rows < _MANY_ROWS:
+            return by_code.take(self.codes)
+        codes, values = by_code.nonzero()[0].tolist(), np.zeros(rows, by_code.dtype)
+        if len(codes) <= _FEW_CODES and self.size <= 256:
+            as_bytes = values.view(np.int8)  # Arithmetic on those is quicker than on booleans.
+            for code in codes:
+                as_bytes += self.having(code).view(np.int8) * np.int8(by_code[code])
+        elif len(codes) <= _FEW_ROWS and self.size > rows // _FEW_ROWS:
+            if self._by_code is None:
+                order = self.codes.argsort(kind="stable")
+                self._by_code = order, self.codes[order].searchsorted(np.arange(self.size + 1))
+            order, starts = self._by_code
+            for code in codes:
+                values[order[starts[code] : starts[code + 1]]] = by_code[code]
+        else:
+            return by_code.take(self.codes)
+        return values
+
+    def having(self, code: int) -> Mask:
+        if self._bytes is None and self.size <= 256:
+            self._bytes = self.codes.astype(np.uint8)
+        having: Mask = (self.codes if self._bytes is None else self._bytes) == code
+        return having
+
+    def among(self, rows: Mask) -> Mask:
+        """By code, whether any of these rows has it."""
+        if self.size <= _FEW_CODES and len(rows) >= _MANY_ROWS:
+            return np.array([(self.having(code) & rows).any() for code in range(self.size)])
+        found = np.zeros(self.size, np.bool_)
+        found[self.codes[rows]] = True
+        return found
 
     def _each(self, function: Callable[[T], int]) -> Iterator[int]:
         """By code. A value that no row has any more is not asked about: it may have been a mistake."""

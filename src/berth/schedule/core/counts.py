@@ -19,6 +19,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
 
 MAX_COLUMNS = 1024
+_FEW_ROWS = 48
 
 
 def bump(counts: dict[K, int], key: K, by: int) -> None:
@@ -36,16 +37,49 @@ def discard(index: dict[K, set[V]], key: K, member: V) -> None:
         del index[key]
 
 
-def by_domain(
-    counts: Counts, domains: Categorical[str | None], among: Mask | None = None
-) -> NDArray[np.intp]:
-    """The total for each value of a topology label, by its code. Nodes without the label count nowhere."""
-    rows = counts.astype(np.bool_).nonzero()[0]
-    if among is not None:
-        rows = rows[among[rows]]
-    totals = np.bincount(domains.codes[rows].repeat(counts[rows]), minlength=domains.size)
-    totals[0] = 0
-    return totals
+class Tally:
+    """Pods by row. A dense column is made when it is asked for, or once they are on many rows."""
+
+    def __init__(self, width: int, rows: dict[int, int]) -> None:
+        self._width = width
+        self._rows: dict[int, int] | None = rows
+        self._column: Counts | None = None
+
+    def add(self, row: int, pods: int) -> None:
+        if self._column is not None:
+            self._column[row] += pods
+        if self._rows is not None:
+            bump(self._rows, row, pods)
+
+    @property
+    def column(self) -> Counts:
+        if self._column is None:
+            assert self._rows is not None
+            self._column = np.zeros(self._width, np.int32)
+            self._column[list(self._rows)] = list(self._rows.values())
+        return self._column
+
+    def by_domain(self, domains: Categorical[str | None], among: Mask | None = None) -> NDArray[np.intp]:
+        """The total for each value of a topology label, by its code. Nodes without it count nowhere."""
+        rows, pods = self._occupied()
+        if among is not None:
+            pods = pods * among[rows]
+        totals = np.bincount(domains.codes[rows].repeat(pods), minlength=domains.size)
+        totals[0] = 0
+        return totals
+
+    def near(self, domains: Categorical[str | None]) -> Mask:
+        """The nodes in whose domain there is one."""
+        has_one = np.zeros(domains.size, np.bool_)
+        has_one[domains.codes[self._occupied()[0]]] = True
+        has_one[0] = False
+        return domains.expand(has_one)
+
+    def _occupied(self) -> tuple[NDArray[np.intp], Counts]:
+        if (rows := self._rows) is not None and len(rows) <= _FEW_ROWS + self._width // 256:
+            return np.fromiter(rows, np.intp, len(rows)), np.fromiter(rows.values(), np.int32, len(rows))
+        occupied, self._rows = self.column.astype(np.bool_).nonzero()[0], None
+        return occupied, self.column[occupied]
 
 
 class Holders(Generic[K]):
@@ -54,8 +88,8 @@ class Holders(Generic[K]):
     def __init__(self, nodes: Nodes) -> None:
         self.rows: dict[K, dict[int, int]] = {}
         self._nodes = nodes
-        self._columns: dict[K, Counts] = {}
-        nodes.when_widened.append(self._columns.clear)
+        self._tallies: dict[K, Tally] = {}
+        nodes.when_widened.append(self._tallies.clear)
 
     def add(self, key: K, row: int, pods: int) -> bool:
         """Count a pod in (1) or out (-1). True if it is the first or the last to hold `key`."""
@@ -64,25 +98,26 @@ class Holders(Generic[K]):
         bump(rows, row, pods)
         if not rows:
             del self.rows[key]
-        if (column := self._columns.get(key)) is not None:
-            column[row] += pods
+        if tally := self._tallies.get(key):
+            tally.add(row, pods)
         return is_first or not rows
 
     def column(self, key: K) -> Counts:
-        if key not in self._columns:
-            if len(self._columns) >= MAX_COLUMNS:
-                del self._columns[next(iter(self._columns))]
-            self._columns[key] = self.total([key])
-        return self._columns[key]
+        return self.tally(key).column
 
-    def total(self, keys: Iterable[K]) -> Counts:
-        rows: list[int] = []
-        pods: list[int] = []
-        for key in keys:
-            if held := self.rows.get(key):
-                rows += held
-                pods += held.values()
-        return np.bincount(np.array(rows, np.intp), pods, self._nodes.width).astype(np.int32)
+    def tally(self, key: K) -> Tally:
+        if key not in self._tallies:
+            if len(self._tallies) >= MAX_COLUMNS:
+                del self._tallies[next(iter(self._tallies))]
+            self._tallies[key] = self.total([key])
+        return self._tallies[key]
+
+    def total(self, keys: Iterable[K]) -> Tally:
+        total: dict[int, int] = {}
+        for held in filter(None, map(self.rows.get, keys)):
+            for row, pods in held.items():
+                total[row] = total.get(row, 0) + pods
+        return Tally(self._nodes.width, total)
 
 
 _Label: TypeAlias = tuple[str, str]
@@ -143,7 +178,7 @@ class PodCounts:
         nodes.when_widened.append(self.forget_columns)
 
     def forget_columns(self) -> None:
-        self._columns: dict[tuple[PodQuery, ...], Counts] = {}
+        self._tallies: dict[tuple[PodQuery, ...], Tally] = {}
         self._queries = QueryIndex[tuple[PodQuery, ...]]()
 
     def add(self, label_class: LabelClass, row: int, pods: int) -> None:
@@ -160,23 +195,26 @@ class PodCounts:
                     discard(index, value, label_class)
         for queries in self._queries.candidates(label_class):
             if self._all_select(queries, label_class):
-                self._columns[queries][row] += pods
+                self._tallies[queries].add(row, pods)
 
     def column(self, *queries: PodQuery) -> Counts:
-        column = self._columns.get(queries)
-        if column is None:
-            if len(self._columns) >= MAX_COLUMNS:
-                oldest = next(iter(self._columns))
-                del self._columns[oldest]
+        return self.tally(*queries).column
+
+    def tally(self, *queries: PodQuery) -> Tally:
+        tally = self._tallies.get(queries)
+        if tally is None:
+            if len(self._tallies) >= MAX_COLUMNS:
+                oldest = next(iter(self._tallies))
+                del self._tallies[oldest]
                 self._queries.remove(oldest)
             selected = (
                 label_class
                 for label_class in self._candidates(queries[0])
                 if self._all_select(queries, label_class)
             )
-            column = self._columns[queries] = self._label_classes.total(selected)
+            tally = self._tallies[queries] = self._label_classes.total(selected)
             self._queries.add(queries, queries[0])
-        return column
+        return tally
 
     def _all_select(self, queries: tuple[PodQuery, ...], label_class: LabelClass) -> bool:
         return all(self._selects(query, label_class) for query in queries)

@@ -27,7 +27,7 @@ from berth.schedule.core.nodes import Amounts
 from berth.schedule.core.reservation import Reservation
 
 State = TypeVar("State")
-Scores: TypeAlias = NDArray[np.int32] | int
+Scores: TypeAlias = NDArray[np.int32] | NDArray[np.int8] | int
 """From 0 to 100 on the feasible rows, and anything on the others. One number stands for every row."""
 
 MAX_SCORE = 100

@@ -5,6 +5,7 @@ cluster for the time of the question, since each answer then costs a pass over a
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from operator import add, sub
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from berth.schedule.core.cluster import Cluster, PlacedPod
 from berth.schedule.core.footprint import Footprint
 from berth.schedule.core.framework import FilterPlugin, Rejection, Verdict
-from berth.schedule.core.nodes import MAX_AMOUNT
+from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
 from berth.schedule.core.preparation import Prepared
 
 
@@ -39,11 +40,31 @@ class FilteredPod:
             for each in prepared.filters
             if each[0].reads_pods and each[0] is not prepared.resource_filter
         ]
+        self.minded_rows: dict[int, None] = {}
+        """Those of them where more than the nominated pods' requests may matter."""
         self._shares: dict[tuple[tuple[str, int], ...], list[int]] = {}
         for other, (node, footprint) in cluster.nominated_pods.items():
             row = cluster.nodes.row_of.get(node)
             if row is not None and other != key and footprint.priority >= prepared.footprint.priority:
                 self.nominated.setdefault(row, []).append(footprint)
+        minds_only_terms = self.minds_only_terms
+        for row, footprints in self.nominated.items():
+            for each in footprints:
+                if (each.terms or not minds_only_terms) and self.minds(each):
+                    self.minded_rows[row] = None
+
+    @cached_property
+    def free(self) -> dict[str, Amounts]:
+        """Of the `needs`, beside the nominated pods."""
+        free = {need.resource: self.cluster.nodes.free[need.resource] for need in self.needs}
+        if not (self.nominated and free):
+            return free
+        rows = [row for row, footprints in self.nominated.items() for _ in footprints]
+        shares = np.array([self.share(each) for footprints in self.nominated.values() for each in footprints])
+        free = {resource: column.copy() for resource, column in free.items()}
+        for column, taken in zip(free.values(), shares.T, strict=True):
+            np.subtract.at(column, rows, taken)
+        return free
 
     def share(self, footprint: Footprint) -> list[int]:
         """What another pod takes of each of the `needs`."""
@@ -68,19 +89,24 @@ class FilteredPod:
     def verdicts_with_nominated(self) -> list[Verdict]:
         merged = {plugin: list(rejections) for plugin, rejections in self.verdicts}
         rows: dict[tuple[FilterPlugin[Any], str, bool], list[int]] = {}
-        for row in self.nominated:
+        if plugin := self.prepared.resource_filter:
+            plain = np.array([row for row in self.nominated if row not in self.minded_rows], np.intp)
+            for resource, amount, reason in self.needs:
+                if short := plain[self.free[resource][plain] < amount].tolist():
+                    rows[plugin, reason, True] = short
+        for row in self.minded_rows:
             if objection := NodeDryRun(self, row).objection():
                 for reason in objection.reasons:
                     rows.setdefault((objection.plugin, reason, objection.evicting_helps), []).append(row)
-        for (plugin, reason, evicting_helps), rejected in rows.items():
+        for (objector, reason, evicting_helps), rejected in rows.items():
             mask = np.zeros(self.cluster.nodes.width, np.bool_)
             mask[rejected] = True
-            for index, known in enumerate(merged[plugin]):
+            for index, known in enumerate(merged[objector]):
                 if known.reason == reason:
-                    merged[plugin][index] = replace(known, nodes=known.nodes | mask)
+                    merged[objector][index] = replace(known, nodes=known.nodes | mask)
                     break
             else:
-                merged[plugin].append(Rejection(reason, mask, evicting_helps=evicting_helps))
+                merged[objector].append(Rejection(reason, mask, evicting_helps=evicting_helps))
         return list(merged.items())
 
 

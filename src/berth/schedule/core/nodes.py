@@ -214,10 +214,13 @@ class Nodes:
         return self.allocatable[resource][rows] - left.clip(min=-MAX_AMOUNT).astype(np.int64)
 
     def changed_since(self, clock: int) -> Rows:
-        """All rows if the journal has begun again since."""
-        if clock // JOURNAL_SIZE != self.clock // JOURNAL_SIZE:
+        """All rows if that is quicker, or if the journal does not reach so far back."""
+        if self.clock - clock >= min(JOURNAL_SIZE, self.width):
             return slice(None)
-        return self._journal[clock % JOURNAL_SIZE + 1 : self.clock % JOURNAL_SIZE + 1]
+        first, last = (clock + 1) % JOURNAL_SIZE, (self.clock + 1) % JOURNAL_SIZE
+        if first <= last:
+            return self._journal[first:last]
+        return np.concatenate([self._journal[first:], self._journal[:last]])
 
     def cached(self, compute: Callable[P, R], size: int = CACHE_SIZE) -> Callable[P, R]:
         """`compute`, remembered until a node or an owner's selector changes. It must not read pods."""
@@ -342,29 +345,33 @@ def as_column(cpu_and_memory: tuple[int, ...]) -> NDArray[np.float64]:
 
 @dataclass(slots=True)
 class _Computed:
-    values: NDArray[np.int32]
+    values: NDArray[Any]
     clock: int
 
 
 class RowCache(Generic[K]):
     """Caches a column in which each entry depends on its own row alone, and recomputes only changed rows.
 
-    Values are truncated to whole numbers.
+    Values are truncated to whole numbers. Scores need only a byte each, which is quicker.
     """
 
-    def __init__(self, nodes: Nodes, compute: Callable[[K, Rows], NDArray[Any]]) -> None:
-        self._nodes = nodes
-        self._compute = compute
+    def __init__(
+        self,
+        nodes: Nodes,
+        compute: Callable[[K, Rows], NDArray[Any]],
+        dtype: type[np.signedinteger] = np.int32,
+    ) -> None:
+        self._nodes, self._compute, self._dtype = nodes, compute, dtype
         self._entry = lru_cache(CACHE_SIZE // 2)(self._compute_all)
         nodes.when_widened.append(self._entry.cache_clear)
 
-    def __call__(self, key: K) -> NDArray[np.int32]:
+    def __call__(self, key: K) -> NDArray[Any]:
         entry = self._entry(key)
         if entry.clock != self._nodes.clock:
             rows = self._nodes.changed_since(entry.clock)
-            entry.values[rows] = self._compute(key, rows).astype(np.int32)
+            entry.values[rows] = self._compute(key, rows)
             entry.clock = self._nodes.clock
         return entry.values
 
     def _compute_all(self, key: K) -> _Computed:
-        return _Computed(self._compute(key, slice(None)).astype(np.int32), self._nodes.clock)
+        return _Computed(self._compute(key, slice(None)).astype(self._dtype), self._nodes.clock)

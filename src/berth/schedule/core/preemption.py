@@ -148,14 +148,13 @@ class Preemptor:
         self, filtered: FilteredPod, resolvable: Mask, full: Mask | None, reasons: Counter[str]
     ) -> list[int]:
         """Rules out, for all nodes at once, those with no victims and those with too little to gain."""
-        nodes, priority = self._cluster.nodes, filtered.prepared.footprint.priority
-        taken = self.evictable(priority)
+        taken = self.evictable(filtered.prepared.footprint.priority)
         worth = resolvable & (taken["pods"] > 0)
         reasons[NO_VICTIMS] += int(np.count_nonzero(resolvable > worth))
         if full is not None and np.count_nonzero(full := full & worth):
-            full[list(filtered.nominated)] = False
+            full[list(filtered.minded_rows)] = False
             for resource, amount, reason in filtered.prepared.needs:
-                short = full & (nodes.free[resource] + taken[resource] < amount)
+                short = full & (filtered.free[resource] + taken[resource] < amount)
                 reasons[reason] += int(np.count_nonzero(short))
                 worth &= ~short
         rows: list[int] = worth.nonzero()[0].tolist()
@@ -173,14 +172,15 @@ class Preemptor:
             return rows, wanted
         first = np.array(rows[:wanted])
         plain = self._table.plain().copy()
-        plain[list(filtered.nominated)] = False
+        plain[list(filtered.minded_rows)] = False
         simple = plain[first]
         for plugin, rejections in filtered.verdicts:
             for each in rejections if plugin is not filtered.prepared.resource_filter else ():
                 simple &= ~each.nodes[first]
         if not simple.any():
             return rows, wanted
-        best = self._table.least_harmed(first[simple], filtered.needs, filtered.prepared.footprint.priority)
+        priority = filtered.prepared.footprint.priority
+        best = self._table.least_harmed(first[simple], filtered.needs, filtered.free, priority)
         kept: list[int] = first[~simple | (first == best)].tolist()
         return kept + rows[wanted:], wanted - (len(first) - len(kept))
 

@@ -1,8 +1,10 @@
 """The scheduling cycle: filter, score, choose, reserve. Binding is the caller's."""
 
 import random
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
+from itertools import accumulate
 from operator import or_
 from typing import Any, TypeAlias
 
@@ -15,7 +17,16 @@ from berth.columns import Mask
 from berth.schedule.core.cluster import Change, Cluster
 from berth.schedule.core.decision import Decision, Explanation, Preemption, Ranked, Rejected, unavailable
 from berth.schedule.core.footprint import Footprint
-from berth.schedule.core.framework import Blame, FilterPlugin, Need, Profile, Rejection, Scores, Verdict
+from berth.schedule.core.framework import (
+    MAX_SCORE,
+    Blame,
+    FilterPlugin,
+    Need,
+    Profile,
+    Rejection,
+    Scores,
+    Verdict,
+)
 from berth.schedule.core.node_dry_run import FilteredPod
 from berth.schedule.core.nodes import MAX_AMOUNT, Amounts
 from berth.schedule.core.preemption import GangPreemption, Preemptor, nominate
@@ -24,8 +35,10 @@ from berth.schedule.core.reservation import Reservation
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
 NO_NODES = "no nodes available to schedule pods"
+_ROWS_LISTED = 8192
 
 
+_Totals: TypeAlias = NDArray[np.unsignedinteger]
 _PluginScores: TypeAlias = tuple[str, int, Scores]
 """A plugin's name, weight and scores."""
 
@@ -269,10 +282,9 @@ class Scheduler:
             return None
         return self._preemptor.search(pod, prepared, verdicts, blame, None if preempt is True else preempt)
 
-    def _take_best(self, totals: NDArray[np.int32]) -> int:
+    def _take_best(self, totals: _Totals) -> int:
         """One of the highest rows, at random. It is struck from `totals`."""
-        tied = (totals == totals[totals.argmax()]).nonzero()[0]
-        row: int = tied.item(int(self._random.random() * len(tied)))
+        row = _any_of(totals == totals[totals.argmax()], self._random.random())
         totals[row] = 0
         return row
 
@@ -285,7 +297,7 @@ class Scheduler:
             },
         )
 
-    def _ranking(self, chosen: int, others: NDArray[np.int32], scored: list[_PluginScores]) -> list[Ranked]:
+    def _ranking(self, chosen: int, others: _Totals, scored: list[_PluginScores]) -> list[Ranked]:
         names = self.cluster.nodes.names
         rows = sorted(others.nonzero()[0].tolist(), key=lambda row: (-others.item(row), names[row]))
         return [self._ranked(row, scored) for row in (chosen, *rows)]
@@ -348,12 +360,29 @@ def _feasible(present: Mask, verdicts: list[Verdict]) -> Mask:
     return feasible
 
 
-def _totals(scored: list[_PluginScores], feasible: Mask) -> NDArray[np.int32]:
-    """Ranks the rows: above zero where feasible, else zero. Scores that are equal everywhere are left out."""
-    ones = feasible.astype(np.int32)
-    totals: NDArray[np.int32] | None = None
-    for _, weight, scores in scored:
-        if not isinstance(scores, int):
-            weighted = scores if weight == 1 else weight * scores
-            totals = np.add(ones if totals is None else totals, weighted, out=totals)
-    return ones if totals is None else np.multiply(totals, ones, out=totals)
+def _any_of(rows: Mask, draw: float) -> int:
+    """`draw` is from 0 to 1. Counting rows is far quicker than listing them, so only one part is listed."""
+    if len(rows) <= _ROWS_LISTED:
+        listed = rows.nonzero()[0]
+        return int(listed.item(int(draw * len(listed))))
+    starts = range(0, len(rows), _ROWS_LISTED)
+    ends = list(accumulate([int(np.count_nonzero(rows[at : at + _ROWS_LISTED])) for at in starts]))
+    part = bisect(ends, index := int(draw * ends[-1]))
+    listed = rows[starts[part] : starts[part] + _ROWS_LISTED].nonzero()[0]
+    return int(starts[part] + listed.item(index - ends[part]))
+
+
+def _totals(scored: list[_PluginScores], feasible: Mask) -> _Totals:
+    """Ranks the rows: above zero where feasible, else zero. Scores that are equal everywhere are left out.
+
+    The narrowest type that holds them is several times quicker on a large cluster.
+    """
+    columns = [(weight, scores) for _, weight, scores in scored if not isinstance(scores, int)]
+    most = 1 + MAX_SCORE * sum([weight for weight, _ in columns])
+    ones = feasible.view(np.uint8)
+    totals: _Totals = ones.astype(np.uint8 if most < 2**8 else np.uint16 if most < 2**16 else np.uint32)
+    for weight, scores in columns:
+        addend: _Totals = scores.view(np.uint8) if scores.itemsize == 1 else scores.astype(totals.dtype)
+        totals += addend if weight == 1 else np.multiply(addend, weight, dtype=totals.dtype)
+    totals *= ones
+    return totals

@@ -1,7 +1,7 @@
 """Each node's pods as arrays, the most important first, so that victims are found on many nodes at once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,24 +51,24 @@ class VictimTable:
         self._update()
         return self._plain
 
-    def least_harmed(self, rows: _Rows, needs: Sequence[Need], priority: int) -> int:
+    def least_harmed(
+        self, rows: _Rows, needs: Sequence[Need], free: Mapping[str, Amounts], priority: int
+    ) -> int:
         """Of plain rows on which a pod lacks only room, and would fit without the lower pods."""
-        priorities, sizes, free = self._priority[rows], self._size[rows], self._cluster.nodes.free
-        lower = priorities < priority
-        shares = np.array(
-            [self._amounts[each.resource][sizes] * lower for each in needs if each.resource in self._amounts]
-        )
-        slack = np.array(
-            [free[name][rows] - amount for name, amount, _ in needs if name in self._amounts]
-        ) + shares.sum(2)
+        priorities = self._priority.take(rows, 0)
+        cells = np.flatnonzero((priorities < priority).any(0))
+        # From here on a cell is the first axis, so that each step reads memory in order.
+        priorities, sizes = priorities.T[cells], self._size.take(rows, 0).T[cells]
+        lower, needed = priorities < priority, [each for each in needs if each.resource in self._amounts]
+        shares = np.stack([self._amounts[each.resource].take(sizes) * lower for each in needed], axis=1)
+        slack = np.array([free[name].take(rows) - amount for name, amount, _ in needed]) + shares.sum(0)
         victims = np.zeros_like(lower)
-        cells = np.flatnonzero(lower.any(0))
-        for cell, share in zip(cells.tolist(), np.moveaxis(shares, 2, 0)[cells], strict=True):
-            victims[:, cell] = must_go = (share > slack).any(0)
+        for cell, share in enumerate(shares):
+            victims[cell] = must_go = (share > slack).any(0)
             slack -= share * ~must_go
-        first, count = victims.argmax(1), victims.sum(1)
-        top, total = priorities[np.arange(len(rows)), first], ((priorities + 2**31) * victims).sum(1)
-        best: int = rows.item(np.lexsort((-self._started[rows, first], count, total, top))[0])
+        first, count = victims.argmax(0), victims.sum(0)
+        top, total = priorities[first, np.arange(len(rows))], ((priorities + 2**31) * victims).sum(0)
+        best: int = rows.item(np.lexsort((-self._started[rows, cells[first]], count, total, top))[0])
         return best
 
     def _reset(self) -> None:

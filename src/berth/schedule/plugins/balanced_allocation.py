@@ -29,7 +29,7 @@ class NodeResourcesBalancedAllocation(ScorePlugin[tuple[int, ...]]):
         super().__init__(cluster, args)
         self._resources = [each.name for each in args.resources or CPU_AND_MEMORY]
         self._scores = RowCache(
-            self.nodes, self._balance if self._resources == ["cpu", "memory"] else self._balance_any
+            self.nodes, self._balance if self._resources == ["cpu", "memory"] else self._balance_any, np.int8
         )
 
     def pre_score(self, pod: Pod, footprint: Footprint) -> tuple[int, ...] | None:

@@ -11,7 +11,7 @@ from berth.api.pod import Pod
 from berth.api.selectors import Requirement
 from berth.columns import Mask
 from berth.schedule.core.cluster import Change
-from berth.schedule.core.counts import Counts, by_domain
+from berth.schedule.core.counts import Tally
 from berth.schedule.core.footprint import Footprint, LabelClass, Term
 from berth.schedule.core.framework import (
     MAX_SCORE,
@@ -54,11 +54,11 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
         if own.affinity:
             yield Rejection("node(s) didn't match pod affinity rules", ~self._near_partners(own))
         for term in own.anti_affinity:
-            near = self._near(self.cluster.pods.column(term.query), term)
+            near = self._near(self.cluster.pods.tally(term.query), term)
             yield Rejection("node(s) didn't match pod anti-affinity rules", near, evicting_helps=True)
         for term in self.cluster.terms_selecting(own.label_class):
             if term.kind == "anti-affinity":
-                near = self._near(self.cluster.terms.column(term), term)
+                near = self._near(self.cluster.terms.tally(term), term)
                 yield Rejection(
                     "node(s) didn't satisfy existing pods anti-affinity rules", near, evicting_helps=True
                 )
@@ -102,44 +102,50 @@ class InterPodAffinity(FilterPlugin[_Terms], ScorePlugin[_Terms]):
         return own if own.preferences or not self.args.ignore_preferred_terms_of_existing_pods else None
 
     def score(self, own: _Terms, feasible: Mask) -> Scores | None:
-        pull = self._pull(own)
-        if pull is None:
+        if not (pulls := self._pulls(own)):
             return None
-        candidates = pull[feasible]
-        lowest, highest = candidates.min(), candidates.max()
-        if lowest == highest:
-            return 0
-        scores: Counts = (MAX_SCORE * ((pull - lowest) / (highest - lowest))).astype(np.int32)
-        return scores
+        columns = [(self.nodes.labels.column(key), pull) for key, pull in pulls.items()]
+        if len(columns) > 1:
+            by_node = np.sum([pull.take(domains.codes) for domains, pull in columns], axis=0)
+            return _normalised(by_node, feasible)
+        [(domains, pull)] = columns  # Then all the nodes of a domain score the same.
+        scores = _normalised(pull, domains.among(feasible))
+        return scores if isinstance(scores, int) else domains.expand(scores)
 
-    def _pull(self, own: _Terms) -> NDArray[np.floating] | None:
-        """The weights of the matching terms, summed over each node's domains. None if no term matches."""
+    def _pulls(self, own: _Terms) -> dict[str, NDArray[np.floating]]:
+        """By topology key, the weights of the matching terms in each domain."""
         cluster, required_weight = self.cluster, self.args.hard_pod_affinity_weight
-        matches = [(term, cluster.pods.column(term.query)) for term in own.preferences]
+        matches = [(term, cluster.pods.tally(term.query)) for term in own.preferences]
         for term in cluster.terms_selecting(own.label_class):
             if term.kind == "preference" or (term.kind == "affinity" and required_weight):
-                matches.append((term, cluster.terms.column(term)))
-        total = None
+                matches.append((term, cluster.terms.tally(term)))
+        pulls: dict[str, NDArray[np.floating]] = {}
         for term, counts in matches:
-            domains = self.nodes.labels.column(term.topology_key)
-            pods = by_domain(counts, domains)
+            pods = counts.by_domain(self.nodes.labels.column(key := term.topology_key))
             if np.count_nonzero(pods):
-                weight = term.weight if term.kind == "preference" else required_weight
-                pull = (pods * float(weight)).take(domains.codes)
-                total = pull if total is None else total + pull
-        return total
+                pull = pods * float(term.weight if term.kind == "preference" else required_weight)
+                pulls[key] = pulls[key] + pull if key in pulls else pull
+        return pulls
 
-    def _near(self, counts: Counts, term: Term) -> Mask:
-        domains = self.nodes.labels.column(term.topology_key)
-        return (by_domain(counts, domains) > 0).take(domains.codes)
+    def _near(self, counts: Tally, term: Term) -> Mask:
+        return counts.near(self.nodes.labels.column(term.topology_key))
 
     def _near_partners(self, own: _Terms) -> Mask:
         """A partner is a pod that all the terms select."""
         terms, label_class = own.affinity, own.label_class
-        partners = self.cluster.pods.column(*(term.query for term in terms))
+        partners = self.cluster.pods.tally(*(term.query for term in terms))
         near = np.array([self._near(partners, term) for term in terms])
         if not near.any() and all(self.cluster.selects(term.query, label_class) for term in terms):
             # The first of a group that wants its own company must be able to start somewhere.
             return self.nodes.labels.select(Requirement(term.topology_key, "Exists") for term in terms)
         everywhere: Mask = np.logical_and.reduce(near)
         return everywhere
+
+
+def _normalised(pull: NDArray[np.floating], among: Mask) -> NDArray[np.int8] | int:
+    candidates = pull[among]
+    lowest, highest = candidates.min(), candidates.max()
+    if lowest == highest:
+        return 0
+    scores: NDArray[np.int8] = (MAX_SCORE * ((pull - lowest) / (highest - lowest)) * among).astype(np.int8)
+    return scores

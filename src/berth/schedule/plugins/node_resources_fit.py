@@ -107,7 +107,9 @@ class NodeResourcesFit(ResourceFilter, ScorePlugin[tuple[int, ...]]):
         self._usual = (self._type, self._resources) == (_LEAST, CPU_AND_MEMORY)
         self._by_percent = self._curve.by_percent() if self._curve else np.zeros(0, np.int64)
         self._needs = lru_cache(CACHE_SIZE)(self._find_needs)
-        self._scores = RowCache(self.nodes, self._least_allocated if self._usual else self._by_strategy)
+        self._scores = RowCache(
+            self.nodes, self._least_allocated if self._usual else self._by_strategy, np.int8
+        )
 
     def pre_filter(self, pod: Pod, footprint: Footprint) -> tuple[Need, ...]:
         return self._needs(footprint.requests.amounts)

@@ -14,7 +14,6 @@ from berth.api.schema import check_choice
 from berth.api.selectors import NodeSelector, Requirement, Selector, equal_to, matches
 from berth.columns import Categorical, Mask
 from berth.schedule.core.cluster import Change, Cluster
-from berth.schedule.core.counts import by_domain
 from berth.schedule.core.footprint import NO_PODS, Footprint, PodQuery
 from berth.schedule.core.framework import MAX_SCORE, Arguments, FilterPlugin, Rejection, ScorePlugin, Scores
 
@@ -88,11 +87,11 @@ class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
     def filter(self, spreads: list[_Spread]) -> Iterator[Rejection]:
         for constraint, query, scope, selects_itself in spreads:
             yield Rejection(f"{_SKEWED} (missing required label)", scope.unlabelled)
-            pods = by_domain(self.cluster.pods.column(query), scope.domains, scope.counted)
+            pods = self.cluster.pods.tally(query).by_domain(scope.domains, scope.counted)
             enough_domains = len(scope.counted_domains) >= max(constraint.min_domains, 1)
             fewest = int(pods.take(scope.counted_domains).min()) if enough_domains else 0
             too_full = pods > fewest + constraint.max_skew - selects_itself
-            yield Rejection(_SKEWED, too_full.take(scope.domains.codes), evicting_helps=True)
+            yield Rejection(_SKEWED, scope.domains.expand(too_full), evicting_helps=True)
 
     def minds(self, spreads: list[_Spread], other: Footprint) -> bool:
         return any(self.cluster.selects(spread.query, other.label_class) for spread in spreads)
@@ -124,17 +123,14 @@ class PodTopologySpread(FilterPlugin[list[_Spread]], ScorePlugin[_Preferences]):
 
     def _crowding(self, spread: _Spread, scored: Mask) -> NDArray[np.float64]:
         constraint, query, scope, _ = spread
-        counts, slack = self.cluster.pods.column(query), constraint.max_skew - 1
+        counts, slack = self.cluster.pods.tally(query), constraint.max_skew - 1
         if constraint.topology_key == HOSTNAME:
-            crowding = counts * math.log(np.count_nonzero(scored) + 2) + slack
+            crowding = counts.column * math.log(np.count_nonzero(scored) + 2) + slack
             crowding[scope.unlabelled] = 0
             return crowding
         domains = scope.domains
-        in_play = np.zeros(domains.size, np.bool_)
-        in_play[domains.codes[scored]] = True
-        of_domain = (
-            by_domain(counts, domains, scope.counted) * math.log(np.count_nonzero(in_play) + 2) + slack
-        )
+        in_play = domains.among(scored)
+        of_domain = counts.by_domain(domains, scope.counted) * math.log(np.count_nonzero(in_play) + 2) + slack
         of_domain[0] = 0
         return of_domain.take(domains.codes)
 

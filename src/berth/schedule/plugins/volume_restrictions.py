@@ -42,7 +42,9 @@ class VolumeRestrictions(FilterPlugin[_Exclusive]):
         held, present = self.cluster.volumes, self.nodes.present
         if exclusive.rival_disks:
             yield Rejection(
-                "node(s) had no available disk", held.total(exclusive.rival_disks) > 0, evicting_helps=True
+                "node(s) had no available disk",
+                held.total(exclusive.rival_disks).column > 0,
+                evicting_helps=True,
             )
         if any(present[row] for claim in exclusive.claims for row in held.rows.get(claim, ())):
             yield Rejection(_IN_USE, present, evicting_helps=True)
