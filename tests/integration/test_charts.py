@@ -3,12 +3,14 @@
 import asyncio
 import json
 import tomllib
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 import pytest_asyncio
 
+from berth.api.lease import Lease
 from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
 from berth.api.meta import Namespace, Resource
 from berth.api.placeholders import POD_TEMPLATES, CapacityBuffer, PlaceholderDeployment
@@ -21,7 +23,7 @@ from berth.dispatch.clusters import claims
 from berth.dispatch.controller.runnable import FOR_OTHER_KINDS, _shared_permissions
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
-from berth.kube.client import ApiError
+from berth.kube.client import ApiError, NotFound
 from berth.kube.crds import CRDS
 from berth.kube.paths import path_of
 from berth.registration import credential
@@ -177,6 +179,21 @@ def beyond(permissions, limit):
         for verb in each.verbs
         if not any(includes(wide, each, verb) for wide in limit)
     )
+
+
+async def test_the_schedulers_lease_does_not_share_a_queue_with_its_bindings(client):
+    [schema] = of_kind(await render("scheduler"), "FlowSchema")
+    await client.apply_manifest(schema)
+    name = schema["metadata"]["name"]
+    counter = f'dispatched_requests_total{{flow_schema="{name}",priority_level="leader-election"}}'
+
+    async def renewal_is_counted():
+        with suppress(NotFound):
+            await scheduler.patch(Lease.resource, "berth-scheduler", {}, "kube-system")
+        return counter in (await client.request("GET", "/metrics")).decode()
+
+    async with charts.as_chart(client, "scheduler") as scheduler:
+        await eventually(renewal_is_counted)
 
 
 @pytest.mark.parametrize(("chart", "values"), VARIANTS.values(), ids=VARIANTS)

@@ -30,6 +30,25 @@ rules:
 {{- end }}
 
 {{- include "common.deployment" (list . "scheduler.process") }}
+---
+# Without this, the API server queues the Lease's renewals with the Bindings of the same account.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: {{ print .Release.Namespace "." .Release.Name | quote }}
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: {{ quote .Release.Name }}, namespace: {{ quote .Release.Namespace }}}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [get, create, patch]
+          namespaces: [{{ quote .Values.leaseNamespace }}]
 {{- if .Values.config }}
 ---
 apiVersion: v1
