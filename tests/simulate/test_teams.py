@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from berth.api.kueue import VERSION
+from berth.dispatch.queue import holding
 from berth.manifests.reader import Manifest
 from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
@@ -209,6 +210,19 @@ def test_a_large_job_starts_under_an_endless_stream_of_small_ones_and_evicts_non
 def test_a_large_job_that_lacks_only_quota_starts_too():
     results = simulated({"a": queue(8)}, {"x": [8, 8]}, [*stream("a"), Job("large", "a", 110, 100, gpus=8)])
     assert results["large"].runs[0].start <= 410
+
+
+def test_a_hold_widens_when_the_job_on_its_node_runs_on(monkeypatch):
+    """By their limits, the first node should come free first. The small jobs end long before theirs."""
+    jobs = [Job("late", "a", 0, 60_000, gpus=3, limit=60_000), Job("large", "a", 20, 100, gpus=3)]
+    jobs += [Job(f"small{n}", "a", 10 + 2500 * n, 5000, limit=70_000) for n in range(30)]
+
+    def start():
+        return simulated({"a": queue(99)}, {"x": [3, 3]}, jobs)
+
+    assert starts(start(), "large")[0] < 45_000
+    monkeypatch.setattr(holding, "_MAX_FURTHER", 0)
+    assert starts(start(), "large") == [60_000]
 
 
 def test_nothing_is_held_for_a_job_that_can_never_fit():

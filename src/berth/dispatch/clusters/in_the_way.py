@@ -61,6 +61,12 @@ class JobsInTheWay:
                 for key, each in answer.placed.items()
             ]
 
+    def by_cost(self, candidates: Sequence[Holder], search: Search) -> list[tuple[Any, str]]:
+        """The nodes on which some of these keep its largest pod out, each with their cost, cheapest first."""
+        here = [each for each in candidates if each.cluster == self.name]
+        with _Clearing(self._checker, self._pod_sets, here, search, self._cost) as clearing:
+            return sorted(clearing.costs(self._pod_sets[0].template))
+
     def after(self, holds: Iterable[Hold]) -> Transaction:
         """Until it is undone, the cluster is as it will be once these have started."""
         trial = Transaction(self._cluster)
@@ -187,12 +193,22 @@ class _Clearing(Transaction):
 
     # Nodes
 
-    def _gain(self, pod: Pod, wanted: int, within: Mask) -> bool:
-        """Until these rows have room for so many such pods."""
-        nodes, spec, search = self._nodes, pod.spec, self._search
+    def costs(self, pod: Pod) -> Iterator[tuple[Any, str]]:
+        """Of room for one more such pod, on each node. It takes nobody, and goes by requests alone."""
+        for_one_more = self._by_requests(pod)
+        for row in self._rows_for(pod, self._nodes.present):
+            if chosen := for_one_more(row, lambda _: True):
+                yield self._cost(chosen), self._nodes.names[row]
+
+    def _rows_for(self, pod: Pod, within: Mask) -> Iterator[int]:
+        nodes, spec = self._nodes, pod.spec
         allowed = within & nodes.matching(spec.node_selector, spec.affinity.node_affinity.required)
         allowed = allowed > (nodes.unschedulable | nodes.repelling(spec.tolerations))
-        rows: Iterator[int] = (each for each in self._on_row if allowed[each])
+        return (each for each in self._on_row if allowed[each])
+
+    def _gain(self, pod: Pod, wanted: int, within: Mask) -> bool:
+        """Until these rows have room for so many such pods."""
+        spec, search, rows = pod.spec, self._search, self._rows_for(pod, within)
         for_one_more = partial(self._by_trial, pod) if spec.resource_claims else self._by_requests(pod)
         options: list[tuple[Any, int]] = []
 

@@ -14,7 +14,7 @@ from berth.dispatch.state import WorkloadState
 
 HOLDS_IN_A_COHORT, MAX_HOLDS = 1, 32
 """For Workloads that do not preempt. A queue without a cohort counts as one."""
-RENEW_SECONDS = 3600.0
+RENEW_SECONDS = 600.0
 PREEMPTION_SECONDS = 900.0
 """Victims that take longer to stop are given up."""
 _REFUSALS_A_SECOND = 20

@@ -35,7 +35,7 @@ class Hold:
     awaited: dict[str, Holder] = field(default_factory=dict)
     """Those whose end it waits for, by key. It counts on their quota."""
     until: float = -math.inf
-    """When they should have ended. A job that should end by then may use what is held."""
+    """Until when they should surely run. A job that should end by then may use what is held."""
     order: tuple[int, int] = 0, 0
     """Its Workload's place in line."""
     lacked_quota: bool = False
