@@ -52,6 +52,9 @@ app.command("berth.cli.pause:resume", name="resume", help="Queue a paused Job ag
 app.command("berth.cli.pause:cancel", name="cancel", help="Delete a Job, wherever it is.")
 app.command("berth.cli.priority:priority", name="priority", help="Give a Job another priority.")
 app.command("berth.cli.usage:usage", name="usage", help="Show who used the GPUs, and at what cost.")
+app.command("berth.cli.drain:cordon", name="cordon", help="Send no new Jobs to a cluster.")
+app.command("berth.cli.drain:drain", name="drain", help="Empty a cluster, and show the cost first.")
+app.command("berth.cli.drain:uncordon", name="uncordon", help="Send Jobs to a cluster again.")
 app.command("berth.cli.pause:failover", name="failover", help="Move the Jobs of a cluster that is gone.")
 app.command(
     "berth.cli.optimize:optimize", name="optimize", help="Choose device profiles and clusters at once."

@@ -31,7 +31,7 @@ from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import ADAPTERS, Unread
 from berth.dispatch.jobs.priorities import allowed_classes
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.lifecycle import external
+from berth.dispatch.lifecycle import external, maintenance
 from berth.dispatch.lifecycle.adoption import admission_of
 from berth.dispatch.lifecycle.copies import Copy
 from berth.dispatch.lifecycle.view import Notes
@@ -49,6 +49,7 @@ from berth.dispatch.state import WorkloadState, info_of
 from berth.schedule.core.nodes import Nodes
 
 NO_CREDENTIAL = Unavailable("it has no MultiKueueCluster; run `berth join --job-namespace` for it")
+_CORDONED = Unavailable("it is cordoned for maintenance")
 _LEASE_SECONDS = 1.0
 _STATUS_SECONDS = 1.0
 """Between two writes of a queue's counts."""
@@ -180,6 +181,8 @@ class DispatchCache:
             self._cluster_changed(cluster)
 
     def look_up(self, name: str) -> FitChecker | Unavailable:
+        if maintenance.is_cordoned(self.configuration.all(MultiKueueCluster).get(name)):
+            return _CORDONED
         if not self.settings.standalone and (outage := self.kueue_outage(name)):
             return Unavailable(outage)
         remote = self.remotes.get(name)
@@ -427,8 +430,11 @@ class DispatchCache:
         elif isinstance(item, MultiKueueCluster):
             self.report(MultiKueueCluster, item.name)
             self._report_all(kueue.MultiKueueConfig)
-            was_active = before.status.holds("Active") if isinstance(before, MultiKueueCluster) else None
-            if was_active != item.status.holds("Active") and not self.settings.standalone:
+            was = before if isinstance(before, MultiKueueCluster) else None
+            is_news = (was and was.status.holds("Active")) != item.status.holds("Active")
+            if (is_news and not self.settings.standalone) or maintenance.state_of(
+                was
+            ) != maintenance.state_of(item):
                 self._cluster_changed(item.name)
         elif isinstance(item, kueue.ClusterQueue | kueue.LocalQueue):
             self.report(type(item), item.key, _STATUS_SECONDS)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain, zip_longest
 
 from berth.api.batch import Job
@@ -54,15 +55,21 @@ async def live_input(
         given.add(manifest)
     await asyncio.to_thread(given.add_all, (("", each) for each in added))
     if given.fleet and of_kueue:
-        configuration = await asyncio.to_thread(given.fleet.configuration, given.options.now)
-        routes = (collect.route_of(configuration, queue)[1] for queue in queues)
-        best = list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*routes)))))
-        everywhere = (
-            each.name for route in configuration.routes.by_check.values() for each in route.candidates
-        )
-        given.fleet.unavailable = dict.fromkeys(everywhere, collect.NOT_READ)
-        await _add_clusters(client, given.fleet, best[: collect.MAX_CLUSTERS], of_kueue)
+        await add_best_clusters(client, given.fleet, queues, of_kueue, given.options.now)
     return given
+
+
+async def add_best_clusters(
+    hub: Client, fleet: Fleet, local_queues: Iterable[str], kueue_namespace: str, now: datetime, but: str = ""
+) -> None:
+    """Those that the jobs of these queues would try first."""
+    configuration = await asyncio.to_thread(fleet.configuration, now)
+    routes = (collect.route_of(configuration, queue)[1] for queue in local_queues)
+    best = list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*routes)))))
+    best = [each for each in best if each != but]
+    everywhere = (each.name for route in configuration.routes.by_check.values() for each in route.candidates)
+    fleet.unavailable = dict.fromkeys(everywhere, collect.NOT_READ)
+    await _add_clusters(hub, fleet, best[: collect.MAX_CLUSTERS], kueue_namespace)
 
 
 async def _add_clusters(hub: Client, fleet: Fleet, names: Iterable[str], kueue_namespace: str) -> None:

@@ -1,6 +1,8 @@
 """What a team's members and the fleet's owner do, on a hub with its controller manager and two clusters."""
 
+import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 import pytest_asyncio
@@ -8,12 +10,25 @@ from prometheus_client import REGISTRY
 
 from berth.api.batch import Job
 from berth.api.events import CoreEvent
-from berth.api.kueue import PRIORITY_LABEL, USER_ANNOTATION, VERSION, Workload
+from berth.api.job_queries import JobQuery, JobQuerySpec
+from berth.api.kueue import PRIORITY_LABEL, QUEUE_LABEL, USER_ANNOTATION, VERSION, MultiKueueCluster, Workload
+from berth.api.meta import Namespace, ObjectMeta
 from berth.api.pod import Pod
-from berth.dispatch.lifecycle import reporting
+from berth.dispatch.jobs.priorities import CLASSES_ANNOTATION
+from berth.dispatch.lifecycle import standalone
+from berth.dispatch.queries import job_summaries
 from berth.dispatch.queue import manager
+from berth.errors import InputError
+from berth.kube.client import ApiError, Forbidden
+from berth.registration.job_access import JobAccess
+from berth.registration.join import Membership, join
+from berth.selfservice.answering import Answerer
+from berth.selfservice.asking import Asker
+from berth.selfservice.questions import AskLogs, hash_of, unpacked
 from berth.usage.history import read_runs
-from tests.integration.dispatch.fleet import DispatchEnv, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, manifest, pod_template, start_fleet
+from tests.integration.dispatch.kubelet_logs import serving_logs
+from tests.integration.dispatch.researchers import researcher
 from tests.waiting import eventually
 
 
@@ -28,7 +43,7 @@ async def fleet(sandbox):
 @pytest.fixture
 async def env(fleet, tmp_path, monkeypatch):
     monkeypatch.setattr(manager, "EXPLAIN_AGAIN_SECONDS", 0.25)
-    monkeypatch.setattr(reporting, "MIRROR_SECONDS", 0.1)
+    monkeypatch.setattr(standalone, "MIRROR_SECONDS", 0.1)
     async with DispatchEnv(*fleet, tmp_path) as env:
         yield env
 
@@ -134,3 +149,183 @@ async def test_a_clusters_warnings_appear_once_on_the_hubs_job(env):
         assert [each.message for each in events] == [
             f'Pod {pods[0]} on east: MountVolume.SetUp failed for volume "data"'
         ]
+
+
+def torchrun(queue):
+    """An Indexed Job of two pods, with its script, its token and its headless Service."""
+    template = pod_template(gpus=4, subdomain="train")
+    template["spec"]["volumes"] = [{"name": "script", "configMap": {"name": "train"}}]
+    template["spec"]["containers"][0] |= {
+        "command": ["torchrun", "--nnodes=2", "--rdzv-endpoint=train-0.train:29500", "/script/train.py"],
+        "env": [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "train", "key": "token"}}}],
+        "volumeMounts": [{"name": "script", "mountPath": "/script"}],
+    }
+    spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": template}
+    named = {"apiVersion": "v1", "metadata": {"name": "train"}}
+    return [
+        named | {"kind": "ConfigMap", "data": {"train.py": "print('training')"}},
+        named | {"kind": "Secret", "stringData": {"token": "made-up"}},
+        named | {"kind": "Service", "spec": {"clusterIP": "None", "selector": {"job-name": "train"}}},
+        manifest("Job", "train", spec, api_version="batch/v1", labels={QUEUE_LABEL: queue}),
+    ]
+
+
+async def test_a_researcher_with_only_edit_runs_a_job_and_another_can_do_nothing_to_it(env):
+    await env.set_up({"east": [8]}, gpus=8)
+    east, other_name = env.spokes["east"], f"{env.name}-other"
+    own, other = [await researcher(env.hub, each, env.folder) for each in (env.name, other_name)]
+    await east.apply(Namespace.resource, {"metadata": {"name": other_name}})
+    access = JobAccess((env.name, other_name), env.name, env.links["east"].address)
+    await join(env.hub, east, Membership("east"), jobs=access)
+    await env.apply(manifest("LocalQueue", env.name, {"clusterQueue": env.name}, other_name))
+    for name, value in (env.name, 1), (other_name, 9):
+        await add_priority_class(env, name, value)
+    limit = {"metadata": {"annotations": {CLASSES_ANNOTATION: env.name}}}
+    await env.hub.patch(Namespace.resource, env.name, limit)
+
+    async def left_on_the_cluster():
+        kinds = "configmaps", "secrets", "services", "jobs", "pods"
+        listed = await env.spoke_clusters["east"].kubectl(
+            "get", ",".join(kinds), "-n", env.name, "-o", "name"
+        )
+        return sorted(each for each in listed.split() if "/train" in each)
+
+    async def nothing_is_left():
+        return not await left_on_the_cluster()
+
+    async def rival_runs():
+        return [each.state for each in await job_summaries(env.hub, other_name)] == ["Running"]
+
+    with await env.start_hub():
+        async with own.connect() as mine, other.connect() as theirs, serving_logs(east, env.folder):
+            await env.until_connected()
+            labels = {QUEUE_LABEL: env.name}
+            rival = manifest(
+                "Job", "unpublished", {"template": pod_template(8)}, "", "batch/v1", labels=labels
+            )
+            await eventually(lambda: answered(theirs.apply_manifest(rival)))
+            await eventually(rival_runs, interval=0.2)
+            for each in torchrun(env.name):
+                await mine.apply_manifest(each)
+            await env.reaches("train", "Waiting", saying="quota")
+
+            [listed] = json.loads(await own.says("jobs", "-o", "json"))["jobs"]
+            assert listed["estimate"]["place"] == 1
+            explained = await own.says("explain", "job", "train")
+            assert "number 1 in line" in explained
+            assert "Left out: 1 of other namespaces" in explained
+            assert "unpublished" not in explained
+            assert f"choose from {env.name} (1)" in (await own.berth("priority", "train", other_name)).stderr
+            await own.says("priority", "train", env.name)
+
+            await other.says("cancel", "unpublished")
+            await env.reaches("train", "Running", "east")
+            pods = await env.running_pods("east", "train", 2)
+            assert (await env.workload("train")).spec.priority == 1
+            assert await left_on_the_cluster() == sorted(
+                [
+                    "configmap/train",
+                    "secret/train",
+                    "service/train",
+                    "job.batch/train",
+                    *(f"pod/{each}" for each in pods),
+                ]
+            )
+            await refuses_all_else(env, mine, theirs)
+            for command in "logs train", "pause train", "cancel train", "explain job train":
+                refused = await other.berth(*command.split(), "-n", env.name)
+                assert (refused.returncode, refused.stdout, "forbidden" in refused.stderr) == (1, "", True)
+
+            await own.says("pause", "train")
+            await env.reaches("train", "Waiting", saying="paused")
+            following = asyncio.create_task(own.berth("logs", "train", "-f"))
+            await own.says("resume", "train")
+            await env.reaches("train", "Running", "east")
+            pods = await env.running_pods("east", "train", 2)
+            assert await own.says("logs", "train", "--pod", pods[0], "--tail=1") == "main ends\n"
+            for pod in pods:
+                await env.end_pod("east", pod)
+            followed = await following
+            assert (followed.returncode, sorted(followed.stdout.splitlines())) == (
+                0,
+                [f"[{pod}] main {verb}" for pod in pods for verb in ("ends", "starts")],
+            )
+            await own.says("cancel", "train")
+            await eventually(nothing_is_left, interval=0.3)
+    assert await env.hub.list(JobQuery, env.name) == []
+
+
+async def answered(request):
+    """False while no webhook answers."""
+    with suppress(ApiError):
+        return await request
+
+
+async def refuses_all_else(env, mine, theirs):
+    workload = await env.workload("train")
+    for change, subresource in [
+        ({"status": {"admission": None}}, "status"),
+        ({"spec": {"priority": 99}}, ""),
+        ({"spec": {"maximumExecutionTimeSeconds": 1}}, ""),
+        ({"metadata": {"finalizers": None}}, ""),
+        ({"metadata": {"annotations": {USER_ANNOTATION: None}}}, ""),
+    ]:
+        with pytest.raises(Forbidden):
+            await mine.patch(Workload.resource, workload.name, change, subresource=subresource)
+    for request in mine.delete(Workload.resource, workload.name), mine.list(MultiKueueCluster):
+        with pytest.raises(Forbidden):
+            await request
+    async with Asker(theirs, theirs.connection.namespace) as asker:
+        with pytest.raises(InputError, match="there is no Job"):
+            await asker.ask(AskLogs("train"), object)
+        [stored] = await env.hub.list(JobQuery, theirs.connection.namespace)
+    # As the webhook gets it from a caller that is not the API server: the key opens only what is stored.
+    spec = JobQuerySpec(hash_of("guess"), "guess", '{"type": "logs", "job": "train"}')
+    await mine.apply(JobQuery.resource, {"metadata": {"name": "own"}, "spec": {"keyHash": hash_of("right")}})
+    for name in "own", stored.name:
+        answer = await Answerer(env.hub, env.name).answer(JobQuery(ObjectMeta(name, "", env.name), spec))
+        assert "the key is not" in unpacked(answer).error
+    await mine.delete(JobQuery.resource, "own")
+
+
+async def test_neither_a_nodes_drain_nor_a_clusters_spends_a_retry(env):
+    await env.set_up({"east": [4, 4], "west": [4]})
+    east = env.spokes["east"]
+
+    async def lose_pod_of(job):
+        [name] = await env.running_pods("east", job)
+        await east.create(
+            Pod.resource,
+            {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}},
+            env.name,
+            name=name,
+            subresource="eviction",
+        )
+
+        async def is_replaced():
+            return await env.running_pods("east", job) != [name]
+
+        await eventually(is_replaced, interval=0.2)
+
+    async def drain(*flags):
+        done = await env.berth("drain", "east", f"--kueue-namespace={env.name}", "-o", "json", *flags)
+        assert done.returncode == 0, done.stderr
+        return {each["name"]: each["cluster"] for each in json.loads(done.stdout)["jobs"]}
+
+    async with env.dispatching():
+        await env.submit("once", gpus=4, job={"backoffLimit": 0})
+        await env.reaches("once", "Running", "east")
+        await env.submit("short", gpus=2, job={"activeDeadlineSeconds": 600})
+        await env.reaches("short", "Running", "east")
+        await lose_pod_of("once")
+        assert await drain("--no-wait") == {"once": "west", "short": ""}
+        await env.submit("later", gpus=4)
+        await env.reaches("later", "Running", "west", saying="east: it is cordoned")
+        await env.end_pod("east", *await env.running_pods("east", "short"))
+        await env.reaches("short", "Succeeded", "east")
+        assert await drain("--deadline=2s") == {"once": ""}
+        assert await env.event("Evicted") == "east is being drained"
+        await env.reaches("once", "Waiting", saying="east: it is cordoned")
+        assert (await env.berth("uncordon", "east")).returncode == 0
+        await env.reaches("once", "Running", "east")
+        assert (await env.job("once")).status.failed == 0

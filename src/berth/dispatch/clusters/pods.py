@@ -81,6 +81,8 @@ class PodTracker:
         is_bound = bool(pod.spec.node_name)
         problem = _start_failure(pod) if is_bound else _scheduling_failure(pod)
         is_running = is_bound and (not problem or _has_running_container(pod))
+        if pod.metadata.deletion_timestamp and (loss := _loss_of_node(pod)):
+            problem, is_running = loss, False
         is_examined = is_bound or pod.status.condition("PodScheduled") is not None
         counted = self._pods[key] = _Counted(*owner, is_bound, is_running, is_examined)
         job = self._count(counted, 1)
@@ -120,6 +122,18 @@ def _start_failure(pod: Pod) -> str:
         for container in pod.container_states:
             if (waiting := container.state.waiting).reason not in _STARTING:
                 return f"container {container.name} cannot start: {waiting.reason}: {waiting.message}"
+    return ""
+
+
+def _loss_of_node(pod: Pod) -> str:
+    """Such a pod never ends by itself, and is not replaced until it has."""
+    disruption, ready = pod.status.condition("DisruptionTarget"), pod.status.condition("Ready")
+    if (
+        disruption
+        and disruption.reason == "DeletionByTaintManager"
+        and not (ready and ready.status == "True")
+    ):
+        return f"a pod cannot end on node {pod.spec.node_name}; if that is gone, delete its Node there"
     return ""
 
 

@@ -10,6 +10,7 @@ from berth.api.batch import Job, JobStatus
 from berth.api.kueue import MULTIKUEUE, Document, PodSet
 from berth.api.meta import Condition
 from berth.api.pod import Pod
+from berth.dispatch.jobs import disruptions
 from berth.dispatch.jobs.generic import COMPLETE, FAILED, WAITING, GenericJob, Runtimes, no_runtimes
 
 _POD_SET = "main"
@@ -80,7 +81,10 @@ class BatchJob(GenericJob):
             spec.pop("selector", None)
         if self.deadline:
             spec["activeDeadlineSeconds"] = self.deadline
-        return spec
+        return disruptions.ignoring_disruptions(spec)
+
+    def spec_with_retries_given_back(self, copy: Self) -> Document | None:
+        return disruptions.with_retries_given_back(copy.spec, self.spec, copy.failed)
 
     def suspended_status(self, now: datetime) -> JobStatus:
         status = self.status

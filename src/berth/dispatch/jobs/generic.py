@@ -92,6 +92,10 @@ class GenericJob(ABC):
     def copy_spec(self, pod_sets: Sequence[PodSet]) -> Document:
         """For a cluster's own controller to run, with these counts and templates, and suspended."""
 
+    def spec_with_retries_given_back(self, copy: Self) -> Document | None:
+        """For a running copy that has spent some on pods which its cluster took away."""
+        return None
+
     @abstractmethod
     def suspended_status(self, now: datetime) -> Model | Document:
         """While it waits."""

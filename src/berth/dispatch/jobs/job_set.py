@@ -1,13 +1,14 @@
 """The adapter of JobSets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from berth.api import job_kinds
-from berth.api.kueue import Document
+from berth.api.kueue import Document, PodSet
 from berth.api.topology import SLICE_LEVEL, SLICE_SIZE
 from berth.dispatch.jobs.custom import CustomJob, Part
-from berth.dispatch.jobs.documents import at, count_at, map_at, maps_at, number_at, text_at
+from berth.dispatch.jobs.disruptions import ignoring_disruptions
+from berth.dispatch.jobs.documents import at, count_at, map_at, maps_at, number_at, text_at, with_value
 from berth.dispatch.jobs.generic import FAILED, Runtimes, no_runtimes
 
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
@@ -41,6 +42,13 @@ class JobSet(CustomJob):
             marks = *self.metadata.annotations, *map_at(job, "template", "metadata", "annotations")
             pods = count_at(spec, "replicatedJobs", index, "replicas") * _width(spec, index)
             yield Part(name, pods, path, stages[name], _EXCLUSIVE not in marks, template=map_at(spec, *path))
+
+    def copy_spec(self, pod_sets: Sequence[PodSet]) -> Document:
+        spec = super().copy_spec(pod_sets)
+        for index, _ in enumerate(maps_at(spec, "replicatedJobs")):
+            path = "replicatedJobs", index, "template", "spec"
+            spec = with_value(spec, path, ignoring_disruptions(map_at(spec, *path)))
+        return spec
 
     @property
     def has_ready_pods(self) -> bool:

@@ -21,6 +21,7 @@ from berth.api.kueue import (
     PAUSED_ANNOTATION,
     UNREACHABLE,
     WORKLOAD_FINALIZER,
+    MultiKueueCluster,
     Workload,
     WorkloadPriorityClass,
 )
@@ -44,7 +45,7 @@ from berth.dispatch.jobs.generic import COMPLETE, GenericJob
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.priorities import why_forbidden
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.lifecycle import dependencies, pods_ready, transitions, updates
+from berth.dispatch.lifecycle import dependencies, maintenance, pods_ready, transitions, updates
 from berth.dispatch.lifecycle.adoption import admission_of
 from berth.dispatch.lifecycle.copies import Copy, copy_of
 from berth.dispatch.lifecycle.removal import Removal, remove_copy
@@ -159,8 +160,11 @@ class _Step(Reporting):
             yield self._set(UNREACHABLE, False, "Connected", f"{workload.cluster} answers again")
         elif view.is_overdrawn and not (view.copy and view.copy.is_live):
             yield from self._evict("Pending", "Its quota went to another Workload first")
+        elif (seconds := self._until_drained()) <= 0:
+            yield from self._evict(maintenance.DRAINED, f"{workload.cluster} is being drained")
         elif view.copy:
             yield from self._follow(view.copy)
+            yield from [StepAgain(seconds)] if seconds < math.inf else ()
         elif transitions.is_unstarted(workload) and not view.notes.send_failure:
             yield from self._send()
         elif not self._is_copy_absent():
@@ -171,6 +175,10 @@ class _Step(Reporting):
             )
         else:
             yield from self._send()
+
+    def _until_drained(self) -> float:
+        cluster = self.view.configuration.all(MultiKueueCluster).get(self.workload.cluster)
+        return maintenance.until_drained(cluster, self.now)
 
     # Waiting, starting and running
 
@@ -328,6 +336,9 @@ class _Step(Reporting):
         if isinstance(job, CustomJob) and copy.pods.has_started and not copy.is_marked_as_run:
             yield copy.mark_as_run()  # It holds for any version, so nothing may rest on its answer.
             return
+        if copy.job.failed and (spec := job.spec_with_retries_given_back(copy.job)):
+            yield Update(copy.job.item, copy.cluster, spec, any_version=True)
+            return
         if job.is_serving and (changes := list(updates.update(view, job, workload, copy, now))):
             yield from changes
             if any(isinstance(each, Request) for each in changes):
@@ -385,7 +396,7 @@ class _Step(Reporting):
             has_cause = workload.status.holds(PREEMPTED) or transitions.cause_to_evict(
                 workload, view.configuration.queues
             )
-            cause_passed = own.has_work and not has_cause
+            cause_passed = own.has_work and not has_cause and self._until_drained() > 0
             return own if cause_passed or own.is_newer_than(workload) else None
         for other in (each for each in view.others if each.is_live):
             if other.is_newer_than(workload) and not (own and own.is_live):

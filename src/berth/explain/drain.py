@@ -1,0 +1,84 @@
+"""What draining a cluster would cost, and where its jobs would go. It only reads."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from berth.api.job_kinds import JOB_KINDS
+from berth.api.kueue import JobKey, MultiKueueCluster, Workload
+from berth.dispatch.clusters import claims
+from berth.dispatch.controller.declarations import declared_kinds
+from berth.dispatch.dry_run import dry_run
+from berth.dispatch.lifecycle.maintenance import CORDON_ANNOTATION
+from berth.kube.client import Client
+from berth.plan import collect
+from berth.plan.jobs import Fleet
+from berth.plan.live import add_best_clusters
+from berth.plan.snapshot import Snapshot
+from berth.usage.runs import run_of
+
+
+class DrainedJob(Struct, rename="camel"):
+    kind: str
+    namespace: str
+    name: str
+    gpus: float
+    running_seconds: int
+    ends_in_time: bool
+    """By its declared time limit."""
+    lost_gpu_hours: float
+    """If it still runs at the deadline."""
+    cluster: str = ""
+    """Where it would go if it were moved now."""
+    reason: str = ""
+    """Why it would wait."""
+
+
+def at_stake(workload: Workload, now: datetime, deadline: datetime) -> DrainedJob:
+    if not (run := run_of(workload, int(now.timestamp()))):  # It is being sent.
+        return DrainedJob(*workload.job_key, 0, 0, False, 0)
+    by_then = deadline.timestamp() - run.start
+    ends_in_time = 0 < run.limit <= by_then
+    lost = 0 if ends_in_time else round(run.gpus * max(by_then, 0) / 3600, 3)
+    return DrainedJob(*workload.job_key, run.gpus, run.end - run.start, ends_in_time, lost)
+
+
+async def preview(
+    hub: Client, cluster: str, there: list[Workload], kueue_namespace: str, now: datetime, deadline: datetime
+) -> list[DrainedJob]:
+    """Of these Workloads. The costliest come first."""
+    jobs = {each.job_key: at_stake(each, now, deadline) for each in there}
+    if moved := [each for each in there if not jobs[each.job_key].ends_in_time]:
+        fleet = await _fleet_without(hub, cluster, moved, kueue_namespace)
+        await add_best_clusters(
+            hub, fleet, {each.local_queue for each in moved}, kueue_namespace, now, but=cluster
+        )
+        for state in dry_run(fleet.cache(now), now):
+            if job := jobs.get(state.job):
+                job.cluster = (
+                    state.nomination.choice.cluster if state.nomination and state.nomination.choice else ""
+                )
+                job.reason = state.reason.message if state.reason and not state.nomination else ""
+    return sorted(jobs.values(), key=lambda each: (-each.lost_gpu_hours, each.namespace, each.name))
+
+
+async def _fleet_without(hub: Client, cluster: str, moved: list[Workload], kueue_namespace: str) -> Fleet:
+    """The hub as it would be with that cluster cordoned, and these Workloads back in line."""
+    requeued = {
+        key for each in moved for key in (each.job_key, JobKey(each.resource.kind, each.namespace, each.name))
+    }
+    fleet = Fleet(Snapshot(), "default", kueue_namespace)
+    fleet.declare(declared := await declared_kinds(hub))
+    listed = [each async for each in collect.of_kinds(hub, collect.HUB_KINDS)]
+    listed += [
+        each async for each in collect.of_other_jobs(hub, (*JOB_KINDS, *(each.model for each in declared)))
+    ]
+    listed += [each async for each in collect.of_optional_kinds(hub, claims.HUB_KINDS)]
+    for manifest in listed:
+        metadata = manifest.body["metadata"]
+        if (manifest.kind, metadata.get("namespace"), metadata["name"]) in requeued:
+            manifest.body.pop("status", None)
+        elif (manifest.kind, metadata["name"]) == (MultiKueueCluster.resource.kind, cluster):
+            metadata["annotations"] = metadata.get("annotations", {}) | {CORDON_ANNOTATION: "true"}
+        fleet.add(manifest)
+    return fleet
