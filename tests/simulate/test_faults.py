@@ -5,11 +5,14 @@ import math
 import pytest
 from msgspec.structs import replace
 
+from berth.dispatch.jobs.custom import CustomJob
+from berth.dispatch.jobs.dependencies import Dependencies
+from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.lifecycle import standalone
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.quorum import Quorum
 from tests.simulate.faults import world
-from tests.simulate.faults.invariants import LOST, STUCK, TWICE, check, findings
+from tests.simulate.faults.invariants import CHANGED, LOST, STUCK, TWICE, check, findings
 
 SEEDS, AT_ONCE = 300, 50
 
@@ -53,6 +56,19 @@ def a_gangs_size_binds_its_retries(patch):
     patch.setattr(Cluster, "quorum", lambda self, pod: Quorum(2 if self.gangs.of(pod) else 0))
 
 
+def a_gang_counts_pods_that_are_made_later(patch):
+    patch.setattr(CustomJob, "gangs", GenericJob.gangs)
+
+
+def a_config_map_goes_with_the_first_job_that_ends(patch):
+    def use(self, job, keys):
+        original(self, job, keys)
+        self.unused |= {key: each.own for key, each in self.stored.items() if each.own and not keys}
+
+    original = Dependencies.use
+    patch.setattr(Dependencies, "use", use)
+
+
 @pytest.mark.parametrize(
     ("fault", "finding"),
     [
@@ -61,6 +77,8 @@ def a_gangs_size_binds_its_retries(patch):
         (a_restored_hub_deletes_the_copies_that_it_does_not_know, LOST),
         (a_finished_copy_that_a_ttl_removes_is_sent_again, TWICE),
         (a_gangs_size_binds_its_retries, STUCK),
+        (a_gang_counts_pods_that_are_made_later, STUCK),
+        (a_config_map_goes_with_the_first_job_that_ends, CHANGED),
     ],
 )
 def test_a_fault_that_is_put_back_is_found(monkeypatch, fault, finding):
