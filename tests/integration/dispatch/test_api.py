@@ -18,6 +18,7 @@ from berth.http.certificates import Authority
 from berth.kube.client import ApiError
 from berth.kube.crds import CRDS
 from berth.kube.paths import path_of
+from berth.selfservice.answering import Answerer
 from tests.integration.charts import as_chart, deploy
 from tests.integration.conftest import session_fixture, unique_name
 from tests.integration.membership import BerthProcess, berth, connect
@@ -92,11 +93,10 @@ async def client(standalone):
 
 @asynccontextmanager
 async def replica(admin, port=0, url=""):
-    async with (
-        as_chart(admin, "hub", standalone=True) as client,
-        service.Webhooks(client, endpoint_of("127.0.0.1", port, url, ""), "kube-system").serving(),
-    ):
-        yield
+    async with as_chart(admin, "hub", standalone=True) as client:
+        endpoint, answerer = endpoint_of("127.0.0.1", port, url, ""), Answerer(client, "kube-system")
+        async with service.Webhooks(client, endpoint, "kube-system", answerer.answer).serving():
+            yield
 
 
 def test_before_the_first_hub_only_v1beta2_works_and_the_error_says_why(standalone):

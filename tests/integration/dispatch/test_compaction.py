@@ -17,7 +17,7 @@ async def test_a_cluster_whose_watches_expire_is_never_unreachable(sandbox, monk
     )
     cache, states = DispatchCache(DispatchSettings()), []
     cache.add_cluster("a", FitChecker())
-    access = Access(cluster.kubeconfig.read_bytes(), ["default"])
+    access = Access(cluster.kubeconfig.read_bytes(), ["default"], takes_dependencies=True)
     remote = RemoteServer("a", access, cache, lambda: states.append(cache.remotes["a"].unavailable))
 
     def has_relisted():
