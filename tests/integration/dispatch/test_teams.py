@@ -15,7 +15,7 @@ from berth.api.kueue import PRIORITY_LABEL, QUEUE_LABEL, USER_ANNOTATION, VERSIO
 from berth.api.meta import Namespace, ObjectMeta
 from berth.api.pod import Pod
 from berth.dispatch.jobs.priorities import CLASSES_ANNOTATION
-from berth.dispatch.lifecycle import standalone
+from berth.dispatch.lifecycle import reporting
 from berth.dispatch.queries import job_summaries
 from berth.dispatch.queue import manager
 from berth.errors import InputError
@@ -43,7 +43,7 @@ async def fleet(sandbox):
 @pytest.fixture
 async def env(fleet, tmp_path, monkeypatch):
     monkeypatch.setattr(manager, "EXPLAIN_AGAIN_SECONDS", 0.25)
-    monkeypatch.setattr(standalone, "MIRROR_SECONDS", 0.1)
+    monkeypatch.setattr(reporting, "MIRROR_SECONDS", 0.1)
     async with DispatchEnv(*fleet, tmp_path) as env:
         yield env
 
