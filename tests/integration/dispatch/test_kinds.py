@@ -9,17 +9,26 @@ from berth.api.config import ConfigMap, Secret
 from berth.api.dependencies import DEPENDENCY_LABEL, ServiceDependency
 from berth.api.job_kind import JobKind
 from berth.api.job_kinds import Deployment
-from berth.api.kueue import QUEUE_LABEL
+from berth.api.kueue import QUEUE_LABEL, ClusterQueue
+from berth.api.meta import Condition
 from berth.api.patch import to_json
+from berth.api.pod import Pod
 from berth.dispatch.jobs.declared import adapters_of
 from berth.dispatch.jobs.documents import with_value
+from berth.dispatch.jobs.kinds import ADAPTERS, adapted
 from berth.dispatch.lifecycle import reporting
 from berth.dispatch.queue import manager
 from berth.kube.client import ApiError
-from tests.dispatch.kinds import sample, template
+from berth.manifests.yaml import load_documents
+from tests.dispatch.builders import NOW
+from tests.dispatch.kinds import SAMPLES, gpu_queue, runtime, sample, template
 from tests.dispatch.test_kinds import declared
 from tests.integration.dispatch.fleet import DispatchEnv, start_fleet
+from tests.integration.dispatch.operators import lean
+from tests.shared import SHARED
 from tests.waiting import eventually
+
+ENDINGS = [Condition(each, "True", "RecordedOnCluster", "It ended", NOW) for each in ("Complete", "Failed")]
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
@@ -180,3 +189,56 @@ async def test_a_kind_that_is_declared_and_installed_while_the_hub_runs(env):
         await env.spokes["large"].patch(resource, "team", ended, env.name, subresource="status")
         await env.reaches("team", "Failed", "large", "out of luck")
         await env.hub.delete(JobKind.resource, kind.name)
+
+
+@pytest.mark.conformance
+@pytest.mark.timeout(280)
+async def test_under_its_real_crd_each_kind_goes_where_it_fits_and_its_end_or_readiness_returns(env):
+    kinds = [kind for kind in SAMPLES if kind != "Deployment"]
+    files = sorted((SHARED / "data/workloads/crds").glob("*.yaml"))
+    crds = [lean(each) for file in files for each in load_documents(file.read_bytes()) if each]
+    await env.set_up({"small": [3] * 4, "large": [16] * 5}, overflow=True)
+    groups = {"spec": {"resourceGroups": gpu_queue(100)["resourceGroups"]}}
+    await env.hub.patch(ClusterQueue.resource, env.name, groups)
+
+    async def install(client):
+        for each in (*crds, runtime()):
+            await client.apply_manifest(each)
+
+    async def run(kind):
+        name, model, large = kind.lower(), ADAPTERS[kind].model, env.spokes["large"]
+
+        async def report(status):
+            await large.patch(model.resource, name, {"status": status}, env.name, subresource="status")
+
+        await submit(env, sample(kind, name, env.name))
+        await env.reaches(name, "Starting", "large", "small: only 1 of the")
+
+        async def is_started():
+            copy = adapted(await large.get(model, name, env.name))
+            return not (copy.suspended or copy.is_dispatched)
+
+        await eventually(is_started)
+        await report(SAMPLES[kind].ready)
+        for pod_set, count in SAMPLES[kind].counts.items():
+            for index in range(count):
+                marks = {"berth.dev/pod-set": f"{kind}/{name}/{pod_set}"}
+                metadata = {"name": f"{name}-{pod_set}-{index}", "annotations": marks}
+                spec = template(0, schedulerName="berth")["spec"]
+                await large.create(Pod.resource, {"metadata": metadata, "spec": spec}, env.name)
+        await env.reaches(name, "Running", "large")
+        on_hub = adapted(await env.hub.get(model, name, env.name))
+        if on_hub.is_mirrored:  # The statuses that berth makes up must pass the CRD too.
+            statuses = [on_hub.suspended_status(NOW)]
+            statuses += [on_hub.ended_as(ending, 0, 0).status for ending in ENDINGS if not on_hub.is_serving]
+            for status in statuses:
+                body = {"metadata": {"name": name}, "status": status}
+                await env.hub.apply(model.resource, body, env.name, subresource="status", dry_run=True)
+        if ended := SAMPLES[kind].ended:
+            await report(ended)
+            await env.reaches(name, "Succeeded", "large")
+
+    async with env.dispatching(unschedulable=250):
+        await asyncio.gather(*map(install, (env.hub, *env.spokes.values())))
+        await asyncio.gather(*map(run, kinds))
+    assert not any([await env.spokes["small"].list(ADAPTERS[kind].model, env.name) for kind in kinds])
