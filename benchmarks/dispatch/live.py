@@ -36,6 +36,7 @@ from berth.kube.paths import path_of
 from berth.registration.job_access import JobAccess
 from berth.registration.join import Membership, join
 from berth.runtime import process
+from berth.runtime.guard import Guard
 from berth.runtime.informer import Informer
 from berth.sandbox.kubelet.statuses import RUN_SECONDS
 from berth.sandbox.nodes import GPU, node_manifest
@@ -223,16 +224,16 @@ async def fit(clusters: int, nodes: int, pods: int) -> bool:
             await for_each(range(nodes), add_node)
             await for_each(range(pods // clusters), add_pod)
 
-        cache, access = (
-            DispatchCache(DispatchSettings()),
-            Access(cluster.kubeconfig.read_bytes(), ["default"]),
-        )
+        cache = DispatchCache(DispatchSettings())
+        access = Access(cluster.kubeconfig.read_bytes(), ["default"], takes_dependencies=True)
         async with asyncio.TaskGroup() as group:
             tasks = []
             for name in (f"c{index}" for index in range(clusters)):
                 print(f"\rReading {name} of {clusters} clusters", end="", file=sys.stderr)
                 cache.add_cluster(name, FitChecker())
-                tasks.append(group.create_task(RemoteServer(name, access, cache, lambda: None).run()))
+                tasks.append(
+                    group.create_task(RemoteServer(name, access, cache, Guard(), lambda: None).run())
+                )
                 await until(lambda: not cache.remotes[name].unavailable)  # noqa: B023
             print(file=sys.stderr)
             cache.put(convert(node_manifest("large", cpu=64, gpus=8), Node), name)

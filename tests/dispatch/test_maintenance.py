@@ -148,7 +148,9 @@ def statuses_asked_for(cache, now):
 def test_a_drain_lets_a_job_run_until_its_deadline_and_then_evicts_it():
     cache = hub({"main": queue_spec({"any": 8})}, clusters={"a": fit_checker(8)})
     running, queues = job(spec={"suspend": False}), cache.configuration.queues
-    status = transitions.adopted(workload(), admission_of(workload(), running, queues), "a", queues, NOW)
+    status = transitions.adopted(
+        workload(), admission_of(workload(), None, running, queues), "a", queues, NOW
+    )
     marks = {CLUSTER_ANNOTATION: "a", JOB_ANNOTATION: running.metadata.uid}
     cache.put(running.item)
     cache.put(replace(workload(), status=status))

@@ -4,6 +4,7 @@ from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.controller.remote import Access, RemoteServer
 from berth.dispatch.settings import DispatchSettings
+from berth.runtime.guard import Guard
 from berth.runtime.informer import Reflector
 from tests.integration.conftest import unique_name
 from tests.integration.membership import running
@@ -18,7 +19,7 @@ async def test_a_cluster_whose_watches_expire_is_never_unreachable(sandbox, monk
     cache, states = DispatchCache(DispatchSettings()), []
     cache.add_cluster("a", FitChecker())
     access = Access(cluster.kubeconfig.read_bytes(), ["default"], takes_dependencies=True)
-    remote = RemoteServer("a", access, cache, lambda: states.append(cache.remotes["a"].unavailable))
+    remote = RemoteServer("a", access, cache, Guard(), lambda: states.append(cache.remotes["a"].unavailable))
 
     def has_relisted():
         return any(states) and not states[-1]
