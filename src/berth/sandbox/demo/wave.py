@@ -93,17 +93,19 @@ async def ride(stage: Runner, cluster: Cluster) -> WaveResult:
             ]
             second = time.time() - start
             seen = {name: seen.get(name, second) for name in nodes}
-            if (due := pods_at(second)) > pods:
+            if (due := pods_at(second)) > pods and not all_ran:
                 if len(nodes) < due:
                     late.add(second // PERIOD)
                     expect(len(late) < _TRIES, f"at second {second:.0f}, {due} pods found {len(nodes)} nodes")
                 else:
-                    rises.append(Rise(second, due, second - sorted(seen.values())[due - 1]))
-                rises[:] = [each for each in rises if each.second // PERIOD not in late]
+                    since = sorted(seen.values())
+                    rises.extend(Rise(second, each + 1, second - since[each]) for each in range(pods, due))
+                period = second // PERIOD
+                rises[:] = [each for each in rises if each.second // PERIOD == period and period not in late]
             if due != pods:
                 pods = due
                 await client.patch(_DEPLOYMENT, _GROUP, {"spec": {"replicas": pods}}, "default")
-            all_ran = all_ran or bool(rises and pods == MOST_PODS and await running(pods))
+            all_ran = all_ran or bool(len(rises) + 1 == pods == MOST_PODS and await running(pods))
             return len(nodes) if all_ran and len(nodes) < MOST_PODS else None
 
         nodes = await stage.until("the pods to run, and the group to shrink", follow, (_TRIES + 1) * PERIOD)
