@@ -195,7 +195,7 @@ class Stage:
             condition = (await self.get("Pod", name)).status.condition("PodScheduled")
             assert condition
             assert (condition.status, condition.reason) == ("False", reason)
-            assert why in condition.message
+            assert why in condition.message, condition.message
             return condition.message
 
         return await eventually(message)

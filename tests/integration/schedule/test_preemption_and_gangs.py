@@ -142,7 +142,7 @@ async def test_a_pod_group_of_kueues_is_bound_whole(stage):
     marked = {"labels": {KUEUE_GROUP: "g"}, "annotations": {KUEUE_SIZE: "2"}}
     await stage.add(node("a"), pod("p0", metadata=marked))
     stage.start()
-    await stage.waiting("p0", "default/g of Kueue")
+    await stage.waiting("p0", f"gang {stage.name}/g of Kueue waits until it has 2 pods")
     await stage.add(pod("p1", metadata=marked))
     assert [await stage.bound(name) for name in ("p0", "p1")] == ["a", "a"]
 

@@ -101,6 +101,7 @@ class DeviceBinder:
 
         self.writes.add(task := asyncio.create_task(problem()))
         task.add_done_callback(self.writes.remove)
+        task.add_done_callback(lambda _: write.close())  # It may be cancelled before it has begun.
         return task
 
     async def _await(self, write: asyncio.Task[str]) -> None:
