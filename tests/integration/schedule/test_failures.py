@@ -149,4 +149,4 @@ async def test_pods_are_bound_when_node_scores_may_no_longer_be_read(own_cluster
         await leader.terminate()
         await stage.add(node("only"), pod("new"))
         assert await stage.bound("new") == "only"
-        await standby.logged("cannot list node scores")
+        assert "node-scores.load" in (await standby.logged("cannot list"))["error"]
