@@ -342,7 +342,7 @@ async def test_helm_installs_upgrades_and_removes_them_and_leaves_others_crds_al
         assert "created" in await release("sizer")
         await asyncio.gather(release("agent"), release("scheduler", distributed=DISTRIBUTED))
         printed = await release("hub", standalone=True, serve={"enabled": True, "tlsSecret": "tls"})
-        assert (printed.count("unchanged"), printed.count("created")) == (12, 9)
+        assert (printed.count("unchanged"), printed.count("created")) == (12, 14)
         deployments = await client.list_dicts(DEPLOYMENTS, "berth")
         await asyncio.gather(*(admit(client, each) for each in deployments))
         names = {"hub", "hub-serve", "agent", "scheduler", "scheduler-worker", "sizer"}
@@ -351,7 +351,7 @@ async def test_helm_installs_upgrades_and_removes_them_and_leaves_others_crds_al
 
         await run("uninstall", *ALL)
         assert not await ours("ClusterRole") | await ours("Role")
-        assert len(await client.list_dicts(CRDS)) == 22
+        assert len(await client.list_dicts(CRDS)) == 25
         assert await client.get_dict(CRDS, theirs["metadata"]["name"]) == theirs
         assert (await client.get_dict(Namespace.resource, "kueue-system"))["status"]["phase"] == "Active"
 
