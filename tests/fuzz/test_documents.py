@@ -89,14 +89,14 @@ def test_the_samples_are_valid():
     assert any("preemption" in pod for pod in answer["pods"])
     assert [each["satisfied"] for each in answer["placements"]] == [True, True]
     answer, errors = planned(DISPATCH, hub=HUB, frankfurt=NODES)
-    assert (errors, [job["cluster"] for job in answer["jobs"]]) == ([], ["frankfurt"])
+    assert (errors, [job["cluster"] for job in answer["jobs"]]) == ([], ["frankfurt"] * 3)
 
 
 @pytest.mark.parametrize("metadata", [[], "a", {"annotations": ["a"]}])
 def test_a_queue_of_the_older_version_with_wrong_metadata(metadata):
     queue = {"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "LocalQueue", "metadata": metadata}
     answer, _ = planned(DISPATCH, hub=[*HUB, queue], frankfurt=NODES)
-    assert [job["cluster"] for job in answer["jobs"]] == ["frankfurt"]
+    assert [job["cluster"] for job in answer["jobs"]] == ["frankfurt"] * 3
 
 
 def few_replicas(make):

@@ -351,7 +351,7 @@ async def test_helm_installs_upgrades_and_removes_them_and_leaves_others_crds_al
 
         await run("uninstall", *ALL)
         assert not await ours("ClusterRole") | await ours("Role")
-        assert len(await client.list_dicts(CRDS)) == 25
+        assert len(await client.list_dicts(CRDS)) == 24
         assert await client.get_dict(CRDS, theirs["metadata"]["name"]) == theirs
         assert (await client.get_dict(Namespace.resource, "kueue-system"))["status"]["phase"] == "Active"
 

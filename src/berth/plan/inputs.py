@@ -9,6 +9,7 @@ from berth.api.job_kind import JobKind
 from berth.api.meta import Object
 from berth.api.node_scores import NodeScores
 from berth.api.resource_quota import ResourceQuota
+from berth.api.topology import Topology
 from berth.manifests.reader import Manifest
 from berth.plan.cron_jobs import next_job
 from berth.plan.passed_over import PassedOver
@@ -68,7 +69,7 @@ class PlanInput:
             self.add(manifest, cluster)
 
     def _put(self, manifest: Manifest, cluster: str) -> None:
-        if not self.fleet and manifest.group == _KUEUE:
+        if not self.fleet and manifest.group == _KUEUE and manifest.kind != Topology.resource.kind:
             self._of_kueue.append(manifest)
         elif (manifest.group, manifest.kind) == ("batch", "CronJob"):
             if job := next_job(manifest, self.snapshot.findings):

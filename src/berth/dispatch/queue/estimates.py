@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.api.codec import FieldError
 from berth.api.meta import Model
 from berth.dispatch.clusters.choice import NEEDS_A_CHANGE
 from berth.dispatch.jobs.workload_info import WorkloadInfo
@@ -171,9 +172,12 @@ class Estimator:
         if (key := (line, info, lacks_quota)) not in self._scopes:
             context = self._queue.context
             queues, usage, node = context.queues, context.usage, context.queues.nodes[line.queue]
-            found = assign_flavors(
-                info.pod_sets, queues.by_name[line.queue], queues, QuotaUsage(queues.nodes)
-            )
+            try:
+                found = assign_flavors(
+                    info.pod_sets, queues.by_name[line.queue], queues, QuotaUsage(queues.nodes)
+                )
+            except FieldError as error:
+                found = str(error)
             if isinstance(found, str) or line.has_quota or not lacks_quota:
                 self._scopes[key] = None if isinstance(found, str) else (None, None)
             else:
