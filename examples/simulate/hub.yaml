@@ -7,28 +7,6 @@ apiVersion: cluster.open-cluster-management.io/v1
 kind: ManagedCluster
 metadata: {name: west}
 ---
-apiVersion: cluster.open-cluster-management.io/v1beta2
-kind: ManagedClusterSet
-metadata: {name: global}
-spec: {clusterSelector: {selectorType: LabelSelector, labelSelector: {}}}
----
-apiVersion: cluster.open-cluster-management.io/v1beta2
-kind: ManagedClusterSetBinding
-metadata: {name: global, namespace: kueue-system}
-spec: {clusterSet: global}
----
-apiVersion: cluster.open-cluster-management.io/v1beta1
-kind: Placement
-metadata: {name: fleet, namespace: kueue-system}
-spec: {}
----
-apiVersion: kueue.x-k8s.io/v1beta2
-kind: AdmissionCheck
-metadata: {name: fleet}
-spec:
-  controllerName: open-cluster-management.io/placement
-  parameters: {apiGroup: cluster.open-cluster-management.io, kind: Placement, name: fleet}
----
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata: {name: gpu}
@@ -38,7 +16,6 @@ kind: ClusterQueue
 metadata: {name: shared}
 spec:
   namespaceSelector: {}
-  admissionChecksStrategy: {admissionChecks: [{name: fleet}]}
   resourceGroups:
     - coveredResources: [nvidia.com/gpu]
       flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 1000}]}]

@@ -4,7 +4,6 @@ kind: ClusterQueue
 metadata: {name: vision}
 spec:
   namespaceSelector: {}
-  admissionChecksStrategy: {admissionChecks: [{name: fleet}]}
   resourceGroups:
     - coveredResources: [nvidia.com/gpu]
       flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 12}]}]
@@ -19,7 +18,6 @@ kind: ClusterQueue
 metadata: {name: speech}
 spec:
   namespaceSelector: {}
-  admissionChecksStrategy: {admissionChecks: [{name: fleet}]}
   resourceGroups:
     - coveredResources: [nvidia.com/gpu]
       flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 20}]}]
@@ -34,7 +32,6 @@ kind: ClusterQueue
 metadata: {name: language}
 spec:
   namespaceSelector: {}
-  admissionChecksStrategy: {admissionChecks: [{name: fleet}]}
   resourceGroups:
     - coveredResources: [nvidia.com/gpu]
       flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 32}]}]
