@@ -134,3 +134,14 @@ def test_a_job_that_is_too_large_for_empty_nodes_is_told_so(gpus, pods, needs_a_
     fit.expect(workload("first").job_key, WorkloadInfo.of(workload("first")), {"main": 1})
     summary = choose(info, route("a"), lambda _: fit, {}).summary()
     assert (summary.startswith("No cluster"), NEEDS_A_CHANGE in summary) == (True, needs_a_change)
+
+
+def test_a_job_whose_pods_are_invalid_gets_no_time_and_the_others_do():
+    term = {"weight": 0, "podAffinityTerm": {"topologyKey": "zone"}}
+    affinity = {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
+    bad = waiting("bad", age=9)
+    [pods] = bad.spec.pod_sets
+    template = pods.template | {"spec": pods.template["spec"] | {"affinity": affinity}}
+    bad = replace(bad, spec=replace(bad.spec, pod_sets=(replace(pods, template=template),)))
+    found = told([running("first", 0, gpus=2, limit=30), bad, waiting("good")])
+    assert (found["bad"][1], found["good"][1][0]) == (NOT_BY_WAITING, 30)

@@ -8,7 +8,7 @@ from berth.api.lease import Lease
 from berth.schedule.config.announcement import PROFILES_ANNOTATION, announcement, profile_for
 from berth.schedule.config.api import API_VERSION, KIND
 from berth.schedule.config.settings import load_settings
-from berth.schedule.plugins.catalogue import PROFILES
+from berth.schedule.plugins.catalogue import PROFILES, UNCONFIGURED_PROFILE
 from berth.schedule.plugins.default import DEFAULT_PROFILE
 from tests.schedule.builders import PREFERRED, REQUIRED, lease, rule, where
 
@@ -59,7 +59,7 @@ def test_a_profile_is_read_as_it_was_announced(base, tmp_path):
     )
     profiles = load_settings(file, base).profiles
     assert {name: profile_for([lease(**profiles)], name) for name in profiles} == profiles
-    assert profile_for([lease(**profiles)], "another") is DEFAULT_PROFILE
+    assert profile_for([lease(**profiles)], "another") is UNCONFIGURED_PROFILE
 
 
 def test_what_a_release_announced_stays_readable():
@@ -71,19 +71,21 @@ def test_what_a_release_announced_stays_readable():
     )
 
 
+@pytest.mark.parametrize("text", ["", "[]", "[" * 100_000], ids=range(3))
+def test_a_lease_that_names_no_profile_stands_for_a_scheduler_with_no_configuration(text):
+    assert profile_for([saying(text)], "berth") is UNCONFIGURED_PROFILE
+
+
 @pytest.mark.parametrize(
     "text",
     [
-        "",
-        "[]",
-        "[" * 100_000,
         '{"berth": 1}',
         '{"berth": {"filters": [], "weights": {"NodeLoad": 1}}}',
         '{"berth": {"filters": ["ImageLocality"], "weights": {}}}',
         '{"berth": {"filters": [], "weights": {"ImageLocality": -1}}}',
         '{"berth": {"filters": [], "weights": {}, "args": {"VolumeBinding": {"bindTimeoutSeconds": 0}}}}',
     ],
-    ids=range(8),
+    ids=range(5),
 )
 def test_what_cannot_be_read_is_the_default(text):
     assert profile_for([saying(text)], "berth") is DEFAULT_PROFILE
