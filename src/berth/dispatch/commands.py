@@ -26,6 +26,7 @@ from berth.dispatch.lookup import NoSuchObjectError, find_job, workload_named
 from berth.errors import BerthError, InputError
 from berth.kube import installer
 from berth.kube.client import Client, Conflict, Forbidden, NotFound
+from berth.kube.paths import named
 
 _POLL_SECONDS = 0.2
 _WORKLOAD_SECONDS = 10.0
@@ -68,7 +69,7 @@ async def usable_classes(hub: Client, namespace: str) -> dict[str, int]:
     """The WorkloadPriorityClasses that a namespace may use, with their values."""
     found = list[Namespace]()
     with suppress(Forbidden):  # The hub still holds a job to the limit.
-        found = await hub.list(Namespace, field_selector=f"metadata.name={namespace}")
+        found = await hub.list(Namespace, field_selector=named(namespace))
     allowed, classes = allowed_classes(found[0] if found else None), await hub.list(WorkloadPriorityClass)
     return {each.name: each.value for each in classes if allowed is None or each.name in allowed}
 

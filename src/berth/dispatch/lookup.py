@@ -11,6 +11,7 @@ from berth.dispatch.controller.declarations import declared_kinds
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import ADAPTERS, OTHER_KINDS, adapted
 from berth.errors import InputError
+from berth.kube import paths
 from berth.kube.client import Client, Forbidden, NotFound
 
 
@@ -50,7 +51,7 @@ async def find_job(hub: Client, argument: str, namespace: str) -> Object:
     found = list[Object]()
     for model in (each for each in models if each is not Job):
         with suppress(NotFound, *() if kind else (Forbidden,)):
-            found += await hub.list(model, namespace, field_selector=f"metadata.name={name}")
+            found += await hub.list(model, namespace, field_selector=paths.named(name))
     found = [each for each in found if each.name == name and (kind or QUEUE_LABEL in each.metadata.labels)]
     if len(found) > 1:
         choices = " or ".join(adapted(each).key.argument for each in found)

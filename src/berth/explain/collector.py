@@ -26,6 +26,7 @@ from berth.errors import BerthError
 from berth.explain.job import JobInputs
 from berth.explain.starts import with_starts
 from berth.kube.client import Client, Forbidden
+from berth.kube.paths import named
 from berth.manifests.reader import Manifest
 from berth.plan import collect
 from berth.plan.jobs import Fleet
@@ -94,12 +95,9 @@ class Collector:
     async def _named_by_its_pods(self, client: Client) -> AsyncIterator[Manifest]:
         """Only these are read with their content, to tell whether a cluster's differ from the hub's."""
         for kind, name, _ in sorted(self._references):
-            models, selector = (
-                [DEPENDENCY_KINDS[kind]] if kind in DEPENDENCY_KINDS else [],
-                f"metadata.name={name}",
-            )
+            models = [DEPENDENCY_KINDS[kind]] if kind in DEPENDENCY_KINDS else []
             async for manifest in collect.of_optional_kinds(
-                client, models, self._subject.namespace, field_selector=selector
+                client, models, self._subject.namespace, field_selector=named(name)
             ):
                 yield manifest
 

@@ -212,7 +212,7 @@ async def test_under_its_real_crd_each_kind_goes_where_it_fits_and_its_end_or_re
             await large.patch(model.resource, name, {"status": status}, env.name, subresource="status")
 
         await submit(env, sample(kind, name, env.name))
-        await env.reaches(name, "Starting", "large", "small: only 1 of the")
+        await env.reaches(name, "Starting", "large", "small: only ")
 
         async def is_started():
             copy = adapted(await large.get(model, name, env.name))

@@ -19,7 +19,7 @@ from berth.api.patch import merge_patch, to_json
 from berth.dispatch import actions
 from berth.dispatch.cache import DispatchCache
 from berth.kube.client import Client, Conflict, Document
-from berth.kube.paths import path_of
+from berth.kube.paths import named, path_of
 from berth.runtime.guard import Guard
 from berth.runtime.informer import Reflector
 from berth.runtime.informer_set import InformerSet, Selection
@@ -132,9 +132,7 @@ class Server:
                 return None
             case actions.Get():
                 return next(
-                    iter(
-                        await client.list(type(item), namespace, field_selector=f"metadata.name={item.name}")
-                    ),
+                    iter(await client.list(type(item), namespace, field_selector=named(item.name))),
                     None,
                 )
             case actions.ListEvents():

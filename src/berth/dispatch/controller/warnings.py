@@ -14,6 +14,7 @@ from berth.dispatch.controller.server import Server
 from berth.dispatch.jobs.kinds import owner_of
 from berth.dispatch.lifecycle.copies import Copy
 from berth.kube.client import ApiError
+from berth.kube.paths import named
 from berth.runtime.events import EventRecorder
 
 _OUT_OF_MEMORY = "OOMKilled"
@@ -54,7 +55,8 @@ class WarningRelay:
     async def run(self) -> None:
         """Runs until cancelled. An Event does not say whose pod it is about, so that is read."""
         while event := await self._of_pods.get():
-            name = f"metadata.name={event.involved_object.name}"
+            if not (name := named(event.involved_object.name)):
+                continue
             with suppress(ApiError):
                 for pod in await self._remote.client.list(PodWithContainerStates, event.namespace, "", name):
                     self._tell_of_memory(pod)
