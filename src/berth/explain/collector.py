@@ -106,7 +106,7 @@ class Collector:
             access = collect.active(access)
             async with await client_for(self._client, cluster, self._kueue_namespace) as remote:
                 listed = [each async for each in collect.of_cluster(remote, access, with_names=True)]
-                named, served = (
+                by_name, served = (
                     [each async for each in self._named_by_its_pods(remote)],
                     await remote.api_versions(),
                 )
@@ -124,7 +124,7 @@ class Collector:
                 self._pods.append(manifest.to(Pod))
             elif not (has_job and (manifest.kind, collect.key_of(manifest)) == own):
                 self._fleet.add(manifest, cluster)
-        for manifest in named:
+        for manifest in by_name:
             self._fleet.add_dependency(manifest, cluster)
 
     def _is_own_pod(self, manifest: Manifest) -> bool:
