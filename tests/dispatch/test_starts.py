@@ -57,11 +57,14 @@ def waiting(name, gpus=1, queue="a", age=0, said=("Pending", ""), **more):
     return job(name, gpus, queue, age, conditions=(since("QuotaReserved", 0, False, *said),), **more)
 
 
-def told(workloads, history=(), **specs):
+def told(workloads, history=(), annotations=None, **specs):
     """Each one's place, and its likely and latest wait in minutes, or why there is none."""
     queues = [make(ResourceFlavor, "any")]
     for name, spec in (specs or {"a": queue_spec({"any": 2})}).items():
-        queues += make(ClusterQueue, name, spec), make(LocalQueue, name, {"clusterQueue": name})
+        queues += (
+            make(ClusterQueue, name, spec, annotations=annotations or {}),
+            make(LocalQueue, name, {"clusterQueue": name}),
+        )
     return {
         key.name: (
             each.place,
@@ -145,3 +148,24 @@ def test_a_job_whose_pods_are_invalid_gets_no_time_and_the_others_do():
     bad = replace(bad, spec=replace(bad.spec, pod_sets=(replace(pods, template=template),)))
     found = told([running("first", 0, gpus=2, limit=30), bad, waiting("good")])
     assert (found["bad"][1], found["good"][1][0]) == (NOT_BY_WAITING, 30)
+
+
+@pytest.mark.parametrize(
+    ("policy", "minimum", "gpus", "minutes"),
+    [
+        ("Any", "30m", 1, (10, 26)),
+        ("Any", "30m", 2, (26, 26)),
+        ("Any", "30d", 1, (580, 580)),
+        ("Any", "unreadable", 1, (580, 580)),
+        ("LowerPriority", "30m", 1, (580, 580)),
+        ("Never", "30m", 1, (580, 580)),
+    ],
+)
+def test_a_reclaim_comes_when_the_borrowers_have_run_for_their_minimum(policy, minimum, gpus, minutes):
+    jobs = [running("old", 20, queue="b", limit=600), running("new", 5, queue="b", limit=600)]
+    specs = {
+        "a": queue_spec({"any": 2}, cohortName="all", preemption={"reclaimWithinCohort": policy}),
+        "b": queue_spec({"any": 0}, cohortName="all"),
+    }
+    found = told([*jobs, waiting("w", gpus)], annotations={"berth.dev/min-run-time": minimum}, **specs)
+    assert found == {"w": (1, minutes)}

@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from berth.api.conditions import condition
 from berth.api.gpu import GPU
 from berth.api.kueue import Admission, ClusterQueue, PodSetAssignment, WorkloadStatus
 from berth.api.quantity import ResourceList
@@ -9,9 +10,10 @@ from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.queue.admission import evaluate
 from berth.dispatch.queue.quota import QuotaUsage
 from berth.dispatch.queue.verdicts import AdmissionContext, PendingWorkload
+from berth.doctor import rules
 from berth.doctor.rules import of_copied_checks, of_jobs
 from berth.explain import advice
-from tests.dispatch.builders import fit_checker, hub, make, queue_spec, queues_of, route, workload
+from tests.dispatch.builders import NOW, fit_checker, hub, make, queue_spec, queues_of, route, workload
 
 
 @pytest.mark.parametrize(
@@ -105,3 +107,48 @@ def test_the_borrower_is_named_with_the_policy_that_would_take_the_quota_back():
         "ClusterQueue b has borrowed the quota of a, for default/borrower. "
         "Set preemption.reclaimWithinCohort: Any on a, and it takes that back."
     )
+
+
+@pytest.mark.parametrize(
+    ("minimum", "expected"),
+    [
+        (
+            "5m",
+            "It preempts Jobs of ClusterQueue b once they have run for its berth.dev/min-run-time, "
+            "in 5m at most.",
+        ),
+        ("5", "Correct berth.dev/min-run-time on ClusterQueue b, and it preempts Jobs there."),
+    ],
+)
+def test_a_minimum_run_time_that_delays_a_reclaim_is_named(minimum, expected):
+    lent = queue_spec({"any": 0}, cohortName="all")
+    cache = hub(
+        {"a": queue_spec({"any": 2}, cohortName="all", preemption={"reclaimWithinCohort": "Any"}), "b": lent}
+    )
+    cache.put(make(ClusterQueue, "b", lent, annotations={"berth.dev/min-run-time": minimum}))
+    cache.advance(NOW)
+    admission = Admission("b", (PodSetAssignment("main", {GPU: "any"}, ResourceList({GPU: 2000}), 1),))
+    reserved = replace(condition("QuotaReserved", True, "", ""), last_transition_time=NOW)
+    status = WorkloadStatus((reserved,), admission=admission, cluster_name="only")
+    cache.put(replace(workload("borrower", 2, queue="b"), status=status))
+    pending = PendingWorkload(owner := workload("owner", 2, queue="a"), WorkloadInfo.of(owner))
+    context = cache.queue.context
+    assert advice.changes(context, pending, evaluate(context, pending)) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "said"),
+    [
+        ("min-run-time", "30", "like 30m"),
+        ("min-runtime", "30m", "may be meant as berth.dev/min-run-time"),
+        ("usage-half-life", "3d", "without admissionScope"),
+        ("lost-timeout", "1h", ""),
+        ("min-run-time", "30m", ""),
+    ],
+)
+def test_a_queues_annotation_that_does_nothing_is_found(key, value, said):
+    cache = hub({"a": (spec := queue_spec({"any": 2}))})
+    cache.put(make(ClusterQueue, "a", spec, annotations={f"berth.dev/{key}": value}))
+    cache.advance(NOW)
+    mistakes = rules._of_queues(cache.configuration.queues, standalone=True)
+    assert [said in each.problem for each in mistakes] == [True] * bool(said)

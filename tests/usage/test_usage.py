@@ -136,6 +136,12 @@ def test_adjacent_ranges_add_up_to_the_whole():
         assert getattr(whole, field) == sum(getattr(each, field) for each in parts)
 
 
+def test_a_price_for_a_misspelt_name_is_named():
+    prices = Prices([flavor("a100", "2, west=3, wset=4")], ["2", "a100=1", "a10=1"])
+    of_flag, of_annotation = prices.unmatched({"a100"}, {"west"})
+    assert ("no flavor a10;" in of_flag, of_annotation.endswith("for wset")) == (True, True)
+
+
 def test_a_missing_price_is_not_zero():
     prices = Prices([flavor("a100", "2,50"), flavor("t4", "0.5")], ["h100=4"])
     assert "ResourceFlavor a100" in prices.problems[0]

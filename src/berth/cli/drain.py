@@ -105,9 +105,8 @@ def drain(
     if output:
         print_as(output, {"cluster": cluster, "jobs": jobs, "lostGpuHours": lost})
     elif jobs:
-        print(
-            *_lines(jobs), f"\nAt most {lost:,.1f} GPU-hours of work are lost, if none ends sooner.", sep="\n"
-        )
+        print(*_lines(jobs), sep="\n")
+        print(f"\nThese Jobs lose at most {lost:,.1f} GPU-hours. Any that they preempt lose theirs too.")
     elif dry_run:
         print(escaped(f"No Job is on {cluster}."))
     sys.stdout.flush()

@@ -115,6 +115,8 @@ def _run(
 
             added = [manifest for _, manifest in sources]
             given = _read(connection, lambda client: live_input(client, added, options, kueue_namespace))
+            if given.fleet:
+                given.fleet.shown_sources = {each.source for each in added}
             given.snapshot.findings.errors[:0], findings = findings.errors, given.snapshot.findings
         elif connection:
             from berth.plan.listing import read_cluster

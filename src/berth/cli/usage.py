@@ -74,13 +74,15 @@ def usage(
     Prices(given=price)  # A wrong flag is said before a wrong kubeconfig.
 
     runs, flavors = run_connected(lambda hub: _read(hub, kueue_namespace), kubeconfig, context)
+    clusters = {each.cluster for each in runs}
+    flavor_names = {each.name for each in flavors}.union(*(each.gpus_by_flavor for each in runs))
     runs = [each for each in runs if namespace in ("", each.namespace)]
     if trace:
         print(export.trace_of(runs, start, end), end="")
         return
     report = Report(runs, start, end, prices := Prices(flavors, price))
     rows, total = report.by(dimensions), report.total()
-    for problem in prices.problems:
+    for problem in (*prices.problems, *prices.unmatched(flavor_names, clusters)):
         _warn(problem)
     if prices and report.unpriced:
         _warn(f"no price is set for {', '.join(sorted(report.unpriced))}, so some costs are unknown")

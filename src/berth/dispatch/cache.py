@@ -49,7 +49,7 @@ from berth.dispatch.state import WorkloadState, info_of
 from berth.schedule.core.nodes import Nodes
 
 NO_CREDENTIAL = Unavailable("it has no MultiKueueCluster; run `berth join --job-namespace` for it")
-_CORDONED = Unavailable("it is cordoned for maintenance")
+_CORDONED = Unavailable("it is cordoned for maintenance, until `berth uncordon`")
 _LEASE_SECONDS = 1.0
 _STATUS_SECONDS = 1.0
 """Between two writes of a queue's counts."""

@@ -71,6 +71,8 @@ def _preemption(cache: DispatchCache, preemptor: WorkloadState, victim: Workload
         f"due to {CAUSES[reason]}; "
         f"preemptor path: {hold.node}; preemptee path: {hold.awaited[victim.key].node}"
     )
+    if workload.namespace == victim.workload.namespace:  # No job learns of another namespace's.
+        message += f"; preemptor: {preemptor.job}"
     return Preemption(workload, reason, message)
 
 

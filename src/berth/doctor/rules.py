@@ -220,6 +220,8 @@ def _of_queues(queues: Queues, *, standalone: bool) -> Iterator[Mistake]:
                 "it has no namespaceSelector, so it admits nothing",
                 "write `namespaceSelector: {}`",
             )
+        for each in queue.policies.ignored if standalone else ():
+            yield Mistake(f"ClusterQueue {name}", f"berth does not honour {each}", "correct that annotation")
     for key in queues.local:
         if (activity := queues.local_activity(key)).reason in _FOR_QUEUE:
             yield Mistake(f"LocalQueue {key}", activity.message, _FOR_QUEUE[activity.reason])

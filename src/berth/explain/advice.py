@@ -1,18 +1,20 @@
 """The smallest changes that would let a waiting Job run. Each is tried through the dispatcher's own core."""
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
+from datetime import timedelta
 from functools import cache
 from itertools import islice, product
 
 from msgspec import structs
 
-from berth.api.kueue import OVERFLOW_ANNOTATION
+from berth.api.kueue import MIN_RUN_TIME_ANNOTATION, OVERFLOW_ANNOTATION
 from berth.api.pod import Container, Resources
 from berth.api.quantity import ResourceList, spell
-from berth.dispatch.clusters.choice import choose
+from berth.dispatch.clusters.choice import Unavailable, choose
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.queue.admission import evaluate
 from berth.dispatch.queue.cohorts import FlavorResource, QuotaNode
@@ -27,7 +29,7 @@ from berth.dispatch.queue.verdicts import (
     Nomination,
     PendingWorkload,
 )
-from berth.text import some_of
+from berth.text import some_of, span
 
 _NAMES_SHOWN = 5
 _RAISES_TRIED = 64
@@ -52,7 +54,9 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
         return [
             f"It fits on {cluster}, but earlier Jobs come first." + " Give it a higher priority." * is_enough
         ]
-    info, found = pending.info, []
+    if found := list(_min_run_times(context, pending)):
+        return found
+    info = pending.info
     overflowing = {check: route._replace(overflow=True) for check, route in context.routes.items()}
     if cluster := goes_to(within=replace(context, routes=overflowing)):
         found.append(f'Annotate the Placement {OVERFLOW_ANNOTATION}: "true", and it goes to {cluster}.')
@@ -76,7 +80,9 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
         for pods in info.pod_sets:
             each = ", ".join(f"{spell(amount)} {name}" for name, amount in pods.requests().items())
             sizes.append(f"{pods.count} x ({each})")
-        found.append(f"Resolve the reason of one cluster. {best} would need room for {' and '.join(sizes)}.")
+        room = f"{best} would need room for {' and '.join(sizes)}"
+        reason = fit.reason if isinstance(fit := context.look_up(best), Unavailable) else ""
+        found.append(f"Resolve the reason of one cluster. {f'{best}: {reason}' if reason else room}.")
     return found
 
 
@@ -84,6 +90,29 @@ def _has_nodes(context: AdmissionContext, pending: PendingWorkload) -> bool:
     queue = context.queues.behind(pending.workload.local_queue)
     routes = (context.routes[check] for check in (context.queues.routing_checks(queue) if queue else ()))
     return any(choose(pending.info, route, context.look_up, pending.avoided).chosen for route in routes)
+
+
+def _min_run_times(context: AdmissionContext, pending: PendingWorkload) -> Iterator[str]:
+    """If only they keep it from preempting."""
+    if not (queue := context.queues.behind(pending.workload.local_queue)):
+        return
+    cohort = (context.queues.by_name[each.name] for each in context.queues.nodes[queue.name].root.queues)
+    minimums = {each.name: seconds for each in cohort if (seconds := each.policies.min_run_seconds)}
+    without = context
+    for each in map(context.queues.by_name.__getitem__, minimums):
+        without = _with_queue(without, replace(each, policies=each.policies._replace(min_run_seconds=0)))
+    if not (minimums and isinstance(verdict := evaluate(without, pending), Inadmissible)):
+        return
+    victims = verdict.preemption.awaited.values() if verdict.preemption else ()
+    ends = ((each.reserved + minimums.get(each.node.name, 0), each.node.name) for each in victims)
+    end, name = max(ends, default=(0.0, ""))
+    if end == math.inf:
+        yield f"Correct {MIN_RUN_TIME_ANNOTATION} on ClusterQueue {name}, and it preempts Jobs there."
+    elif end > context.now():
+        yield (
+            f"It preempts Jobs of ClusterQueue {name} once they have run for its {MIN_RUN_TIME_ANNOTATION}, "
+            f"in {span(timedelta(seconds=end - context.now()))} at most."
+        )
 
 
 def _borrowers(context: AdmissionContext, pending: PendingWorkload) -> Iterator[str]:

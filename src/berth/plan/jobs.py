@@ -1,7 +1,7 @@
 """Where the hub's queued Jobs would go, from its manifests and one dump for each cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -82,6 +82,8 @@ class Fleet:
         """Why some clusters have no dump."""
         self.unread_kinds: dict[str, dict[str, Unread]] = {}
         """By cluster, where that is known."""
+        self.shown_sources: Container[str] | None = None
+        """Of the jobs to report on, if not all. The others still take their turns."""
         self._namespace = namespace
         self._settings = DispatchSettings(
             "",
@@ -213,11 +215,17 @@ class Fleet:
         states, turns = list(cache.workloads.values()), dict.fromkeys(dry_run(cache, now))
         states = [*(each for each in states if each not in turns), *turns]
         holds, estimates = cache.queue.holds.by_key, self._starts(cache, now)
+        hidden = {
+            JobKey(model.resource.kind, entry.item.namespace, entry.item.name)
+            for model in self._job_models
+            for entry in self._queued.entries(model)
+            if not self._shows(entry.source)
+        }
         return Dispatched(
             [
                 job_result(each, holds.get(each.key), estimates.get(each.job))
                 for each in states
-                if each.job in cache.jobs
+                if each.job in cache.jobs and each.job not in hidden
             ],
             [
                 workload_result(each, holds.get(each.key))
@@ -257,10 +265,16 @@ class Fleet:
                     WorkloadInfo.of(workload)
                     yield job.item
                     yield replace(workload, metadata=replace(workload.metadata, name=job.workload_name))
-            except UndispatchableError as error:
-                self.hub.findings.name(entry, f"passed over, as a hub would not queue it: {error}")
             except InputError as error:
-                self.hub.findings.errors.append(InputError(f"{entry}: {error}"))
+                if not self._shows(entry.source):
+                    continue
+                if isinstance(error, UndispatchableError):
+                    self.hub.findings.name(entry, f"passed over, as a hub would not queue it: {error}")
+                else:
+                    self.hub.findings.errors.append(InputError(f"{entry}: {error}"))
+
+    def _shows(self, source: str) -> bool:
+        return self.shown_sources is None or source in self.shown_sources
 
 
 def _held(item: Any) -> Object:

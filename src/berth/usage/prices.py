@@ -1,7 +1,7 @@
 """What the owner charges for a GPU-hour, by flavor and cluster."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 
 from berth.api.kueue import ResourceFlavor
 from berth.errors import InputError
@@ -30,6 +30,16 @@ class Prices:
 
     def __bool__(self) -> bool:
         return bool(self._given or self._by_flavor)
+
+    def unmatched(self, flavors: Container[str], clusters: Container[str]) -> Iterator[str]:
+        """The prices that name none of these, and so count for nothing."""
+        for name in self._given:
+            if name and name not in flavors:
+                yield f"--price: there is no flavor {name}; `kubectl get resourceflavors` lists them"
+        for flavor, prices in self._by_flavor.items():
+            for name in prices:
+                if name and name not in clusters:
+                    yield f"ResourceFlavor {flavor}: {PRICE_ANNOTATION}: no run is on record for {name}"
 
     def of(self, flavor: str, cluster: str) -> float | None:
         own = self._by_flavor.get(flavor, {})

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
-from berth.api.kueue import QUEUE_LABEL, JobKey, MultiKueueCluster, Workload
+from berth.api.kueue import PRIORITY_LABEL, QUEUE_LABEL, JobKey, MultiKueueCluster, Workload
 from berth.dispatch.clusters.choice import recorded_summary
 from berth.dispatch.jobs.generic import COMPLETE, GenericJob
 from berth.dispatch.lifecycle import failover, transitions
@@ -97,7 +97,9 @@ def _state(
         how = "without managedBy" if job.is_mirrored else "before the webhook"
         return "Local", f"it was created {how}, so it is the hub's to run; create it again to send it"
     if not workload:
-        return "Waiting", "it has no Workload yet; see its Events, and check that the hub runs"
+        priority = job.metadata.labels.get(PRIORITY_LABEL)
+        what = f"WorkloadPriorityClass {priority} exists and " if priority else ""
+        return "Waiting", f"it has no Workload yet; see its Events, and check that {what}the hub runs"
     return _state_of_workload(workload, clusters, has_ready_pods=job.is_mirrored and job.has_ready_pods)
 
 
@@ -114,9 +116,11 @@ def _state_of_workload(
     if not workload.cluster:
         unready = dict.fromkeys(each.message for each in checks if each.state != "Ready")
         reserved = status.condition("QuotaReserved")
-        return "Waiting", " ".join(unready) or (
-            reserved.message if reserved else "it has not been looked at yet"
-        )
+        why = " ".join(unready) or (reserved.message if reserved else "it has not been looked at yet")
+        evicted = status.condition("Evicted")
+        if evicted and (evicted.status, evicted.reason) == ("True", transitions.PREEMPTED):
+            return "Waiting", why if why == evicted.message else f"It was preempted. {why}"
+        return "Waiting", why
     summary, pods = (
         recorded_summary(workload) or status.message_if("Admitted", "True"),
         status.condition("PodsReady"),

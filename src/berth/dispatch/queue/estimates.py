@@ -4,6 +4,7 @@ It changes with every event, so it is never stored. docs/queues.md has the model
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
@@ -18,6 +19,7 @@ from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.queue.cohorts import QuotaNode
 from berth.dispatch.queue.flavors import assign_flavors
 from berth.dispatch.queue.manager import QueueManager
+from berth.dispatch.queue.min_run_time import Preemptible, preemptible
 from berth.dispatch.queue.pending import Line
 from berth.dispatch.queue.preemption import Holder
 from berth.dispatch.queue.quota import QuotaUsage, usage_of
@@ -91,6 +93,7 @@ class Estimator:
         self._running: dict[tuple[Scope, bool], _Running] = {}
         self._ahead: dict[tuple[Scope, float], _Ahead] = {}
         self._scopes: dict[tuple[Line, WorkloadInfo, bool], tuple[Scope, Scope] | None] = {}
+        self._preemptible: dict[tuple[Line, WorkloadInfo, int], Preemptible | None] = {}
         self._read_at, self._version = -math.inf, -1
 
     def of(self, state: WorkloadState) -> Estimate | None:
@@ -115,6 +118,9 @@ class Estimator:
             row,
             info.devices or 1,
         )
+        if sooner := self._by_preemption(state.line, info, state.workload.spec.priority, row):
+            likely, latest = sooner if isinstance(seconds, str) else map(min, seconds, sooner)
+            return self._in(place, likely, latest)
         return self._unknown(place, seconds) if isinstance(seconds, str) else self._in(place, *seconds)
 
     def wait_for_nodes(self, state: WorkloadState) -> float:
@@ -152,6 +158,23 @@ class Estimator:
         latest = (own + others) * (1 + spread * (_LATEST + _OF_FEW / len(sizes)))
         return own + others * (1 - _LIKELY * spread), latest
 
+    def _by_preemption(
+        self, line: Line, info: WorkloadInfo, priority: int, row: int
+    ) -> tuple[float, float] | None:
+        """The likely and the latest wait, if those that it may preempt have yet to run for their minimum."""
+        context, now = self._queue.context, self._queue.now
+        node = context.queues.nodes[line.queue]
+        if (key := (line, info, priority)) not in self._preemptible:
+            self._preemptible[key] = preemptible(context, node, info, priority)
+        if not (victims := self._preemptible[key]):
+            return None
+        ahead = self._before(node, info.devices)
+        needed = ahead.sizes.item(ahead.places.item(row)) + (info.devices or 1)
+        if needed > victims.freed[-1] or (latest := victims.times[-1] - now) <= 0:
+            return None
+        likely = max(victims.times[bisect_left(victims.freed, needed)] - now, 0)
+        return likely + _GRACE_SECONDS, latest + 2 * _GRACE_SECONDS
+
     def _in(self, place: int, likely: float, latest: float) -> Estimate:
         return Estimate(place, self._after(0), self._after(likely), self._after(latest))
 
@@ -163,7 +186,7 @@ class Estimator:
 
     def _forget_what_is_old(self) -> None:
         if self._queue.now >= self._read_at + _RUNNING_KEPT_SECONDS:
-            self._running, self._scopes, self._read_at = {}, {}, self._queue.now
+            self._running, self._scopes, self._preemptible, self._read_at = {}, {}, {}, self._queue.now
         if self._version != self._queue.pending.version:
             self._ahead, self._version = {}, self._queue.pending.version
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from berth.api.kueue import (
@@ -25,6 +26,8 @@ STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
 
 _BY_USAGE = "UsageBasedAdmissionFairSharing"
 _HALF_LIFE_DAYS = 7
+_OF_USAGE = HALF_LIFE_ANNOTATION, USAGE_WEIGHTS_ANNOTATION
+_ANNOTATIONS = ORDER_ANNOTATION, MIN_RUN_TIME_ANNOTATION, *_OF_USAGE
 _WEIGHT = re.compile(r"\s*([^\s=:]+)\s*[=:]\s*([0-9]{1,12}(?:\.[0-9]+)?(?:e-?[0-9]{1,2})?)\s*")
 
 _FOLLOWED = "any value"
@@ -215,6 +218,12 @@ def policies_of(annotations: Mapping[str, str], spec: QueueSpec) -> Policies:
         pairs = []
     rule = FairAdmission(half_life, {each[1]: float(each[2]) for each in pairs if each})
     is_fair = spec.admission_scope.admission_mode == _BY_USAGE
+    if not is_fair:
+        needs = f"without admissionScope.admissionMode: {_BY_USAGE}"
+        ignored += [f"{key} {needs}" for key in _OF_USAGE if key in annotations]
+    for key in sorted(annotations.keys() - {*_ANNOTATIONS}):
+        if key.startswith("berth.dev/") and (meant := get_close_matches(key, _ANNOTATIONS, 1, 0.85)):
+            ignored.append(f"{key}, which may be meant as {meant[0]}")
     return Policies(least, order == "shortest-first", rule if is_fair else None, tuple(ignored))
 
 
