@@ -22,9 +22,10 @@ if __name__ == "__main__":
         for done, failure in enumerate(
             pool.imap(failure_of, range(options.seed, options.seed + options.count), 10), 1
         ):
-            failures += [failure] * bool(failure)
+            if failure:
+                print(failure.partition("\n")[0] if failures else failure, flush=True)
+                failures.append(failure)
             if done % 500 == 0:
                 print(f"{done:,} seeds, of which {len(failures):,} failed", file=sys.stderr)
-    print(*(each.partition("\n")[0] for each in failures[1:]), *failures[:1], sep="\n")
     print(f"{len(failures):,} of {options.count:,} seeds failed.")
     sys.exit(bool(failures))
