@@ -84,3 +84,7 @@ def a_config_map_goes_with_the_first_job_that_ends(patch):
 def test_a_fault_that_is_put_back_is_found(monkeypatch, fault, finding):
     fault(monkeypatch)
     assert any(found == finding for seed in range(SEEDS) for _, found in findings(world.World(seed).run()))
+
+
+def test_a_job_that_succeeds_while_the_request_to_stop_it_is_lost_is_not_repeated():
+    check(1253)

@@ -548,6 +548,8 @@ class DispatchCache:
 
     def _set_copy(self, remote: RemoteCluster, cluster: str, key: JobKey, copy: GenericJob | None) -> None:
         if copy:
+            if self.settings.standalone and copy.outcome and remote.note_success(Copy(cluster, copy)):
+                self.due.add(JobKey(ConfigMap.resource.kind, key.namespace, cluster))
             remote.copies[key] = copy
             self.copies_of.setdefault(key, {})[cluster] = None
         elif remote.copies.pop(key, None):

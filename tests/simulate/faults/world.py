@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 
 from msgspec.structs import replace
@@ -252,7 +252,8 @@ class World:
 
     def _resume_all(self):
         """berth pauses a job whose copy has vanished. Its owner runs it again, unless its work is done."""
-        done = {run.job.name for run in self.runs if run.ending == "Succeeded"}
+        ends = Counter((run.job.name, run.job.metadata.uid) for run in self.runs if run.ending == "Succeeded")
+        done = {name for (name, _), pods in ends.items() if pods >= self.jobs[name].pods}
         for each in self.all(Workload):
             name = each.job_key.name
             if not each.spec.active and (self.stopped_at[name] or name not in done):

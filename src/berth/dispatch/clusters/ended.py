@@ -49,7 +49,9 @@ class EndedJobs:
 
     def recorded(self, job: GenericJob, cluster: str) -> GenericJob | None:
         """The job as it ended there."""
-        if not (entry := _ENTRY.fullmatch(self.entries.get(job.metadata.uid, ""))):
+        uid = job.metadata.uid
+        text = self.unwritten[uid][1] if uid in self.unwritten else self.entries.get(uid, "")
+        if not (entry := _ENTRY.fullmatch(text)):
             return None
         seconds, succeeded, failed = map(int, entry.groups()[1:])
         message = f"It ended on {cluster}, as that cluster's ConfigMap {ENDED_JOBS} records"

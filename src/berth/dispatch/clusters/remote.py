@@ -9,7 +9,8 @@ from berth.api.meta import Object
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.clusters.ended import EndedJobs
 from berth.dispatch.clusters.fit import FitChecker
-from berth.dispatch.jobs.generic import GenericJob
+from berth.dispatch.jobs.generic import COMPLETE, GenericJob
+from berth.dispatch.lifecycle.copies import Copy
 
 BEING_READ = Unavailable("its nodes and pods are being read", loading=True)
 
@@ -28,6 +29,15 @@ class RemoteCluster:
     refused_record_at: datetime | None = None
     """When it last forbade the hub to record ended Jobs. Waiting for that would keep each copy for ever."""
     runtimes: defaultdict[type[Object], dict[str, Object]] = field(default_factory=lambda: defaultdict(dict))
+
+    def note_success(self, copy: Copy) -> bool:
+        """For one that ends after its finalizer went, just before its deletion. A TTL may take it at once."""
+        ended, outcome = self.ended[copy.job.key.namespace], copy.outcome
+        if copy.is_held or self.refused_record_at or not copy.job_uid or copy.job_uid in ended.entries:
+            return False
+        if is_news := outcome is not None and outcome.type == COMPLETE:
+            ended.add(copy.job_uid, copy.job, copy.job.failed + copy.earlier_failures)
+        return is_news
 
     def is_current(self, namespace: str) -> bool:
         return self.unavailable is None and self.fit.is_open(namespace)
