@@ -125,7 +125,8 @@ def main(waiting: int, events: int) -> None:
         if number % 1000 == 999:
             print(f"\r{number + 1:,} of {waiting:,} Jobs wait", end="", file=sys.stderr)
             hub.settle(0)
-    hub.settle(10)
+    hub.settle(10)  # Their reasons are written,
+    hub.settle(10)  # and then read back.
     print(file=sys.stderr)
     clusters = [store for name, store in hub.stores.items() if name]
     running = [
