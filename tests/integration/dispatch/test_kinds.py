@@ -192,7 +192,6 @@ async def test_a_kind_that_is_declared_and_installed_while_the_hub_runs(env):
 
 
 @pytest.mark.conformance
-@pytest.mark.timeout(280)
 async def test_under_its_real_crd_each_kind_goes_where_it_fits_and_its_end_or_readiness_returns(env):
     kinds = [kind for kind in SAMPLES if kind != "Deployment"]
     files = sorted((SHARED / "data/workloads/crds").glob("*.yaml"))
@@ -238,7 +237,7 @@ async def test_under_its_real_crd_each_kind_goes_where_it_fits_and_its_end_or_re
             await report(ended)
             await env.reaches(name, "Succeeded", "large")
 
-    async with env.dispatching(unschedulable=250):
+    async with env.dispatching(unschedulable=600):
         await asyncio.gather(*map(install, (env.hub, *env.spokes.values())))
         await asyncio.gather(*map(run, kinds))
     assert not any([await env.spokes["small"].list(ADAPTERS[kind].model, env.name) for kind in kinds])

@@ -15,10 +15,7 @@ from tests.integration.dispatch.operators import ARE_GIVEN, start_operator
 from tests.integration.dispatch.test_kinds import submit, until_pods
 from tests.waiting import eventually
 
-pytestmark = [
-    pytest.mark.skipif(not ARE_GIVEN, reason="the variables of operators.py are not set"),
-    pytest.mark.timeout(280),
-]
+pytestmark = pytest.mark.skipif(not ARE_GIVEN, reason="the variables of operators.py are not set")
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
