@@ -18,10 +18,10 @@ log = structlog.get_logger()
 
 
 def serve(main: Coroutine[Any, Any, object]) -> None:
-    """`run` for a controller, on uvloop. asyncio's own loop takes 256 KiB for each TLS connection."""
-    import uvloop
+    """`run` for a controller."""
+    from berth.runtime.event_loop import EventLoop
 
-    run(main, uvloop.new_event_loop)
+    run(main, EventLoop)
 
 
 def run_to_end(main: Coroutine[Any, Any, T], unfinished: str) -> T:
