@@ -196,6 +196,8 @@ def test_moments():
     assert parse_moment("--since", "2d", 3 * DAY, berlin) == DAY
     assert parse_moment("--since", "1970-01-02", 0, berlin) == DAY - HOUR
     assert parse_moment("--since", "1970-01-02T00:00:00Z", 0, berlin) == DAY
+    assert parse_moment("--since", "yesterday", 3 * DAY - 1, berlin) == 2 * DAY - HOUR
+    assert parse_moment("--until", "Today", 3 * DAY - 1, berlin) == 3 * DAY - HOUR
     with pytest.raises(InputError, match="--since"):
         parse_moment("--since", "last week", 0, berlin)
 

@@ -1,11 +1,13 @@
 """Times in flags."""
 
 from contextlib import suppress
-from datetime import datetime, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 
 from berth.cli.terminal import escaped
 from berth.errors import InputError
 from berth.text import seconds_in
+
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 def parse_time(flag: str, text: str) -> datetime:
@@ -22,6 +24,9 @@ def parse_moment(flag: str, text: str, now: float, zone: tzinfo) -> float:
     """In Unix seconds. `zone` is for a date or a time that names none."""
     if (seconds := seconds_in(text)) is not None:
         return max(now - seconds, 0)
+    if (days := _DAYS_AGO.get(text.lower())) is not None:
+        day = datetime.fromtimestamp(now, zone).date() - timedelta(days)
+        return datetime.combine(day, time(), zone).timestamp()
     with suppress(ValueError):
         moment = datetime.fromisoformat(text)
         if 1970 <= moment.year < 9999:

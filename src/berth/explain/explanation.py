@@ -32,5 +32,5 @@ class Explanation:
 
 
 def tabled(title: str, columns: list[str], rows: list[list[Cell]], *text: str) -> Section:
-    more = [f"And {len(rows) - MAX_ROWS:,} more."] if len(rows) > MAX_ROWS else []
+    more = [f"These are the first {MAX_ROWS} of {len(rows):,}."] if len(rows) > MAX_ROWS else []
     return Section(title, [*text, *more], columns if rows else [], rows[:MAX_ROWS])
