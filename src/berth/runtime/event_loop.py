@@ -8,7 +8,7 @@ import uvloop
 
 class EventLoop(uvloop.Loop):
     async def create_connection(self, *args: Any, sock: socket.socket | None = None, **options: Any) -> Any:
-        """If the peer resets before the TLS handshake, uvloop closes the descriptor and leaves it with `sock`.
+        """After a reset before the TLS handshake, uvloop closes the descriptor but leaves it with `sock`.
 
         Collecting `sock` would close that number again, when it may belong to another connection.
         """
