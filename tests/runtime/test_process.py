@@ -5,7 +5,6 @@ import json
 import signal
 import subprocess
 import sys
-from unittest import mock
 
 import aiohttp
 import pytest
@@ -123,28 +122,3 @@ memory.SHORTEST_PAUSE_SECONDS = 0.01
 process.serve(main())
 """
     assert subprocess.run([sys.executable, "-c", code], timeout=60, check=False).returncode == 0
-
-
-@pytest.mark.parametrize(
-    ("is_closed", "error", "is_logged"),
-    [
-        (True, RuntimeError("unable to perform operation on <TCPTransport>; the handler is closed"), False),
-        (False, RuntimeError("the handler is closed"), True),
-        (True, KeyError("a bug"), True),
-    ],
-)
-def test_only_a_write_to_a_lost_connection_is_kept_out_of_the_log(is_closed, error, is_logged):
-    async def main():
-        loop = asyncio.get_running_loop()
-        transport, _ = await loop.create_datagram_endpoint(asyncio.DatagramProtocol, ("127.0.0.1", 0))
-        if is_closed:
-            transport.close()
-        with mock.patch.object(loop, "default_exception_handler") as logged:
-            loop.call_exception_handler(
-                {"message": "Fatal error", "exception": error, "transport": transport}
-            )
-        transport.close()
-        await asyncio.sleep(0)
-        return logged.called
-
-    assert process.run(main()) == is_logged

@@ -3,7 +3,12 @@
 import socket
 from typing import Any
 
+import structlog
 import uvloop
+
+_WRITE_AFTER_CLOSE = "unable to perform operation on <TCPTransport closed=True"
+
+log = structlog.get_logger()
 
 
 class EventLoop(uvloop.Loop):
@@ -19,3 +24,11 @@ class EventLoop(uvloop.Loop):
         except BaseException:
             sock.detach()
             raise
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        """If a connection is cancelled as its TLS handshake ends, uvloop still writes to it. Nobody waits."""
+        error = context.get("exception")
+        if isinstance(error, RuntimeError) and _WRITE_AFTER_CLOSE in str(error):
+            log.debug("a connection was closed during its handshake", error=str(error))
+        else:
+            super().default_exception_handler(context)

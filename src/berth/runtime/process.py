@@ -57,7 +57,6 @@ def run(
 
 async def _until_stopped(main: Coroutine[Any, Any, T]) -> T | None:
     loop = asyncio.get_running_loop()
-    loop.set_exception_handler(_report)
     task = asyncio.create_task(main)
     releasing = asyncio.create_task(memory.release_regularly())
     stopped = False
@@ -81,15 +80,6 @@ async def _until_stopped(main: Coroutine[Any, Any, T]) -> T | None:
         return None
     finally:
         releasing.cancel()
-
-
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop's TLS can write to a connection that a server's crash has just closed. Its reader is told."""
-    transport, error = context.get("transport"), context.get("exception")
-    if transport and transport.is_closing() and isinstance(error, RuntimeError) and "closed" in str(error):
-        log.debug("a connection was lost", error=str(error))
-    else:
-        loop.default_exception_handler(context)
 
 
 def _leaves(error: Exception) -> Iterator[Exception]:
