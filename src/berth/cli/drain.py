@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from berth.cli.connected import run_connected
-from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig
+from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, Switch
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import escaped, table
 from berth.errors import BerthError, InputError
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from berth.kube.client import Client
 
 Cluster = Annotated[str, Parameter(help="Its name on the hub.")]
-Switch = Annotated[bool, Parameter(negative=())]
 _LONGEST_SECONDS = 365 * 86_400
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from berth.cli.connected import run_connected
-from berth.cli.options import Context, Kubeconfig
+from berth.cli.options import Context, Kubeconfig, Switch
 from berth.cli.output import Output, print_as
 from berth.cli.terminal import Progress, escaped, table
 from berth.errors import BerthError, InputError
@@ -19,8 +19,6 @@ from berth.text import parse_seconds
 if TYPE_CHECKING:
     from berth.api.meta import Object
     from berth.optimize.plan import OptimizedPlan
-
-Switch = Annotated[bool, Parameter(negative=())]
 
 
 def optimize(

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+Switch = Annotated[bool, Parameter(negative=())]
+"""With no --no- form."""
 Kubeconfig = Annotated[
     Path | None,
     Parameter(

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from berth.cli.connected import serve_connected
-from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, LogLevel
+from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, LogLevel, Switch
 
 if TYPE_CHECKING:
     from berth.kube.client import Client
-
-Switch = Annotated[bool, Parameter(negative=())]
 
 
 def serve(
