@@ -69,9 +69,7 @@ class Collector:
         subject, workload = self._subject, None
         own = (subject.resource.kind, subject.key), (Workload.resource.kind, adapted(subject).workload_key)
         self._fleet.declare(declared := await declared_kinds(self._client))
-        others = collect.of_other_jobs(self._client, (*JOB_KINDS, *(each.model for each in declared)))
-        listed = [each async for each in collect.of_kinds(self._client, collect.HUB_KINDS)]
-        for manifest in (*listed, *[each async for each in others]):
+        for manifest in await collect.of_hub(self._client, (each.model for each in declared)):
             if (manifest.kind, collect.key_of(manifest)) in own:
                 workload = manifest.to(Workload) if manifest.kind == Workload.resource.kind else workload
                 if manifest.kind == subject.resource.kind or (

@@ -4,7 +4,6 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from berth.api.job_kinds import JOB_KINDS
 from berth.api.kueue import JobKey, MultiKueueCluster, Workload
 from berth.dispatch.clusters import claims
 from berth.dispatch.controller.declarations import declared_kinds
@@ -69,10 +68,7 @@ async def _fleet_without(hub: Client, cluster: str, moved: list[Workload], kueue
     }
     fleet = Fleet(Snapshot(), "default", kueue_namespace)
     fleet.declare(declared := await declared_kinds(hub))
-    listed = [each async for each in collect.of_kinds(hub, collect.HUB_KINDS)]
-    listed += [
-        each async for each in collect.of_other_jobs(hub, (*JOB_KINDS, *(each.model for each in declared)))
-    ]
+    listed = await collect.of_hub(hub, (each.model for each in declared))
     listed += [each async for each in collect.of_optional_kinds(hub, claims.HUB_KINDS)]
     for manifest in listed:
         metadata = manifest.body["metadata"]

@@ -69,6 +69,12 @@ async def of_other_jobs(hub: Client, models: Iterable[type[Object]] = JOB_KINDS)
         yield manifest
 
 
+async def of_hub(hub: Client, declared: Iterable[type[Object]]) -> list[Manifest]:
+    """Its queues, clusters and Workloads, and its jobs of the built-in kinds and of those `declared`."""
+    listed = [each async for each in of_kinds(hub, HUB_KINDS)]
+    return listed + [each async for each in of_other_jobs(hub, (*JOB_KINDS, *declared))]
+
+
 async def of_cluster(
     client: Client, access: MultiKueueCluster, *, with_names: bool
 ) -> AsyncIterator[Manifest]:
