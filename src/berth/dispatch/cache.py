@@ -431,10 +431,9 @@ class DispatchCache:
             self.report(MultiKueueCluster, item.name)
             self._report_all(kueue.MultiKueueConfig)
             was = before if isinstance(before, MultiKueueCluster) else None
-            is_news = (was and was.status.holds("Active")) != item.status.holds("Active")
-            if (is_news and not self.settings.standalone) or maintenance.state_of(
-                was
-            ) != maintenance.state_of(item):
+            activity_changed = (was and was.status.holds("Active")) != item.status.holds("Active")
+            maintenance_changed = maintenance.state_of(was) != maintenance.state_of(item)
+            if maintenance_changed or (activity_changed and not self.settings.standalone):
                 self._cluster_changed(item.name)
         elif isinstance(item, kueue.ClusterQueue | kueue.LocalQueue):
             self.report(type(item), item.key, _STATUS_SECONDS)

@@ -132,8 +132,7 @@ def _apply(
             recharged = action.admission
         elif isinstance(action, RecordOutcome):
             remote = cache.remotes[action.cluster]
-            copy = Copy(action.cluster, remote.copies[key])
-            remote.ended[key.namespace].add(action.job_uid, copy.job, copy.job.failed + copy.earlier_failures)
+            remote.record_outcome(action.job_uid, Copy(action.cluster, remote.copies[key]))
             cache.due.add(JobKey(ConfigMap.resource.kind, key.namespace, action.cluster))
         elif isinstance(action, ReleaseCluster):
             assert state

@@ -30,13 +30,16 @@ class RemoteCluster:
     """When it last forbade the hub to record ended Jobs. Waiting for that would keep each copy for ever."""
     runtimes: defaultdict[type[Object], dict[str, Object]] = field(default_factory=lambda: defaultdict(dict))
 
+    def record_outcome(self, job_uid: str, copy: Copy) -> None:
+        self.ended[copy.job.key.namespace].add(job_uid, copy.job, copy.job.failed + copy.earlier_failures)
+
     def note_success(self, copy: Copy) -> bool:
         """For one that ends after its finalizer went, just before its deletion. A TTL may take it at once."""
         ended, outcome = self.ended[copy.job.key.namespace], copy.outcome
         if copy.is_held or self.refused_record_at or not copy.job_uid or copy.job_uid in ended.entries:
             return False
         if is_news := outcome is not None and outcome.type == COMPLETE:
-            ended.add(copy.job_uid, copy.job, copy.job.failed + copy.earlier_failures)
+            self.record_outcome(copy.job_uid, copy)
         return is_news
 
     def is_current(self, namespace: str) -> bool:
