@@ -44,7 +44,8 @@ async def start_scheduler(sandbox, cluster):
     cluster.processes["scheduler"] = sandbox.group.start("scheduler", command, log=log, cwd=cluster.directory)
 
 
-async def start_fleet(sandbox, prefix, names=SPOKES, *, collects_garbage=False):
+@asynccontextmanager
+async def running_fleet(sandbox, prefix, names=SPOKES, *, collects_garbage=False):
     async def spoke(name):
         await start_scheduler(sandbox, cluster := await sandbox.add_cluster(f"{prefix}-{name}"))
         return cluster
@@ -61,7 +62,11 @@ async def start_fleet(sandbox, prefix, names=SPOKES, *, collects_garbage=False):
         async with connect(cluster) as client:
             await client.apply(Namespace.resource, {"metadata": {"name": AGENT_NAMESPACE}})
             await eventually(partial(_berth_schedules, client), interval=0.2)
-    return hub, dict(zip(names, spokes, strict=True))
+    try:
+        yield hub, dict(zip(names, spokes, strict=True))
+    finally:
+        for cluster in hub, *spokes:
+            sandbox.remove_cluster(cluster.name)
 
 
 async def _berth_schedules(client):

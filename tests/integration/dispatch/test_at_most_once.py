@@ -11,7 +11,7 @@ from berth.api.kueue import LocalQueue, MultiKueueCluster, Workload
 from berth.registration.accounts import SERVICE_ACCOUNTS
 from berth.sandbox.programs import program
 from tests.integration.dispatch.backups import back_up, restore
-from tests.integration.dispatch.fleet import DispatchEnv, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, running_fleet
 from tests.waiting import eventually
 
 LOST_TIMEOUT = "berth.dev/lost-timeout"
@@ -20,10 +20,8 @@ BOTH = {"spoke1": [8], "spoke2": [8]}
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def fleet(sandbox):
-    hub, spokes = await start_fleet(sandbox, "once", tuple(BOTH))
-    yield hub, spokes
-    for cluster in (hub, *spokes.values()):
-        sandbox.remove_cluster(cluster.name)
+    async with running_fleet(sandbox, "once", tuple(BOTH)) as clusters:
+        yield clusters
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from berth.manifests.yaml import load_documents
 from tests.dispatch.builders import NOW
 from tests.dispatch.kinds import SAMPLES, gpu_queue, runtime, sample, template
 from tests.dispatch.test_kinds import declared
-from tests.integration.dispatch.fleet import DispatchEnv, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, running_fleet
 from tests.integration.dispatch.operators import lean
 from tests.shared import SHARED
 from tests.waiting import eventually
@@ -33,10 +33,8 @@ ENDINGS = [Condition(each, "True", "RecordedOnCluster", "It ended", NOW) for eac
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def fleet(sandbox):
-    hub, spokes = await start_fleet(sandbox, "kinds", ("small", "large"))
-    yield hub, spokes
-    for cluster in (hub, *spokes.values()):
-        sandbox.remove_cluster(cluster.name)
+    async with running_fleet(sandbox, "kinds", ("small", "large")) as clusters:
+        yield clusters
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from berth.kube import installer
 from berth.sandbox.nodes import GPU
 from berth.size.core.templates import CAPACITY, DRIVER_ANNOTATION
 from berth.size.crds import DEFINITIONS
-from tests.integration.dispatch.fleet import DispatchEnv, manifest, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, manifest, running_fleet
 from tests.schedule import devices
 from tests.size.builders import World
 from tests.waiting import eventually
@@ -22,10 +22,8 @@ SOON = {"unschedulable-timeout": "5s"}
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def fleet(sandbox):
-    hub, spokes = await start_fleet(sandbox, "hangs", tuple(BOTH))
-    yield hub, spokes
-    for cluster in (hub, *spokes.values()):
-        sandbox.remove_cluster(cluster.name)
+    async with running_fleet(sandbox, "hangs", tuple(BOTH)) as clusters:
+        yield clusters
 
 
 @pytest.fixture

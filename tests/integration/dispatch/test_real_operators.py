@@ -10,7 +10,7 @@ from berth.api.job_kinds import JobSet, LeaderWorkerSet
 from berth.api.pod import Pod
 from berth.sandbox.sandbox import together
 from tests.dispatch.kinds import replicated, sample
-from tests.integration.dispatch.fleet import DispatchEnv, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, running_fleet
 from tests.integration.dispatch.operators import ARE_GIVEN, start_operator
 from tests.integration.dispatch.test_kinds import submit, until_pods
 from tests.waiting import eventually
@@ -20,12 +20,10 @@ pytestmark = pytest.mark.skipif(not ARE_GIVEN, reason="the variables of operator
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def fleet(sandbox):
-    hub, spokes = await start_fleet(sandbox, "operators", ("large",), collects_garbage=True)
-    for operator in "jobset", "lws":
-        await together(*(start_operator(sandbox, each, operator) for each in (hub, *spokes.values())))
-    yield hub, spokes
-    for cluster in (hub, *spokes.values()):
-        sandbox.remove_cluster(cluster.name)
+    async with running_fleet(sandbox, "operators", ("large",), collects_garbage=True) as (hub, spokes):
+        for operator in "jobset", "lws":
+            await together(*(start_operator(sandbox, each, operator) for each in (hub, *spokes.values())))
+        yield hub, spokes
 
 
 @pytest.fixture

@@ -7,19 +7,17 @@ from functools import partial
 
 from berth.api.kueue import PRIORITY_LABEL, QUEUE_LABEL, VERSION, ResourceFlavor
 from berth.kube.client import NotFound
-from tests.integration.dispatch.fleet import DispatchEnv, manifest, queue_spec, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, manifest, queue_spec, running_fleet
 from tests.integration.membership import berth
 from tests.waiting import eventually
 
 
 async def test_the_same_of_100_jobs_go_to_the_same_clusters(sandbox, tmp_path):
-    hub, spokes = await start_fleet(sandbox, "simulated", ("spoke1", "spoke2"))
-    try:
-        async with DispatchEnv(hub, spokes, tmp_path) as env:
-            live, simulated = await _both(env, tmp_path)
-    finally:
-        for cluster in hub, *spokes.values():
-            sandbox.remove_cluster(cluster.name)
+    async with (
+        running_fleet(sandbox, "simulated", ("spoke1", "spoke2")) as fleet,
+        DispatchEnv(*fleet, tmp_path) as env,
+    ):
+        live, simulated = await _both(env, tmp_path)
     assert live == simulated
     assert set(live.values()) == {"spoke1", "spoke2", ""}
 

@@ -34,7 +34,7 @@ from tests.integration.dispatch.fleet import (
     manifest,
     pod_template,
     queue_spec,
-    start_fleet,
+    running_fleet,
 )
 from tests.integration.dispatch.kubelet_logs import serving_logs
 from tests.integration.membership import running
@@ -45,10 +45,8 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "dispatch"
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def fleet(sandbox):
-    hub, spokes = await start_fleet(sandbox, "dispatch")
-    yield hub, spokes
-    for cluster in (hub, *spokes.values()):
-        sandbox.remove_cluster(cluster.name)
+    async with running_fleet(sandbox, "dispatch") as clusters:
+        yield clusters
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from berth.selfservice.answering import Answerer
 from berth.selfservice.asking import Asker
 from berth.selfservice.questions import AskLogs, hash_of, unpacked
 from berth.usage.history import read_runs
-from tests.integration.dispatch.fleet import DispatchEnv, manifest, pod_template, start_fleet
+from tests.integration.dispatch.fleet import DispatchEnv, manifest, pod_template, running_fleet
 from tests.integration.dispatch.kubelet_logs import serving_logs
 from tests.integration.dispatch.researchers import researcher
 from tests.waiting import eventually
@@ -34,10 +34,8 @@ from tests.waiting import eventually
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def fleet(sandbox):
-    hub, spokes = await start_fleet(sandbox, "teams", ("east", "west"), collects_garbage=True)
-    yield hub, spokes
-    for cluster in (hub, *spokes.values()):
-        sandbox.remove_cluster(cluster.name)
+    async with running_fleet(sandbox, "teams", ("east", "west"), collects_garbage=True) as clusters:
+        yield clusters
 
 
 @pytest.fixture
