@@ -235,7 +235,8 @@ async def test_under_its_real_crd_each_kind_goes_where_it_fits_and_its_end_or_re
             await report(ended)
             await env.reaches(name, "Succeeded", "large")
 
+    # First, or one cluster's watch may bring the TrainJob's runtime after the job has been decided.
+    await asyncio.gather(*map(install, (env.hub, *env.spokes.values())))
     async with env.dispatching(unschedulable=600):
-        await asyncio.gather(*map(install, (env.hub, *env.spokes.values())))
         await asyncio.gather(*map(run, kinds))
     assert not any([await env.spokes["small"].list(ADAPTERS[kind].model, env.name) for kind in kinds])

@@ -59,6 +59,10 @@ class BatchJob(GenericJob):
         return dict.fromkeys(_NAME_LABELS, name) | dict.fromkeys(_UID_LABELS, uid)
 
     @property
+    def may_lack_pods(self) -> bool:
+        return self.status.start_time is not None and self.status.active < self.pods_due()[_POD_SET]
+
+    @property
     def has_made_pods(self) -> bool:
         return bool(self.status.active or self.failed or self.succeeded)
 

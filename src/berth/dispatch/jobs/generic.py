@@ -78,6 +78,11 @@ class GenericJob(ABC):
         """Those that each pod of such a job gets on a cluster."""
 
     @property
+    def may_lack_pods(self) -> bool:
+        """False if its status shows that its controller has not got to it, or has made every pod."""
+        return True
+
+    @property
     @abstractmethod
     def has_made_pods(self) -> bool: ...
 

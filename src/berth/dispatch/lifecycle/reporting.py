@@ -25,6 +25,8 @@ from berth.dispatch.lifecycle.transitions import left
 
 MIRROR_SECONDS = 1.0
 """A job's pods start in several small steps, and one write to the hub can carry them all."""
+_MIRROR_UNREADY_SECONDS = 5.0
+"""A job without a ready pod is mostly about to start or to end."""
 _REPORT_AGAIN_SECONDS = 5.0
 
 
@@ -49,11 +51,14 @@ class Reporting(Removal):
     def _mirror(self, copy: Copy) -> Actions:
         notes, status = self.view.notes, self.job.mirrored_status(copy.job, copy.earlier_failures)
         if status == self.job.status:
+            notes.unmirrored_since = None
             return
-        if (early := left(notes.mirrored_at, MIRROR_SECONDS, self.now)) > 0:
+        since = notes.unmirrored_since = notes.unmirrored_since or self.now
+        seconds = MIRROR_SECONDS if copy.job.has_ready_pods else _MIRROR_UNREADY_SECONDS
+        if (early := left(since, seconds, self.now)) > 0:
             yield StepAgain(early)
         else:
-            notes.mirrored_at = self.now
+            notes.unmirrored_since = None
             yield UpdateStatus(self.job.item, status)
 
     def _follow_pods(self, copy: Copy) -> Actions:
@@ -80,7 +85,7 @@ class Reporting(Removal):
         message = f"{copy.pods.running} of {pods_ready.pods_due(copy)} pods run on {copy.cluster}; {problem}"
         if message != workload.pods_problem:
             early = max(
-                left(since, pods_ready.SETTLE_SECONDS, now),
+                left(since, pods_ready.seconds_until_news(copy, notes.create_failure), now),
                 left(notes.reported_at, _REPORT_AGAIN_SECONDS, now),
             )
             if early > 0:

@@ -295,7 +295,6 @@ class _Step(Reporting):
 
     def _start(self, copy: Copy) -> Actions:
         view = self.view
-        view.notes.mirrored_at = self.now
         if not self.workload.status.cluster_name:
             if copy.is_unstarted and dependencies.USES_ANNOTATION in copy.job.metadata.annotations:
                 if eviction := self._without_dependencies(copy):

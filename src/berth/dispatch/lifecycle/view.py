@@ -33,7 +33,7 @@ class Notes(Struct, gc=False):
     """Each is the Workload's version at which the server itself said so."""
     fetched: dict[str, Any] = field(default_factory=dict)
     """Beside Kueue: the cluster's answers for the next step, by kind: an object, None or a Failure."""
-    mirrored_at: datetime | None = None
+    unmirrored_since: datetime | None = None
     troubled_since: datetime | None = None
     reported_at: datetime | None = None
     short_since: datetime | None = None
