@@ -108,6 +108,10 @@ def _recorded(inputs: JobInputs) -> list[Section]:
             [resource, flavor, spell(amount)] for (flavor, resource), amount in usage_of(admission).items()
         ]
     sections = [Section("Decision", text), tabled("Queue", ["Resource", "Flavor", "Amount"], held, queue)]
+    remote = inputs.cache.remotes.get(summary.cluster)
+    if remote and remote.unavailable:
+        unknown = f"{summary.cluster} cannot be read, so its pods are not known: {remote.unavailable.reason}"
+        return [*sections, Section("Nodes", [unknown])]
     return [*sections, nodes.recorded(inputs.pods)] if summary.cluster else sections
 
 

@@ -1,5 +1,6 @@
 """Gathering what an explanation needs from a running hub or cluster. It only reads."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from berth.api.kueue import QUEUE_LABEL
@@ -91,7 +92,7 @@ async def _placement(client: Client, placement: Placement, now: datetime) -> Exp
         verdict,
         [recorded],
         sections,
-        list(decision.warnings),
+        [*ranking.changes(decision), *decision.warnings],
     )
 
 
@@ -125,7 +126,9 @@ async def _pod(client: Client, pod: Pod) -> Explanation:
 
 
 async def _group(client: Client, name: str, namespace: str) -> Explanation:
-    policies = await client.list(SizingPolicy)
+    policies = list[SizingPolicy]()
+    with suppress(NotFound):
+        policies = await client.list(SizingPolicy)
     known = [(policy, group) for policy in policies for group in policy.spec.groups]
     found = [
         (policy, group)
@@ -134,7 +137,8 @@ async def _group(client: Client, name: str, namespace: str) -> Explanation:
     ]
     if not found:
         others = ", ".join(sorted(group.name for _, group in known)[:_NAMES_SHOWN]) or "none"
-        raise NoSuchObjectError(f"no SizingPolicy has a group called {name}; they have {others}")
+        elsewhere = "" if policies else ". For a group of a member cluster, ask that cluster and not the hub"
+        raise NoSuchObjectError(f"no SizingPolicy has a group called {name}; they have {others}{elsewhere}")
     if len({group.key for _, group in found}) > 1:
         raise InputError(f"several groups are called {name}; choose a namespace")
     return groups.explanation(*found[0])

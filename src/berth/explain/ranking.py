@@ -1,5 +1,6 @@
 """A Placement's ranking as sections: each cluster's filter result and total, and the scores behind them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
@@ -8,9 +9,17 @@ from berth.explain.explanation import MAX_ROWS, Cell, Section, tabled
 from berth.place.core.decision import PlacementResult
 from berth.place.core.policy import policy_for
 from berth.score.hub.listing import ScoreRow
-from berth.text import span
+from berth.text import some_of, span
 
 _BY_HAND = "no MetricScore or DynamicScorer makes it; it is set by hand, or by an agent from its nodes"
+_NAMES_SHOWN = 5
+_TO_ADMIT = {
+    "sets": "Bind and name a set that has",
+    "predicates": "Change its predicates, or the labels and claims of",
+    "taints": "Add a toleration, or end the taint of",
+    "scores": "Publish the score, or ask less of",
+    "spread": "Loosen its spread policy for",
+}
 
 
 def scores_of(placement: Placement) -> list[AddOnScore]:
@@ -41,6 +50,27 @@ def clusters(decision: PlacementResult, fit: Mapping[str, str] | None = None) ->
         rows,
         *filter(None, [decision.misconfiguration]),
     )
+
+
+def changes(decision: PlacementResult) -> list[str]:
+    """What would satisfy it."""
+    placement = decision.placement
+    if decision.misconfiguration:
+        return [f"Correct it: {decision.misconfiguration}"]
+    if decision.satisfied:
+        return []
+    if decision.reason in ("NoManagedClusterSetBindings", "NoIntersection"):
+        wanted = " or ".join(placement.spec.cluster_sets) or "a set of clusters, such as global,"
+        return [f"Create a ManagedClusterSetBinding for {wanted} in namespace {placement.namespace}."]
+    excluded = defaultdict[tuple[str, str], list[str]](list)
+    for each in decision.explain():
+        if each.lost_at in _TO_ADMIT:
+            excluded[each.lost_at, "; ".join(each.reasons)].append(each.cluster)
+    commonest = sorted(excluded.items(), key=lambda each: -len(each[1]))[:_NAMES_SHOWN]
+    said = [f"{_TO_ADMIT[stage]} {some_of(names, _NAMES_SHOWN)}: {why}." for (stage, why), names in commonest]
+    if selected := len(decision.clusters):
+        said.append(f"Lower numberOfClusters to {selected}, which is as many as it finds.")
+    return said or ["Add a cluster with `berth join`."]
 
 
 def scores(
