@@ -43,7 +43,8 @@ def first_second_of(cache, is_wanted):
                     return second
                 if isinstance(request, UpdateStatus):
                     cache.put(replace(request.item, status=request.status))
-            finish(cache, task, now)
+            if task.requests:
+                finish(cache, task, now)
     return None
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from berth.errors import BerthError, InputError
-from berth.sandbox.background import Background, ClusterStatus, Status
+from berth.sandbox.background import Background, ClusterStatus, Layout, Status
 from berth.sandbox.files import try_lock
 
 
@@ -28,7 +28,7 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     (precious := tmp_path / "fleet/notes").parent.mkdir()
     precious.write_text("mine")
     with pytest.raises(InputError, match="holds other files"):
-        Background(tmp_path).up(0, 0)
+        Background(tmp_path).up(Layout(0, 0))
     assert not Background(tmp_path).down()
     assert sorted(tmp_path.rglob("*")) == [precious.parent, precious]
 
@@ -36,7 +36,7 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
 def test_a_file_is_not_a_folder(tmp_path):
     (file := tmp_path / "file").touch()
     with pytest.raises(InputError, match="choose another --dir"):
-        Background(file).up(0, 0)
+        Background(file).up(Layout(0, 0))
 
 
 def test_down_spares_a_process_that_got_a_dead_sandboxs_pid(tmp_path):
@@ -59,4 +59,4 @@ def test_a_sandbox_that_is_still_starting_counts_as_up(tmp_path):
         assert try_lock(lock)
         assert background.status().state == "starting"
         with pytest.raises(BerthError, match="already up"):
-            background.up(0, 0)
+            background.up(Layout(0, 0))

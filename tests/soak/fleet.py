@@ -11,7 +11,6 @@ from berth.api.kueue import ELASTIC_ANNOTATION, OVERFLOW_ANNOTATION
 from berth.api.managed_clusters import ManagedCluster
 from berth.kube.client import ApiError
 from berth.sandbox.demo import manifests
-from berth.sandbox.demo.runner import Runner
 from berth.sandbox.sandbox import together
 from tests.integration.membership import connect
 from tests.integration.schedule.brokers import metric
@@ -36,7 +35,6 @@ class Fleet:
     def __init__(self, sandbox, audit):
         self.sandbox, self.audit, self.clusters = sandbox, audit, sandbox.clusters
         self.clients, self.services, self.networks = {}, {}, {name: Network() for name in MEMBERS}
-        self._stage = Runner(sandbox)
 
     async def build(self, stack):
         """All but berth's own processes."""
@@ -46,8 +44,8 @@ class Fleet:
             self.clients[name] = await stack.enter_async_context(connect(cluster))
         hub, sized = self.clusters[HUB], self.clusters[SIZED]
         await together(
-            self._stage.run(hub, "install", "--standalone"),
-            self._stage.run(sized, "install", "--sizer"),
+            hub.berth("install", "--standalone"),
+            sized.berth("install", "--sizer"),
             sized.start_machines(),
         )
         for name, network in self.networks.items():
@@ -78,7 +76,7 @@ class Fleet:
     async def join(self, name, *flags):
         hub = f"--hub-kubeconfig={self.clusters[HUB].kubeconfig}"
         usual = "--label=accelerator=gpu", "--job-namespace=default", _KUEUE_NAMESPACE
-        await self._stage.run(self.clusters[name], "join", name, hub, *usual, *flags)
+        await self.clusters[name].berth("join", name, hub, *usual, *flags)
 
     async def ask(self, service, path):
         """The status and the text. The status is 0 if there is no answer."""

@@ -45,17 +45,7 @@ def up(
     nodes
         How many nodes in each, at most 5000. One in four has GPUs.
     """
-    import asyncio
-
-    from berth.sandbox.background import Background
-    from berth.sandbox.sandbox import install
-
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    asyncio.run(install())
-    print(f"Starting a hub and {clusters} cluster{'' if clusters == 1 else 's'}...", file=sys.stderr)
-    started = Background(directory).up(clusters, nodes)
-    _describe(started)
-    berth = f"BERTH_SANDBOX_DIR={shlex.quote(started.directory)} berth" if directory else "berth"
+    started, berth = _start(directory, clusters, nodes, runs_berth=False)
     context = "cluster1" if clusters else "hub"
     print(
         f"\nUse it:\n  export KUBECONFIG={shlex.quote(str(started.kubeconfig))}\n"
@@ -63,6 +53,49 @@ def up(
         f"  berth scheduler --context {context}    # nothing else schedules pods here\n"
         f"Stop it:\n  {berth} sandbox down"
     )
+
+
+@app.command
+def fleet(
+    *,
+    clusters: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=32))] = 2,
+    nodes: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=5000))] = 5,
+    directory: Directory = None,
+) -> None:
+    """Start a hub and its clusters with berth running on them, and a queue named default.
+
+    Parameters
+    ----------
+    clusters
+        How many clusters beside the hub, at most 32.
+    nodes
+        How many nodes in each, at most 5000. One in four has 4 GPUs.
+    """
+    from berth.sandbox.starter import JOB_FILE
+
+    started, berth = _start(directory, clusters, nodes, runs_berth=True)
+    job = Path(str(started.kubeconfig)).with_name(JOB_FILE)
+    print(
+        "\nberth runs on it, and the namespace default has a queue named default.\n"
+        f'Run a Job:\n  eval "$({berth} sandbox env)"    # sets KUBECONFIG, and adds kubectl to PATH\n'
+        f"  kubectl create -f {shlex.quote(str(job))}\n  berth jobs\n"
+        f"Stop it:\n  {berth} sandbox down"
+    )
+
+
+def _start(directory: Path | None, clusters: int, nodes: int, *, runs_berth: bool) -> tuple["Status", str]:
+    """With the way to call berth so that it finds this sandbox."""
+    import asyncio
+
+    from berth.sandbox.background import Background, Layout
+    from berth.sandbox.sandbox import install
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    asyncio.run(install())
+    print(f"Starting a hub and {clusters} cluster{'' if clusters == 1 else 's'}...", file=sys.stderr)
+    started = Background(directory).up(Layout(clusters, nodes, runs_berth))
+    _describe(started)
+    return started, f"BERTH_SANDBOX_DIR={shlex.quote(started.directory)} berth" if directory else "berth"
 
 
 @app.command

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from berth.api.batch import Job
-from berth.api.kueue import QUEUE_LABEL, Workload
+from berth.api.kueue import QUEUE_LABEL, JobKey, Workload
 from berth.api.meta import Object
 from berth.dispatch.controller.declarations import declared_kinds
 from berth.dispatch.jobs.generic import GenericJob
@@ -24,14 +24,15 @@ async def other_models(hub: Client) -> list[type[Object]]:
     return [each.model for each in (*OTHER_KINDS, *declared) if each.model.resource.api_version in served]
 
 
-async def queued_jobs(hub: Client, namespace: str) -> tuple[list[GenericJob], set[str]]:
+async def queued_jobs(hub: Client, namespace: str, selector: str = "") -> tuple[list[GenericJob], set[str]]:
     """With the kinds that were read. No namespace means all."""
-    jobs, models = list[Object](await hub.list(Job, namespace, QUEUE_LABEL)), await other_models(hub)
+    selector = f"{QUEUE_LABEL},{selector}" if selector else QUEUE_LABEL
+    jobs, models = list[Object](await hub.list(Job, namespace, selector)), await other_models(hub)
     kinds = {Job.resource.kind}
 
     async def read(model: type[Object]) -> None:
         with suppress(NotFound, Forbidden):
-            jobs.extend(await hub.list(model, namespace, QUEUE_LABEL))
+            jobs.extend(await hub.list(model, namespace, selector))
             kinds.add(model.resource.kind)
 
     await asyncio.gather(*map(read, models))
@@ -71,6 +72,13 @@ async def workload_named(hub: Client, argument: str, namespace: str) -> Workload
         if argument in (each.job_key.name, each.job_key.argument)
     ]
     return found[0] if len(found) == 1 else None
+
+
+def is_named(key: JobKey, argument: str) -> bool:
+    """`argument` is a name, or `KIND/NAME` as kubectl writes it."""
+    kind, _, name = argument.rpartition("/")
+    word = kind.lower().partition(".")[0]
+    return name == key.name and word in ("", key.kind.lower(), f"{key.kind.lower()}s")
 
 
 def _named(kind: str, models: Iterable[type[Object]]) -> list[type[Object]]:

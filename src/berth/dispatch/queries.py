@@ -1,17 +1,20 @@
 """Reading from the hub where Jobs stand, and their pods from wherever they run."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from berth.api.batch import Job
 from berth.api.config import Secret
 from berth.api.container_states import PodWithContainerStates
-from berth.api.kueue import UNKNOWN_JOBS, MultiKueueCluster, Workload
+from berth.api.kueue import UNKNOWN_JOBS, USER_ANNOTATION, JobKey, MultiKueueCluster, Workload
 from berth.api.multikueue import ORIGIN_LABEL
 from berth.dispatch import other_namespaces
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import adapted, owner_of
+from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted, summary_of_workload
 from berth.dispatch.lookup import find_job, queued_jobs
+from berth.dispatch.state import info_of
 from berth.errors import BerthError
 from berth.kube import installer
 from berth.kube.client import Client, Forbidden, NotFound
@@ -23,21 +26,42 @@ class NoCredentialError(BerthError):
     """The caller cannot read the hub's credential for a cluster, which the hub itself may well have."""
 
 
-async def job_summaries(client: Client, namespace: str) -> list[JobSummary]:
-    """Of the Jobs with a queue, oldest first. No namespace means all."""
+async def job_summaries(client: Client, namespace: str, selector: str = "") -> list[JobSummary]:
+    """Of the Jobs with a queue, oldest first. No namespace means all. `selector` is for their labels."""
     await installer.require_served(client, [Workload.resource], "berth install --standalone")
-    jobs, kinds = await queued_jobs(client, namespace)
+    jobs, kinds = await queued_jobs(client, namespace, selector)
     workloads = {each.key: each for each in await client.list(Workload, namespace)}
     clusters = {}
     with suppress(Forbidden):  # Those who submit Jobs may seldom read these.
         clusters = {each.name: each for each in await client.list(MultiKueueCluster)}
     found = [summary_of(job, workloads.pop(job.workload_key, None), clusters) for job in jobs]
+    if selector:  # A Workload lacks its job's labels.
+        workloads = {}
     unread = [each for each in workloads.values() if each.is_berths and each.job_key.kind not in kinds]
     found += [summary_of_workload(workloads.pop(each.key), clusters) for each in unread]
     deleted = (each for each in workloads.values() if each.is_berths and each.status.holds("Evicted"))
     found += [summary_of_deleted(each, clusters) for each in deleted if each.cluster]
     found.sort(key=lambda each: (each.namespace, each.created, each.name))
     return found if namespace else await with_names(client, found)
+
+
+class JobDetails(NamedTuple):
+    pods: int
+    gpus: float
+    """With other devices."""
+    priority: int
+    user: str
+
+
+async def job_details(client: Client, namespace: str) -> dict[JobKey, JobDetails]:
+    """Of the jobs that have a Workload with pods that can be read."""
+    return {
+        each.job_key: JobDetails(
+            info.pods, info.devices, each.spec.priority, each.metadata.annotations.get(USER_ANNOTATION, "")
+        )
+        async for each in client.scan(Workload, namespace)
+        if isinstance(info := info_of(each), WorkloadInfo)
+    }
 
 
 async def with_names(client: Client, jobs: list[JobSummary]) -> list[JobSummary]:

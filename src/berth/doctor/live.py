@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from berth.api.kueue import ClusterQueue, MultiKueueCluster, Workload
-from berth.api.lease import Lease
 from berth.api.multikueue import ORIGIN_LABEL
 from berth.api.registration import JOINED_LABEL
 from berth.dispatch.queries import NoCredentialError, client_for, job_summaries
@@ -20,7 +19,12 @@ from berth.plan import collect
 from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
 from berth.registration import job_access
-from berth.registration.kueue_namespace import DEFAULT_KUEUE_NAMESPACE, HUB_LEASE, announced_kueue_namespace
+from berth.registration.kueue_namespace import (
+    DEFAULT_KUEUE_NAMESPACE,
+    HUB_LEASE,
+    announced_kueue_namespace,
+    is_hub_running,
+)
 from berth.runtime.permissions import missing
 
 _CLUSTERS_AT_ONCE = 8
@@ -38,7 +42,7 @@ async def examine(
     except NotFound as error:
         yield Mistake("The hub", str(error), "run `berth install`")
         return
-    if not await _is_running(client, lease_namespace):
+    if not await is_hub_running(client, lease_namespace):
         problem = f"nobody holds the Lease {lease_namespace}/{HUB_LEASE}"
         yield Mistake("The hub", problem, "run `berth hub`, and read its log")
 
@@ -125,9 +129,3 @@ async def _of_copies(hub: Client, remote: Client, cluster: str, namespace: str) 
         return []
     workloads = {each.key: each for each in await hub.list(Workload, namespace)}
     return list(rules.of_stray_copies(cluster, copies, workloads))
-
-
-async def _is_running(client: Client, namespace: str) -> bool:
-    with suppress(NotFound):
-        return (await client.get(Lease, HUB_LEASE, namespace)).seems_held(datetime.now(UTC))
-    return False

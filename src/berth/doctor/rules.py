@@ -18,9 +18,11 @@ from berth.api.placement import Placement
 from berth.api.registration import JOINED_LABEL
 from berth.dispatch.configuration import Configuration
 from berth.dispatch.lifecycle.external import cluster_of_copy
+from berth.dispatch.lifecycle.maintenance import is_cordoned
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.lifecycle.transitions import left
 from berth.dispatch.queue.queues import Queues
+from berth.dispatch.queue.verdicts import INADMISSIBLE
 from berth.explain.job import remedies
 from berth.explain.ranking import scores_of
 from berth.place.core.decide import decide
@@ -32,6 +34,8 @@ _NAMES_SHOWN = 5
 _DEFAULT_GRACE_SECONDS = 30
 _SLOW_STOP_SECONDS = 60
 """Beyond the grace period of the pods."""
+_STUCK_SECONDS = 30 * 60
+"""Longer than a large image takes to pull, or a node to boot."""
 _BIND = "create a ManagedClusterSetBinding in {namespace}, named after a set that exists, such as global"
 _FOR_PLACEMENT = {
     "NoManagedClusterSetBindings": _BIND,
@@ -102,12 +106,14 @@ def of_jobs(jobs: Iterable[JobSummary], queues: Queues, *, standalone: bool) -> 
 def of_stuck_jobs(
     jobs: Iterable[JobSummary], workloads: Iterable[Workload], now: datetime
 ) -> Iterator[Mistake]:
-    by_job = {str(each.job_key): each for each in workloads if not each.finished}
+    by_job = {each.job_key: each for each in workloads if not each.finished}
     alike: dict[tuple[str, str], list[str]] = {}
     for job in jobs:
-        workload = by_job.get(key := f"{job.namespace}/{job.name}")
+        workload = by_job.get(job.key)
         if job.state in ("Degraded", "Unreachable"):
             fix = "; or, ".join(remedies(job, workload))
+        elif workload and _is_stuck_before_its_start(job, workload, now):
+            fix = f"see what would let it start with `berth explain job {job.argument} -n {job.namespace}`"
         elif job.state == "Stopping" and workload and _is_slow_to_stop(workload, now):
             fix = (
                 f"see what holds its pods on {cluster_of_copy(workload) or 'its cluster'}, such as a "
@@ -115,9 +121,20 @@ def of_stuck_jobs(
             )
         else:
             continue
-        alike.setdefault((f"it is {job.state}: {job.reason}", fix), []).append(key)
+        alike.setdefault((f"it is {job.state}: {job.reason}", fix), []).append(str(job.key))
     for (problem, fix), names in alike.items():
         yield Mistake(f"Job {some_of(names, _NAMES_SHOWN)}", problem, fix)
+
+
+def _is_stuck_before_its_start(job: JobSummary, workload: Workload, now: datetime) -> bool:
+    """Waiting for its turn, or for room, is not being stuck."""
+    if job.state in ("Sending", "Starting"):
+        since = workload.status.since("Admitted")
+    else:
+        reserved = workload.status.condition("QuotaReserved")
+        is_set_aside = job.state == "Waiting" and reserved and reserved.reason == INADMISSIBLE
+        since = reserved.last_transition_time if reserved and is_set_aside and workload.spec.active else None
+    return bool(since) and left(since, _STUCK_SECONDS, now) < 0
 
 
 def _is_slow_to_stop(workload: Workload, now: datetime) -> bool:
@@ -134,6 +151,12 @@ def of_access(access: MultiKueueCluster, *, is_explained: bool) -> Iterator[Mist
     if not is_explained and (outage := access.status.message_if("Active", "False")):
         fix = "let the hub reach it with the rights named there; Kueue can take 5 minutes to try again"
         yield Mistake(subject, f"it is not active, so it gets no Jobs: {outage}", fix)
+    if is_cordoned(access):
+        yield Mistake(
+            subject,
+            "it is cordoned, so it gets no new Jobs",
+            f"run `berth uncordon {access.name}` when it is ready",
+        )
     if unknown := access.status.message_if(UNKNOWN_JOBS, "True"):
         yield Mistake(subject, unknown, f"let them finish, or delete them on {access.name} with kubectl")
 

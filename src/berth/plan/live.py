@@ -69,10 +69,10 @@ async def add_best_clusters(
     best = [each for each in best if each != but]
     everywhere = (each.name for route in configuration.routes.by_check.values() for each in route.candidates)
     fleet.unavailable = dict.fromkeys(everywhere, collect.NOT_READ)
-    await _add_clusters(hub, fleet, best[: collect.MAX_CLUSTERS], kueue_namespace)
+    await add_clusters(hub, fleet, best[: collect.MAX_CLUSTERS], kueue_namespace)
 
 
-async def _add_clusters(hub: Client, fleet: Fleet, names: Iterable[str], kueue_namespace: str) -> None:
+async def add_clusters(hub: Client, fleet: Fleet, names: Iterable[str], kueue_namespace: str) -> None:
     # As stored: an added manifest must not choose which Secret is used.
     accesses = {each.name: each for each in await collect.if_allowed(hub, MultiKueueCluster)}
 

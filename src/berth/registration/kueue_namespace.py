@@ -4,6 +4,7 @@ Credentials are stored there, so it is read only from objects that only administ
 """
 
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from berth.api.lease import Lease
 from berth.api.multikueue import KUEUE_NAMESPACE_ANNOTATION, MULTIKUEUE_CLUSTERS
@@ -28,3 +29,9 @@ async def announced_kueue_namespace(hub: Client, lease_namespace: str = "kube-sy
             if announced := cluster["metadata"].get("annotations", {}).get(KUEUE_NAMESPACE_ANNOTATION):
                 return str(announced)
     return ""
+
+
+async def is_hub_running(client: Client, namespace: str) -> bool:
+    with suppress(NotFound):
+        return (await client.get(Lease, HUB_LEASE, namespace)).seems_held(datetime.now(UTC))
+    return False

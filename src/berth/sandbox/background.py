@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 import msgspec
 
@@ -22,6 +22,13 @@ from berth.sandbox.files import log_tail, try_lock
 STOP_SECONDS = 30
 READY = b"ready\n"
 DETACH = b"detach\n"
+
+
+class Layout(NamedTuple):
+    clusters: int
+    nodes: int
+    """In each."""
+    runs_berth: bool = False
 
 
 class ClusterStatus(msgspec.Struct):
@@ -64,7 +71,7 @@ class Background:
                 return Status("starting", str(self.directory))
         return Status("stopped", str(self.directory))
 
-    def up(self, clusters: int, nodes: int) -> Status:
+    def up(self, layout: Layout) -> Status:
         """Returns once all is ready. If this process ends before that, so does the sandbox."""
         with self._explained(), self._claim() as lock, self.log.open("wb") as log:
             supervisor = subprocess.Popen(
@@ -73,8 +80,7 @@ class Background:
                     "-Pm",
                     "berth.sandbox.supervisor",
                     self.directory,
-                    str(clusters),
-                    str(nodes),
+                    msgspec.json.encode(layout).decode(),
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -149,6 +149,22 @@ class Cluster:
         """A simulated provider for both machine APIs, with their CRDs."""
         await self._simulate("machines", "berth.sandbox.machines")
 
+    def start_berth(self, command: str, *arguments: str) -> Process:
+        """One of berth's services, against this cluster."""
+
+        async def start_again() -> None:
+            self.start_berth(command, *arguments)
+
+        self._starters[name := f"berth-{command}"] = start_again
+        return self._start(name, self._berth(command, *arguments))
+
+    async def berth(self, *arguments: str) -> str:
+        """The output of a berth command that ends."""
+        return await self._group.run(self._berth(*arguments))
+
+    def _berth(self, *arguments: str) -> list[str]:
+        return [sys.executable, "-Pm", "berth", *arguments, f"--kubeconfig={self.kubeconfig}"]
+
     async def _simulate(self, name: str, module: str) -> None:
         ready = self.directory / f"{name}.ready"
         ready.unlink(missing_ok=True)

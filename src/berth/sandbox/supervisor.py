@@ -13,7 +13,8 @@ import msgspec
 
 from berth.api.node import REGION, ZONE
 from berth.errors import BerthError
-from berth.sandbox.background import DETACH, READY, Background, ClusterStatus, Status
+from berth.sandbox import starter
+from berth.sandbox.background import DETACH, READY, Background, ClusterStatus, Layout, Status
 from berth.sandbox.files import write_private
 from berth.sandbox.nodes import node_manifest
 from berth.sandbox.programs import program
@@ -37,7 +38,9 @@ def starter_nodes(cluster: str, count: int) -> list[dict[str, Any]]:
     ]
 
 
-async def supervise(background: Background, clusters: int, nodes: int) -> None:
+async def supervise(background: Background, layout: Layout) -> None:
+    clusters, nodes, runs_berth = layout
+
     async def add(name: str, count: int) -> None:
         cluster = await sandbox.add_cluster(name)
         await cluster.apply(*starter_nodes(name, count))
@@ -46,6 +49,8 @@ async def supervise(background: Background, clusters: int, nodes: int) -> None:
 
     async with Sandbox(background.fleet) as sandbox:
         await together(add("hub", 0), *(add(f"cluster{index + 1}", nodes) for index in range(clusters)))
+        if runs_berth:
+            await starter.start_fleet(*sandbox.clusters.values())
         await _publish(sandbox, background)
         with suppress(BrokenPipeError):
             os.write(sys.stdout.fileno(), READY)
@@ -84,9 +89,9 @@ async def _publish(sandbox: Sandbox, background: Background) -> None:
     write_private(background.status_file, msgspec.json.encode(status))
 
 
-async def _until_stopped(background: Background, clusters: int, nodes: int) -> None:
+async def _until_stopped(background: Background, layout: Layout) -> None:
     loop = asyncio.get_running_loop()
-    work = asyncio.create_task(supervise(background, clusters, nodes))
+    work = asyncio.create_task(supervise(background, layout))
 
     def hear_starter() -> None:
         loop.remove_reader(sys.stdin)
@@ -106,6 +111,8 @@ async def _until_stopped(background: Background, clusters: int, nodes: int) -> N
 
 if __name__ == "__main__":
     try:
-        asyncio.run(_until_stopped(Background(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])))
+        asyncio.run(
+            _until_stopped(Background(Path(sys.argv[1])), msgspec.json.decode(sys.argv[2], type=Layout))
+        )
     except BerthError as error:
         sys.exit(str(error))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -12,6 +12,7 @@ from berth.api.kueue import MultiKueueCluster, Workload, WorkloadPriorityClass
 from berth.dispatch import queries
 from berth.dispatch.commands import usable_classes
 from berth.dispatch.lifecycle.states import JobSummary
+from berth.dispatch.lookup import is_named
 from berth.dispatch.queue.estimates import Estimate
 from berth.errors import BerthError
 from berth.explain import live
@@ -28,14 +29,25 @@ WATCH_SECONDS = 2.0
 
 
 class JobLister:
-    """`asker` is for the same namespace. No namespace means all."""
+    """`asker` is for the same namespace. No namespace means all, and so do no names."""
 
-    def __init__(self, hub: Client, namespace: str, asker: Asker, warn: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        hub: Client,
+        namespace: str,
+        asker: Asker,
+        warn: Callable[[str], object],
+        names: Sequence[str] = (),
+        selector: str = "",
+    ) -> None:
+        self._names, self._selector = names, selector
         self._hub, self._namespace, self._asker, self._warn = hub, namespace, asker, warn
         self._asks: bool | None = None
 
     async def jobs(self, now: datetime) -> list[JobSummary]:
-        found = await queries.job_summaries(self._hub, self._namespace)
+        found = await queries.job_summaries(self._hub, self._namespace, self._selector)
+        if self._names:
+            found = [each for each in found if any(is_named(each.key, name) for name in self._names)]
         if not any(each.state == "Waiting" for each in found):
             return await queries.with_names(self._hub, found)
         if self._asks is None:

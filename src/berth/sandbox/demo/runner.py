@@ -1,7 +1,6 @@
 """Running berth's commands on a sandbox, and telling the user."""
 
 import asyncio
-import sys
 import textwrap
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -14,7 +13,6 @@ from berth.sandbox.sandbox import Sandbox
 T = TypeVar("T")
 
 STEP_SECONDS = 120
-_BERTH = (sys.executable, "-Pm", "berth")
 
 
 class Runner:
@@ -22,19 +20,12 @@ class Runner:
         self.sandbox = sandbox
         self._services: list[Process] = []
 
-    async def run(self, cluster: Cluster, *arguments: str) -> str:
-        """The output of a berth command that ends."""
-        return await self.sandbox.group.run([*_BERTH, *arguments, f"--kubeconfig={cluster.kubeconfig}"])
-
     async def show(self, cluster: Cluster, *arguments: str) -> None:
-        output = await self.run(cluster, *arguments)
+        output = await cluster.berth(*arguments)
         say(f"\n$ berth {' '.join(arguments)}\n{output}")
 
     def start(self, cluster: Cluster, service: str, *arguments: str) -> None:
-        command = [*_BERTH, service, *arguments, f"--kubeconfig={cluster.kubeconfig}"]
-        log = cluster.directory / f"berth-{service}.log"
-        name = f"berth {service} on {cluster.name}"
-        self._services.append(self.sandbox.group.start(name, command, log=log, cwd=cluster.directory))
+        self._services.append(cluster.start_berth(service, *arguments))
 
     async def until(
         self, what: str, look: Callable[[], Awaitable[T | None]], seconds: int = STEP_SECONDS

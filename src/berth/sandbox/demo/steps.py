@@ -86,7 +86,7 @@ async def _follow_jobs(stage: Runner, hub: Cluster) -> None:
 async def _start_fleet(stage: Runner) -> Cluster:
     async def start_hub() -> Cluster:
         hub = await stage.sandbox.add_cluster("hub", kubelets=False)
-        await stage.run(hub, "install", "--standalone")
+        await hub.berth("install", "--standalone")
         stage.start(hub, "hub", "--standalone", _KUEUE_NAMESPACE)
         return hub
 
@@ -99,7 +99,7 @@ async def _start_fleet(stage: Runner) -> Cluster:
 
     async def join(cluster: Cluster) -> None:
         assert cluster.prometheus
-        await stage.run(cluster, "join", cluster.name, f"--hub-kubeconfig={hub.kubeconfig}", *_JOIN_FLAGS)
+        await cluster.berth("join", cluster.name, f"--hub-kubeconfig={hub.kubeconfig}", *_JOIN_FLAGS)
         stage.start(cluster, "agent", f"--prometheus={cluster.prometheus.url}")
         say(f"{cluster.name} has joined, with {manifests.BUSY_GPUS[cluster.name]} of its 12 GPUs at work.")
 

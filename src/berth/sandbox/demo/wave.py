@@ -49,7 +49,7 @@ def pods_at(second: float) -> int:
 async def ride(stage: Runner, cluster: Cluster) -> WaveResult:
     """Until a period in which every rise finds its nodes. Raises BerthError if that takes too many."""
     await cluster.start_machines()
-    await stage.run(cluster, "install", "--sizer")
+    await cluster.berth("install", "--sizer")
     group = group_manifest(
         CLUSTER_API,
         _GROUP,

@@ -1,0 +1,90 @@
+"""berth on a sandbox: the hub, the joined clusters, and a queue that takes Jobs at once."""
+
+from collections import Counter
+from typing import Any
+
+from berth.api.gpu import GPU
+from berth.api.kueue import QUEUE_LABEL, ClusterQueue, LocalQueue, MultiKueueCluster, ResourceFlavor
+from berth.api.meta import Resource
+from berth.api.node import Node
+from berth.api.requests import in_units
+from berth.kube.client import Client
+from berth.kube.kubeconfig import load_connection
+from berth.manifests import yaml
+from berth.sandbox.cluster import Cluster
+from berth.sandbox.files import write_private
+from berth.sandbox.kubelet.statuses import RUN_SECONDS
+from berth.sandbox.monitoring.meter import LOAD
+from berth.sandbox.sandbox import together
+
+JOB_FILE = "job.yaml"
+"""Beside the sandbox's kubeconfig."""
+_NAME = "default"
+
+
+async def start_fleet(hub: Cluster, *clusters: Cluster) -> None:
+    """Returns once a Job can be sent to each cluster."""
+
+    async def join(cluster: Cluster) -> None:
+        assert cluster.prometheus
+        cluster.start_berth("scheduler")
+        await cluster.berth(
+            "join", cluster.name, f"--hub-kubeconfig={hub.kubeconfig}", "--job-namespace=default"
+        )
+        cluster.start_berth("agent", f"--prometheus={cluster.prometheus.url}")
+
+    await hub.berth("install", "--standalone")
+    service = hub.start_berth("hub", "--standalone")
+    await together(*map(join, clusters))
+    await hub.apply(*_queues(sum(await together(*map(_allocatable, clusters)), Counter())))
+    write_private(hub.directory.parents[1] / JOB_FILE, yaml.dump(_job()))
+    async with Client(load_connection(hub.kubeconfig)) as client:
+
+        async def is_active() -> bool:
+            queue, accesses = (
+                await client.get(LocalQueue, _NAME, "default"),
+                await client.list(MultiKueueCluster),
+            )
+            return queue.status.holds("Active") and all(each.status.holds("Active") for each in accesses)
+
+        await service.wait_until(is_active)
+
+
+async def _allocatable(cluster: Cluster) -> Counter[str]:
+    async with Client(load_connection(cluster.kubeconfig)) as client:
+        return sum(
+            (Counter(in_units(each.status.allocatable)) for each in await client.list(Node)), Counter()
+        )
+
+
+def _queues(amounts: Counter[str]) -> list[dict[str, Any]]:
+    """With quota for the whole fleet. A ClusterQueue without admission checks uses every cluster."""
+    quotas = {"cpu": f"{amounts['cpu']}m", "memory": f"{amounts['memory'] >> 30}Gi", GPU: str(amounts[GPU])}
+    resources = [{"name": name, "nominalQuota": amount} for name, amount in quotas.items()]
+    group = {"coveredResources": list(quotas), "flavors": [{"name": _NAME, "resources": resources}]}
+    return [
+        _manifest(ResourceFlavor.resource, {}),
+        _manifest(ClusterQueue.resource, {"namespaceSelector": {}, "resourceGroups": [group]}),
+        _manifest(LocalQueue.resource, {"clusterQueue": _NAME}),
+    ]
+
+
+def _manifest(resource: Resource, spec: dict[str, Any]) -> dict[str, Any]:
+    metadata = {"name": _NAME} | ({"namespace": "default"} if resource.namespaced else {})
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
+
+
+def _job() -> dict[str, Any]:
+    limits = {"cpu": "4", "memory": "16Gi", GPU: "4"}
+    container = {"name": "main", "image": "registry.example/trainer:1", "resources": {"limits": limits}}
+    template = {
+        "metadata": {"annotations": {RUN_SECONDS: "600", LOAD: "0.9"}},
+        "spec": {"restartPolicy": "Never", "containers": [container]},
+    }
+    metadata = {"generateName": "train-", "namespace": "default", "labels": {QUEUE_LABEL: _NAME}}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": metadata,
+        "spec": {"activeDeadlineSeconds": 900, "template": template},
+    }

@@ -1,0 +1,40 @@
+"""Work that makes no progress, and clusters that get none."""
+
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from berth.api.kueue import MultiKueueCluster
+from berth.dispatch.lifecycle.maintenance import CORDON_ANNOTATION
+from berth.dispatch.lifecycle.states import JobSummary
+from berth.dispatch.lifecycle.transitions import with_conditions
+from berth.doctor import rules
+from tests.dispatch.builders import NOW, make, workload
+
+
+@pytest.mark.parametrize(
+    ("state", "condition", "minutes", "is_stuck"),
+    [
+        ("Starting", ("Admitted", True, "Admitted"), 31, True),
+        ("Starting", ("Admitted", True, "Admitted"), 29, False),
+        ("Sending", ("Admitted", False, "Nominated"), 31, True),
+        ("Running", ("Admitted", True, "Admitted"), 600, False),
+        ("Waiting", ("QuotaReserved", False, "Inadmissible"), 31, True),
+        ("Waiting", ("QuotaReserved", False, "Pending"), 600, False),
+    ],
+)
+def test_a_job_is_stuck_if_it_is_long_in_starting_or_can_never_be_admitted(
+    state, condition, minutes, is_stuck
+):
+    stored = replace(workload(), status=with_conditions(workload(), NOW, (*condition, "")))
+    job = JobSummary("default", "train", "main", "", state, "why", NOW)
+    found = rules.of_stuck_jobs([job], [stored], NOW + timedelta(minutes=minutes))
+    fix = "see what would let it start with `berth explain job train -n default`"
+    assert list(found) == [rules.Mistake("Job default/train", f"it is {state}: why", fix)] * is_stuck
+
+
+def test_a_cordoned_cluster_is_named():
+    access = make(MultiKueueCluster, "a", annotations={CORDON_ANNOTATION: "true"})
+    [found] = rules.of_access(access, is_explained=False)
+    assert "berth uncordon a" in found.fix
