@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from berth.api.batch import Job
 from berth.api.dependencies import ServiceDependency
-from berth.api.job_kinds import JOB_KINDS, RUNTIME_KINDS, ClusterTrainingRuntime, TrainingRuntime
+from berth.api.job_kind import JobKind
+from berth.api.job_kinds import JOB_KINDS, RUNTIME_KINDS, ClusterTrainingRuntime, Deployment, TrainingRuntime
 from berth.api.kueue import QUEUE_LABEL, AdmissionCheck, MultiKueueCluster
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object, object_key
@@ -14,6 +15,7 @@ from berth.api.placement import Placement
 from berth.api.pod_policies import PriorityClass
 from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.configuration import Configuration
+from berth.dispatch.controller.declarations import declared_kinds
 from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden, NotFound, ObjectT
 from berth.manifests.reader import Manifest
@@ -61,7 +63,7 @@ async def of_optional_kinds(
                 yield Manifest(client.connection.server, body)
 
 
-async def of_other_jobs(hub: Client, models: Iterable[type[Object]] = JOB_KINDS) -> AsyncIterator[Manifest]:
+async def _of_other_jobs(hub: Client, models: Iterable[type[Object]]) -> AsyncIterator[Manifest]:
     """The queued jobs of other kinds than the batch Job, and the runtimes that some of them need."""
     async for manifest in of_optional_kinds(hub, models, label=QUEUE_LABEL):
         yield manifest
@@ -69,10 +71,19 @@ async def of_other_jobs(hub: Client, models: Iterable[type[Object]] = JOB_KINDS)
         yield manifest
 
 
+async def of_custom_jobs(hub: Client) -> AsyncIterator[Manifest]:
+    """With the JobKinds that declare some of them, for a reader that has listed Deployments and Jobs."""
+    async for manifest in of_optional_kinds(hub, [JobKind]):
+        yield manifest
+    models = *JOB_KINDS, *(each.model for each in await declared_kinds(hub))
+    async for manifest in _of_other_jobs(hub, (each for each in models if each is not Deployment)):
+        yield manifest
+
+
 async def of_hub(hub: Client, declared: Iterable[type[Object]]) -> list[Manifest]:
     """Its queues, clusters and Workloads, and its jobs of the built-in kinds and of those `declared`."""
     listed = [each async for each in of_kinds(hub, HUB_KINDS)]
-    return listed + [each async for each in of_other_jobs(hub, (*JOB_KINDS, *declared))]
+    return listed + [each async for each in _of_other_jobs(hub, (*JOB_KINDS, *declared))]
 
 
 async def of_cluster(

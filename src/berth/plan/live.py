@@ -7,7 +7,6 @@ from datetime import datetime
 from itertools import chain, zip_longest
 
 from berth.api.batch import Job
-from berth.api.job_kinds import JOB_KINDS, Deployment
 from berth.api.kueue import QUEUE_LABEL, MultiKueueCluster
 from berth.api.meta import object_key
 from berth.dispatch.clusters.choice import Unavailable
@@ -50,8 +49,7 @@ async def live_input(
         client, (each for each in QUEUE_KINDS if queues and each is not Job)
     ):
         given.add(manifest)
-    others = [each for each in JOB_KINDS if each is not Deployment]  # Deployments and Jobs have been read.
-    for manifest in [each async for each in collect.of_other_jobs(client, others)] if queues else ():
+    for manifest in [each async for each in collect.of_custom_jobs(client)] if queues else ():
         given.add(manifest)
     await asyncio.to_thread(given.add_all, (("", each) for each in added))
     if given.fleet and of_kueue:

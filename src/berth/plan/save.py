@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from berth.api.codec import encode
-from berth.api.job_kinds import JOB_KINDS, Deployment
 from berth.api.kueue import MultiKueueCluster
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError, InputError
@@ -38,9 +37,7 @@ async def save_fleet(
     async def of_hub() -> AsyncIterator[Manifest]:
         async for manifest in collect.of_kinds(hub, kinds):
             yield manifest
-        async for manifest in collect.of_other_jobs(
-            hub, (each for each in JOB_KINDS if each is not Deployment)
-        ):
+        async for manifest in collect.of_custom_jobs(hub):
             yield manifest
 
     await _save(of_hub(), folder / "hub.json", progress)

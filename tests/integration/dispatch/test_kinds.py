@@ -20,6 +20,7 @@ from berth.dispatch.lifecycle import reporting
 from berth.dispatch.queue import manager
 from berth.kube.client import ApiError
 from berth.manifests.yaml import load_documents
+from berth.plan.collect import of_custom_jobs
 from tests.dispatch.builders import NOW
 from tests.dispatch.kinds import SAMPLES, gpu_queue, runtime, sample, template
 from tests.dispatch.test_kinds import declared
@@ -179,6 +180,8 @@ async def test_a_kind_that_is_declared_and_installed_while_the_hub_runs(env):
         await eventually(is_held)
         await submit(env, manifest)
         await env.reaches("team", "Waiting", saying="large: it has no kind Team in example.com/v1")
+        saved = [each.kind async for each in of_custom_jobs(env.hub)]
+        assert {"JobKind", "Team"} <= set(saved), "snapshot and plan --live read these"
         await env.spokes["large"].apply_manifest(bare_crd(resource))
         await env.reaches("team", "Waiting", saying="may not read Teams there; run `berth join`")
         await env.join_one("large")
