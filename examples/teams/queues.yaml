@@ -1,5 +1,5 @@
 # Four teams share 64 GPUs. Each has a guarantee, may borrow the rest, and takes its own back.
-# Jobs that also ask for CPU or memory need those among the coveredResources.
+# The quotas of CPU and memory are out of reach, so that only GPUs are rationed.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata: {name: gpu}
@@ -9,21 +9,31 @@ kind: Cohort
 metadata: {name: research}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
+kind: WorkloadPriorityClass
+metadata: {name: urgent}
+value: 1000
+---
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: language
   annotations: {berth.dev/min-run-time: 5m}
 spec:
   cohortName: research
-  namespaceSelector: {}
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: language}}
   preemption: {reclaimWithinCohort: Any, withinClusterQueue: LowerPriority}
   resourceGroups:
-    - coveredResources: [nvidia.com/gpu]
-      flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 32}]}]
+    - coveredResources: [nvidia.com/gpu, cpu, memory]
+      flavors:
+        - name: gpu
+          resources:
+            - {name: nvidia.com/gpu, nominalQuota: 32}
+            - {name: cpu, nominalQuota: 100000}
+            - {name: memory, nominalQuota: 1000Ti}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
-metadata: {name: language}
+metadata: {name: default, namespace: language}
 spec: {clusterQueue: language}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
@@ -33,15 +43,20 @@ metadata:
   annotations: {berth.dev/min-run-time: 5m}
 spec:
   cohortName: research
-  namespaceSelector: {}
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: speech}}
   preemption: {reclaimWithinCohort: Any, withinClusterQueue: LowerPriority}
   resourceGroups:
-    - coveredResources: [nvidia.com/gpu]
-      flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 16}]}]
+    - coveredResources: [nvidia.com/gpu, cpu, memory]
+      flavors:
+        - name: gpu
+          resources:
+            - {name: nvidia.com/gpu, nominalQuota: 16}
+            - {name: cpu, nominalQuota: 100000}
+            - {name: memory, nominalQuota: 1000Ti}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
-metadata: {name: speech}
+metadata: {name: default, namespace: speech}
 spec: {clusterQueue: speech}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
@@ -51,15 +66,20 @@ metadata:
   annotations: {berth.dev/min-run-time: 5m}
 spec:
   cohortName: research
-  namespaceSelector: {}
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: vision}}
   preemption: {reclaimWithinCohort: Any, withinClusterQueue: LowerPriority}
   resourceGroups:
-    - coveredResources: [nvidia.com/gpu]
-      flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 12}]}]
+    - coveredResources: [nvidia.com/gpu, cpu, memory]
+      flavors:
+        - name: gpu
+          resources:
+            - {name: nvidia.com/gpu, nominalQuota: 12}
+            - {name: cpu, nominalQuota: 100000}
+            - {name: memory, nominalQuota: 1000Ti}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
-metadata: {name: vision}
+metadata: {name: default, namespace: vision}
 spec: {clusterQueue: vision}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
@@ -69,13 +89,18 @@ metadata:
   annotations: {berth.dev/min-run-time: 5m}
 spec:
   cohortName: research
-  namespaceSelector: {}
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: robotics}}
   preemption: {reclaimWithinCohort: Any, withinClusterQueue: LowerPriority}
   resourceGroups:
-    - coveredResources: [nvidia.com/gpu]
-      flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 4}]}]
+    - coveredResources: [nvidia.com/gpu, cpu, memory]
+      flavors:
+        - name: gpu
+          resources:
+            - {name: nvidia.com/gpu, nominalQuota: 4}
+            - {name: cpu, nominalQuota: 100000}
+            - {name: memory, nominalQuota: 1000Ti}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
-metadata: {name: robotics}
+metadata: {name: default, namespace: robotics}
 spec: {clusterQueue: robotics}

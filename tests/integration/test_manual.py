@@ -16,7 +16,7 @@ from berth.sandbox.sandbox import install
 from tests.manual.pages import PAGES, ROOT, commands
 from tests.waiting import eventually
 
-TOUR = ROOT / "docs/tour.md"
+TOUR = ROOT / "docs/quickstart.md"
 ENDING = 2
 """The tour's last commands, which stop the fleet."""
 

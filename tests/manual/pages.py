@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 _FENCE = re.compile(r"^(<!-- Not run: .+ -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 
@@ -27,6 +29,12 @@ def commands(page):
             elif language == "console":
                 found[-1].output.append(line)
     return found
+
+
+def manifests(page):
+    """The whole objects in its YAML blocks."""
+    blocks = [body for _, language, body in _FENCE.findall(page.read_text()) if language == "yaml"]
+    return [each for body in blocks for each in yaml.safe_load_all(body) if "kind" in each]
 
 
 def prose(page):

@@ -1,28 +1,19 @@
 import re
 
 import pytest
-from cyclopts import App
+import yaml
 
-from berth.cli import app, plan, simulate
-from tests.manual.pages import PAGES, ROOT, anchors, commands, prose
+from tests.manual.generate import COMMAND, GENERATORS, text_of
+from tests.manual.generate.commands import all_commands
+from tests.manual.pages import PAGES, ROOT, anchors, commands, manifests, prose
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
-
-def flags_by_command(parent=app, prefix=()):
-    found = {}
-    for name in parent:
-        if not name.startswith("-"):
-            command = parent[name]
-            arguments = command.assemble_argument_collection() if command.default_command else ()
-            found[*prefix, name] = {flag for argument in arguments for flag in argument.names}
-            found |= flags_by_command(command, (*prefix, name))
-    return found
-
-
-FLAGS = flags_by_command()
-for name, module in ("plan", plan), ("simulate", simulate):  # These hand their arguments to a second parser.
-    FLAGS |= flags_by_command({name: App(default_command=module._run)})
+NAMING_FOLDERS = "src", "charts", "examples", "benchmarks", "tests"
+FLAGS = {
+    words: {flag for argument in command.arguments for flag in argument.names} | {"--help"}
+    for words, command in all_commands().items()
+}
 
 
 def mentions(page):
@@ -54,14 +45,47 @@ def test_commands_and_their_flags_exist(page):
             assert used <= FLAGS[name], words
 
 
-def test_every_command_is_in_the_manual():
-    named = {command_of(words) for page in PAGES for words in mentions(page)}
+@pytest.mark.parametrize("page", GENERATORS, ids=lambda page: page.name)
+def test_generated_pages_are_current(page):
+    is_current = page.read_text() == text_of(page)
+    assert is_current, f"{page.relative_to(ROOT)} is out of date; run `{COMMAND}`, and commit the result"
+
+
+def test_every_command_is_in_a_written_page():
+    named = {command_of(words) for page in PAGES if page not in GENERATORS for words in mentions(page)}
     assert {name[0] for name in FLAGS} == {name[0] for name in named}
 
 
-def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\]\((docs/[\w-]+\.md)", prose(ROOT / "README.md")))
-    assert linked == {f"docs/{page.name}" for page in PAGES[1:]}
+def test_the_readme_and_the_references_index_lead_to_every_page():
+    linked = {
+        (index.parent / file).resolve()
+        for index in (ROOT / "README.md", ROOT / "docs/reference/README.md")
+        for file in re.findall(r"\]\(([\w./-]+\.md)", prose(index))
+    }
+    assert {page.resolve() for page in PAGES[1:]} - linked == set()
+
+
+def test_pages_that_the_code_names_exist():
+    files = [path for folder in NAMING_FOLDERS for path in (ROOT / folder).rglob("*")]
+    texts = (path.read_text() for path in files if path.suffix in (".py", ".js", ".yaml", ".txt", ".tpl"))
+    named = {name for text in texts for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text)}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def is_part(part, whole):
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(key in whole and is_part(value, whole[key]) for key, value in part.items())
+    return part == whole
+
+
+def test_the_guides_show_manifests_that_the_examples_have():
+    """So a manifest that a reader copies is one that the commands have applied."""
+    files = (ROOT / "examples").rglob("*.yaml")
+    examples = [each for file in files for each in yaml.safe_load_all(file.read_text())]
+    shown = [each for page in PAGES if page.parent.name == "guides" for each in manifests(page)]
+    assert shown
+    assert [each for each in shown if not any(is_part(each, example) for example in examples)] == []
 
 
 def test_make_targets_exist():

@@ -26,7 +26,7 @@ async def test_the_documented_example_runs():
         assert (await client.ask("GET", "/config")).body["scoring"]["params"]["name"] == "idle-cpu"
         assert await client.scores(series([0.9, 0.25], node="a"), series([], node="b")) == [25]
     assert client.exit_code == 0
-    assert example.read_text().partition("\n\n")[2] in (ROOT / "docs/scorers.md").read_text()
+    assert example.read_text().partition("\n\n")[2] in (ROOT / "docs/reference/scorers.md").read_text()
 
 
 async def test_it_serves_until_stopped_and_logs_no_token():

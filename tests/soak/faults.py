@@ -103,7 +103,7 @@ class Faults:
         await self._until_refused(*((name, token) for token in old))
 
     async def rotate_credentials(self, name):
-        """As docs/fleet.md says: delete both ServiceAccounts, and join again."""
+        """As docs/guides/credentials.md says: delete both ServiceAccounts, and join again."""
         hub, local = self._fleet.clients[HUB], self._fleet.clients[name]
         agents = await stored_connection(local, AGENT_NAMESPACE, ADDON_NAME)
         hubs = (await client_for(hub, name, manifests.KUEUE_NAMESPACE)).connection

@@ -1,4 +1,4 @@
-"""Write a scorer: a function from Prometheus series to scores, and `serve`. See docs/scorers.md.
+"""Write a scorer: a function from Prometheus series to scores, and `serve`. See docs/reference/scorers.md.
 
 These five names are the public API. The modules of this package are not.
 """

@@ -1,4 +1,4 @@
-"""Beside a real Kueue, on a hub and two clusters, set up as docs/dispatch-with-kueue.md says.
+"""Beside a real Kueue, on a hub and two clusters, set up as docs/reference/dispatch-with-kueue.md says.
 
 BERTH_KUEUE_BINARY names Kueue's binary, and BERTH_KUEUE_CONFIG the folder `config` of its source.
 cluster1 has the credential of `berth join`, and cluster2 that of examples/beside-ocm/access.yaml.

@@ -1,6 +1,6 @@
 """When a waiting Workload should start: once the running ones have freed enough for it and those ahead.
 
-It changes with every event, so it is never stored. docs/queues.md has the model.
+It changes with every event, so it is never stored. docs/reference/queues.md has the model.
 """
 
 import math

@@ -1,0 +1,16 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+  labels: {kueue.x-k8s.io/queue-name: default}
+spec:
+  template:
+    metadata:
+      annotations: {berth.dev/run-seconds: "3600"}  # read only by the sandbox's simulated kubelets
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: registry.example/trainer:1
+          resources:
+            limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "2"}
