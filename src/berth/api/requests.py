@@ -1,8 +1,8 @@
 """What a pod takes from its node."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from operator import add
 from typing import NamedTuple
 
 from berth.api.pod import Container, ContainerStatus, Pod
@@ -69,6 +69,16 @@ def _resizes(pod: Pod) -> dict[str, ResourceList]:
     return held
 
 
+def _combined(
+    how: Callable[[int, int], int], first: Mapping[str, int], second: Mapping[str, int]
+) -> dict[str, int]:
+    """A Counter would do, but is slow to make."""
+    found = {**first, **second}
+    for name in first.keys() & second.keys():
+        found[name] = how(first[name], second[name])
+    return found
+
+
 @lru_cache(maxsize=4096)
 def _total(
     containers: tuple[ResourceList, ...],
@@ -77,20 +87,18 @@ def _total(
     overhead: ResourceList,
 ) -> Requests:
     def peak(assumed: Mapping[str, int]) -> dict[str, int]:
-        running, highest = Counter[str](), Counter[str]()
+        running: dict[str, int] = {}
+        highest: dict[str, int] = {}
         for requests, is_sidecar in init_containers:
-            during = running.copy()
-            during.update({**assumed, **requests})
-            highest |= during
+            during = _combined(add, running, {**assumed, **requests})
+            highest = _combined(max, highest, during)
             running = during if is_sidecar else running
         for requests in containers:
-            running.update({**assumed, **requests})
-        return {name: max(running[name], highest[name]) for name in (*running, *highest)}
+            running = _combined(add, running, {**assumed, **requests})
+        return _combined(max, running, highest)
 
     def with_overhead(requests: Mapping[str, int]) -> dict[str, int]:
-        return in_units(
-            {name: requests.get(name, 0) + overhead.get(name, 0) for name in (*requests, *overhead)}
-        )
+        return in_units(_combined(add, requests, overhead))
 
     def cpu_and_memory(requests: Mapping[str, int]) -> tuple[int, int]:
         amounts = with_overhead(requests)

@@ -121,10 +121,12 @@ class WorkloadInfo(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
 
     def totals(self) -> Counter[str]:
         """Of all its pods, in thousandths. Raises FieldError."""
-        each = (
-            {name: amount * pods.count for name, amount in pods.charges().items()} for pods in self.pod_sets
-        )
-        return sum(map(Counter, each), Counter())
+        totals = Counter[str]()
+        for pods in self.pod_sets:
+            for name, amount in pods.charges().items():
+                if amount and pods.count:
+                    totals[name] += amount * pods.count
+        return totals
 
     @property
     def pods(self) -> int:
