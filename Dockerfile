@@ -4,8 +4,10 @@ FROM ${BASE} AS build
 WORKDIR /source
 COPY . .
 # requirements.txt also pins the tools for development. As a constraint it sets versions, and adds no package.
+# Only the sandbox uses py-rattler, to download its control planes.
 RUN python -m venv --without-pip /opt/berth \
     && pip --python /opt/berth/bin/python install --no-cache-dir --constraint requirements.txt . \
+    && pip --python /opt/berth/bin/python uninstall --yes py-rattler \
     && /opt/berth/bin/berth --version
 
 FROM ${BASE}

@@ -1,3 +1,14 @@
-from berth.cli import main
+import signal
 
-main()
+from berth.signals import end_at_once_on
+
+
+def main() -> None:
+    end_at_once_on(signal.SIGTERM)  # The imports take seconds on a busy node.
+    from berth import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

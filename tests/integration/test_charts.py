@@ -311,6 +311,7 @@ async def admit(client, workload):
         admitted = json.loads(reply)["spec"]
         assert (admitted["priority"], admitted["preemptionPolicy"]) == (1_000_000_000, "Never")
     assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert container["securityContext"]["runAsGroup"] > 0
     assert container["resources"]["requests"].keys() == {"cpu", "memory"}
     if ports := {each["name"]: each["containerPort"] for each in container.get("ports", ())}:
         [port] = {ports[container[probe]["httpGet"]["port"]] for probe in ("livenessProbe", "readinessProbe")}

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
 
 import aiohttp
+import psutil
 import pytest
 import structlog
 
@@ -66,6 +68,39 @@ def test_a_second_signal_does_not_wait():
         assert child.stdout.readline() == "cleaning\n"
         child.terminate()
         assert child.wait() == -signal.SIGTERM
+
+
+@pytest.fixture
+def as_first_process():
+    """The start of a command line that runs the rest as a container does."""
+    prefix = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a PID namespace")
+    return prefix
+
+
+def exit_code_after_sigterms(command, lines, **options):
+    """One is sent after each of the lines."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as parent:
+        try:
+            for line in lines:
+                assert parent.stdout.readline() == f"{line}\n"
+                psutil.Process(parent.pid).children()[0].terminate()
+            return parent.wait(60)
+        finally:
+            parent.kill()
+
+
+def test_a_containers_first_process_stops_during_its_imports(as_first_process, tmp_path):
+    (tmp_path / "cyclopts.py").write_text("import time; print('importing', flush=True); time.sleep(600)")
+    paths = os.pathsep.join([str(tmp_path), *sys.path])
+    command = [*as_first_process, sys.executable, "-m", "berth", "agent"]
+    assert exit_code_after_sigterms(command, ["importing"], env=os.environ | {"PYTHONPATH": paths}) == 143
+
+
+def test_a_containers_first_process_stops_at_a_second_signal(as_first_process):
+    command = [*as_first_process, sys.executable, "-c", PROGRAM, "600"]
+    assert exit_code_after_sigterms(command, ["running", "cleaning"]) == 143
 
 
 async def failing(*errors):

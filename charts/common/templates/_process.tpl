@@ -97,6 +97,8 @@ spec:
       resources: {{ toJson .resources }}
       terminationMessagePolicy: FallbackToLogsOnError
       securityContext:
+        {{- /* A kubelet takes only the user from the image, and would give it the group 0. */}}
+        runAsGroup: 65532
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}

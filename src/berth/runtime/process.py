@@ -9,8 +9,7 @@ import structlog
 
 from berth.errors import BerthError
 from berth.runtime import logs, memory
-
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+from berth.signals import STOP_SIGNALS, end_at_once_on
 
 T = TypeVar("T")
 
@@ -65,12 +64,12 @@ async def _until_stopped(main: Coroutine[Any, Any, T]) -> T | None:
         nonlocal stopped
         stopped = True
         log.info("stopping", signal=received.name)
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)
+            end_at_once_on(number)
         task.cancel()
 
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         loop.add_signal_handler(number, stop, number)
     try:
         return await task
