@@ -14,10 +14,11 @@ from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.clusters.pods import JobPods
 from berth.dispatch.jobs.batch_job import BatchJob
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.lifecycle import external
+from berth.dispatch.lifecycle import external, failover
 from berth.dispatch.lifecycle.external import COPY_EXISTS, PODS_PENDING, ClusterView, View
 from berth.dispatch.settings import Timeouts
 
+EXPIRED = failover.TOKEN_EXPIRED.reason
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
 
@@ -161,6 +162,19 @@ def test_a_deleted_workload_keeps_its_cluster_listed_while_its_copy_is_seen(clus
 def test_the_lost_timeout_counts_from_the_condition(age, expected):
     subject = workload(RECORD, EVICTED, holds(UNREACHABLE, age, message="m"))
     assert in_short(subject, SILENT, timeouts=Timeouts(lost=60)) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "expected"),
+    [
+        ("m", EXPIRED, f"{UNREACHABLE}=False"),
+        (EXPIRED, EXPIRED, "wait"),
+        (EXPIRED, "m", f"{UNREACHABLE}=False"),
+    ],
+)
+def test_the_lost_timeout_does_not_count_while_the_hubs_token_has_expired(before, now, expected):
+    subject = workload(RECORD, EVICTED, holds(UNREACHABLE, 600, message=before))
+    assert in_short(subject, {"outage": now}, timeouts=Timeouts(lost=60)) == expected
 
 
 def test_a_cluster_is_nominated_only_once_it_is_in_the_config():

@@ -49,7 +49,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ print $hub.addonName "-hub-kubeconfig" | quote }}]
-    verbs: [get]
+    verbs: [get, patch]
     namespace: {{ quote $namespace }}
   {{- end }}
   {{- if .Values.resourceScores }}

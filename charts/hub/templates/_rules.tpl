@@ -43,7 +43,7 @@
 {{- define "hub.rules.dispatch" -}}
 {{ include "hub.rules.fleet" . }}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-- {apiGroups: [""], resources: [secrets], verbs: [list, watch], namespace: {{ quote .Values.kueueNamespace }}}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch, patch], namespace: {{ quote .Values.kueueNamespace }}}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, localqueues, resourceflavors, admissionchecks], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}

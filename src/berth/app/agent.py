@@ -16,11 +16,10 @@ from berth.api.pod import Pod
 from berth.api.resource import ResourceClaim, ResourceSlice
 from berth.errors import InputError
 from berth.kube.client import Client
-from berth.kube.kubeconfig import load_connection
+from berth.kube.kubeconfig import Connection, load_connection
 from berth.prometheus.settings import PrometheusSettings
-from berth.registration import heartbeat, policies
+from berth.registration import credential, heartbeat, policies, renewal
 from berth.registration.core.compliance import PolicyCompliance
-from berth.registration.credential import secret_name, stored_connection
 from berth.runtime.health import serve_health
 from berth.runtime.permissions import Permission, require
 from berth.runtime.runnables import AgentContext, AgentRunnable, keep_running
@@ -64,28 +63,26 @@ def runnables(options: AgentSettings) -> dict[str, AgentRunnable]:
     return table
 
 
-def permissions(
-    context: AgentContext, chosen: Mapping[str, AgentRunnable], credential: str
-) -> list[Permission]:
-    """In the local cluster. `credential` is the Secret from which the hub's token is read again, if any."""
+def permissions(context: AgentContext, chosen: Mapping[str, AgentRunnable], secret: str) -> list[Permission]:
+    """In the local cluster. `secret` is the one in which the hub's token is kept, if any."""
     needed = [permission for each in chosen.values() for permission in each.permissions(context)]
-    if credential:
-        needed.append(Permission(Secret.resource, ("get",), namespace=context.namespace, name=credential))
+    if secret:
+        needed.append(Permission(Secret.resource, ("get", "patch"), namespace=context.namespace, name=secret))
     return needed
 
 
 async def serve(local: Client, options: AgentSettings, host: str, port: int) -> None:
     """Finds the hub, checks the permissions, and runs until cancelled."""
-    if file := options.hub_kubeconfig:
-        connection = load_connection(file)
-    else:
-        connection = await stored_connection(local, options.addon_namespace, options.addon_name)
+    file, secret = options.hub_kubeconfig, credential.secret_name(options.addon_name)
+    connection, store = await _way_to_hub(local, options)
     if not options.cluster and connection.namespace == "default":
         raise InputError(f"{file} does not say which cluster this is; give --cluster-name")
     async with Client(connection) as hub:
         context = AgentContext(hub, local, options.cluster or connection.namespace, options.addon_namespace)
         chosen = runnables(options)
-        await require(local, permissions(context, chosen, "" if file else secret_name(options.addon_name)))
+        if store:
+            chosen["token-renewal"] = AgentRunnable(partial(renewal.run_in_agent, store=store), lambda _: ())
+        await require(local, permissions(context, chosen, "" if file else secret))
         async with serve_health(port, lambda: True, host):
             await run(context, chosen)
 
@@ -96,6 +93,18 @@ async def run(context: AgentContext, chosen: Mapping[str, AgentRunnable]) -> Non
     async with asyncio.TaskGroup() as group:
         for name, runnable in chosen.items():
             group.create_task(keep_running(name, partial(runnable.run, context)))
+
+
+async def _way_to_hub(local: Client, options: AgentSettings) -> tuple[Connection, credential.Store | None]:
+    """With where it is kept, if `berth join` made it. Any other credential is its issuer's to renew."""
+    if file := options.hub_kubeconfig:
+        connection, store = load_connection(file), credential.InFile(file)
+        if file.is_file() and (await store.read()).content.startswith(credential.HEADER):
+            return await credential.following(store, connection), store
+        return connection, None
+    namespace, addon = options.addon_namespace, options.addon_name
+    connection = await credential.stored_connection(local, namespace, addon)
+    return connection, credential.InSecret(local, namespace, credential.secret_name(addon))
 
 
 def _of_membership(_: AgentContext) -> list[Permission]:

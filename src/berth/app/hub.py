@@ -20,7 +20,7 @@ from berth.errors import InputError
 from berth.kube.client import Client
 from berth.kube.installer import require_served
 from berth.place.controller import placements as placement
-from berth.registration import availability
+from berth.registration import availability, renewal
 from berth.registration.kueue_namespace import HUB_LEASE
 from berth.runtime.events import EventRecorder
 from berth.runtime.leader_election import Leadership
@@ -119,5 +119,8 @@ class Hub(LeaderElectedService):
         async with asyncio.TaskGroup() as group:
             if self._answerer:
                 group.create_task(keep_running("job-queries", self._answerer.delete_expired))
+            if "dispatch" in self._controllers:
+                renew = partial(renewal.run_in_hub, self._client, self._kueue_namespace)
+                group.create_task(keep_running("token-renewal", renew))
             for name, controller in self._controllers.items():
                 group.create_task(keep_running(name, partial(controller.run, self._client, self._events)))

@@ -45,6 +45,12 @@ def join(
     write_credential: Annotated[
         Path | None, Parameter(help="Also save the agent's hub kubeconfig in this file, which is secret.")
     ] = None,
+    token_lifetime: Annotated[
+        str,
+        Parameter(
+            help="Of the tokens, which renew themselves: like 30d, or unlimited. Default: as before, or 7d."
+        ),
+    ] = "",
     addon_namespace: AddonNamespace = "dynamic-scoring",
     addon_name: AddonName = "dynamic-scoring-framework",
 ) -> None:
@@ -69,12 +75,22 @@ def join(
     async def main() -> bytes:
         async with Client(to_hub) as hub, Client(load_connection(kubeconfig, context)) as local:
             return await joining.join(
-                hub, local, membership, labels=labels, hub_server=hub_server, jobs=jobs, report=_say
+                hub,
+                local,
+                membership,
+                labels=labels,
+                hub_server=hub_server,
+                jobs=jobs,
+                token_lifetime=token_lifetime,
+                report=_say,
             )
 
     credential = process.run_to_end(main(), f"stopped before {name} had joined; run the command again")
     if write_credential:
         save_credential(write_credential, credential)
+        _say(
+            f"An agent renews the token in {write_credential}. For a copy that it cannot write, give --token-lifetime unlimited."
+        )
     print(f"{name} has joined. Run `berth agent` against it.")
 
 

@@ -8,6 +8,7 @@ from berth.api.config import Secret
 from berth.api.container_states import PodWithContainerStates
 from berth.api.kueue import UNKNOWN_JOBS, USER_ANNOTATION, JobKey, MultiKueueCluster, Workload
 from berth.api.multikueue import ORIGIN_LABEL
+from berth.api.registration import JOINED_LABEL
 from berth.dispatch import other_namespaces
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import adapted, owner_of
@@ -19,6 +20,7 @@ from berth.errors import BerthError
 from berth.kube import installer
 from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.kubeconfig import connection_from_secret
+from berth.registration.credential import InSecret, following
 from berth.registration.kueue_namespace import kueue_namespace_of
 
 
@@ -100,7 +102,10 @@ async def client_for(hub: Client, cluster: str, kueue_namespace: str) -> Client:
         secret = await hub.get(Secret, source.location, await kueue_namespace_of(hub, kueue_namespace))
     except (NotFound, Forbidden) as error:
         raise NoCredentialError(f"{str(error).rstrip('.')}. Check --kueue-namespace") from None
-    return Client(connection_from_secret(secret.data.get("kubeconfig", b""), f"Secret {secret.key}"))
+    connection = connection_from_secret(secret.data.get("kubeconfig", b""), f"Secret {secret.key}")
+    if JOINED_LABEL in secret.metadata.labels:  # A log may be followed for longer than a token lasts.
+        connection = await following(InSecret(hub, secret.namespace, secret.name), connection)
+    return Client(connection)
 
 
 async def pods_of(client: Client, job: GenericJob) -> list[PodWithContainerStates]:

@@ -1,16 +1,17 @@
-"""A ServiceAccount as a credential: its rights, and a token that lasts until the account is deleted."""
+"""A ServiceAccount as a credential: its rights, and its tokens."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from berth.api.config import Secret
-from berth.api.meta import Model, Resource, Time
+from berth.api.meta import Model, Resource
 from berth.errors import BerthError
 from berth.kube.client import Client, Document, Identified
+from berth.registration.tokens import DEFAULT_LIFETIME, UNLIMITED, claims_of
 from berth.runtime.permissions import Permission
 
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
@@ -18,8 +19,6 @@ ROLES, ROLE_BINDINGS, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS = (
     Resource("rbac.authorization.k8s.io/v1", kind, f"{kind.lower()}s", not kind.startswith("Cluster"))
     for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 )
-TOKEN_LIFETIME = timedelta(days=3650)
-SHORTEST_LIFETIME = timedelta(days=3000)
 _TOKEN_WAIT_SECONDS = 30
 _TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False)
 
@@ -30,7 +29,6 @@ class _User(Model):
 
 class _TokenStatus(Model):
     token: str = ""
-    expiration_timestamp: Time | None = None
     user: _User = _User()
 
 
@@ -65,31 +63,29 @@ class Account:
             {"metadata": metadata, "roleRef": {"kind": roles.kind, "name": role}, "subjects": [subject]},
         )
 
-    async def token(self, client: Client, former: str = "") -> str:
-        """Makes the account if need be. Gives `former` for as long as the server accepts it."""
+    @property
+    def renewal(self) -> Permission:
+        """To ask for its own next token."""
+        return Permission(SERVICE_ACCOUNTS, ("create",), "token", self.namespace, self.name)
+
+    async def token(self, client: Client, former: str = "", lifetime: int = DEFAULT_LIFETIME) -> str:
+        """Makes the account if need be. Gives `former` if that is valid, as wanted, and not due for renewal."""
         metadata = {"name": self.name, "labels": self.labels}
         reply = await client.apply(SERVICE_ACCOUNTS, {"metadata": metadata}, self.namespace)
-        if former:
+        claims = claims_of(former)
+        is_as_wanted = claims.is_unlimited if lifetime == UNLIMITED else claims.lifetime == lifetime
+        if former and is_as_wanted and time.time() < claims.renew_at:
             review = client.read(
                 await client.create(_TOKEN_REVIEWS, {"spec": {"token": former}}), _TokenReply
             )
             if review.status.user.uid == client.read(reply, Identified).metadata.uid:
                 return former
-        return await self._new_token(client)
+        token = await request_token(client, self.namespace, self.name, lifetime)
+        if lifetime == UNLIMITED and not claims_of(token).is_unlimited:
+            return await self._token_in_secret(client)
+        return token
 
-    async def _new_token(self, client: Client) -> str:
-        """Nothing renews it, so it must outlast the membership."""
-        request = {"spec": {"expirationSeconds": int(TOKEN_LIFETIME.total_seconds())}}
-        reply = await client.create(
-            SERVICE_ACCOUNTS, request, self.namespace, name=self.name, subresource="token"
-        )
-        granted = client.read(reply, _TokenReply).status
-        if (
-            granted.expiration_timestamp
-            and granted.expiration_timestamp - datetime.now(UTC) > SHORTEST_LIFETIME
-        ):
-            return granted.token
-
+    async def _token_in_secret(self, client: Client) -> str:
         # Hosted control planes cap a requested token at a day or two. One kept in a Secret does not expire.
         owner = {"kubernetes.io/service-account.name": self.name}
         metadata = {"name": self.token_secret, "labels": self.labels, "annotations": owner}
@@ -107,6 +103,15 @@ class Account:
             f"{client.connection.server} put no token in the Secret {self.namespace}/{self.token_secret}; "
             "check its controller manager"
         )
+
+
+async def request_token(client: Client, namespace: str, account: str, lifetime: int) -> str:
+    """The server may grant a shorter lifetime."""
+    request = {"spec": {"expirationSeconds": lifetime}}
+    reply = await client.create(SERVICE_ACCOUNTS, request, namespace, name=account, subresource="token")
+    if not (token := client.read(reply, _TokenReply).status.token):
+        raise BerthError(f"{client.connection.server} gave no token for {namespace}/{account}")
+    return token
 
 
 def _rule(permission: Permission) -> dict[str, Any]:

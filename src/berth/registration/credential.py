@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple, Protocol, Self
 
 from msgspec import Meta
 from yarl import URL
@@ -21,10 +21,11 @@ from berth.api.meta import Model, Resource
 from berth.api.registration import HEARTBEAT_LEASE, JOINED
 from berth.errors import InputError
 from berth.http.addresses import http_url, proxy_from_environment
-from berth.kube.client import ApiError, Client, Document, NotFound, Unauthorized
+from berth.kube.client import ApiError, Client, Conflict, Document, NotFound, Unauthorized
 from berth.kube.connection import Connection
-from berth.kube.credentials import Credential, Stored
+from berth.kube.credentials import FILE_LIMIT, Credential, Stored
 from berth.kube.kubeconfig_file import read_text
+from berth.manifests.files import naming, read_file
 from berth.manifests.yaml import dump, load_documents
 from berth.registration.accounts import Account
 from berth.runtime.events import EVENTS
@@ -75,6 +76,7 @@ def permissions(cluster: str) -> list[Permission]:
         Permission(AddOnPlacementScore.resource, ("update", "patch"), "status", cluster),
         Permission(EVENTS, ("create", "patch"), namespace=cluster),
         Permission(Lease.resource, ("create", "patch"), namespace=cluster, name=HEARTBEAT_LEASE),
+        account(cluster).renewal,
     ]
 
 
@@ -114,24 +116,7 @@ def kubeconfig_for(route: Connection, name: str, user: Account, token: str) -> b
 
 
 def connection_in(secret: Secret) -> Connection:
-    """Not read as a kubeconfig file is: whoever can edit the Secret must not get to run a plugin here."""
-    try:
-        config = convert(next(load_documents(secret.data.get(KUBECONFIG_KEY, b"")), {}), _Kubeconfig)
-        hub, token = config.clusters[0].cluster, config.users[0].user.token
-        if not token:
-            raise InputError("it has no token")
-        return Connection(
-            https_address(hub.server),
-            config.contexts[0].context.namespace,
-            Stored(token.encode()),
-            hub.certificate_authority_data,
-            hub.tls_server_name,
-            hub.insecure_skip_tls_verify,
-            proxy_from_environment(URL(hub.server)),
-        )
-    except InputError as error:
-        fix = "Run `berth join` again or, if OCM made the Secret, mount it and give --hub-kubeconfig."
-        raise InputError(f"Secret {secret.key}: {KUBECONFIG_KEY}: {error}. {fix}") from None
+    return Saved.of(secret).connection()
 
 
 def https_address(text: str, need: str = "the agent needs the hub's", flag: str = "--hub-server") -> str:
@@ -142,33 +127,115 @@ def https_address(text: str, need: str = "the agent needs the hub's", flag: str 
     raise InputError(f"{need} address as https://HOST:PORT; give it with {flag}")
 
 
+class Saved(NamedTuple):
+    """A kubeconfig that `berth join` wrote."""
+
+    content: bytes
+    source: str
+    version: str = ""
+
+    @classmethod
+    def of(cls, secret: Secret) -> Self:
+        content = secret.data.get(KUBECONFIG_KEY, b"")
+        return cls(content, f"Secret {secret.key}: {KUBECONFIG_KEY}", secret.metadata.resource_version)
+
+    def connection(self) -> Connection:
+        """Not read as other kubeconfigs are: whoever can edit a Secret must not get to run a plugin here."""
+        try:
+            config = convert(next(load_documents(self.content), {}), _Kubeconfig)
+            hub, token = config.clusters[0].cluster, config.users[0].user.token
+            if not token:
+                raise InputError("it has no token")
+            return Connection(
+                https_address(hub.server),
+                config.contexts[0].context.namespace,
+                Stored(token.encode()),
+                hub.certificate_authority_data,
+                hub.tls_server_name,
+                hub.insecure_skip_tls_verify,
+                proxy_from_environment(URL(hub.server)),
+            )
+        except InputError as error:
+            fix = "Run `berth join` again or, if OCM made the Secret, mount it and give --hub-kubeconfig."
+            raise InputError(f"{self.source}: {error}. {fix}") from None
+
+    def __repr__(self) -> str:
+        return self.source
+
+
+class Store(Protocol):
+    async def read(self) -> Saved: ...
+
+    async def replace(self, former: Saved, content: bytes) -> None:
+        """Raises Conflict if it no longer holds `former`."""
+
+
+@dataclass(frozen=True)
+class InSecret:
+    client: Client
+    namespace: str
+    name: str
+
+    async def read(self) -> Saved:
+        return Saved.of(await self.client.get(Secret, self.name, self.namespace))
+
+    async def replace(self, former: Saved, content: bytes) -> None:
+        change = {"metadata": {"resourceVersion": former.version}, "data": {KUBECONFIG_KEY: content}}
+        await self.client.patch(Secret.resource, self.name, change, self.namespace)
+
+
+@dataclass(frozen=True)
+class InFile:
+    path: Path
+
+    async def read(self) -> Saved:
+        with naming(self.path):
+            return Saved(read_file(self.path, FILE_LIMIT), str(self.path))
+
+    async def replace(self, former: Saved, content: bytes) -> None:
+        if await self.read() != former:
+            raise Conflict(f"{self.path} has changed", 409)
+        try:
+            _write(self.path, content)
+        except OSError as error:
+            fix = "Let the agent write that folder, or join with --token-lifetime unlimited"
+            raise InputError(f"cannot write {self.path}: {error.strerror}. {fix}") from None
+
+
 async def stored_connection(local: Client, namespace: str, addon: str) -> Connection:
     """The way to the hub that `berth join` left in the cluster. It follows a token that is replaced."""
     name = secret_name(addon)
     try:
-        connection = connection_in(await local.get(Secret, name, namespace))
+        return await following(InSecret(local, namespace, name))
     except NotFound:
         raise InputError(
             f"{local.connection.server} has not joined a hub: it has no Secret {namespace}/{name}. "
             "Run `berth join`, or give --hub-kubeconfig."
         ) from None
-    return replace(connection, credentials=_InSecret(local, namespace, name, connection))
 
 
-@dataclass(frozen=True)
-class _InSecret:
-    local: Client
-    namespace: str
-    name: str
+async def following(store: Store, connection: Connection | None = None) -> Connection:
+    """The store is read again whenever the server refuses the token. `connection` is what it holds now."""
+    first = connection or (await store.read()).connection()
+    return replace(first, credentials=_Following(store, first, was_just_read=bool(connection)))
+
+
+@dataclass
+class _Following:
+    store: Store
     first: Connection
+    was_just_read: bool
 
     async def fetch(self) -> Credential:
+        if self.was_just_read:
+            self.was_just_read = False
+            return await self.first.credentials.fetch()
         try:
-            latest = connection_in(await self.local.get(Secret, self.name, self.namespace))
+            latest = (await self.store.read()).connection()
         except (ApiError, InputError) as error:
-            raise Unauthorized(f"cannot read the hub's credential: {error}") from None
+            raise Unauthorized(f"cannot read the credential: {error}") from None
         if (latest.server, latest.namespace) != (self.first.server, self.first.namespace):
-            raise Unauthorized("the cluster has joined another hub, or under another name; restart the agent")
+            raise Unauthorized("the cluster has joined again, at another address or name; restart berth")
         return await latest.credentials.fetch()
 
 
@@ -184,9 +251,13 @@ def check_may_overwrite(path: Path) -> None:
 
 def save_credential(path: Path, content: bytes) -> None:
     try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as temporary:  # for its owner alone
-            temporary.write(content)
-        Path(temporary.name).replace(path)
+        _write(path, content)
     except OSError as error:
         fix = "The cluster has joined; run the command again with another path."
         raise InputError(f"--write-credential: cannot write {path}: {error.strerror}. {fix}") from None
+
+
+def _write(path: Path, content: bytes) -> None:
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as temporary:  # for its owner alone
+        temporary.write(content)
+    Path(temporary.name).replace(path)

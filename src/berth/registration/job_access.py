@@ -48,6 +48,7 @@ _CLUSTER_QUEUES = Resource(MULTIKUEUE_CLUSTERS.api_version, "ClusterQueue", "clu
 _WEBHOOKS = Resource(
     "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False
 )
+SECRET_PREFIX = "multikueue-"
 _SCHEDULER_LEASE = "kube-system", "berth-scheduler"
 _REVOKED_IN_ORDER = (
     accounts.ROLE_BINDINGS,
@@ -102,7 +103,7 @@ def permissions(
     declared: Iterable[Resource] = (),
     takes_dependencies: bool = True,
 ) -> Iterator[Permission]:
-    """The whole of what the hub may do in the cluster."""
+    """What the hub may do in the cluster, besides renewing its token."""
     follow = "list", "watch"
     # Kueue sends the pods of a Deployment, and not the Deployment.
     others = [*(each.resource for each in JOB_KINDS if not (beside_kueue and each is Deployment)), *declared]
@@ -134,7 +135,7 @@ class JobAccessGrant:
     def __init__(self, hub: Client, name: str, namespace: str, hub_id: str, report: Report) -> None:
         self._hub = hub
         self._name = name
-        self._secret = f"multikueue-{name}"
+        self._secret = SECRET_PREFIX + name
         self._account = Account(namespace, "berth-dispatch", JOINED | {CLUSTER_NAME: name, HUB_ID: hub_id})
         self._report = report
 
@@ -180,16 +181,25 @@ class JobAccessGrant:
                     f"{client.connection.server} has a {what} that `berth join` did not make; delete it first"
                 )
 
-    async def open(self, local: Client, access: JobAccess) -> None:
+    async def open(self, local: Client, access: JobAccess, token_lifetime: int) -> None:
         """Afterwards the hub has these rights and no others."""
         if not access.namespaces:
             return await self.close(local)
         stored = await self._stored(access)
-        token = await self._account.token(local, (await stored.credentials.fetch()).token if stored else "")
+        former = (await stored.credentials.fetch()).token if stored else ""
+        token = await self._account.token(local, former, token_lifetime)
         grants = await self._grants(access)
         await self._revoke(local, keep=set(map(_identify, grants)))
         for resource, body in grants:
-            await local.apply(resource, body)
+            try:
+                await local.apply(resource, body)
+            except Forbidden:  # GKE Autopilot lets nobody write there.
+                if body["metadata"]["namespace"] != _SCHEDULER_LEASE[0]:
+                    raise
+                self._report(
+                    f"warning: the cluster refuses a {resource.kind} in kube-system, "
+                    "so the hub will leave its Jobs to the default scheduler"
+                )
         account = object_key(self._account.namespace, self._account.name)
         self._report(
             f"cluster: ServiceAccount {account}, which may run Jobs in {', '.join(access.namespaces)}"
@@ -227,6 +237,7 @@ class JobAccessGrant:
     async def _grants(self, access: JobAccess) -> list[tuple[Resource, Document]]:
         beside_kueue, declared = not await is_standalone(self._hub), await declared_resources(self._hub)
         allowed = list(permissions(access.namespaces or (), beside_kueue=beside_kueue, declared=declared))
+        allowed.append(self._account.renewal)
         return [
             grant
             for namespace in dict.fromkeys(permission.namespace for permission in allowed)

@@ -29,7 +29,7 @@ from berth.kube import installer
 from berth.kube.client import Client, Document, NotFound
 from berth.kube.connection import Connection
 from berth.kube.crds import Definition
-from berth.registration import copies, credential
+from berth.registration import copies, credential, tokens
 from berth.registration.accounts import SERVICE_ACCOUNTS
 from berth.registration.credential import ACCOUNT
 from berth.registration.job_access import JobAccess, JobAccessGrant
@@ -70,6 +70,7 @@ async def join(
     labels: Mapping[str, str] | None = None,
     hub_server: str = "",
     jobs: JobAccess | None = None,
+    token_lifetime: str = "",
     report: Report = lambda _: None,
 ) -> bytes:
     """Gives the cluster's kubeconfig for the hub, which is secret. Labels are added to those it has."""
@@ -83,6 +84,10 @@ async def join(
     member = await find(hub, JoinedCluster, name)
     secret = await find(local, Secret, membership.secret, membership.namespace)
     _refuse_clashes(name, member, secret, cluster_id, hub_id)
+    token_lifetime = token_lifetime or (
+        member.metadata.annotations.get(tokens.LIFETIME_ANNOTATION, "") if member else ""
+    )
+    lifetime = tokens.parse_lifetime("--token-lifetime", token_lifetime)
     route = _route(hub.connection, hub_server, secret)
     await _refuse_foreign_grants(hub, name)
     access = JobAccessGrant(hub, name, membership.namespace, hub_id, report)
@@ -98,7 +103,8 @@ async def join(
     ]
 
     # The ManagedCluster comes first: it reserves the name, and lets `berth leave` undo a join cut short.
-    metadata = {"name": name, "labels": labels, "annotations": {CLUSTER_ID: cluster_id}}
+    chosen = {tokens.LIFETIME_ANNOTATION: token_lifetime} if token_lifetime else {}
+    metadata = {"name": name, "labels": labels, "annotations": {CLUSTER_ID: cluster_id, **chosen}}
     await _register(hub, member, metadata)
     report(f"hub: ManagedCluster {name}")
     for client, namespace in missing:
@@ -108,7 +114,7 @@ async def join(
         await hub.apply(ManagedClusterSet.resource, {"metadata": {"name": "global"}, "spec": everything})
         report("hub: ManagedClusterSet global")
 
-    token = await _grant(hub, name, secret)
+    token = await _grant(hub, name, secret, lifetime)
     report(f"hub: ServiceAccount {name}/{ACCOUNT}, with rights over this cluster's objects alone")
     kubeconfig = credential.kubeconfig(route, name, token)
     metadata = {
@@ -121,7 +127,7 @@ async def join(
     report(f"cluster: Secret {membership.namespace}/{membership.secret}, for the hub at {route.server}")
     [claims] = await installer.install(local, [Definition(ClusterClaim)])
     report(f"cluster: CRD {claims.name} {claims.note or claims.action}")
-    await access.open(local, jobs)
+    await access.open(local, jobs, lifetime)
     return kubeconfig
 
 
@@ -192,13 +198,13 @@ async def _register(hub: Client, member: JoinedCluster | None, metadata: Documen
         await hub.apply(JoinedCluster.resource, body, subresource="status", field_manager="berth-join")
 
 
-async def _grant(hub: Client, name: str, secret: Secret | None) -> str:
-    """The account's token: the one that the cluster has, while the hub still accepts it."""
+async def _grant(hub: Client, name: str, secret: Secret | None, lifetime: int) -> str:
+    """The account's token: the one that the cluster has, if that is still good."""
     former = ""
     with suppress(InputError):  # A Secret that cannot be read is replaced.
         if secret:
             former = (await credential.connection_in(secret).credentials.fetch()).token
-    token = await credential.account(name).token(hub, former)
+    token = await credential.account(name).token(hub, former, lifetime)
     for resource, body in credential.grants(name):
         await hub.apply(resource, body)
     return token

@@ -2,16 +2,22 @@
 
 import asyncio
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import pytest_asyncio
 
 from berth.api.batch import Job
-from berth.api.kueue import LocalQueue, MultiKueueCluster, Workload
+from berth.api.kueue import UNREACHABLE, LocalQueue, MultiKueueCluster, Workload
+from berth.dispatch.cache import DispatchCache
+from berth.registration import renewal
 from berth.registration.accounts import SERVICE_ACCOUNTS
+from berth.registration.credential import InSecret
 from berth.sandbox.programs import program
 from tests.integration.dispatch.backups import back_up, restore
 from tests.integration.dispatch.fleet import DispatchEnv, running_fleet
+from tests.integration.membership import running
+from tests.integration.tokens import age_token, token_in
 from tests.waiting import eventually
 
 LOST_TIMEOUT = "berth.dev/lost-timeout"
@@ -60,6 +66,41 @@ async def test_a_job_on_a_silent_cluster_moves_only_at_an_operators_word_or_its_
         await runs(env, "patient", "spoke2")
         env.links["spoke1"].mend()
         await env.until_copies({"spoke2": ["hasty", "patient"]})
+
+
+async def test_a_token_is_renewed_under_a_running_job_and_an_expired_one_leaves_it_alone(env, monkeypatch):
+    await env.set_up(BOTH, overflow=True)
+    cluster, store = env.spoke_clusters["spoke1"], InSecret(env.hub, env.name, "multikueue-spoke1")
+    aged, read_anew = await age_token(store, cluster, days=2), []
+    add_cluster = DispatchCache.add_cluster
+    monkeypatch.setattr(
+        DispatchCache, "add_cluster", lambda *given: (read_anew.append(given[1]), add_cluster(*given))
+    )
+
+    async def is_renewed():
+        return await token_in(store) != aged
+
+    async with env.dispatching():
+        pod = await runs(env, await env.submit("long", annotations={LOST_TIMEOUT: "1s"}))
+        async with running(renewal.run_in_hub(env.hub, env.name)):
+            await eventually(is_renewed)
+        await runs(env, await env.submit("next"))
+    assert sorted(read_anew) == ["spoke1", "spoke2"]
+
+    # The hub comes back after more than a week.
+    await age_token(store, cluster, days=8)
+    async with env.dispatching(connected=False):
+        await env.reaches(
+            "long", "Unreachable", "spoke1", saying="token for it has expired; run `berth join`"
+        )
+        since = (await env.workload("long")).status.since(UNREACHABLE)
+        await eventually(lambda: datetime.now(UTC) > since + timedelta(seconds=3))
+        await runs(env, await env.submit("meanwhile"), "spoke2")
+        await env.join_one("spoke1")
+        assert await runs(env, "long") == pod
+        assert await env.copies() == {"spoke1": ["long", "next"], "spoke2": ["meanwhile"]}
+        await env.end_pod("spoke1", pod)
+        await env.reaches("long", "Succeeded", "spoke1")
 
 
 async def test_a_queues_time_out_holds_unless_the_job_says_never(env):

@@ -146,6 +146,24 @@ async def test_a_join_keeps_what_it_leaves_out_and_closes_all_only_when_told(
         await client.get_dict(SERVICE_ACCOUNTS, "berth-dispatch", membership.namespace)
 
 
+async def test_a_cluster_that_keeps_kube_system_closed_still_takes_jobs(
+    hub_client, hub_namespace, client, namespace, monkeypatch
+):
+    async def as_autopilot(resource, body, *arguments, **options):
+        if body["metadata"].get("namespace") == "kube-system":
+            raise Forbidden("the namespace kube-system is managed", 403)
+        return await apply(resource, body, *arguments, **options)
+
+    apply, membership, report = client.apply, new_membership(), []
+    monkeypatch.setattr(client, "apply", as_autopilot)
+    await join(
+        hub_client, client, membership, jobs=JobAccess((namespace,), hub_namespace), report=report.append
+    )
+    assert any("refuses a Role in kube-system" in line for line in report)
+    async with Client(await stored(hub_client, membership.name, hub_namespace)) as user:
+        await eventually(lambda: may(user, Permission(JOBS, ("create",), "", namespace)))
+
+
 async def test_refuses_before_it_writes(hub_client, hub_namespace, client, namespace):
     name = (membership := new_membership()).name
     with pytest.raises(BerthError, match="has no namespace misspelt; create it"):

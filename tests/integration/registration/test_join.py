@@ -1,5 +1,4 @@
 from contextlib import suppress
-from datetime import timedelta
 
 import pytest
 
@@ -9,17 +8,19 @@ from berth.api.managed_clusters import AddOnPlacementScore, ManagedCluster, Mana
 from berth.api.manifest_work import DELIVERED_LABEL, ManifestWork
 from berth.api.meta import Namespace, Object, Resource, micro_time
 from berth.api.registration import HEARTBEAT_LEASE, JoinedCluster
-from berth.errors import BerthError
+from berth.errors import BerthError, InputError
 from berth.kube.client import Client, Forbidden, Unauthorized
 from berth.kube.crds import Definition
 from berth.kube.kubeconfig import load_connection
-from berth.registration import credential
+from berth.registration import accounts, credential, tokens
 from berth.registration.accounts import SERVICE_ACCOUNTS
 from berth.registration.join import Membership, join
 from berth.registration.leave import leave
 from berth.registration.lookup import find
 from berth.runtime.events import EVENTS
-from tests.integration.membership import as_member, berth, joined, new_membership
+from tests.integration.charts import deploy
+from tests.integration.membership import BerthProcess, as_member, berth, joined, new_membership
+from tests.integration.tokens import DAY, age_token, token_in
 from tests.waiting import eventually
 
 TAINT = {"key": "maintenance", "effect": "NoSelect"}
@@ -87,12 +88,58 @@ async def test_deleting_the_account_and_joining_again_replaces_the_token(hub_cli
         assert await member.list(ManifestWork, membership.name) == []
 
 
-async def test_a_hub_that_caps_tokens_gives_one_from_a_secret(full_client, full_namespace, monkeypatch):
-    monkeypatch.setattr("berth.registration.accounts.TOKEN_LIFETIME", timedelta(days=1))
-    token = await (account := credential.account(full_namespace)).token(full_client)
+async def test_a_hub_that_caps_tokens_gives_an_unlimited_one_from_a_secret(
+    full_client, full_namespace, monkeypatch
+):
+    request = accounts.request_token
+    monkeypatch.setattr(accounts, "request_token", lambda *arguments: request(*arguments[:-1], DAY))
+    account = credential.account(full_namespace)
+    assert tokens.claims_of(await account.token(full_client)).lifetime == DAY
+    token = await account.token(full_client, lifetime=tokens.UNLIMITED)
     assert (
         token.encode() == (await full_client.get(Secret, account.token_secret, full_namespace)).data["token"]
     )
+
+
+async def test_tokens_last_a_week_unless_a_join_has_said_otherwise(hub_client, client):
+    async def lifetime(**flags):
+        saved = credential.Saved(await join(hub_client, client, membership, **flags), "")
+        return tokens.claims_of((await saved.connection().credentials.fetch()).token).lifetime / DAY
+
+    membership = new_membership()
+    assert await lifetime() == 7
+    assert await lifetime(token_lifetime="unlimited") == await lifetime() == 3650
+    assert await lifetime(token_lifetime="30d") == await lifetime() == 30
+    for wrong in "5m", "soon":
+        with pytest.raises(InputError, match=f"--token-lifetime '{wrong}'"):
+            await lifetime(token_lifetime=wrong)
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+async def test_an_agent_renews_its_token_where_it_found_it(
+    hub, hub_client, cluster, client, tmp_path, in_file
+):
+    membership, file = new_membership(), tmp_path / "hub.yaml"
+    credential.save_credential(file, await join(hub_client, client, membership))
+    async with as_member(client, membership):
+        store = (
+            credential.InFile(file)
+            if in_file
+            else credential.InSecret(client, membership.name, membership.secret)
+        )
+    aged = await age_token(store, hub, days=2)
+    [agent] = (await deploy(cluster, "agent", membership.name)).values()
+
+    async def renewed():
+        return (token := await token_in(store)) != aged and token
+
+    with BerthProcess(tmp_path / "log", *agent.arguments(*[f"--hub-kubeconfig={file}"] * in_file)) as process:
+        token = await eventually(renewed)
+    assert tokens.claims_of(token).lifetime == 7 * DAY
+    assert tokens.claims_of(token).expires > tokens.claims_of(aged).expires + DAY
+    assert token not in process.log
+    async with Client((await store.read()).connection()) as member:
+        assert await member.list(ManifestWork, membership.name) == []
 
 
 def writes(hub, name):
@@ -114,6 +161,7 @@ def writes(hub, name):
         lambda: hub.patch(
             JoinedCluster.resource, name, {"status": {"capacity": {"cpu": 1}}}, subresource="status"
         ),
+        lambda: accounts.request_token(hub, name, credential.ACCOUNT, DAY),
         lambda: hub.list(ManifestWork, name),
         lambda: hub.get(JoinedCluster, name),
     ]
@@ -141,6 +189,7 @@ async def test_a_credential_reaches_only_its_own_clusters_objects(hub_client, cl
             lambda: hub.patch(ManifestWork.resource, "w", {"spec": {}}, name),
             lambda: hub.apply(Lease.resource, {"metadata": {"name": "another"}}, name),
             lambda: hub.list(Secret, name),
+            lambda: accounts.request_token(hub, name, "default", DAY),
         ]:
             with pytest.raises(Forbidden):
                 await write()

@@ -162,7 +162,7 @@ class Dispatcher:
         self._due.set()
 
     def _connect(self, tasks: asyncio.TaskGroup) -> None:
-        """A cluster is read anew when its credential changes."""
+        """A cluster is read anew when its credential changes, unless a token was only renewed."""
         cache, settings, self._accesses_changed = self._cache, self._cache.settings, False
         clusters = cache.configuration.all(MultiKueueCluster)
         before = self._accesses
@@ -173,6 +173,8 @@ class Dispatcher:
             if (access := self._accesses.get(name)) == before.get(name):
                 continue
             if name in self._remotes:
+                if isinstance(access, Access) and self._remotes[name][0].take_renewed(access):
+                    continue
                 remote, watching = self._remotes.pop(name)
                 remote.is_closed = True
                 watching.cancel()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import structlog
@@ -29,8 +30,12 @@ from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.controller.kinds import LOADING_SECONDS, KindWatches, is_catching_up
 from berth.dispatch.controller.server import Server
 from berth.dispatch.jobs.kinds import WHOLE_IN_KUEUE
+from berth.dispatch.lifecycle.failover import TOKEN_EXPIRED
+from berth.errors import InputError
 from berth.kube.client import ApiError, Client
-from berth.kube.kubeconfig import connection_from_secret
+from berth.kube.credentials import REREAD_SECONDS, Credential, Stored
+from berth.kube.kubeconfig import Connection, connection_from_secret
+from berth.registration.tokens import claims_of
 from berth.runtime.guard import Guard
 from berth.runtime.informer_set import InformerSet
 
@@ -57,13 +62,28 @@ def access_to(cluster: MultiKueueCluster, secrets: Mapping[str, Secret], namespa
     return Access(secret.data["kubeconfig"], cluster.namespaces, cluster.takes_dependencies)
 
 
+def _connection_of(access: Access) -> Connection:
+    return connection_from_secret(access.kubeconfig, "its kubeconfig")
+
+
+class _Replaceable:
+    def __init__(self, connection: Connection) -> None:
+        assert isinstance(connection.credentials, Stored)
+        self.current = replace(connection.credentials.read(), good_for=REREAD_SECONDS)
+
+    async def fetch(self) -> Credential:
+        return self.current
+
+
 class RemoteServer(Server):
     """Raises InputError if the credential cannot be read."""
 
     def __init__(
         self, name: str, access: Access, cache: DispatchCache, guard: Guard, on_event: Callable[[], object]
     ) -> None:
-        client = Client(connection_from_secret(access.kubeconfig, "its kubeconfig"), timeout=REQUEST_SECONDS)
+        connection = _connection_of(access)
+        self._access, self._credentials = access, _Replaceable(connection)
+        client = Client(replace(connection, credentials=self._credentials), timeout=REQUEST_SECONDS)
         super().__init__(
             client, InformerSet(client, restart=True, on_state=self._note_state), cache, guard, on_event, name
         )
@@ -107,6 +127,22 @@ class RemoteServer(Server):
                         self._silence = ""
                 self._note_state()
 
+    def take_renewed(self, access: Access) -> bool:
+        """Whether only its account's token is new. The watches then go on, and nothing is read anew."""
+        try:
+            new, old = _Replaceable(_connection_of(access)).current, self._credentials.current
+        except InputError:
+            return False
+        as_before = access._replace(
+            kubeconfig=access.kubeconfig.replace(new.token.encode(), old.token.encode())
+        )
+        was, now = claims_of(old.token), claims_of(new.token)
+        is_same_account = was.account and (was.namespace, was.account) == (now.namespace, now.account)
+        if not is_same_account or as_before != self._access or self._unavailable():
+            return False
+        self._access, self._credentials.current = access, new
+        return True
+
     def note_silence(self, error: ApiError) -> None:
         """A watch can look alive for a minute after the network is cut."""
         self._silence = f"it is unreachable: {error}"
@@ -119,6 +155,8 @@ class RemoteServer(Server):
         if self.is_closed:
             return
         state = self._unavailable()
+        if state and claims_of(self._credentials.current.token).expires <= time.time():
+            state = TOKEN_EXPIRED
         (self._is_in_doubt.set if self._silence or (state and state.loading) else self._is_in_doubt.clear)()
         self._cache.set_unread_kinds(self._kinds.unread("run `berth join` for it again"), self.name)
         self._cache.set_unavailable(self.name, state)

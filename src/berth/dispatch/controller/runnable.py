@@ -117,7 +117,7 @@ def _shared_permissions(namespace: str) -> tuple[Permission, ...]:
             Permission(kind.resource, _READ)
             for kind in (ClusterQueue, LocalQueue, ResourceFlavor, AdmissionCheck, Namespace)
         ),
-        Permission(Secret.resource, _READ, namespace=namespace),
+        Permission(Secret.resource, (*_READ, "patch"), namespace=namespace),  # The patch renews tokens.
         Permission(Workload.resource, ("get", *_READ)),
         Permission(Workload.resource, ("patch",), "status"),
         Permission(Job.resource, ("patch",), "status"),

@@ -9,6 +9,7 @@ It rests on what MultiKueue does:
   before it has read that.
 """
 
+import math
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -338,7 +339,12 @@ def _finish_eviction(view: View, now: datetime) -> Actions:
 
 def _await_cluster(view: View, outage: str, now: datetime) -> Actions:
     workload, name, timeout = view.workload, view.cluster.name, view.timeouts.lost
-    if not workload.outage:
+    was_expired = failover.TOKEN_EXPIRED.reason in workload.outage
+    if is_expired := outage == failover.TOKEN_EXPIRED.reason:
+        timeout = math.inf
+    if workload.outage and is_expired != was_expired:  # The time-out stops, or starts only now.
+        yield _set(workload, now, (UNREACHABLE, False, "TokenChanged", ""))
+    elif not workload.outage:
         message = f"{name} may still run it: {outage.rstrip('.')}. {failover.advice(name, timeout)}"
         yield _set(workload, now, (UNREACHABLE, True, "NoAnswer", message))
         yield Event(workload, UNREACHABLE, message)

@@ -3,6 +3,7 @@
 import math
 
 from berth.api.kueue import ClusterQueue, LocalQueue, Workload
+from berth.dispatch.clusters.choice import Unavailable
 from berth.dispatch.configuration import Configuration
 from berth.dispatch.jobs.generic import GenericJob
 from berth.errors import InputError
@@ -14,6 +15,8 @@ ABANDONED_PREFIX = "abandoned.berth.dev/"
 """With a Workload's uid, on a MultiKueueCluster: the key of a Job whose copy the hub gave up there."""
 LOST = "ClusterLost"
 """The reason of an eviction that does not wait for the copy to stop."""
+TOKEN_EXPIRED = Unavailable("the hub's token for it has expired; run `berth join` for it again")
+"""It says nothing about the cluster, so no time-out runs."""
 
 
 def parse_timeout(source: str, text: str) -> float:

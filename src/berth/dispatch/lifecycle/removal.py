@@ -139,6 +139,10 @@ class Removal:
                 failover.LOST, f"{cluster} could not be reached before the Job was started"
             )
             return
+        if outage == failover.TOKEN_EXPIRED:
+            timeout = math.inf
+        elif failover.TOKEN_EXPIRED.reason in self.workload.outage:  # The time-out starts only now.
+            yield self._set(UNREACHABLE, False, "TokenReplaced", "")
         message = f"{cluster}: {outage.reason.rstrip('.')}. {failover.advice(cluster, timeout)}"
         if self.workload.outage != message:
             yield self._set(UNREACHABLE, True, "NoAnswer", message)
