@@ -1,6 +1,12 @@
 # The values under `common`, such as the image, are in charts/common/values.yaml.
 resources:
   requests: {cpu: 100m, memory: 192Mi}
+# Further flags of its command.
+extraArgs: []
+# Added to the release's name, to name the objects.
+nameSuffix: ""
+# Default: the release's.
+namespace: ""
 
 # By default the agent reads the Secret that `berth join` left in the release's namespace.
 hub:

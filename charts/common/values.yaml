@@ -1,4 +1,4 @@
-# In each chart, these are under `common`.
+# In each chart, these are under `common`. Under `global.berth` they hold for every chart of a release.
 image:
   # No image is published. Build the Dockerfile, and name where you pushed it.
   repository: localhost/berth
@@ -19,6 +19,12 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+
+# Closes each pod to all callers but these, which are NetworkPolicy peers. The webhooks stay open.
+networkPolicy:
+  enabled: false
+  metricsFrom: []
+  dashboardFrom: []
 
 # As in a pod or container.
 env: []

@@ -2,6 +2,8 @@
 replicas: 2
 resources:
   requests: {cpu: 200m, memory: 256Mi}
+# Further flags of its command.
+extraArgs: []
 
 # Run `berth install` before each install and upgrade.
 installCRDs: true
@@ -9,6 +11,19 @@ installCRDs: true
 standalone: false
 # Decide only the Placements that OCM is told to leave alone.
 besideOCM: false
+
+# On a standalone hub that has no ClusterQueue, these namespaces get the queue `default`, with no quota.
+starterQueue:
+  namespaces: []
+
+# Each is a list of RBAC subjects, such as {kind: Group, name: platform}.
+users:
+  # They read the fleet, its queues and every Job.
+  viewers: []
+  # They also change queues, clusters, Placements and scores.
+  admins: []
+  # By namespace. They submit and manage its Jobs, and read their logs.
+  researchers: {}
 
 # One that is off gets no permissions.
 controllers:
@@ -44,5 +59,13 @@ serve:
   tlsNames: []
   # Speak plain HTTP, because an Ingress or a mesh ends TLS.
   behindTLSProxy: false
+  extraArgs: []
+  # With a host, an Ingress is made.
+  ingress:
+    host: ""
+    className: ""
+    # Default: the controller's own certificate.
+    tlsSecret: ""
+    annotations: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}

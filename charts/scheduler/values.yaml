@@ -3,6 +3,10 @@
 replicas: 2
 resources:
   requests: {cpu: 500m, memory: 512Mi}
+# Further flags of its command.
+extraArgs: []
+# Added to the release's name, to name the objects.
+nameSuffix: ""
 
 # A hub sends Jobs to this scheduler only under this name, with its Lease in this namespace.
 schedulerName: berth
@@ -26,5 +30,6 @@ distributed:
     replicas: 2
     # Leave the number of replicas to an autoscaler.
     autoscaled: false
+    extraArgs: []
     resources:
       requests: {cpu: "1", memory: 512Mi}

@@ -2,6 +2,12 @@
 replicas: 1
 resources:
   requests: {cpu: 200m, memory: 256Mi}
+# Further flags of its command.
+extraArgs: []
+# Added to the release's name, to name the objects.
+nameSuffix: ""
+# Default: the release's.
+namespace: ""
 
 # Run `berth install --sizer` before each install and upgrade.
 installCRDs: true

@@ -10,6 +10,8 @@ from functools import partial
 import pytest
 import pytest_asyncio
 
+from berth.api.config import Secret
+from berth.api.kueue import ClusterQueue, LocalQueue
 from berth.api.lease import Lease
 from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
 from berth.api.meta import Namespace, Resource
@@ -17,21 +19,25 @@ from berth.api.placeholders import POD_TEMPLATES, CapacityBuffer, PlaceholderDep
 from berth.api.pod import Pod
 from berth.api.pod_policies import PriorityClass
 from berth.api.scoring import CONFIG_NAME, RESOURCE_USAGE_NAME, WORK_NAME
+from berth.app import starter_queue
 from berth.app.install import install
 from berth.cli import app
 from berth.dispatch.clusters import claims
 from berth.dispatch.controller.runnable import FOR_OTHER_KINDS, _shared_permissions
 from berth.dispatch.webhook.endpoint import Endpoint
 from berth.dispatch.webhook.service import Webhooks
-from berth.kube.client import ApiError, NotFound
+from berth.kube.client import ApiError, Client, NotFound
 from berth.kube.crds import CRDS
+from berth.kube.kubeconfig import load_connection
 from berth.kube.paths import path_of
 from berth.registration import credential
 from berth.registration.join import Membership, join
+from berth.registration.lookup import find
 from berth.runtime import logs, process
 from berth.runtime import permissions as access
 from berth.runtime.permissions import Permission
 from berth.sandbox.nodes import node_manifest
+from berth.sandbox.programs import program
 from berth.schedule.config.api import API_VERSION, KIND
 from berth.schedule.plugins.catalogue import PROFILES
 from tests.integration import charts
@@ -91,6 +97,7 @@ GENTLE = plugins(postFilter="-*"), plugins(multiPoint="-DefaultPreemption")
 VARIANTS = {
     "hub": ("hub", {"serve": {"enabled": True}}),
     "standalone": ("hub", {"standalone": True, "serve": {"enabled": True, "allowWrites": True}}),
+    "starter queue": ("hub", {"standalone": True, "starterQueue": {"namespaces": ["default"]}}),
     **{name: ("hub", only(name) | {"installCRDs": False}) for name in only()["controllers"]},
     "agent": ("agent", {"prometheus": {"url": f"http://{REFUSING}", "tokenSecret": "prometheus"}}),
     "watcher": (
@@ -228,6 +235,11 @@ async def test_each_process_is_granted_exactly_what_it_asks_for(site, client, mo
         ("agent", {"policyWatcher": {"enabled": True}}, "set its namespace, or hub.clusterName"),
         ("scheduler", {"distributed": {"enabled": True}}, "distributed.broker.secret"),
         ("scheduler", {"config": "profiles: ["}, "config: "),
+        ("hub", {"starterQueue": {"namespaces": ["a"]}}, "needs standalone"),
+        ("hub", {"users": {"researchers": {"a": [{"kind": "User", "name": "a"}]}}}, "set standalone"),
+        ("hub", {"serve": {"enabled": True, "ingress": {"host": "a"}}}, "speaks HTTPS"),
+        ("cluster", {"global": {"berth": {"image": {"tga": "1"}}}}, "'tga' not allowed"),
+        ("cluster", {"agent": {"namespace": "berth"}}, "would share the namespace berth"),
         ("sizer", {"replica": 2}, "'replica' not allowed"),
     ],
 )
@@ -251,6 +263,121 @@ async def test_the_servers_probes_speak_as_it_does(values, scheme, flags):
     [server] = (each for each in containers if each["name"] == "serve")
     assert {server[probe]["httpGet"]["scheme"] for probe in ("livenessProbe", "readinessProbe")} == {scheme}
     assert {flag for each in server["args"] if "tls" in (flag := each.partition("=")[0])} == flags
+
+
+async def test_one_release_has_all_of_a_clusters_processes_with_the_rights_of_their_own_charts():
+    values = {"global": {"berth": {"image": {"repository": "ours"}}}, "components": {"sizer": True}}
+    whole = await render(
+        "cluster", **values, scheduler={"extraArgs": ["--log-level=debug"], "config": config({})}
+    )
+    found = {container_of(each)["name"]: each for each in of_kind(whole, "Deployment")}
+    assert {
+        container_of(each)["image"].partition(":")[0] for each in of_kind(whole, "Deployment", "Job")
+    } == {"ours"}
+    assert container_of(found["scheduler"])["args"][-1] == "--log-level=debug"
+    for chart, namespace in ("agent", "dynamic-scoring"), ("scheduler", "berth"), ("sizer", "berth-sizer"):
+        [alone] = of_kind(manifests := await render(chart, namespace), "Deployment")
+        assert found[chart]["metadata"]["namespace"] == namespace
+        assert charts.granted(whole, found[chart]) == charts.granted(manifests, alone)
+    [schema], [settings] = of_kind(whole, "FlowSchema"), of_kind(whole, "ConfigMap")
+    pod = found["scheduler"]["spec"]["template"]["spec"]
+    assert schema["spec"]["rules"][0]["subjects"][0]["serviceAccount"]["name"] == pod["serviceAccountName"]
+    assert pod["volumes"][1]["configMap"]["name"] == settings["metadata"]["name"]
+    assert len(of_kind(await render("cluster"), "Deployment")) == 2
+
+
+async def test_the_ingress_and_the_network_policies_open_only_what_is_named(client):
+    peer = {"namespaceSelector": {"matchLabels": {"name": "ingress"}}}
+    manifests = await render(
+        "hub",
+        standalone=True,
+        serve={"enabled": True, "behindTLSProxy": True, "ingress": {"host": "berth.example.com"}},
+        common={"networkPolicy": {"enabled": True, "dashboardFrom": [peer]}},
+    )
+    stored = [
+        json.loads(await client.apply_manifest(each))
+        for each in of_kind(manifests, "Ingress", "NetworkPolicy")
+    ]
+    rules = {
+        each["spec"]["podSelector"]["matchLabels"]["app.kubernetes.io/component"]: each["spec"]["ingress"]
+        for each in of_kind(stored, "NetworkPolicy")
+    }
+    assert rules == {
+        "hub": [{"ports": [{"port": "webhook", "protocol": "TCP"}]}],
+        "serve": [{"ports": [{"port": "http", "protocol": "TCP"}], "from": [peer]}],
+    }
+    [ingress] = (each["spec"] for each in of_kind(stored, "Ingress"))
+    backend = ingress["rules"][0]["http"]["paths"][0]["backend"]["service"]
+    ports = {each["metadata"]["name"]: each["spec"]["ports"][0] for each in of_kind(manifests, "Service")}
+    assert ports[backend["name"]] == {"name": "http", "port": backend["port"]["number"], "targetPort": "http"}
+    assert ingress["tls"] == [{"hosts": ["berth.example.com"]}]
+
+
+async def test_viewers_read_admins_change_and_researchers_keep_to_their_namespace(site, client):
+    subjects = {name: [{"kind": "User", "name": name}] for name in ("viewers", "admins", "researcher")}
+    subjects["researchers"] = {"default": subjects.pop("researcher")}
+    manifests = await render("hub", standalone=True, users=subjects)
+    await charts.start(client, manifests)
+    wishes = {
+        "see all Jobs": Permission(JOBS, ("list",)),
+        "submit": Permission(JOBS, ("create",), namespace="default"),
+        "submit elsewhere": Permission(JOBS, ("create",), namespace="berth"),
+        "set quota": Permission(ClusterQueue.resource, ("patch",)),
+        "read credentials": Permission(Secret.resource, ("get",), namespace="kueue-system"),
+    }
+    expected = {
+        "viewers": {"see all Jobs"},
+        "admins": {"see all Jobs", "set quota"},
+        "researcher": {"submit"},
+    }
+    for user, allowed in expected.items():
+        async with Client(load_connection(site.user_kubeconfig(user))) as theirs:
+            await charts.until_allowed(theirs, [wishes[each] for each in allowed])
+            assert await access.missing(theirs, wishes.values()) == [
+                wishes[each] for each in wishes if each not in allowed
+            ]
+    for user, *command in (
+        ("viewers", "jobs", "-A"),
+        ("admins", "cordon", "itself"),
+        ("admins", "uncordon", "itself"),
+    ):
+        done = await asyncio.to_thread(berth, *command, f"--kubeconfig={site.user_kubeconfig(user)}")
+        assert done.returncode == 0, done.stderr
+
+
+async def test_the_starter_queue_changes_nothing_and_gives_no_way_round_a_quota(client):
+    async def actions(*namespaces):
+        return [each.action for each in await starter_queue.install(client, namespaces)]
+
+    assert await actions("default") == ["created"] * 3
+    await client.patch(ClusterQueue.resource, "default", {"spec": {"stopPolicy": "Hold"}})
+    assert await actions("default", "berth") == ["unchanged"] * 3 + ["created"]
+    assert (await client.get_dict(ClusterQueue.resource, "default"))["spec"]["stopPolicy"] == "Hold"
+    await client.apply(ClusterQueue.resource, {"metadata": {"name": "team"}, "spec": {}})
+    assert await actions("kube-public") == ["foreign"]
+    assert await client.list_dicts(LocalQueue.resource, "kube-public") == []
+
+
+async def test_a_join_checks_its_chart_first_and_then_installs_it(site, client, tmp_path, monkeypatch):
+    """No pod starts here, so this helm does not wait for them."""
+    lines = "#!/bin/sh", 'for each; do shift; [ "$each" = --wait ] || set -- "$@" "$each"; done'
+    (tmp_path / "helm").write_text("\n".join([*lines, f'HOME={tmp_path} exec {await program("helm")} "$@"']))
+    (tmp_path / "helm").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    flags = "join", "whole", f"--kubeconfig={site.kubeconfig}", f"--hub-kubeconfig={site.kubeconfig}"
+    joining = partial(
+        asyncio.to_thread, berth, *flags, "--addon-namespace=joined", f"--chart={CHARTS / 'cluster'}"
+    )
+
+    refused = await joining("--set=scheduler.replica=1")
+    assert (refused.returncode, "'replica' not allowed" in refused.stderr) == (2, True)
+    assert not await find(client, Namespace, "whole")
+    for values in ["--set=global.berth.image.repository=ours"], []:  # The second keeps the first's.
+        done = await joining(*values)
+        assert done.returncode == 0, done.stderr
+    assert "kubectl logs --namespace joined deployment/berth-agent" in done.stdout
+    for name, namespace in ("berth-agent", "joined"), ("berth-scheduler", "berth"):
+        assert container_of(await client.get_dict(DEPLOYMENTS, name, namespace))["image"].startswith("ours:")
 
 
 async def test_values_stay_text():
@@ -278,9 +405,11 @@ async def test_values_stay_text():
 
 
 async def test_the_charts_are_well_formed_and_keep_up_with_the_package():
-    await helm("lint", "--strict", *(CHARTS / name for name in ALL))
+    await helm("lint", "--strict", *(CHARTS / name for name in (*ALL, "cluster")))
     version = tomllib.loads((CHARTS.parent / "pyproject.toml").read_text())["project"]["version"]
-    described = (charts.documents((CHARTS / name / "Chart.yaml").read_text())[0] for name in ALL)
+    described = (
+        charts.documents((CHARTS / name / "Chart.yaml").read_text())[0] for name in (*ALL, "cluster")
+    )
     assert {each["appVersion"] for each in described} == {version}
     schema = json.loads((CHARTS / "scheduler/values.schema.json").read_text())
     assert set(schema["properties"]["profile"]["enum"]) == PROFILES.keys()
@@ -342,8 +471,9 @@ async def test_helm_installs_upgrades_and_removes_them_and_leaves_others_crds_al
         assert "left alone" in await release("hub")
         assert "created" in await release("sizer")
         await asyncio.gather(release("agent"), release("scheduler", distributed=DISTRIBUTED))
-        printed = await release("hub", standalone=True, serve={"enabled": True, "tlsSecret": "tls"})
-        assert (printed.count("unchanged"), printed.count("created")) == (12, 14)
+        serve = {"enabled": True, "tlsSecret": "tls"}
+        printed = await release("hub", standalone=True, serve=serve, starterQueue={"namespaces": ["default"]})
+        assert (printed.count("unchanged"), printed.count("created")) == (12, 17)
         deployments = await client.list_dicts(DEPLOYMENTS, "berth")
         await asyncio.gather(*(admit(client, each) for each in deployments))
         names = {"hub", "hub-serve", "agent", "scheduler", "scheduler-worker", "sizer"}

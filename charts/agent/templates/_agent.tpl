@@ -4,12 +4,13 @@
 {{- $watcher := .Values.policyWatcher }}
 {{- /* OCM fills in its variables. Its work agent puts the scores' ConfigMap in dynamic-scoring. */}}
 {{- $cluster := ternary "{{CLUSTER_NAME}}" $hub.clusterName $addon }}
-{{- $namespace := ternary "dynamic-scoring" .Release.Namespace $addon }}
+{{- $namespace := ternary "dynamic-scoring" (.Values.namespace | default .Release.Namespace) $addon }}
 component: agent
 namespace: {{ quote $namespace }}
 replicas: 1
 alone: true
 resources: {{ toJson .Values.resources }}
+extraArgs: {{ toJson .Values.extraArgs }}
 args:
   - agent
   - {{ print "--addon-namespace=" $namespace | quote }}

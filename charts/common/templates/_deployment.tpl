@@ -2,7 +2,7 @@
 {{- define "common.deployment" }}
 {{- with include "common.process" . | fromJson }}
 {{- $flags := list (print "--host=" .common.host) "--port=8080" (print "--log-level=" .common.logLevel) }}
-{{- $_ := set . "args" (concat .args $flags) }}
+{{- $_ := set . "args" (concat .args $flags (.extraArgs | default list)) }}
 {{- $scheme := .page | default "HTTP" }}
 {{- include "common.account" . }}
 {{- if not .common.priorityClassName }}
@@ -70,6 +70,23 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector: {matchLabels: {{ toJson .selector }}}
+{{- end }}
+{{- if (.common.networkPolicy).enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "common.metadata" . | nindent 2 }}
+spec:
+  podSelector: {matchLabels: {{ toJson .selector }}}
+  policyTypes: [Ingress]
+  ingress:
+    {{- /* No selector can name an API server. */}}
+    {{- if .webhook }}
+    - ports: [{port: webhook}]
+    {{- end }}
+    {{- with ternary .common.networkPolicy.dashboardFrom .common.networkPolicy.metricsFrom (not (empty .page)) }}
+    - {ports: [{port: http}], from: {{ toJson . }}}
+    {{- end }}
 {{- end }}
 {{- if and .common.serviceMonitor.enabled (not .page) }}
 ---

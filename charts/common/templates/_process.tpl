@@ -8,6 +8,7 @@ common.deployment or common.installer.
   args        Of `berth`.
   rules       RBAC rules. One with a `namespace` goes into a Role there.
   files       Volume sources by name. Each is mounted at /etc/berth/NAME.
+  extraArgs   The user's, which come last.
   env, resources, replicas, annotations
 
 Only for a Deployment:
@@ -21,13 +22,20 @@ Only for a Deployment:
 {{- $process := include (last .) $ | fromYaml }}
 {{- with $process.Error }}{{ fail . }}{{ end }}
 {{- $selector := dict "app.kubernetes.io/name" "berth" "app.kubernetes.io/instance" $.Release.Name "app.kubernetes.io/component" $process.component }}
-{{- $_ := set $process "name" (print $.Release.Name ($process.suffix | default "")) }}
+{{- $_ := set $process "name" (print (include "common.name" $) ($process.suffix | default "")) }}
 {{- $_ = set $process "namespace" ($process.namespace | default $.Release.Namespace) }}
 {{- $_ = set $process "selector" $selector }}
 {{- $_ = set $process "labels" (merge (dict "app.kubernetes.io/version" $.Chart.AppVersion) $selector) }}
-{{- $_ = set $process "common" $.Values.common }}
+{{- $_ = set $process "common" (include "common.values" $ | fromJson) }}
 {{- $_ = set $process "version" $.Chart.AppVersion }}
 {{- toJson $process }}
+{{- end }}
+
+{{- define "common.name" }}{{ .Release.Name }}{{ .Values.nameSuffix | default "" }}{{ end }}
+
+{{/* Those under `common`, with those under `global.berth`, which reach every chart of a release. */}}
+{{- define "common.values" }}
+{{- mergeOverwrite (deepCopy .Values.common) (dig "berth" dict (.Values.global | default dict)) | toJson }}
 {{- end }}
 
 {{- define "common.metadata" -}}

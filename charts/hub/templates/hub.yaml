@@ -4,6 +4,7 @@
 component: hub
 replicas: {{ .Values.replicas }}
 resources: {{ toJson .Values.resources }}
+extraArgs: {{ toJson .Values.extraArgs }}
 webhook: {{ $standalone }}
 args:
   - hub

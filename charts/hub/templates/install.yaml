@@ -1,8 +1,23 @@
 {{- define "hub.install" }}
 component: install
 suffix: -install
-args: [install{{ if .Values.standalone }}, --standalone{{ end }}]
+args:
+  - install
+  {{- if .Values.standalone }}
+  - --standalone
+  {{- end }}
+  {{- range (.Values.starterQueue).namespaces }}
+  - {{ print "--starter-queue=" . | quote }}
+  {{- end }}
 rules:
+  {{- with (.Values.starterQueue).namespaces }}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: {{ toJson . }}, verbs: [get]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors, clusterqueues, localqueues]
+    resourceNames: [default]
+    verbs: [get, create, patch]
+  {{- end }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, create, patch]
@@ -51,6 +66,9 @@ rules:
   {{- end }}
 {{- end }}
 
+{{- if and (.Values.starterQueue).namespaces (not (and .Values.standalone .Values.installCRDs)) }}
+{{- fail "starterQueue needs standalone=true and installCRDs=true" }}
+{{- end }}
 {{- if .Values.installCRDs }}
 {{- include "common.installer" (list . "hub.install") }}
 {{- end }}

@@ -6,6 +6,7 @@ component: serve
 suffix: -serve
 replicas: 1
 resources: {{ toJson $serve.resources }}
+extraArgs: {{ toJson $serve.extraArgs }}
 page: {{ if $serve.behindTLSProxy }}HTTP{{ else }}HTTPS{{ end }}
 args:
   - serve

@@ -38,7 +38,7 @@
 {{- $distributed := .Values.distributed }}
 files:
   {{- if .Values.config }}
-  config: {configMap: {name: {{ quote .Release.Name }}}}
+  config: {configMap: {name: {{ include "common.name" . | quote }}}}
   {{- end }}
   {{- if and $distributed.enabled $distributed.broker.caConfigMap }}
   broker: {configMap: {name: {{ quote $distributed.broker.caConfigMap }}}}

@@ -3,6 +3,7 @@
 component: scheduler
 replicas: {{ .Values.replicas }}
 resources: {{ toJson .Values.resources }}
+extraArgs: {{ toJson .Values.extraArgs }}
 {{- include "scheduler.inputs" . }}
 args:
   {{- if $distributed.enabled }}
@@ -35,7 +36,7 @@ rules:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  name: {{ print .Release.Namespace "." .Release.Name | quote }}
+  name: {{ print .Release.Namespace "." (include "common.name" .) | quote }}
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 200
@@ -43,7 +44,7 @@ spec:
   rules:
     - subjects:
         - kind: ServiceAccount
-          serviceAccount: {name: {{ quote .Release.Name }}, namespace: {{ quote .Release.Namespace }}}
+          serviceAccount: {name: {{ include "common.name" . | quote }}, namespace: {{ quote .Release.Namespace }}}
       resourceRules:
         - apiGroups: [coordination.k8s.io]
           resources: [leases]
@@ -54,7 +55,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ quote .Release.Name }}
+  name: {{ include "common.name" . | quote }}
   namespace: {{ quote .Release.Namespace }}
 data:
   config.yaml: |

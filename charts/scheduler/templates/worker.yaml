@@ -6,6 +6,7 @@ suffix: -worker
 replicas: {{ $workers.replicas }}
 {{- end }}
 resources: {{ toJson $workers.resources }}
+extraArgs: {{ toJson $workers.extraArgs }}
 {{- include "scheduler.inputs" . }}
 args:
   - worker

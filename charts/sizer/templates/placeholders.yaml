@@ -2,5 +2,5 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{ print .Release.Namespace "-placeholders" | quote }}
+  name: {{ print (.Values.namespace | default .Release.Namespace) "-placeholders" | quote }}
   labels: {pod-security.kubernetes.io/enforce: restricted}

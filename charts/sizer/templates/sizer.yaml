@@ -1,12 +1,15 @@
 {{- define "sizer.process" }}
-{{- $placeholders := print .Release.Namespace "-placeholders" }}
+{{- $namespace := .Values.namespace | default .Release.Namespace }}
+{{- $placeholders := print $namespace "-placeholders" }}
 component: sizer
+namespace: {{ quote $namespace }}
 replicas: {{ .Values.replicas }}
 resources: {{ toJson .Values.resources }}
+extraArgs: {{ toJson .Values.extraArgs }}
 args:
   - sizer
   {{- /* It writes ConfigMaps beside its Lease, which it should not be able to do in kube-system. */}}
-  - {{ print "--lease-namespace=" .Release.Namespace | quote }}
+  - {{ print "--lease-namespace=" $namespace | quote }}
   - {{ print "--placeholder-namespace=" $placeholders | quote }}
   {{- with .Values.placeholderImage }}
   - {{ print "--placeholder-image=" . | quote }}
@@ -21,9 +24,9 @@ files:
   history: {configMap: {name: {{ quote . }}}}
   {{- end }}
 rules:
-  {{- include "common.rules.leader" (list .Release.Namespace "berth-sizer") | nindent 2 }}
+  {{- include "common.rules.leader" (list $namespace "berth-sizer") | nindent 2 }}
   {{- include "common.rules.fit" (list "list" "watch") | nindent 2 }}
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch], namespace: {{ quote .Release.Namespace }}}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch], namespace: {{ quote $namespace }}}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list, create, patch, delete], namespace: {{ quote $placeholders }}}

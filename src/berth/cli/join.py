@@ -51,6 +51,15 @@ def join(
             help="Of the tokens, which renew themselves: like 30d, or unlimited. Default: as before, or 7d."
         ),
     ] = "",
+    chart: Annotated[
+        str, Parameter(help="Then install or upgrade this chart with helm, such as charts/cluster.")
+    ] = "",
+    values: Annotated[
+        tuple[Path, ...], Parameter(negative=(), help="A file of values for --chart. Can be repeated.")
+    ] = (),
+    set_values: Annotated[
+        tuple[str, ...], Parameter(name="--set", negative=(), help="KEY=VALUE for --chart. Can be repeated.")
+    ] = (),
     addon_namespace: AddonNamespace = "dynamic-scoring",
     addon_name: AddonName = "dynamic-scoring-framework",
 ) -> None:
@@ -60,6 +69,7 @@ def join(
     from berth.registration import join as joining
     from berth.registration.credential import check_may_overwrite, save_credential
     from berth.registration.job_access import JobAccess
+    from berth.registration.release import Release
     from berth.runtime import process
 
     membership = joining.Membership(name, addon_namespace, addon_name)
@@ -71,6 +81,11 @@ def join(
     to_hub = _hub_connection(kubeconfig, hub_kubeconfig, hub_context)
     if write_credential:
         check_may_overwrite(write_credential)
+    release = Release(chart, values, set_values) if chart else None
+    if release:
+        release.check(membership)
+    elif values or set_values:
+        raise InputError("--values and --set are for --chart; give that too")
 
     async def main() -> bytes:
         async with Client(to_hub) as hub, Client(load_connection(kubeconfig, context)) as local:
@@ -89,9 +104,14 @@ def join(
     if write_credential:
         save_credential(write_credential, credential)
         _say(
-            f"An agent renews the token in {write_credential}. For a copy that it cannot write, give --token-lifetime unlimited."
+            f"An agent renews the token in {write_credential}. "
+            "For a copy that it cannot write, give --token-lifetime unlimited."
         )
-    print(f"{name} has joined. Run `berth agent` against it.")
+    if release:
+        print(f"{name} has joined. Installing {escaped(chart)}, and waiting for its pods...", flush=True)
+        release.install(membership, kubeconfig, context)
+    else:
+        print(f"{name} has joined. Run `berth agent` against it.")
 
 
 def leave(

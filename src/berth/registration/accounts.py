@@ -69,7 +69,7 @@ class Account:
         return Permission(SERVICE_ACCOUNTS, ("create",), "token", self.namespace, self.name)
 
     async def token(self, client: Client, former: str = "", lifetime: int = DEFAULT_LIFETIME) -> str:
-        """Makes the account if need be. Gives `former` if that is valid, as wanted, and not due for renewal."""
+        """Makes the account if need be. Gives `former` if that is valid, fresh and as wanted."""
         metadata = {"name": self.name, "labels": self.labels}
         reply = await client.apply(SERVICE_ACCOUNTS, {"metadata": metadata}, self.namespace)
         claims = claims_of(former)

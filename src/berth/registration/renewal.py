@@ -1,4 +1,4 @@
-"""Renewing the tokens that `berth join` made. Each is used to ask for its successor, and stays valid itself."""
+"""Renewing the tokens that `berth join` made. Each asks for its successor, and stays valid itself."""
 
 import asyncio
 import time
