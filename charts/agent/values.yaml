@@ -22,6 +22,13 @@ prometheus:
   url: ""
   # A Secret with its bearer token, under the key `token`.
   tokenSecret: ""
+  # Instead, a user, and a Secret with the key `password`.
+  user: ""
+  passwordSecret: ""
+  # Sent as X-Scope-OrgID.
+  tenant: ""
+  # A client certificate, in a Secret of type kubernetes.io/tls.
+  certificateSecret: ""
   # A ConfigMap with further authorities to trust, under the key `ca.crt`.
   caConfigMap: ""
 

@@ -64,7 +64,7 @@ async def site(sandbox):
         await join(client, client, Membership("itself", "berth"))
     await charts.provide(cluster, "Secret", "broker", {"url": f"amqp://berth:unused@{REFUSING}/"})
     await charts.provide(cluster, "Secret", "hub", {"kubeconfig": cluster.kubeconfig.read_text()})
-    await charts.provide(cluster, "Secret", "prometheus", {"token": "unused"})
+    await charts.provide(cluster, "Secret", "prometheus", {"token": "unused", "password": "unused"})
     yield cluster
     sandbox.remove_cluster(cluster.name)
 
@@ -100,6 +100,17 @@ VARIANTS = {
     "starter queue": ("hub", {"standalone": True, "starterQueue": {"namespaces": ["default"]}}),
     **{name: ("hub", only(name) | {"installCRDs": False}) for name in only()["controllers"]},
     "agent": ("agent", {"prometheus": {"url": f"http://{REFUSING}", "tokenSecret": "prometheus"}}),
+    "password": (
+        "sizer",
+        {
+            "prometheus": {
+                "url": f"http://{REFUSING}",
+                "user": "u",
+                "passwordSecret": "prometheus",
+                "tenant": "t",
+            }
+        },
+    ),
     "watcher": (
         "agent",
         {

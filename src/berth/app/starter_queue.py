@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from berth.api.kueue import ClusterQueue, LocalQueue, ResourceFlavor
-from berth.api.meta import Namespace, Resource
+from berth.api.meta import Namespace, Object, Resource
 from berth.errors import InputError
 from berth.kube.client import Client, Document
 from berth.kube.installer import InstallResult
@@ -52,7 +52,7 @@ async def install(client: Client, namespaces: Collection[str]) -> list[InstallRe
     if any(_MADE not in each.metadata.labels for each in await client.list(ClusterQueue)):
         return [InstallResult(f"clusterqueue/{NAME}", "foreign", "not made; the hub has queues of its own")]
     results = []
-    kinds = ResourceFlavor, ClusterQueue, *[LocalQueue] * len(namespaces)
+    kinds: list[type[Object]] = [ResourceFlavor, ClusterQueue, *[LocalQueue] * len(namespaces)]
     for kind, manifest in zip(kinds, manifests(namespaces), strict=True):
         namespace = manifest["metadata"].get("namespace", "")
         if not (exists := await find(client, kind, NAME, namespace)):

@@ -15,6 +15,7 @@ from berth.cli.options import (
     Port,
     PrometheusTokenFile,
 )
+from berth.cli.prometheus import NO_LOGIN, PrometheusLogin
 
 
 def agent(
@@ -34,6 +35,7 @@ def agent(
     addon_name: AddonName = "dynamic-scoring-framework",
     prometheus: Annotated[str, Parameter(help="The URL to query for MetricScores that name none.")] = "",
     prometheus_token_file: PrometheusTokenFile = None,
+    login: PrometheusLogin = NO_LOGIN,
     ca_file: CaFile = None,
     resource_scores: Annotated[
         bool, Parameter(help="Publish resource-usage-score: free CPU, memory, GPUs and TPUs.")
@@ -52,13 +54,12 @@ def agent(
 ) -> None:
     """Report a cluster's heartbeat, size, claims and scores to its hub, until stopped."""
     from berth.app import agent as service
-    from berth.prometheus.settings import PrometheusSettings
     from berth.registration import policies
 
     watching = policies.PolicyWatcherSettings(policy_namespace, policy_claim, policy_stable_seconds)
     options = service.AgentSettings(
         policy_watcher=watching if policy_watcher else None,
-        scoring=PrometheusSettings(prometheus, prometheus_token_file, ca_file),
+        scoring=login.settings(prometheus, prometheus_token_file, ca_file),
         resource_scores=resource_scores,
         hub_kubeconfig=hub_kubeconfig,
         cluster=cluster_name,

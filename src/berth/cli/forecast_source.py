@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from berth.cli.options import CaFile, PrometheusTokenFile
+from berth.cli.prometheus import NO_LOGIN, PrometheusLogin
 from berth.cli.terminal import escaped
 from berth.cli.times import parse_time, parse_zone
 from berth.errors import InputError
@@ -50,6 +51,7 @@ class Source:
     until: str | None = None
     """The end of the query, like 2026-01-31T12:00:00Z. Default: now."""
     prometheus_token_file: PrometheusTokenFile = None
+    login: PrometheusLogin = NO_LOGIN
     ca_file: CaFile = None
 
     def histories(self, file: str | None) -> dict[str, "History"]:
@@ -81,10 +83,9 @@ class Source:
     def _queried(self, query: str, url: str, step: int) -> "History":
         from berth.forecast.query import query_history
         from berth.http.client import HttpClient
-        from berth.prometheus.settings import PrometheusSettings
         from berth.runtime import process
 
-        settings = PrometheusSettings(url, self.prometheus_token_file, self.ca_file)
+        settings = self.login.settings(url, self.prometheus_token_file, self.ca_file)
         settings.check()
         end = time.time() // 1 if self.until is None else parse_time("--until", self.until).timestamp()
         start = max(end - parse_seconds("--since", self.since), 0)

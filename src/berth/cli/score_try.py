@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from berth.cli.options import CaFile, PrometheusTokenFile
 from berth.cli.output import Output, print_as
+from berth.cli.prometheus import NO_LOGIN, PrometheusLogin
 from berth.cli.terminal import Progress, escaped, table
 from berth.cli.times import parse_time
 from berth.errors import BerthError, InputError
@@ -32,6 +33,7 @@ def try_score(
     until: str | None = None,
     cluster_name: str = "cluster",
     prometheus_token_file: PrometheusTokenFile = None,
+    login: PrometheusLogin = NO_LOGIN,
     scorer_token_file: Path | None = None,
     ca_file: CaFile = None,
     output: Output = None,
@@ -57,11 +59,10 @@ def try_score(
     """
 
     from berth.http.client import HttpClient
-    from berth.prometheus.settings import PrometheusSettings
     from berth.runtime import process
     from berth.score.agent.dry_run import DryRun, check_one_scorer_gets_the_token, read_definitions
 
-    settings = PrometheusSettings(prometheus or "", prometheus_token_file, ca_file)
+    settings = login.settings(prometheus or "", prometheus_token_file, ca_file)
     settings.check()
     times = _times(since, step, until)
     manifests = read_definitions(filename)

@@ -5,6 +5,7 @@ from cyclopts import Parameter
 
 from berth.cli.connected import serve_connected
 from berth.cli.options import Context, Host, Kubeconfig, LogLevel, Port, PrometheusTokenFile
+from berth.cli.prometheus import NO_LOGIN, PrometheusLogin
 
 if TYPE_CHECKING:
     from berth.kube.client import Client
@@ -19,6 +20,7 @@ def sizer(
     ] = None,
     prometheus: Annotated[str, Parameter(help="The URL for the queries of policies.")] = "",
     prometheus_token_file: PrometheusTokenFile = None,
+    login: PrometheusLogin = NO_LOGIN,
     ca_file: Annotated[
         Path | None,
         Parameter(help="Further authorities to trust for Prometheus and predictors, in PEM form."),
@@ -37,13 +39,12 @@ def sizer(
     log_level: LogLevel = "info",
 ) -> None:
     """Size the node groups that SizingPolicies name, until stopped."""
-    from berth.prometheus.settings import PrometheusSettings
     from berth.runtime.health import serve_health
     from berth.size.controller.placeholders import PlaceholderSettings
     from berth.size.controller.service import SizerService
     from berth.size.controller.sources import Sources
 
-    sources = Sources(PrometheusSettings(prometheus, prometheus_token_file, ca_file), history_dir)
+    sources = Sources(login.settings(prometheus, prometheus_token_file, ca_file), history_dir)
     sources.check()
 
     async def main(client: "Client") -> None:

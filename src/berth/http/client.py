@@ -1,11 +1,12 @@
 """One JSON call to a server that may hang, flood or lie: a scorer, Prometheus, or a language model."""
 
 import asyncio
+import base64
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import aiohttp
 import msgspec
@@ -30,14 +31,37 @@ class CallError(BerthError):
         self.status = status
 
 
+class ClientCertificate(NamedTuple):
+    file: Path
+    key_file: Path
+
+    def load_into(self, context: ssl.SSLContext) -> None:
+        try:
+            context.load_cert_chain(self.file, self.key_file, password="")
+        except OSError as error:
+            why = "expected a certificate and its key in PEM form, with no passphrase"
+            problem = why if isinstance(error, ssl.SSLError) else error.strerror
+            raise InputError(f"{' and '.join(map(str, dict.fromkeys(self)))}: {problem}") from None
+
+
 @dataclass(frozen=True)
 class Token:
+    """With all else that says who calls."""
+
     text: str = field(default="", repr=False)
     absence: str = ""
     """Why there is none, to be said if the server turns out to want one."""
     is_withheld: bool = False
     bases: tuple[str, ...] = ()
     """If there are any, no redirect may take it out from under them. One host may serve several owners."""
+    password: str = field(default="", repr=False)
+    """If there is one, `text` is that of basic authentication."""
+    tenant: str = ""
+    certificate: ClientCertificate | None = None
+
+    @classmethod
+    def basic(cls, user: str, password: str) -> Self:
+        return cls(base64.b64encode(f"{user}:{password}".encode()).decode(), password=password)
 
     @classmethod
     def withheld(cls, reason: str) -> Self:
@@ -79,10 +103,9 @@ class HttpClient:
         self._seconds = seconds
         self._ca_setting = ca_setting
         self._alias = alias
-        self._tls: ssl.SSLContext | None = None
-        self._ca_changed = 0
+        self._tls: dict[ClientCertificate | None, tuple[ssl.SSLContext, list[int]]] = {}
         if ca_file:
-            self._trust()
+            self.tls_context()
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -124,14 +147,16 @@ class HttpClient:
     ) -> Answer:
         headers = {"Content-Type": "application/json"} if isinstance(body, bytes) else {}
         if token.text:
-            headers["Authorization"] = f"Bearer {token.text}"
+            headers["Authorization"] = f"{'Basic' if token.password else 'Bearer'} {token.text}"
+        if token.tenant:
+            headers["X-Scope-OrgID"] = token.tenant
         for _ in range(_REDIRECTS + 1):
             async with self._session.request(
                 "GET" if body is None else "POST",
                 url,
                 data=body,
                 headers=headers,
-                ssl=self._trust() if url.scheme == "https" else True,
+                ssl=self.tls_context(token.certificate) if url.scheme == "https" else True,
                 proxy=proxy_from_environment(url) or None,
                 allow_redirects=False,
             ) as response:
@@ -149,19 +174,22 @@ class HttpClient:
                     raise CallError("redirects out of the path to which its token may go")
         raise CallError(f"redirects more than {_REDIRECTS} times")
 
-    def _trust(self) -> ssl.SSLContext:
+    def tls_context(self, certificate: ClientCertificate | None = None) -> ssl.SSLContext:
+        """Raises InputError. Connections are pooled by context, so a certificate stays with its calls."""
         try:
-            changed = self._ca_file.stat().st_mtime_ns if self._ca_file else 0
+            changed = [file.stat().st_mtime_ns for file in (self._ca_file, *(certificate or ())) if file]
         except OSError as error:
-            raise InputError(f"{self._ca_file}: {error.strerror}") from None
-        if self._tls is None or changed != self._ca_changed:
+            raise InputError(f"{error.filename}: {error.strerror}") from None
+        if certificate not in self._tls or self._tls[certificate][1] != changed:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             context.load_default_certs()
             if self._ca_file:
                 add_authorities(context, self._ca_file)
-            self._tls, self._ca_changed = context, changed
-        return self._tls
+            if certificate:
+                certificate.load_into(context)
+            self._tls[certificate] = context, changed
+        return self._tls[certificate][0]
 
     def _cause(self, error: Exception, seconds: float) -> str:
         match error:
@@ -194,7 +222,9 @@ def shown(address: str) -> str:
 
 def quoted(text: str, token: Token) -> str:
     """A server's words, fit for a log. Some repeat the token that they were sent."""
-    return printable(text.replace(token.text, "[token]") if token.text else text)[:_QUOTE_LENGTH]
+    for secret in filter(None, (token.text, token.password)):
+        text = text.replace(secret, "[token]")
+    return printable(text)[:_QUOTE_LENGTH]
 
 
 def _parse(address: str) -> URL:
@@ -227,5 +257,6 @@ async def _refusal(response: aiohttp.ClientResponse, token: Token) -> CallError:
     if isinstance(text := complaint.error or complaint.detail, str):
         message += f": {quoted(text, token)}"
     if response.status in (401, 403) and not token.is_withheld:  # Whoever withheld it says so.
-        message += "; check the token" if token.text else f"; {token.absence or 'it was sent no token'}"
+        sent = "the user and password" if token.password else "the token"
+        message += f"; check {sent}" if token.text else f"; {token.absence or 'it was sent no token'}"
     return CallError(message, response.status)

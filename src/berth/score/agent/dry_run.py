@@ -83,7 +83,7 @@ class DryRun:
         self._http = http
         self._prometheus = settings.prometheus.rstrip("/")
         tokens = {
-            _SOURCE: _token(_SOURCE, settings.prometheus_token_file),
+            _SOURCE: settings.prometheus_token(),
             _SCORER: _token(_SCORER, scorer_token_file),
         }
         self._rounds = Rounds(http, cluster, settings, lambda secret, *_: tokens[secret.name])

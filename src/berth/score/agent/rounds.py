@@ -142,6 +142,14 @@ class Rounds:
         return url
 
     def _source_token(self, entry: Entry) -> Token:
+        own, token = self.settings.prometheus.rstrip("/"), self._chosen_source_token(entry)
+        if isinstance(entry, MetricEntry):
+            is_own = (entry.spec.prometheus.url or own).rstrip("/") == own
+        else:  # Only for queries: a score's author must not reach other routes with the agent's certificate.
+            is_own = entry.summary.source_endpoint == own + QUERY_RANGE_PATH
+        return self.settings.with_tenant_and_certificate(token) if is_own else token
+
+    def _chosen_source_token(self, entry: Entry) -> Token:
         own = self.settings.prometheus
         if isinstance(entry, MetricEntry):
             spec = entry.spec.prometheus
