@@ -11,7 +11,7 @@ import pytest
 import pytest_asyncio
 
 from berth.api.config import Secret
-from berth.api.kueue import ClusterQueue, LocalQueue
+from berth.api.kueue import ClusterQueue, LocalQueue, MultiKueueCluster
 from berth.api.lease import Lease
 from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
 from berth.api.meta import Namespace, Resource
@@ -347,6 +347,10 @@ async def test_viewers_read_admins_change_and_researchers_keep_to_their_namespac
             assert await access.missing(theirs, wishes.values()) == [
                 wishes[each] for each in wishes if each not in allowed
             ]
+    source = {"kubeConfig": {"locationType": "Secret", "location": "none"}}
+    await client.apply(
+        MultiKueueCluster.resource, {"metadata": {"name": "itself"}, "spec": {"clusterSource": source}}
+    )
     for user, *command in (
         ("viewers", "jobs", "-A"),
         ("admins", "cordon", "itself"),

@@ -29,7 +29,7 @@ berth.dev: [metricscores]
 {{- end }}
 - {apiGroups: [cluster.open-cluster-management.io], resources: [managedclustersets/bind, managedclustersets/join], verbs: [create]}
 - {apiGroups: [cluster.open-cluster-management.io], resources: [addonplacementscores/status], verbs: [patch]}
-- {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status], verbs: [patch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status, multikueueclusters], verbs: [patch]}
 {{- end }}
 
 {{- define "hub.users.binding" }}

@@ -12,6 +12,7 @@ from berth.runtime.permissions import Permission
 
 NAME = "default"
 _MADE = "berth.dev/starter-queue"
+"""A label on the flavor and the queues that `berth install --starter-queue` made."""
 _QUOTAS = {
     "cpu": "1M",
     "memory": "1Pi",
