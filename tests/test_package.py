@@ -70,6 +70,8 @@ def test_an_installed_berth_plans_and_simulates(source, tmp_path):
     assert any(pod["node"] for pod in planned["pods"])
     assert any(placement["clusters"] for placement in planned["placements"])
 
+    assert run(tmp_path, berth.with_name("kubectl-berth"), "--version") == run(tmp_path, berth, "--version")
+
     rows = (tmp_path / "simulate/trace.csv").read_text().splitlines(keepends=True)
     (tmp_path / "trace.csv").write_text("".join(rows[:6]))
     fleet = "-f", "simulate/hub.yaml", "--cluster", "simulate/clusters"
