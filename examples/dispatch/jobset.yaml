@@ -4,7 +4,7 @@ kind: JobSet
 metadata:
   name: train
   namespace: default
-  labels: {kueue.x-k8s.io/queue-name: dynamic-gpu-queue}
+  labels: {kueue.x-k8s.io/queue-name: default}
 spec:
   replicatedJobs:
     - name: prepare

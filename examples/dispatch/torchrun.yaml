@@ -26,7 +26,7 @@ kind: Job
 metadata:
   name: ddp
   namespace: default
-  labels: {kueue.x-k8s.io/queue-name: dynamic-gpu-queue}
+  labels: {kueue.x-k8s.io/queue-name: default}
 spec:
   completionMode: Indexed
   completions: 2

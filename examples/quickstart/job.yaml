@@ -4,6 +4,7 @@ metadata:
   name: train
   labels: {kueue.x-k8s.io/queue-name: default}
 spec:
+  activeDeadlineSeconds: 7200
   template:
     metadata:
       annotations: {berth.dev/run-seconds: "3600"}  # read only by the sandbox's simulated kubelets

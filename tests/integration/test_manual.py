@@ -1,4 +1,4 @@
-"""Types the manual's commands into one shell: the tour, then every other page, then the tour's ending."""
+"""Types the manual's commands into one shell: the quick start, every other page, and then the fleet's end."""
 
 import os
 import re
@@ -8,22 +8,26 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from berth.sandbox.sandbox import install
-from tests.manual.pages import PAGES, ROOT, commands
+from tests.manual.pages import PAGES, QUICK_START, ROOT, commands
 from tests.waiting import eventually
 
-TOUR = ROOT / "docs/quickstart.md"
-ENDING = 2
-"""The tour's last commands, which stop the fleet."""
+LIVE = "berth jobs", "berth explain", "berth status"
+"""What these print may take a moment to come about, and has durations that vary."""
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return str(listener.getsockname()[1])
+
+
+def without_durations(line):
+    return " ".join(re.sub(r"\b[\d.]+[smh]\b", "", line).split())
 
 
 class Shell:
@@ -57,14 +61,19 @@ class Shell:
         assert status == "0", f"{text}\n{(self.home / 'stderr').read_text()}"
         return (self.home / "stdout").read_text()
 
+    def check(self, text, shown, comparable):
+        """The lines that the page shows must be printed, in their order."""
+        output = self.run(text)
+        printed = map(comparable, output.splitlines())
+        assert [line for line in shown if comparable(line) not in printed] == [], f"{text}\n{output}"
+        return True
+
     async def start(self, text):
         """Gives its process id once it has logged something, as a reader would wait."""
         self._started += 1
-        own_log = re.search(r"2> (\S+)", text)
-        log = self.home / (own_log[1] if own_log else f"{self._started}.log")
+        log = self.home / f"{self._started}.log"
         pid = self.ask(f"{text.removesuffix('&')} < /dev/null > {log} 2>&1 & echo $!")
-        awaited = "leading" if text.startswith("berth hub") else "\n"
-        await eventually(lambda: log.exists() and awaited in log.read_text())
+        await eventually(lambda: log.exists() and "\n" in log.read_text())
         self.run(f"kill -0 {pid} || {{ cat {log} >&2; false; }}")
         return pid
 
@@ -78,9 +87,10 @@ class Shell:
             text = re.sub(r"\d+", lambda number: ports.get(number[0], number[0]), command.text)
             if text.endswith("&"):
                 pids.append(await self.start(text))
-                continue
-            printed = iter(line.rstrip() for line in self.run(text).splitlines())
-            assert [line for line in command.output if line not in printed] == [], text
+            elif command.output and text.startswith(LIVE):
+                await eventually(partial(self.check, text, command.output, without_durations), interval=1)
+            else:
+                self.check(text, command.output, str.rstrip)
         return pids
 
     def close(self):
@@ -96,14 +106,15 @@ async def test_the_manuals_commands_run(tmp_path_factory):
     await install()
     shell = Shell(tmp_path_factory.mktemp("m"))
     try:
-        tour = commands(TOUR)
-        await shell.follow(tour[:-ENDING])
+        *start, end = commands(QUICK_START)
+        await shell.follow(start)
         for page in PAGES:
-            shown = [command for command in commands(page) if command.runs and page != TOUR]
+            shown = [command for command in commands(page) if command.runs and page != QUICK_START]
             for pid in await shell.follow(shown):
                 shell.run(f"kill {pid} && wait {pid}")
-        await shell.follow(tour[-ENDING:])
-        shell.run("wait")
-        assert [log.name for log in shell.home.glob("*.log") if "Traceback" in log.read_text()] == []
+        logs = [*shell.home.glob("*.log"), *shell.home.glob("sandbox/**/berth-*.log")]
+        assert "berth-hub.log" in {log.name for log in logs}
+        assert [log for log in logs if "Traceback" in log.read_text()] == []
+        await shell.follow([end])
     finally:
         shell.close()

@@ -8,6 +8,7 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+QUICK_START = ROOT / "docs/quickstart.md"
 
 _FENCE = re.compile(r"^(<!-- Not run: .+ -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 

@@ -5,7 +5,7 @@ import yaml
 
 from tests.manual.generate import COMMAND, GENERATORS, text_of
 from tests.manual.generate.commands import all_commands
-from tests.manual.pages import PAGES, ROOT, anchors, commands, manifests, prose
+from tests.manual.pages import PAGES, QUICK_START, ROOT, anchors, commands, manifests, prose
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -71,6 +71,13 @@ def test_pages_that_the_code_names_exist():
     named = {name for text in texts for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text)}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_readme_shows_what_the_quick_start_runs():
+    install, *shown = commands(ROOT / "README.md")
+    run = [(each.text, each.output) for each in commands(QUICK_START)]
+    assert install.text == "pip install ."
+    assert [each.text for each in shown if (each.text, each.output) not in run] == []
 
 
 def is_part(part, whole):

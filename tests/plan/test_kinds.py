@@ -129,7 +129,7 @@ def test_what_travels_need_not_be_on_a_cluster_and_a_stale_one_there_is_named(di
 def test_the_examples_are_dispatched(dispatch):
     files = [EXAMPLE.parent / "dispatch" / f"{name}.yaml" for name in ("jobset", "torchrun")]
     hub = [each for file in files for each in load_documents(file.read_bytes())]
-    queue = kueues("LocalQueue", name="dynamic-gpu-queue", clusterQueue="x")
+    queue = kueues("LocalQueue", name="default", clusterQueue="x")
     unrelated = [thing("v1", kind) for kind in ("Secret", "ConfigMap")]
     result = dispatch([queue, *hub], a=[gpu_node("a", 8, cpu="8"), *unrelated])
     assert ([each["cluster"] for each in result.json["jobs"]], result.err) == (["a", "a"], "")
