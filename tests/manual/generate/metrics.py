@@ -19,6 +19,7 @@ _SERVED_BY = {
     "berth.score.agent": "The agent",
     "berth.app.agent": "The agent",
     "berth.runtime": "Several processes",
+    "berth.registration.renewal": "Several processes",
     "berth": "The hub",
 }
 
