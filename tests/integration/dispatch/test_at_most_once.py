@@ -77,19 +77,22 @@ async def test_a_token_is_renewed_under_a_running_job_and_an_expired_one_leaves_
         DispatchCache, "add_cluster", lambda *given: (read_anew.append(given[1]), add_cluster(*given))
     )
 
-    async def is_renewed():
+    async def is_renewed(store, aged):
         return await token_in(store) != aged
 
     async with env.dispatching():
         pod = await runs(env, await env.submit("long", annotations={LOST_TIMEOUT: "1s"}))
         async with running(renewal.run_in_hub(env.hub, env.name)):
-            await eventually(is_renewed)
+            await eventually(lambda: is_renewed(store, aged))
         await runs(env, await env.submit("next"))
     assert sorted(read_anew) == ["spoke1", "spoke2"]
 
-    # The hub comes back after more than a week.
+    # The hub comes back too late for one token, and in time for the other.
     await age_token(store, cluster, days=8)
-    async with env.dispatching(connected=False):
+    other = InSecret(env.hub, env.name, "multikueue-spoke2")
+    due = await age_token(other, env.spoke_clusters["spoke2"], days=6)
+    with await env.start_hub():
+        await eventually(lambda: is_renewed(other, due))
         await env.reaches(
             "long", "Unreachable", "spoke1", saying="token for it has expired; run `berth join`"
         )
