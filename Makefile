@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: faults soak chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption differential-claims
+.PHONY: real-pods faults soak chaos demo fuzz test test-placement-cases lint format benchmark lock differential differential-preemption differential-claims
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -64,6 +64,10 @@ faults: .venv/installed
 # The whole loop for 20 minutes, under faults and an auditor. SEED=N gives other faults.
 soak: .venv/installed
 	$(BIN)/python -m tests.soak --seed $(or $(SEED),0)
+
+# The image and the charts on real kubelets, in private namespaces. Needs root on Debian 12.
+real-pods: .venv/installed
+	$(BIN)/python -m tests.real_pods
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
