@@ -13,7 +13,17 @@ from berth.dispatch.queue.verdicts import AdmissionContext, PendingWorkload
 from berth.doctor import rules
 from berth.doctor.rules import of_copied_checks, of_jobs
 from berth.explain import advice
-from tests.dispatch.builders import NOW, fit_checker, hub, make, queue_spec, queues_of, route, workload
+from tests.dispatch.builders import (
+    NOW,
+    fit_checker,
+    hub,
+    make,
+    pod_of,
+    queue_spec,
+    queues_of,
+    route,
+    workload,
+)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +35,7 @@ from tests.dispatch.builders import NOW, fit_checker, hub, make, queue_spec, que
             {"gpus": 8},
             [
                 'Annotate the Placement berth.dev/overflow: "true", and it goes to b.',
-                "Ask for 4 nvidia.com/gpu, not 8, and it goes to a.",
+                "Create it again with 4 nvidia.com/gpu, not 8, and it goes to a.",
             ],
         ),
         (99, ([1, 1, 1], []), {"pods": 5}, ["Run 3 at once, not 5, and it goes to a."]),
@@ -56,7 +66,7 @@ from tests.dispatch.builders import NOW, fit_checker, hub, make, queue_spec, que
             {"gpus": 6},
             [
                 "More quota alone would not start it, since no cluster fits it now.",
-                "Ask for 4 nvidia.com/gpu, not 6, and it goes to a.",
+                "Create it again with 4 nvidia.com/gpu, not 6, and it goes to a.",
             ],
         ),
         (99, ([8], []), {"queue": "typo"}, ["Put this right: LocalQueue default/typo does not exist."]),
@@ -71,6 +81,17 @@ def test_the_smallest_changes_that_would_let_a_job_run(quota, nodes, job, expect
     pending = PendingWorkload(waiting, WorkloadInfo.of(waiting))
     for _ in range(2):  # Trying leaves nothing behind.
         assert advice.changes(context, pending, evaluate(context, pending)) == expected
+
+
+def test_a_job_that_lacks_only_nodes_is_told_that_waiting_will_do():
+    fit, waiting = fit_checker(8), workload(gpus=8)
+    fit.put_pod(pod_of("other", "other-0", "n0", gpus=4))
+    context = hub({"main": queue_spec({"any": 99})}, clusters={"a": fit}).queue.context
+    pending = PendingWorkload(waiting, WorkloadInfo.of(waiting))
+    assert advice.changes(context, pending, evaluate(context, pending)) == [
+        "Create it again with 4 nvidia.com/gpu, not 8, and it goes to a.",
+        "Or wait for other Jobs to end, and free their nodes.",
+    ]
 
 
 def test_the_hubs_checks_on_a_clusters_own_queue_are_found():

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from berth.cli.connected import serve_connected
-from berth.cli.options import Context, KnownKueueNamespace, Kubeconfig, LogLevel, Switch
+from berth.cli.options import (
+    CaFile,
+    Context,
+    KnownKueueNamespace,
+    Kubeconfig,
+    LogLevel,
+    PrometheusTokenFile,
+    Switch,
+)
+from berth.cli.prometheus import NO_LOGIN, PrometheusLogin
 
 if TYPE_CHECKING:
     from berth.kube.client import Client
@@ -24,6 +33,10 @@ def serve(
     tls_name: Annotated[tuple[str, ...], Parameter(negative=())] = (),
     tls_authority_secret: str = "",
     behind_tls_proxy: Switch = False,
+    prometheus: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    prometheus_token_file: PrometheusTokenFile = None,
+    login: PrometheusLogin = NO_LOGIN,
+    ca_file: CaFile = None,
     kueue_namespace: KnownKueueNamespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -51,18 +64,22 @@ def serve(
         NAMESPACE/NAME of a Secret that keeps the authority of its own certificate across restarts.
     behind_tls_proxy
         Speak plain HTTP, because a proxy in front ends TLS. Callers need a token.
+    prometheus
+        Where the dashboard finds idle GPUs: a URL for all clusters, or CLUSTER=URL. Can be repeated.
     """
     from berth.web import context as web
     from berth.web import server, tls, tools
+    from berth.web.dashboard.utilization import sources_of
     from berth.web.operations import Operations
 
     is_exposed = not stdio and tls.is_exposed(host)
     needs_token = not stdio and (require_token or behind_tls_proxy or is_exposed)
     flags = tls.TlsFlags(tls_cert_file, tls_key_file, tls_name, tls_authority_secret, behind_tls_proxy)
     certificate = flags.certificate(host, is_exposed)
+    sources = sources_of(prometheus, login.settings("", prometheus_token_file, ca_file))
 
     async def main(client: "Client") -> None:
-        shared = web.Context(client, kueue_namespace, needs_token, allow_writes)
+        shared = web.Context(client, kueue_namespace, needs_token, allow_writes, sources)
         if stdio:
             await tools.server(Operations(shared)).run_stdio_async()
         else:

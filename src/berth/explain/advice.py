@@ -83,6 +83,8 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
         room = f"{best} would need room for {' and '.join(sizes)}"
         reason = fit.reason if isinstance(fit := context.look_up(best), Unavailable) else ""
         found.append(f"Resolve the reason of one cluster. {f'{best}: {reason}' if reason else room}.")
+    if wait.choice and wait.choice.ends_may_help:
+        found.append("Or wait for other Jobs to end, and free their nodes.")
     return found
 
 
@@ -210,7 +212,8 @@ def _smaller(info: WorkloadInfo, goes_to: Callable[[WorkloadInfo], str]) -> Iter
             if "/" in device and (
                 most := _largest_below(amount // 1000, lambda count: goes_to(with_devices(count)))
             ):
-                yield f"Ask for {most[0]} {device}, not {amount // 1000}, and it goes to {most[1]}."
+                less = f"{most[0]} {device}, not {amount // 1000}"
+                yield f"Create it again with {less}, and it goes to {most[1]}."
 
 
 def _asking(container: Container, device: str, count: int) -> Container:

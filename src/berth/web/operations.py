@@ -1,7 +1,6 @@
 """All that the server can do. Routes and MCP tools are two ways to call these."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -14,19 +13,19 @@ from berth.api.batch import Job
 from berth.api.codec import convert
 from berth.api.kueue import MultiKueueCluster, Workload
 from berth.api.managed_clusters import AddOnPlacementScore, ManagedCluster
-from berth.api.meta import Object
+from berth.api.meta import Namespace, Object
 from berth.api.optimize import OptimizeRequest, PlacementBinding
 from berth.api.placement import Placement
 from berth.api.scoring import GROUP, DynamicScorer, MetricScore, object_name
 from berth.api.sizing import SizingPolicy
-from berth.dispatch.queries import job_summaries
-from berth.errors import InputError
+from berth.dispatch.queries import client_for, job_summaries
+from berth.errors import BerthError, InputError
 from berth.explain import live as explaining
 from berth.explain.explanation import Explanation, Kind
 from berth.explain.starts import with_starts
 from berth.forecast.model import check_horizon, check_quantile, fit
 from berth.forecast.table import TableOptions, read_table
-from berth.kube.client import NotFound
+from berth.kube.client import Client, NotFound
 from berth.manifests import yaml
 from berth.manifests.reader import manifests_in
 from berth.optimize import hub as optimizing
@@ -36,15 +35,18 @@ from berth.plan import collect
 from berth.plan.inputs import PlanInput, PlanOptions, plan
 from berth.plan.live import live_input, local_queues
 from berth.plan.snapshot import MODELS
+from berth.registration.kueue_namespace import kueue_namespace_of
 from berth.runtime.permissions import Permission
 from berth.schedule.config.settings import load_settings
 from berth.schedule.controller.profiles import announced_settings
 from berth.score.hub.listing import list_scores
+from berth.selfservice import privacy
 from berth.web import shapes
-from berth.web.context import Caller, Context, RefusedError
+from berth.web.context import Caller, Context, RefusedError, asking, listing
 
 OPTIMIZE_SECONDS = 8
 _HEAVY_AT_ONCE = 2
+_EXPLAIN_SECONDS = 120
 _SCORES = (AddOnPlacementScore, DynamicScorer, MetricScore)
 FOR_EXPLAINING: dict[Kind, tuple[type[Object], ...]] = {
     "job": (*collect.HUB_KINDS, *_SCORES),
@@ -64,7 +66,7 @@ class Operations:
 
     async def placement_scores(self, caller: Caller, namespace: str) -> shapes.Items:
         await self._context.check(
-            caller, [*_listing([AddOnPlacementScore], namespace), *_listing([DynamicScorer])]
+            caller, [*listing([AddOnPlacementScore], namespace), *listing([DynamicScorer])]
         )
         notes = {}
         with suppress(NotFound):
@@ -87,7 +89,7 @@ class Operations:
         request = replace(request, namespace=request.namespace or "default")
         applies = self._context.may_write and not dry_run
         within = (model for model in inputs.KINDS if model is not AddOnPlacementScore)
-        needed = [*_listing(within, request.namespace), *_listing([AddOnPlacementScore])]
+        needed = [*listing(within, request.namespace), *listing([AddOnPlacementScore])]
         await self._context.check(
             caller, needed + (_changing(request.namespace, "create", "patch", "delete") if applies else [])
         )
@@ -117,7 +119,7 @@ class Operations:
 
     async def scores(self, caller: Caller, cluster: str, resource: str) -> shapes.Items:
         await self._context.check(
-            caller, [*_listing([ManagedCluster]), *_listing([AddOnPlacementScore], cluster)]
+            caller, [*listing([ManagedCluster]), *listing([AddOnPlacementScore], cluster)]
         )
         _, rows = await list_scores(
             self._client, datetime.now(UTC), lambda _: None, cluster=cluster, resource_name=resource
@@ -126,7 +128,7 @@ class Operations:
 
     async def jobs(self, caller: Caller, namespace: str) -> shapes.Items:
         await self._context.check(
-            caller, [*_listing([Job, Workload], namespace), *_listing([MultiKueueCluster])]
+            caller, [*listing([Job, Workload], namespace), *listing([MultiKueueCluster])]
         )
         async with self._heavy:
             found = await with_starts(
@@ -134,15 +136,43 @@ class Operations:
             )
         return _items([each._asdict() for each in found])
 
-    async def explain(self, caller: Caller, kind: Kind, namespace: str, name: str) -> Explanation:
-        await self._context.check(caller, _listing(FOR_EXPLAINING[kind]))
-        async with self._heavy:
-            return await explaining.explain(
-                self._client, kind, name, namespace, self._context.kueue_namespace
-            )
+    async def explain(
+        self, caller: Caller, kind: Kind, namespace: str, name: str, cluster: str = ""
+    ) -> Explanation:
+        """A researcher gets that of a job of their own, without the objects of other namespaces."""
+        context = self._context
+        if cluster and kind not in ("pod", "nodegroup"):
+            raise InputError(f"a {kind} is on the hub; leave out the cluster")
+        needed = listing([*FOR_EXPLAINING[kind], *[MultiKueueCluster] * bool(cluster)])
+        is_researcher = (
+            kind == "job"
+            and bool(namespace)
+            and not await context.allows(caller, needed)
+            and await context.allows(caller, asking(namespace))
+        )
+        if not is_researcher:
+            await context.check(caller, needed)
+
+        async def read() -> Explanation:
+            async with asyncio.timeout(_EXPLAIN_SECONDS), Client(self._client.connection) as hub:
+                kueue_namespace = await kueue_namespace_of(hub, context.kueue_namespace)
+                if cluster:
+                    async with await client_for(hub, cluster, kueue_namespace) as member:
+                        return await explaining.explain(member, kind, name, namespace)
+                whole = await explaining.explain(hub, kind, name, namespace, kueue_namespace)
+                if not is_researcher:
+                    return whole
+                others = {each.name for each in await hub.list(Namespace)} - {namespace, kueue_namespace}
+                return privacy.without(whole, others)
+
+        try:
+            async with self._heavy:  # Deciding for a whole fleet must not hold up the other requests.
+                return await asyncio.to_thread(lambda: asyncio.run(read()))
+        except TimeoutError:
+            raise BerthError(f"found no explanation in {_EXPLAIN_SECONDS} s; try `berth explain`") from None
 
     async def plan(self, caller: Caller, asked: shapes.PlanRequest) -> shapes.Planned:
-        await self._context.check(caller, _listing(MODELS))
+        await self._context.check(caller, listing(MODELS))
         errors: list[InputError] = []
 
         def decide(given: PlanInput) -> shapes.Planned:
@@ -158,7 +188,7 @@ class Operations:
             unread = manifests_in(asked.manifests.encode(errors="replace"), "manifests", errors.append)
             added = await asyncio.to_thread(lambda: list(unread))
             if local_queues(added):
-                await self._context.check(caller, _listing(collect.HUB_KINDS))
+                await self._context.check(caller, listing(collect.HUB_KINDS))
             settings = (
                 load_settings(None, asked.profile)
                 if asked.profile
@@ -192,10 +222,6 @@ class Operations:
 
         async with self._heavy:
             return await asyncio.to_thread(predict)
-
-
-def _listing(models: Iterable[type[Object]], namespace: str = "") -> list[Permission]:
-    return [Permission(model.resource, ("list",), namespace=namespace) for model in models]
 
 
 def _changing(namespace: str, *verbs: str) -> list[Permission]:

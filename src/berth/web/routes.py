@@ -38,10 +38,12 @@ def router(operations: Operations) -> APIRouter:
         """Queued Jobs, with their cluster, state and reason."""
         return await operations.jobs(request, namespace)
 
-    @routes.get("/api/v1/explain/{kind}/{namespace}/{name}")
-    async def explain(request: Request, kind: Kind, namespace: str, name: str) -> Explanation:
-        """Why something is where it is, or waits."""
-        return await operations.explain(request, kind, namespace, name)
+    @routes.get("/api/v1/explain/{kind}/{namespace}/{name:path}")
+    async def explain(
+        request: Request, kind: Kind, namespace: str, name: str, cluster: str = ""
+    ) -> Explanation:
+        """Why something is where it is, or waits. A pod or a node group may be of a member `cluster`."""
+        return await operations.explain(request, kind, namespace, name, cluster)
 
     @routes.post("/api/v1/plan")
     async def plan(request: Request, body: shapes.PlanRequest) -> shapes.Planned:

@@ -60,9 +60,11 @@ def server(operations: Operations) -> MCPServer:
         return await _with_tool_errors(operations.jobs(call, namespace))
 
     @tools.tool(annotations=_READS)
-    async def explain(call: Call, kind: Kind, name: str, namespace: str = "") -> Explanation:
+    async def explain(
+        call: Call, kind: Kind, name: str, namespace: str = "", cluster: str = ""
+    ) -> Explanation:
         """Why something is where it is, or waits: as recorded, if decided now, and what would help."""
-        return await _with_tool_errors(operations.explain(call, kind, namespace, name))
+        return await _with_tool_errors(operations.explain(call, kind, namespace, name, cluster))
 
     @tools.tool(annotations=_READS)
     async def plan(call: Call, manifests: str = "", profile: str = "") -> shapes.Planned:

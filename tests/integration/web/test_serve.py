@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import shlex
-import shutil
 import sys
 from contextlib import asynccontextmanager
 
@@ -14,7 +13,7 @@ import pytest
 import pytest_asyncio
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from berth.api.batch import Job
 from berth.api.kueue import QUEUE_LABEL
@@ -32,6 +31,7 @@ from tests.integration.charts import deploy
 from tests.integration.dispatch.fleet import SCORE, SCORES, DispatchEnv, pod_template
 from tests.integration.membership import BerthProcess, berth, connect
 from tests.integration.optimize.hub import load_example
+from tests.integration.web.browser import chromium
 from tests.waiting import eventually
 
 module_fixture = pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -128,7 +128,7 @@ async def test_the_command_the_api_and_mcp_give_the_same_explanation(env, open_u
             explanations.append((await client.call_tool("explain", arguments)).structured_content)
     explanation, *others = map(without_ages, explanations)
     assert others == [explanation] * 3
-    assert explanation["advice"] == ["Ask for 4 nvidia.com/gpu, not 8, and it goes to spoke1."]
+    assert explanation["advice"] == ["Create it again with 4 nvidia.com/gpu, not 8, and it goes to spoke1."]
     assert "2 Insufficient nvidia.com/gpu" in explanation["recorded"][0]["text"][0]
     assert explanation["now"][2]["rows"][0][:3] == ["spoke1", "selected", 90]
 
@@ -337,13 +337,8 @@ async def test_another_sites_page_cannot_reach_the_loopback_server(open_url, hea
 
 @module_fixture
 async def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on the PATH")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
-        expect.set_options(timeout=60_000)
+    async with chromium() as browser:
         yield await browser.new_page()
-        await browser.close()
 
 
 async def test_a_job_appears_in_the_dashboard_and_opens_its_story_with_markup_as_text(env, open_url, page):
@@ -365,15 +360,16 @@ async def test_a_job_appears_in_the_dashboard_and_opens_its_story_with_markup_as
             [line for each in explanation[part] for line in each["text"]]
         )
     await expect(page.get_by_role("region", name="What would help")).to_contain_text(markup)
-    assert await page.locator("main img, main b").count() == 0
+    assert await page.locator("main img, main b:text-is('bold')").count() == 0
 
     for view, text in (
-        ("Clusters", "spoke1"),
+        ("Overview", "spoke1"),
+        ("Teams", "4 of 1,000"),
         ("Placements", "spoke1 90"),
-        ("GPUs", "of 4"),
+        ("GPUs", "2 nodes, 4 GPUs free"),
         ("Sizing", "no SizingPolicy"),
     ):
-        await page.get_by_role("link", name=view).press("Enter")
+        await page.get_by_role("link", name=view, exact=True).press("Enter")
         await expect(page.locator("main")).to_contain_text(text)
     assert crashes == []
     await env.hub.delete(Job.resource, job, env.name)

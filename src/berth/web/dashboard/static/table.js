@@ -1,59 +1,48 @@
-// A table that can be filtered, sorted and paged, and keeps all three when its rows change.
-import { h, redraw } from "./dom.js";
+// Tables, which turn into a list of cards on a phone. Their order and page are kept in the address.
+import { h } from "./dom.js";
+import { number } from "./format.js";
+import { quiet } from "./parts.js";
 
-const PAGE = 50;
 const collator = new Intl.Collator(undefined, { numeric: true });
 
-// A column has a title, a value to sort and filter by, and maybe a cell to show in its place.
-export function table(noun, whenEmpty) {
-  let columns = [], rows = [], page = 0, order = null;
-  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": `Filter ${noun}`, oninput: () => turn(0) });
-  const previous = h("button", { type: "button", onclick: () => turn(page - 1) }, "Previous");
-  const next = h("button", { type: "button", onclick: () => turn(page + 1) }, "Next");
-  const count = h("span"), head = h("tr"), body = h("tbody");
-  const tools = h("div", { class: "tools" }, filter, count, previous, next);
-
-  function compare(one, other) {
-    const [a, b] = [one, other].map(columns[order.index].value);
-    if (a == null || b == null) return (a == null) - (b == null);
-    return order.sign * (typeof a === "number" ? a - b : collator.compare(a, b));
+// A column has a title and a cell. It may have a class, and an order: the name under which it sorts.
+export function table(label, columns, rows, { keyOf, page, footer } = {}) {
+  function heading({ title, order, kind }) {
+    const isChosen = order && page?.query.order === order, isReversed = isChosen && page.query.reverse;
+    const sort = () => page.set({ order, reverse: isChosen && !isReversed, page: 0 });
+    const direction = isChosen && (isReversed ? "descending" : "ascending");
+    return h("th", { scope: "col", class: kind, "aria-sort": direction }, order ? h("button", { type: "button", onclick: sort }, title) : title);
   }
+  const line = (row) =>
+    h("tr", { "data-key": keyOf?.(row) }, columns.map(({ title, cell, kind }) => h("td", { class: kind, "data-label": title }, cell(row))));
+  return h("table", { "aria-label": label, "data-key": label },
+    h("thead", {}, h("tr", {}, columns.map(heading))), h("tbody", {}, rows.map(line)), footer && h("tfoot", {}, line(footer)));
+}
 
-  function sortBy(index) {
-    order = { index, sign: order?.index === index ? -order.sign : columns[index].highFirst ? -1 : 1 };
-    turn(0);
-  }
+export function pager(page, index, size, total) {
+  if (total <= size) return null;
+  const turn = (text, to, isPossible) =>
+    h("button", { type: "button", "aria-disabled": !isPossible && "true", onclick: () => isPossible && page.set({ page: to }) }, text);
+  const end = Math.min((index + 1) * size, total);
+  return h("div", { class: "tools pager", "data-key": "pager" },
+    h("span", { class: "quiet" }, `${number(index * size + 1)}–${number(end)} of ${number(total)}`),
+    turn("Previous", index - 1, index > 0), turn("Next", index + 1, end < total));
+}
 
-  function turn(wanted) {
-    const needle = filter.value.trim().toLowerCase();
-    const found = rows.filter((row) => columns.some(({ value }) => `${value(row) ?? ""}`.toLowerCase().includes(needle)));
-    if (order) found.sort(compare);
-    const last = Math.max(Math.ceil(found.length / PAGE) - 1, 0);
-    page = Math.min(wanted, last);
-    const shown = found.slice(page * PAGE, (page + 1) * PAGE);
-    count.textContent = last ? `${page * PAGE + 1}–${page * PAGE + shown.length} of ${found.length}` : "";
-    previous.hidden = next.hidden = !last;
-    previous.disabled = !page;
-    next.disabled = page === last;
-    filter.hidden = head.hidden = !rows.length;
-    [...head.children].forEach((cell, index) => {
-      cell.ariaSort = order?.index !== index ? null : order.sign > 0 ? "ascending" : "descending";
-    });
-    const line = (row) => h("tr", {}, columns.map(({ value, cell = value }) => h("td", {}, cell(row))));
-    const nothing = h("th", { colspan: columns.length }, rows.length ? "Nothing matches." : whenEmpty);
-    redraw(body, shown.length ? shown.map(line) : h("tr", {}, nothing));
-  }
+// For rows that have all been fetched: those of this page whose text has the filter, and their pager.
+export function paged(rows, page, size, textOf = (row) => row.name) {
+  const needle = (page.query.filter ?? "").trim().toLowerCase();
+  const found = rows.filter((row) => textOf(row).toLowerCase().includes(needle));
+  const index = Math.max(Math.min(Number(page.query.page) || 0, Math.ceil(found.length / size) - 1), 0);
+  const rest = rows.length && !found.length ? quiet("Nothing matches.") : pager(page, index, size, found.length);
+  return [found.slice(index * size, (index + 1) * size), rest];
+}
 
-  function show(newColumns, newRows) {
-    if (newColumns.map(({ title }) => title).join() !== columns.map(({ title }) => title).join()) {
-      order = null;
-      const heading = ({ title }, index) => h("th", { scope: "col" }, h("button", { type: "button", onclick: () => sortBy(index) }, title));
-      head.replaceChildren(...newColumns.map(heading));
-    }
-    [columns, rows] = [newColumns, newRows];
-    turn(page);
-  }
-
-  const element = h("section", { "aria-label": noun }, tools, h("div", { class: "card" }, h("table", {}, h("thead", {}, head), body)));
-  return { element, show };
+// By the chosen column's value. Numbers go from high to low, and what is not known goes last.
+export function sorted(rows, columns, page) {
+  const value = columns.find(({ order }) => order && order === page.query.order)?.value, sign = page.query.reverse ? -1 : 1;
+  return !value ? rows : rows.toSorted((one, other) => {
+    const [a, b] = [value(one), value(other)];
+    return a == null || b == null ? (a == null) - (b == null) : sign * (typeof a === "number" ? b - a : collator.compare(a, b));
+  });
 }
