@@ -10,7 +10,7 @@ from berth.dispatch.lifecycle.maintenance import CORDON_ANNOTATION
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.lifecycle.transitions import with_conditions
 from berth.doctor import rules
-from tests.dispatch.builders import NOW, make, workload
+from tests.dispatch.builders import NOW, make, pod_of, workload
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,19 @@ def test_a_job_is_stuck_if_it_is_long_in_starting_or_can_never_be_admitted(
     found = rules.of_stuck_jobs([job], [stored], NOW + timedelta(minutes=minutes))
     fix = "see what would let it start with `berth explain job train -n default`"
     assert list(found) == [rules.Mistake("Job default/train", f"it is {state}: why", fix)] * is_stuck
+
+
+def test_idle_gpus_are_summed_for_each_job_and_an_unknown_use_is_said():
+    pods = [pod_of("train", f"train-{n}", on="n0") for n in range(3)]
+    pods = [replace(each, status=replace(each.status, start_time=NOW)) for each in pods]
+    series = [
+        ({"node": "n0", "namespace": "default", "pod": f"train-{n}", "gpu": str(n)}, [(0, percent)])
+        for n, percent in enumerate((0, 2, 90))
+    ]
+    [idle] = rules.of_idle_gpus("a", series, pods, NOW + timedelta(hours=1))
+    assert (idle.subject, idle.problem[:13]) == ("Job default/train on a", "2 of its GPUs")
+    [unknown] = rules.of_idle_gpus("a", [], pods, NOW)
+    assert "not known: Prometheus has no DCGM_FI_DEV_GPU_UTIL" in unknown.problem
 
 
 def test_a_cordoned_cluster_is_named():

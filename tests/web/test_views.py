@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from berth.api.codec import convert
 from berth.api.placement import PlacementStatus
 from berth.errors import InputError
+from berth.explain.utilization import sources_of
 from berth.place.core.cache import ClusterCache
 from berth.prometheus.settings import PrometheusSettings
-from berth.web.dashboard.utilization import sources_of
 from berth.web.dashboard.views import placements, series
 from tests.place.builders import EVERYWHERE, NOW, add_on, cluster, decided, exact, placement, score
 

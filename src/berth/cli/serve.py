@@ -67,9 +67,9 @@ def serve(
     prometheus
         Where the dashboard finds idle GPUs: a URL for all clusters, or CLUSTER=URL. Can be repeated.
     """
+    from berth.explain.utilization import sources_of
     from berth.web import context as web
     from berth.web import server, tls, tools
-    from berth.web.dashboard.utilization import sources_of
     from berth.web.operations import Operations
 
     is_exposed = not stdio and tls.is_exposed(host)

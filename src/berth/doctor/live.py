@@ -1,23 +1,26 @@
 """Examining a running hub, and each cluster through the hub's credential. It changes nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from berth.api.kueue import ClusterQueue, MultiKueueCluster, Workload
 from berth.api.multikueue import ORIGIN_LABEL
+from berth.api.pod import UNFINISHED, Pod
 from berth.api.registration import JOINED_LABEL
 from berth.dispatch.queries import NoCredentialError, client_for, job_summaries
 from berth.dispatch.queue.queues import Queues
 from berth.doctor import queue_labels, rules
 from berth.doctor.rules import Mistake
 from berth.errors import BerthError
+from berth.explain.utilization import Utilization
 from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.installer import require_served
 from berth.plan import collect
 from berth.plan.jobs import Fleet
 from berth.plan.snapshot import Snapshot
+from berth.prometheus.settings import PrometheusSettings
 from berth.registration import job_access
 from berth.registration.kueue_namespace import (
     DEFAULT_KUEUE_NAMESPACE,
@@ -29,6 +32,7 @@ from berth.runtime.permissions import missing
 
 _CLUSTERS_AT_ONCE = 8
 _RIGHTS_SHOWN = 12
+_PROMETHEUS_SECONDS = 30
 
 
 async def examine(
@@ -36,6 +40,7 @@ async def examine(
     kueue_namespace: str,
     lease_namespace: str,
     progress: Callable[[str], object] = lambda _: None,
+    prometheus: Mapping[str, PrometheusSettings] | None = None,
 ) -> AsyncIterator[Mistake]:
     try:
         await require_served(client, [each.resource for each in collect.PLACEMENT_KINDS])
@@ -75,13 +80,16 @@ async def examine(
     for mistake in await queue_labels.examine(client) if standalone else ():
         yield mistake
 
-    slots = asyncio.Semaphore(_CLUSTERS_AT_ONCE)
+    slots, utilization = (
+        asyncio.Semaphore(_CLUSTERS_AT_ONCE),
+        Utilization(prometheus or {}, _PROMETHEUS_SECONDS),
+    )
 
     async def visit(access: MultiKueueCluster) -> list[Mistake]:
         async with slots:
             progress(access.name)
             return await _of_cluster(
-                client, access, kueue_namespace, configuration.queues, standalone=standalone
+                client, access, kueue_namespace, configuration.queues, utilization, standalone=standalone
             )
 
     for found in await asyncio.gather(*map(visit, accesses.values())):
@@ -90,7 +98,13 @@ async def examine(
 
 
 async def _of_cluster(
-    hub: Client, access: MultiKueueCluster, kueue_namespace: str, queues: Queues, *, standalone: bool
+    hub: Client,
+    access: MultiKueueCluster,
+    kueue_namespace: str,
+    queues: Queues,
+    utilization: Utilization,
+    *,
+    standalone: bool,
 ) -> list[Mistake]:
     found: list[Mistake] = []
     subject, namespaces = f"MultiKueueCluster {access.name}", access.namespaces
@@ -114,6 +128,11 @@ async def _of_cluster(
                 problem += f"; and {len(lacking) - _RIGHTS_SHOWN} more" * (len(lacking) > _RIGHTS_SHOWN)
                 found.append(Mistake(subject, problem, rules.credential_fix(access)))
             is_explained = bool(lacking)
+            if utilization.has_source(access.name) and not lacking:
+                pods = await remote.list(Pod, field_selector=UNFINISHED)
+                found += rules.of_idle_gpus(
+                    access.name, await utilization.of(access.name), pods, datetime.now(UTC)
+                )
     except* NoCredentialError as lacks:
         fix = "let this user read the hub's Secret for it, or join it again if there is none"
         found.append(Mistake(subject, f"it was not examined: {lacks.exceptions[0]}", fix))

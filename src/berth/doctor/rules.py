@@ -1,5 +1,6 @@
 """What is wrong with a hub's objects, and with a cluster's own queues."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,19 +16,23 @@ from berth.api.kueue import (
 )
 from berth.api.managed_clusters import AddOnPlacementScore
 from berth.api.placement import Placement
+from berth.api.pod import Pod
 from berth.api.registration import JOINED_LABEL
 from berth.dispatch.configuration import Configuration
+from berth.dispatch.jobs.kinds import owner_of
 from berth.dispatch.lifecycle.external import cluster_of_copy
 from berth.dispatch.lifecycle.maintenance import is_cordoned
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.lifecycle.transitions import left
 from berth.dispatch.queue.queues import Queues
 from berth.dispatch.queue.verdicts import INADMISSIBLE
+from berth.explain.idle import IDLE_MINUTES, IDLE_PERCENT, idle_gpus
 from berth.explain.job import remedies
 from berth.explain.ranking import scores_of
 from berth.place.core.decide import decide
 from berth.place.core.decision import PlacementResult
 from berth.plan.snapshot import Snapshot
+from berth.prometheus.client import Series
 from berth.text import some_of
 
 _NAMES_SHOWN = 5
@@ -159,6 +164,27 @@ def of_access(access: MultiKueueCluster, *, is_explained: bool) -> Iterator[Mist
         )
     if unknown := access.status.message_if(UNKNOWN_JOBS, "True"):
         yield Mistake(subject, unknown, f"let them finish, or delete them on {access.name} with kubectl")
+
+
+def of_idle_gpus(
+    cluster: str, series: list[Series] | str, pods: Collection[Pod], now: datetime
+) -> Iterator[Mistake]:
+    """`series` may instead say why there are none."""
+    if isinstance(series, str) or not series:
+        why = series or "Prometheus has no DCGM_FI_DEV_GPU_UTIL"
+        fix = "give --prometheus one that scrapes NVIDIA's DCGM exporter there"
+        yield Mistake(f"Cluster {cluster}", f"its idle GPUs are not known: {why}", fix)
+        return
+    owners = {each.key: found[0] for each in pods if (found := owner_of(each))}
+    idle = Counter[str]()
+    for by_pod in idle_gpus(series, pods, now).values():
+        for pod, count in by_pod.items():
+            idle[f"{owners[pod].kind} {owners[pod]}" if pod in owners else f"Pod {pod}"] += count
+    for subject, count in idle.most_common():
+        problem = f"{count} of its GPUs stayed under {IDLE_PERCENT}% busy for {IDLE_MINUTES} minutes"
+        yield Mistake(
+            f"{subject} on {cluster}", problem, "ask its owner to read its logs, and to stop it if it hangs"
+        )
 
 
 def credential_fix(access: MultiKueueCluster) -> str:

@@ -54,6 +54,12 @@ def test_status_counts_the_gpus_and_the_quota(berth, status):
     )
 
 
+def test_doctor_finds_nothing_wrong_and_reads_the_use_of_the_gpus(berth, status):
+    [url] = re.findall(r"PROMETHEUS_CLUSTER1=(.*)", berth("sandbox", "env"))
+    assert berth("doctor", f"--prometheus={url}") == "Found no mistakes.\n"
+    assert "its idle GPUs are not known" in berth("doctor", f"--prometheus={url}/elsewhere", status=1)
+
+
 def test_jobs_are_chosen_by_name_or_label_and_shown_wide(berth, status):
     first, second, _ = berth.jobs
     berth("sandbox", "kubectl", "label", "job", second, "team=vision")

@@ -16,6 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from berth.api.kueue import JobKey, LocalQueue
 from berth.api.meta import Object
 from berth.dispatch.lookup import NoSuchObjectError
+from berth.explain.utilization import Utilization
 from berth.plan.collect import if_allowed
 from berth.text import span
 from berth.usage.report import Dimension
@@ -25,7 +26,6 @@ from berth.web.dashboard.figures import Figures, JobRow
 from berth.web.dashboard.members import Members
 from berth.web.dashboard.refresher import Refresher
 from berth.web.dashboard.sizers import Sizers
-from berth.web.dashboard.utilization import Utilization
 from berth.web.dashboard.views import clusters, gpus, job, jobs, placements, sizing, teams, usage
 from berth.web.dashboard.watches import CLUSTER_KINDS, JOB_KINDS, PLACEMENT_KINDS, Watches
 

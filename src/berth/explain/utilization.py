@@ -33,19 +33,24 @@ def sources_of(flags: Sequence[str], shared: PrometheusSettings) -> dict[str, Pr
 
 
 class Utilization:
-    def __init__(self, sources: Mapping[str, PrometheusSettings]) -> None:
-        self._sources = sources
+    """An answer is awaited for `seconds` at most, so that a slow Prometheus need hold up no view."""
+
+    def __init__(self, sources: Mapping[str, PrometheusSettings], seconds: float = _WAIT_SECONDS) -> None:
+        self._sources, self._seconds = sources, seconds
         self._asked: TTLCache[PrometheusSettings, asyncio.Task[list[Series] | str]] = TTLCache(
             64, _KEPT_SECONDS
         )
 
+    def has_source(self, cluster: str) -> bool:
+        return cluster in self._sources or "" in self._sources
+
     async def of(self, cluster: str) -> list[Series] | str:
-        """Or why it is not known. A slow Prometheus holds up no view."""
+        """Or why it is not known."""
         if not (source := self._sources.get(cluster) or self._sources.get("")):
             return _NONE
         if not (task := self._asked.get(source)):
             task = self._asked[source] = asyncio.create_task(_ask(source))
-        await asyncio.wait([task], timeout=_WAIT_SECONDS)
+        await asyncio.wait([task], timeout=self._seconds)
         return task.result() if task.done() else "Prometheus has not answered yet"
 
 
