@@ -29,7 +29,7 @@ from berth.api.topology import Topology
 from berth.app.install import install
 from berth.kube import installer
 from berth.kube.crds import Definition
-from berth.registration.accounts import CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS, SERVICE_ACCOUNTS
+from berth.registration.accounts import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, SERVICE_ACCOUNTS
 from berth.sandbox.nodes import node_manifest
 from berth.sandbox.sandbox import together
 from berth.usage.prices import PRICE_ANNOTATION
@@ -332,6 +332,21 @@ async def test_the_map_has_racks_a_dead_node_shares_idle_gpus_and_every_score(en
     await page.get_by_role("combobox", name="Cluster").select_option("east")
     await expect(tile(page, "GPUs idle")).to_have_text(UNKNOWN)
     await expect(page.locator("main")).to_contain_text("Idle GPUs are not known")
+
+
+async def test_the_map_names_pods_only_to_those_who_may_list_them(env, page, url):
+    kinds = ["managedclusters", "addonplacementscores", "multikueueclusters", "jobs", "workloads"]
+    rules = [{"apiGroups": ["*"], "resources": kinds, "verbs": ["list"]}]
+    await env.hub.apply(CLUSTER_ROLES, {"metadata": {"name": "fleet"}, "rules": rules})
+    headers = {"Authorization": f"Bearer {await sign_in_as(env, 'fleet', 'fleet', CLUSTER_ROLE_BINDINGS)}"}
+
+    async def users():
+        answer = await page.request.get(f"{url}/api/v1/dashboard/gpus?cluster=west", headers=headers)
+        return {user["pod"] for node in (await answer.json()).get("rows", ()) for user in node["users"]}
+
+    assert await eventually(users, interval=0.5) == {"another pod", f"{env.name}/train"}
+    await visit(page, "gpus/west")
+    await expect(page.get_by_role("listitem", name="shares")).to_contain_text(f"{env.name}/share-0")
 
 
 async def test_teams_have_the_quota_and_the_counts_that_the_hub_wrote(env, page):

@@ -15,6 +15,7 @@ from fastapi.staticfiles import StaticFiles
 
 from berth.api.kueue import JobKey, LocalQueue
 from berth.api.meta import Object
+from berth.api.pod import Pod
 from berth.dispatch.lookup import NoSuchObjectError
 from berth.explain.utilization import Utilization
 from berth.plan.collect import if_allowed
@@ -115,7 +116,8 @@ class Dashboard:
         if cluster in names:
             self._members.prefer(cluster)
             series = await self._utilization.of(cluster)
-            view |= await asyncio.to_thread(gpus.nodes, cluster, figures, series)
+            names_pods = await self._context.allows(request, listing([Pod]))
+            view |= await asyncio.to_thread(gpus.nodes, cluster, figures, series, names_pods=names_pods)
             view |= gpus.details(cluster, self._watches, datetime.now(UTC))
             view["cluster"] = clusters.row(cluster, figures, self._watches)
         return self._answer(view, CLUSTER_KINDS)

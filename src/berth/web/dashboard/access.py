@@ -8,8 +8,6 @@ from berth.api.config import ConfigMap, Secret
 from berth.api.kueue import ClusterQueue, Cohort, MultiKueueCluster, ResourceFlavor, Workload
 from berth.api.managed_clusters import ManagedCluster
 from berth.api.meta import Object
-from berth.api.node import Node
-from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
 from berth.runtime.permissions import Permission
 from berth.web.context import Caller, Context, RefusedError, asking, listing
@@ -17,10 +15,10 @@ from berth.web.dashboard.views.jobs import Rights
 from berth.web.dashboard.watches import CLUSTER_KINDS, PLACEMENT_KINDS, Watches
 
 _KINDS: dict[str, tuple[type[Object], ...]] = {
-    "clusters": (ManagedCluster, MultiKueueCluster, Node, Pod, Workload),
+    "clusters": (ManagedCluster, MultiKueueCluster, Workload),
     "teams": (ClusterQueue, Cohort, Workload),
     "jobs": (Job, Workload),
-    "gpus": (*CLUSTER_KINDS, MultiKueueCluster, Node, Pod, Workload),
+    "gpus": (*CLUSTER_KINDS, MultiKueueCluster, Job, Workload),
     "usage": (Workload, ResourceFlavor),
     "sizing": (SizingPolicy, MultiKueueCluster),
     "placements": PLACEMENT_KINDS,

@@ -21,8 +21,10 @@ from berth.web.dashboard.watches import Watches
 _NO_SERIES = "Prometheus has no DCGM_FI_DEV_GPU_UTIL for these nodes"
 
 
-def nodes(cluster: str, figures: Figures, series: Sequence[Series] | str) -> dict[str, object]:
-    """`series` may be the reason why there are none."""
+def nodes(
+    cluster: str, figures: Figures, series: Sequence[Series] | str, *, names_pods: bool
+) -> dict[str, object]:
+    """`series` may be the reason why there are none. Without `names_pods`, only queued jobs are named."""
     objects = reading.objects if (reading := figures.inputs.readings.get(cluster)) else ()
     pods = [each for each in objects if isinstance(each, Pod) and each.spec.node_name]
     idle = {} if isinstance(series, str) else idle_gpus(series, pods, figures.inputs.now)
@@ -32,7 +34,8 @@ def nodes(cluster: str, figures: Figures, series: Sequence[Series] | str) -> dic
         if (gpus := whole_gpus(amounts) + amounts.get(GPU_SHARE, 0) / WHOLE) or pod.spec.resource_claims:
             owner, node = owner_of(pod), pod.spec.node_name
             job = owner[0] if owner and owner[0] in figures.jobs else None
-            who = {"pod": pod.key, "job": job and job._asdict(), "gpus": gpus or None}
+            name = pod.key if names_pods else str(job or "another pod")
+            who = {"pod": name, "job": job and job._asdict(), "gpus": gpus or None}
             users[node].append(who | {"idle": idle.get(node, {}).get(pod.key, 0)})
     racks = _racks(objects)
     rows = [
