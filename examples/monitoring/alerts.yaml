@@ -39,3 +39,7 @@ spec:
           expr: berth_sizer_condition{condition=~"Ready|DemandKnown|Sufficient"} == 0
           for: 15m
           annotations: {summary: "{{ $labels.condition }} is false for {{ $labels.policy }}. See `berth explain nodegroup`."}
+        - alert: BerthTokenIsNotRenewed
+          expr: berth_token_expiry_timestamp_seconds - time() < 5 * 86400
+          for: 1h
+          annotations: {summary: "The token for {{ $labels.cluster }} is not being renewed. See `berth doctor`."}

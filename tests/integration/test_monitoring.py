@@ -50,6 +50,8 @@ async def test_each_alert_is_quiet_when_all_is_well_and_fires_when_not(cluster):
         def value(name):
             if name.endswith("_total"):
                 return 100 * (time.monotonic() - ill_since) if ill_since else 0
+            if name.endswith("_timestamp_seconds"):
+                return time.time() + 86400 * (4 if ill_since else 6)
             return int(bool(ill_since) == name.endswith("_pods"))
 
         lines = [f"{name}{LABELS} {value(name)}\n" for name in used]

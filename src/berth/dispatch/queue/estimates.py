@@ -55,7 +55,8 @@ class Estimate(Model, omit_defaults=False):
         place = f"It is number {self.place:,} in line"
         if not (waits := self._waits()):
             return f"{place}. Its start is unknown: {self.why_not}."
-        return f"{place}. It is likely to start in {waits[0]}, and nine times in ten within {waits[1]}."
+        latest = f", and nine times in ten within {waits[1]}" * (waits[1] != waits[0])
+        return f"{place}. It is likely to start in {waits[0]}{latest}."
 
     def in_brief(self) -> str:
         return " to ".join(dict.fromkeys(self._waits())) or "unknown"
