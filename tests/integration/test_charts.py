@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import tomllib
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from functools import partial
 import pytest
 import pytest_asyncio
 
-from berth.api.config import Secret
+from berth.api.config import ConfigMap, Secret
 from berth.api.kueue import ClusterQueue, LocalQueue, MultiKueueCluster
 from berth.api.lease import Lease
 from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
@@ -334,11 +335,13 @@ async def test_viewers_read_admins_change_and_researchers_keep_to_their_namespac
         "submit": Permission(JOBS, ("create",), namespace="default"),
         "submit elsewhere": Permission(JOBS, ("create",), namespace="berth"),
         "set quota": Permission(ClusterQueue.resource, ("patch",)),
+        "see usage": Permission(ConfigMap.resource, ("list",), namespace="kueue-system"),
+        "see other ConfigMaps": Permission(ConfigMap.resource, ("list",), namespace="berth"),
         "read credentials": Permission(Secret.resource, ("get",), namespace="kueue-system"),
     }
     expected = {
-        "viewers": {"see all Jobs"},
-        "admins": {"see all Jobs", "set quota"},
+        "viewers": {"see all Jobs", "see usage"},
+        "admins": {"see all Jobs", "see usage", "set quota"},
         "researcher": {"submit"},
     }
     for user, allowed in expected.items():
@@ -393,6 +396,20 @@ async def test_a_join_checks_its_chart_first_and_then_installs_it(site, client, 
     assert "kubectl logs --namespace joined deployment/berth-agent" in done.stdout
     for name, namespace in ("berth-agent", "joined"), ("berth-scheduler", "berth"):
         assert container_of(await client.get_dict(DEPLOYMENTS, name, namespace))["image"].startswith("ours:")
+
+
+@pytest.mark.parametrize("chart", ALL)
+async def test_values_that_were_added_since_the_first_release_may_be_absent(chart):
+    """As they are after `helm upgrade --reuse-values`."""
+    added = {
+        "starterQueue": None,
+        "users": None,
+        "serve": {"enabled": True, "ingress": None, "extraArgs": None},
+    }
+    values = (added if chart == "hub" else {"nameSuffix": None}) | {"extraArgs": None}
+    deployments = of_kind(await render(chart, **values, common={"networkPolicy": None}), "Deployment")
+    assert {container_of(each)["args"][0] for each in deployments} - {"serve"} == {chart}
+    assert all(re.fullmatch("[-a-z0-9]+", each["metadata"]["name"]) for each in deployments)
 
 
 async def test_values_stay_text():

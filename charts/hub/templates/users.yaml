@@ -19,6 +19,8 @@ berth.dev: [metricscores]
 - {apiGroups: [kubeflow.org, trainer.kubeflow.org], resources: [pytorchjobs, mpijobs, trainjobs], verbs: [get, list, watch]}
 - {apiGroups: [apps, leaderworkerset.x-k8s.io], resources: [deployments, leaderworkersets], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+{{- /* The dashboard shows the clusters' nodes and pods to those who may list the hub's. */}}
+- {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 {{- end }}
 
@@ -52,8 +54,25 @@ kind: ClusterRoleBinding
 metadata:
   name: {{ quote $name }}
 {{- include "hub.users.binding" (list $name .) }}
+{{- if $.Values.controllers.dispatch }}
+---
+# The record of usage is in that namespace's ConfigMaps.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ quote $name }}
+  namespace: {{ quote $.Values.kueueNamespace }}
+{{- include "hub.users.binding" (list (print $.Release.Name "-usage") .) }}
 {{- end }}
 {{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ print .Release.Name "-usage" | quote }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
 
 {{- range $namespace, $subjects := (.Values.users).researchers }}
 {{- if not $.Values.standalone }}
