@@ -60,6 +60,8 @@ serve:
   # Speak plain HTTP, because an Ingress or a mesh ends TLS.
   behindTLSProxy: false
   extraArgs: []
+  # Where it finds idle GPUs. It takes the values that are under `prometheus` in the agent's chart.
+  prometheus: {}
   # With a host, an Ingress is made.
   ingress:
     host: ""

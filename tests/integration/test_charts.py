@@ -96,7 +96,15 @@ def by_load(**args):
 
 GENTLE = plugins(postFilter="-*"), plugins(multiPoint="-DefaultPreemption")
 VARIANTS = {
-    "hub": ("hub", {"serve": {"enabled": True}}),
+    "hub": (
+        "hub",
+        {
+            "serve": {
+                "enabled": True,
+                "prometheus": {"url": f"http://{REFUSING}", "tokenSecret": "prometheus"},
+            }
+        },
+    ),
     "standalone": ("hub", {"standalone": True, "serve": {"enabled": True, "allowWrites": True}}),
     "starter queue": ("hub", {"standalone": True, "starterQueue": {"namespaces": ["default"]}}),
     **{name: ("hub", only(name) | {"installCRDs": False}) for name in only()["controllers"]},
@@ -404,7 +412,7 @@ async def test_values_that_were_added_since_the_first_release_may_be_absent(char
     added = {
         "starterQueue": None,
         "users": None,
-        "serve": {"enabled": True, "ingress": None, "extraArgs": None},
+        "serve": {"enabled": True, "ingress": None, "prometheus": None, "extraArgs": None},
     }
     values = (added if chart == "hub" else {"nameSuffix": None}) | {"extraArgs": None}
     deployments = of_kind(await render(chart, **values, common={"networkPolicy": None}), "Deployment")

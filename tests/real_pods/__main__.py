@@ -73,6 +73,7 @@ class Fleet:
             await node.kubectl("create", "namespace", "berth")
             await node.kubectl("label", "namespace", "berth", "pod-security.kubernetes.io/enforce=restricted")
         values = "standalone=true,starterQueue.namespaces={default},serve.enabled=true,replicas=1"
+        values += ",users.viewers[0].kind=Group,users.viewers[0].name=system:serviceaccounts:default"
         await self.run(
             "helm", "install", "berth-hub", CHARTS / "hub", "--namespace=berth", f"--set={values}", "--wait"
         )
@@ -137,6 +138,25 @@ class Fleet:
         assert logs.strip() == text, logs
         say("A Job went from the hub to the cluster with its ConfigMap, and its log came back")
 
+    async def open_the_dashboard(self):
+        token = (await self.hub.kubectl("create", "token", "default")).strip()
+        address = await self.hub.kubectl(
+            "get", "service/berth-hub-serve", "--namespace=berth", "--output=jsonpath={.spec.clusterIP}"
+        )
+
+        async def view(name):
+            flags = "--silent", "--fail-with-body", "--insecure", "--noproxy", "*", "--header", "@-"
+            url = f"https://{address}:8080/api/v1/dashboard/{name}"
+            return await self.hub.run("curl", *flags, url, stdin=f"Authorization: Bearer {token}")
+
+        async def shows_the_job():
+            return '"reader"' in await view("jobs")
+
+        await patiently(shows_the_job)
+        for name in "clusters", "teams", "gpus", "usage", "sizing", "placements":
+            assert not json.loads(answer := await view(name)).get("problems"), (name, answer)
+        say("The dashboard shows that Job to a viewer, who may open every view")
+
     async def check_pods(self):
         code = (
             "import importlib.util, os; print(os.getuid(), os.getgid(), importlib.util.find_spec('rattler'))"
@@ -199,6 +219,7 @@ async def main(folder):
         await fleet.check_pods()
         await fleet.renew_tokens()
         await fleet.run_a_job()
+        await fleet.open_the_dashboard()
         await fleet.stop_a_pod_that_starts()
 
 

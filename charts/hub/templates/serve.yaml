@@ -25,12 +25,16 @@ args:
   - {{ print "--tls-name=" . | quote }}
   {{- end }}
   {{- end }}
-{{- with $serve.tlsSecret }}
+  {{- if $serve.tlsSecret }}
   - --tls-cert-file=/etc/berth/tls/tls.crt
   - --tls-key-file=/etc/berth/tls/tls.key
+  {{- end }}
+  {{- include "common.prometheus.args" ($serve.prometheus | default dict) | indent 2 }}
 files:
+  {{- include "common.prometheus.files" ($serve.prometheus | default dict) | indent 2 }}
+  {{- with $serve.tlsSecret }}
   tls: {secret: {secretName: {{ quote . }}}}
-{{- end }}
+  {{- end }}
 rules:
   {{- include "hub.rules.fleet" . | nindent 2 }}
   {{- include "common.rules.scheduling" (list "list") | nindent 2 }}
