@@ -12,6 +12,9 @@ import pytest
 import pytest_asyncio
 
 from berth.api.config import ConfigMap, Secret
+from berth.api.events import CoreEvent
+from berth.api.job_kind import JobKind
+from berth.api.job_kinds import JOB_KINDS
 from berth.api.kueue import ClusterQueue, LocalQueue, MultiKueueCluster
 from berth.api.lease import Lease
 from berth.api.manifest_work import AGENT_NAMESPACE, ManifestWork
@@ -159,6 +162,10 @@ FOR_SOME_POLICIES = [
     Permission(POD_TEMPLATES, ("create", "patch", "delete"), namespace="berth-placeholders"),
     Permission(PriorityClass.resource, ("create",)),
 ]
+FOR_THE_DASHBOARD = [
+    Permission(ConfigMap.resource, ("list",), namespace="kueue-system"),
+    *(Permission(kind.resource, ("list",)) for kind in (CoreEvent, JobKind, *JOB_KINDS)),
+]
 
 
 class AskedError(Exception): ...
@@ -239,6 +246,8 @@ async def test_each_process_is_granted_exactly_what_it_asks_for(site, client, mo
         if arguments[0] == "hub" and "--standalone" in arguments:  # It starts without these.
             asked += [Permission(kind.resource, ("list", "watch")) for kind in claims.HUB_KINDS]
             asked += FOR_OTHER_KINDS
+        if arguments[0] == "serve":
+            asked += FOR_THE_DASHBOARD
         if arguments[0] == "sizer":
             asked += FOR_SOME_POLICIES
         assert beyond(asked, granted) == [], f"the chart withholds these from {arguments[0]}"

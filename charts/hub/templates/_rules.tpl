@@ -40,6 +40,12 @@
   verbs: [list, watch, patch, delete]
 {{- end }}
 
+{{/* The CRDs whose status the hub mirrors, with spaces between them. */}}
+{{- define "hub.jobKinds" }}
+{{- $kinds := list "jobsets.jobset.x-k8s.io" "rayjobs.ray.io" "rayclusters.ray.io" "trainjobs.trainer.kubeflow.org" }}
+{{- concat $kinds (list "pytorchjobs.kubeflow.org" "mpijobs.kubeflow.org") (.Values.jobKinds | default list) | join " " }}
+{{- end }}
+
 {{- define "hub.rules.dispatch" -}}
 {{ include "hub.rules.fleet" . }}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
@@ -59,8 +65,7 @@
 - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes, clustertrainingruntimes], verbs: [list, watch]}
-{{- $kinds := list "jobsets.jobset.x-k8s.io" "rayjobs.ray.io" "rayclusters.ray.io" "trainjobs.trainer.kubeflow.org" }}
-{{- range concat $kinds (list "pytorchjobs.kubeflow.org" "mpijobs.kubeflow.org") (.Values.jobKinds | default list) }}
+{{- range include "hub.jobKinds" . | splitList " " }}
 {{- $name := splitn "." 2 . }}
 - {apiGroups: [{{ quote $name._1 }}], resources: [{{ quote $name._0 }}], verbs: [list, watch, patch]}
 - {apiGroups: [{{ quote $name._1 }}], resources: [{{ print $name._0 "/status" | quote }}], verbs: [patch]}

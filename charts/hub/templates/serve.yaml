@@ -57,6 +57,15 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues, cohorts, resourceflavors, admissionchecks, workloadpriorityclasses, multikueueconfigs]
     verbs: [list]
+  {{- /* The dashboard's usage, timelines and other kinds of job. */}}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list], namespace: {{ quote .Values.kueueNamespace }}}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [jobkinds], verbs: [list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+  {{- range include "hub.jobKinds" . | splitList " " }}
+  {{- $name := splitn "." 2 . }}
+  - {apiGroups: [{{ quote $name._1 }}], resources: [{{ quote $name._0 }}], verbs: [list]}
+  {{- end }}
   {{- if $ownCertificate }}
   - apiGroups: [""]
     resources: [secrets]

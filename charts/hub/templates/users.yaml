@@ -19,8 +19,6 @@ berth.dev: [metricscores]
 - {apiGroups: [kubeflow.org, trainer.kubeflow.org], resources: [pytorchjobs, mpijobs, trainjobs], verbs: [get, list, watch]}
 - {apiGroups: [apps, leaderworkerset.x-k8s.io], resources: [deployments, leaderworkersets], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-{{- /* The dashboard shows the clusters' nodes and pods to those who may list the hub's. */}}
-- {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 {{- end }}
 
