@@ -1,5 +1,7 @@
 import pytest
 
+from berth.api.codec import convert
+from berth.api.pod import Pod
 from berth.api.requests import pod_requests
 from tests.schedule.builders import container, pod, read
 
@@ -69,3 +71,21 @@ def test_the_sum_is_rounded_up_and_not_its_parts():
 )
 def test_what_scoring_assumes(manifest, non_zero):
     assert pod_requests(read(manifest)).non_zero == non_zero
+
+
+@pytest.mark.parametrize(
+    ("asked", "in_force", "reason", "held"),
+    [(2, 4, "Deferred", 4), (8, 4, "Deferred", 8), (8, 4, "Infeasible", 4)],
+)
+def test_a_pod_that_is_resized_as_a_whole_holds_the_most_that_it_may_have(asked, in_force, reason, held):
+    spec = {
+        "resources": {"requests": {"cpu": asked}},
+        "containers": [{"resources": {"requests": {"memory": 5}}}],
+    }
+    status = {
+        "resources": {"requests": {"cpu": in_force, "memory": 9}},
+        "allocatedResources": {"cpu": in_force},
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
+    }
+    resized = convert({"metadata": {"name": "p"}, "spec": spec, "status": status}, Pod)
+    assert dict(pod_requests(resized).amounts) == {"cpu": held * 1000, "memory": 5}

@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import add
 from typing import NamedTuple
 
-from berth.api.pod import Container, ContainerStatus, Pod
+from berth.api.pod import Container, ContainerStatus, Pod, PodStatus
 from berth.api.quantity import ResourceList
 
 # Scoring assumes these for a container that names no request, so that such pods still spread out.
@@ -42,15 +42,12 @@ def pod_requests(pod: Pod) -> Requests:
     return _total(
         tuple(map(held, spec.containers)),
         tuple([(held(container), container.is_sidecar) for container in spec.init_containers]),
-        spec.resources.requests,
+        _of_the_pod(pod) if status.resources and spec.resources.requests else spec.resources.requests,
         spec.overhead,
     )
 
 
 def _resizes(pod: Pod) -> dict[str, ResourceList]:
-    """While a container is resized it holds the most that is asked for, granted or in force."""
-    pending = pod.status.condition("PodResizePending")
-    refused = pending is not None and pending.reason == "Infeasible"
     statuses: dict[str, ContainerStatus] = {
         status.name: status
         for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)
@@ -58,15 +55,29 @@ def _resizes(pod: Pod) -> dict[str, ResourceList]:
     held = {}
     for container in (*pod.spec.containers, *(init for init in pod.spec.init_containers if init.is_sidecar)):
         status = statuses.get(container.name)
-        if status is None or status.resources is None:
-            continue
-        known = {status.resources.requests, status.allocated_resources}
-        if not refused:
-            known.add(container.resources.requests)
-        if known != {container.resources.requests}:
-            names = set[str]().union(*known)
-            held[container.name] = ResourceList({n: max(each.get(n, 0) for each in known) for n in names})
+        if status and status.resources:
+            held[container.name] = _held(pod, container.resources.requests, status)
     return held
+
+
+def _of_the_pod(pod: Pod) -> ResourceList:
+    """The status also sums up what only its containers ask for."""
+    held = _held(pod, asked := pod.spec.resources.requests, pod.status)
+    return ResourceList({name: held.get(name, 0) for name in asked})
+
+
+def _held(pod: Pod, asked: ResourceList, status: ContainerStatus | PodStatus) -> ResourceList:
+    """During a resize that is the most that is asked for, granted or in force."""
+    assert status.resources
+    pending, known = (
+        pod.status.condition("PodResizePending"),
+        {status.resources.requests, status.allocated_resources},
+    )
+    if not (pending and pending.reason == "Infeasible"):
+        known.add(asked)
+    if known == {asked}:
+        return asked
+    return ResourceList({name: max(each.get(name, 0) for each in known) for name in set[str]().union(*known)})
 
 
 def _combined(

@@ -57,8 +57,13 @@ async def program(name: str) -> Path:
 
 
 async def _install(package: str, version: str, prefix: Path) -> None:
-    import rattler  # slow to import, and needed once
-    from rattler import exceptions
+    try:
+        import rattler  # slow to import, and needed once
+        from rattler import exceptions
+    except ModuleNotFoundError:
+        raise BerthError(
+            "the sandbox needs py-rattler, which the image leaves out; use `pip install`"
+        ) from None
 
     print(f"Installing {package} {version} from {CHANNEL} into {prefix} (once)...", file=sys.stderr)
     client = rattler.Client.default_client(timeout=INSTALL_SECONDS)

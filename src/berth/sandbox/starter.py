@@ -4,8 +4,7 @@ from collections import Counter
 from typing import Any
 
 from berth.api.gpu import GPU
-from berth.api.kueue import QUEUE_LABEL, ClusterQueue, LocalQueue, MultiKueueCluster, ResourceFlavor
-from berth.api.meta import Resource
+from berth.api.kueue import QUEUE_LABEL, ClusterQueue, LocalQueue, MultiKueueCluster
 from berth.api.node import Node
 from berth.api.requests import in_units
 from berth.kube.client import Client
@@ -33,12 +32,13 @@ async def start_fleet(hub: Cluster, *clusters: Cluster) -> None:
         )
         cluster.start_berth("agent", f"--prometheus={cluster.prometheus.url}")
 
-    await hub.berth("install", "--standalone")
+    await hub.berth("install", "--standalone", "--starter-queue=default")
     service = hub.start_berth("hub", "--standalone")
     await together(*map(join, clusters))
-    await hub.apply(*_queues(sum(await together(*map(_allocatable, clusters)), Counter())))
+    amounts = sum(await together(*map(_allocatable, clusters)), Counter[str]())
     write_private(hub.directory.parents[1] / JOB_FILE, yaml.dump(_job()))
     async with Client(load_connection(hub.kubeconfig)) as client:
+        await client.patch(ClusterQueue.resource, _NAME, _sized_to(amounts))
 
         async def is_active() -> bool:
             queue, accesses = (
@@ -57,21 +57,12 @@ async def _allocatable(cluster: Cluster) -> Counter[str]:
         )
 
 
-def _queues(amounts: Counter[str]) -> list[dict[str, Any]]:
-    """With quota for the whole fleet. A ClusterQueue without admission checks uses every cluster."""
+def _sized_to(amounts: Counter[str]) -> dict[str, Any]:
+    """A patch that gives the starter queue a quota of what the fleet has."""
     quotas = {"cpu": f"{amounts['cpu']}m", "memory": f"{amounts['memory'] >> 30}Gi", GPU: str(amounts[GPU])}
     resources = [{"name": name, "nominalQuota": amount} for name, amount in quotas.items()]
     group = {"coveredResources": list(quotas), "flavors": [{"name": _NAME, "resources": resources}]}
-    return [
-        _manifest(ResourceFlavor.resource, {}),
-        _manifest(ClusterQueue.resource, {"namespaceSelector": {}, "resourceGroups": [group]}),
-        _manifest(LocalQueue.resource, {"clusterQueue": _NAME}),
-    ]
-
-
-def _manifest(resource: Resource, spec: dict[str, Any]) -> dict[str, Any]:
-    metadata = {"name": _NAME} | ({"namespace": "default"} if resource.namespaced else {})
-    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
+    return {"spec": {"resourceGroups": [group]}}
 
 
 def _job() -> dict[str, Any]:
