@@ -3,7 +3,6 @@ apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:
   name: train
-  namespace: default
   labels: {kueue.x-k8s.io/queue-name: default}
 spec:
   replicatedJobs:

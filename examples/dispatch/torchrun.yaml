@@ -1,7 +1,7 @@
 # Create all four on the hub. The first three go with the Job.
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: ddp-script, namespace: default}
+metadata: {name: ddp-script}
 data:
   train.py: |
     import torch.distributed as dist
@@ -11,12 +11,12 @@ data:
 ---
 apiVersion: v1
 kind: Secret
-metadata: {name: ddp-token, namespace: default}
+metadata: {name: ddp-token}
 stringData: {MODEL_TOKEN: replace-me}
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: ddp, namespace: default}
+metadata: {name: ddp}
 spec:
   clusterIP: None
   selector: {batch.kubernetes.io/job-name: ddp}
@@ -25,7 +25,6 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: ddp
-  namespace: default
   labels: {kueue.x-k8s.io/queue-name: default}
 spec:
   completionMode: Indexed

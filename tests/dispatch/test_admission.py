@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from berth.api.kueue import AdmissionCheckState, WorkloadStatus
+from berth.dispatch.clusters.choice import NEEDS_A_CHANGE
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.lifecycle.transitions import cause_to_evict
 from berth.dispatch.queue.quota import flavors_of
@@ -226,3 +227,12 @@ def test_no_limit_is_ever_passed(limits, jobs):
         borrowed += max(-spare, 0)
         lent += max(spare if quota["lendingLimit"] is None else min(spare, quota["lendingLimit"]), 0)
     assert borrowed <= lent
+
+
+@pytest.mark.parametrize(("gpus", "pods", "is_hopeless"), [(8, 2, False), (9, 1, True), (8, 3, True)])
+def test_a_lack_of_quota_does_not_hide_that_no_cluster_could_ever_hold_a_job(gpus, pods, is_hopeless):
+    cache = hub({"main": queue_spec({"any": 24})}, clusters={"a": fit_checker(8, 8), "b": fit_checker(8)})
+    first, second = workload("first", gpus=8, pods=2), workload("second", gpus=gpus, pods=pods)
+    found = verdicts(cache, [first, second])["second"]
+    assert "insufficient unused quota" in found.message
+    assert (NEEDS_A_CHANGE in found.message) == is_hopeless

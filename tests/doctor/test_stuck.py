@@ -5,12 +5,12 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from berth.api.kueue import MultiKueueCluster
+from berth.api.kueue import NAMESPACES_ANNOTATION, MultiKueueCluster
 from berth.dispatch.lifecycle.maintenance import CORDON_ANNOTATION
 from berth.dispatch.lifecycle.states import JobSummary
 from berth.dispatch.lifecycle.transitions import with_conditions
 from berth.doctor import rules
-from tests.dispatch.builders import NOW, make, pod_of, workload
+from tests.dispatch.builders import NOW, make, pod_of, queue_spec, queues_of, workload
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,13 @@ def test_idle_gpus_are_summed_for_each_job_and_an_unknown_use_is_said():
     assert (idle.subject, idle.problem[:13]) == ("Job default/train on a", "2 of its GPUs")
     [unknown] = rules.of_idle_gpus("a", [], pods, NOW)
     assert "not known: Prometheus has no DCGM_FI_DEV_GPU_UTIL" in unknown.problem
+
+
+@pytest.mark.parametrize(("opened", "closed"), [("other", ["Namespace default"]), ("other,default", [])])
+def test_a_queue_in_a_namespace_that_no_cluster_has_opened_is_named(opened, closed):
+    accesses = [make(MultiKueueCluster, "a", annotations={NAMESPACES_ANNOTATION: opened})]
+    found = rules.of_closed_namespaces(queues_of({"main": queue_spec({"any": 8})}), accesses)
+    assert [each.subject for each in found] == closed
 
 
 def test_a_cordoned_cluster_is_named():

@@ -38,7 +38,7 @@ def forecast(
     Parameters
     ----------
     horizon
-        How many steps to forecast.
+        How many steps to forecast, such as 288 for a day at five minutes.
     quantile
         The share of the values that should come in at or under `upper`.
     backtest

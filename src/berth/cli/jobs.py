@@ -52,7 +52,7 @@ def jobs(
     from berth.dispatch.queries import job_details, unknown_jobs
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
-    from berth.runtime import process
+    from berth.runtime import logs, process
     from berth.selfservice.access import JobLister
     from berth.selfservice.asking import Asker
 
@@ -92,6 +92,7 @@ def jobs(
             await main(client)
 
     if watch:
+        logs.configure("warning")
         process.run(until_stopped())
     else:
         run_connected(main, kubeconfig, context)

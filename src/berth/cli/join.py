@@ -111,7 +111,7 @@ def join(
         print(f"{name} has joined. Installing {escaped(chart)}, and waiting for its pods...", flush=True)
         release.install(membership, kubeconfig, context)
     else:
-        print(f"{name} has joined. Run `berth agent` against it.")
+        print(f"{name} has joined. Run `berth agent` against it, unless one runs there already.")
 
 
 def leave(

@@ -8,6 +8,7 @@ from berth.cli.connected import run_connected
 from berth.cli.jobs import Namespace, job_name
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.terminal import escaped
+from berth.errors import BerthError
 from berth.text import parse_seconds
 
 if TYPE_CHECKING:
@@ -59,14 +60,26 @@ def resume(
 
 
 def cancel(
-    job: Job, /, *, namespace: Namespace = "", kubeconfig: Kubeconfig = None, context: Context = None
+    job: Job,
+    /,
+    *more: Annotated[str, Parameter(help="Further Jobs.")],
+    namespace: Namespace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Delete a Job, wherever it is. Its pods get their grace period, and its logs go with them."""
     from berth.dispatch import commands
 
     async def main(hub: "Client") -> None:
-        deleted = await commands.cancel(hub, job_name(job), namespace or hub.connection.namespace)
-        print(escaped(f"{deleted.key.kind} {deleted.key} is deleted."))
+        failures = []
+        for each in dict.fromkeys((job, *more)):
+            try:
+                deleted = await commands.cancel(hub, job_name(each), namespace or hub.connection.namespace)
+                print(escaped(f"{deleted.key.kind} {deleted.key} is deleted."))
+            except BerthError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0] if len(failures) == 1 else BerthError("\n".join(map(str, failures)))
 
     run_connected(main, kubeconfig, context)
 

@@ -18,6 +18,9 @@ from berth.kube.client import Client, Forbidden, NotFound
 class NoSuchObjectError(InputError): ...
 
 
+_SHORT_NAMES = {"deploy": "deployment", "js": "jobset", "lws": "leaderworkerset"}
+
+
 async def other_models(hub: Client) -> list[type[Object]]:
     """Of the kinds besides the batch Job that the hub may serve."""
     served, declared = await hub.api_versions(), await declared_kinds(hub)
@@ -77,13 +80,16 @@ async def workload_named(hub: Client, argument: str, namespace: str) -> Workload
 def is_named(key: JobKey, argument: str) -> bool:
     """`argument` is a name, or `KIND/NAME` as kubectl writes it."""
     kind, _, name = argument.rpartition("/")
-    word = kind.lower().partition(".")[0]
-    return name == key.name and word in ("", key.kind.lower(), f"{key.kind.lower()}s")
+    return name == key.name and (not kind or _word(kind) in (key.kind.lower(), f"{key.kind.lower()}s"))
 
 
 def _named(kind: str, models: Iterable[type[Object]]) -> list[type[Object]]:
+    return [each for each in models if _word(kind) in (each.resource.kind.lower(), each.resource.plural)]
+
+
+def _word(kind: str) -> str:
     word = kind.lower().partition(".")[0]
-    return [each for each in models if word in (each.resource.kind.lower(), each.resource.plural)]
+    return _SHORT_NAMES.get(word, word)
 
 
 def _is_part_of_another(item: Object) -> bool:

@@ -73,6 +73,7 @@ async def examine(
     for mistake in (
         *rules.of_placements(hub, now),
         *of_dispatch,
+        *(rules.of_closed_namespaces(configuration.queues, accesses.values()) if standalone else ()),
         *of_jobs,
         *rules.of_stuck_jobs(jobs, workloads, now),
     ):

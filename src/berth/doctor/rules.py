@@ -53,7 +53,7 @@ _FOR_QUEUE = {
     "FlavorNotFound": "create the ResourceFlavor",
     "AdmissionCheckNotFound": "create the AdmissionCheck, or remove it from the queue",
     "AdmissionCheckInactive": "put the AdmissionCheck right, or start its controller",
-    "ClusterQueueDoesNotExist": "create the ClusterQueue",
+    "ClusterQueueDoesNotExist": "create the ClusterQueue, or delete this LocalQueue",
 }
 
 _Published = dict[str, dict[str, set[str]]]
@@ -94,6 +94,17 @@ def of_dispatch(
     if closed := sorted(offered.difference(with_access)):
         problem = "a queue may choose it, but it has no MultiKueueCluster"
         yield Mistake(f"Cluster {some_of(closed, _NAMES_SHOWN)}", problem, "run `berth join --job-namespace`")
+
+
+def of_closed_namespaces(queues: Queues, accesses: Collection[MultiKueueCluster]) -> Iterator[Mistake]:
+    if not accesses or any(each.namespaces is None for each in accesses):
+        return
+    opened = {name for each in accesses for name in each.namespaces or ()}
+    for namespace in sorted({each.namespace for each in queues.local.values()} - opened):
+        fix = f"run `berth join` again for a cluster, and add --job-namespace {namespace}"
+        yield Mistake(
+            f"Namespace {namespace}", "it has a LocalQueue, but no cluster is open to its Jobs", fix
+        )
 
 
 def of_jobs(jobs: Iterable[JobSummary], queues: Queues, *, standalone: bool) -> Iterator[Mistake]:

@@ -57,7 +57,7 @@ class FleetStatus(Struct, rename="camel"):
     clusters: list[ClusterStatus]
     queues: list[TeamStatus]
     jobs: dict[str, int]
-    """By state."""
+    """By state, with the paused ones apart from those that wait."""
 
 
 async def fleet_status(hub: Client, kueue_namespace: str, lease_namespace: str, now: datetime) -> FleetStatus:
@@ -86,7 +86,12 @@ async def fleet_status(hub: Client, kueue_namespace: str, lease_namespace: str, 
         health = overview.health(managed.get(name), accesses.get(name), failure.reason if failure else "")
         clusters.append(ClusterStatus(name, *health, running[name], gpus))
     teams = list(map(_in_gpus, overview.teams(cache)))
-    states = dict(Counter[str](each.state for each in jobs).most_common())
+    paused = {each.job for each in cache.workloads.values() if not each.workload.spec.active}
+    states = dict(
+        Counter[str](
+            "Paused" if each.key in paused and each.state == "Waiting" else each.state for each in jobs
+        ).most_common()
+    )
     return FleetStatus(await is_hub_running(hub, lease_namespace), clusters, teams, states)
 
 

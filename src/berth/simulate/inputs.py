@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from berth.api.kueue import GROUP
 from berth.api.node_groups import SIZING_POLICIES, NodeGroups
+from berth.api.sizing import SizingPolicy
 from berth.errors import InputError
 from berth.manifests.reader import Manifest
 from berth.plan.inputs import PlanOptions
@@ -48,6 +49,11 @@ def read_fleets(
     """As it is given and, if the scenario changes anything, as it would be. Raises InputError."""
     given: Input = {HUB: []}
     for cluster, manifest in read_sources(files, clusters, _stop, recursive=recursive):
+        if cluster == HUB and manifest.kind == SizingPolicy.resource.kind:
+            fix = "give it with --cluster NAME=FILE, for the cluster that it sizes"
+            raise InputError(
+                f"{manifest.source}: a SizingPolicy among the hub's files would size nothing; {fix}"
+            )
         given.setdefault(cluster, []).append(manifest)
     if len(given) == 1:
         raise InputError(

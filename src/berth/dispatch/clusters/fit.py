@@ -272,6 +272,16 @@ class FitChecker:
             return allowed, 0
         return allowed, math.inf if may_grow or self.offers else self._capacity(pod)
 
+    def is_too_small_for(self, info: WorkloadInfo) -> bool:
+        """By resources alone, for the fewest pods with which the job may start. Raises FieldError."""
+        may_be_narrowed = self.has_quota(info.namespace)
+        return not self.offers and any(
+            self._capacity(self._pod(info.namespace, each))
+            < (1 if may_be_narrowed else each.min_count or each.count)
+            for each in info.pod_sets
+            if each.count
+        )
+
     def pod_sets(self, info: WorkloadInfo) -> list[fit.PodSet]:
         """As the cluster's API server would make them. Raises FieldError."""
         return [

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from berth.api.codec import FieldError
 from berth.api.kueue import Admission, Workload
 from berth.api.selectors import matches
-from berth.dispatch.clusters.choice import choose, narrowed_to_quotas
+from berth.dispatch.clusters.choice import NEEDS_A_CHANGE, choose, narrowed_to_quotas
+from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.queue import holds
 from berth.dispatch.queue.flavors import FlavorAssignment, as_admitted, assign_flavors
 from berth.dispatch.queue.holds import Hold
@@ -29,6 +30,8 @@ from berth.dispatch.queue.verdicts import (
 from berth.dispatch.queue.victims import NAMES_SHOWN, VictimSearch
 from berth.text import some_of
 
+_TOO_LARGE = "Even with all its nodes empty, no cluster would hold its pods."
+
 
 def evaluate(context: AdmissionContext, pending: PendingWorkload) -> Verdict:
     workload = pending.workload
@@ -43,12 +46,11 @@ def evaluate(context: AdmissionContext, pending: PendingWorkload) -> Verdict:
         verdict = _find_quota_and_cluster(context, pending, queue)
         if not _is_enough(verdict) and any(each.min_count for each in pending.info.pod_sets):
             verdict = _admit_partly(context, pending, queue) or verdict
-        if (
-            isinstance(verdict, Inadmissible)
-            and verdict.reason == LACKS_QUOTA
-            and not (queue.is_strict or verdict.preemption)
-        ):
-            return verdict._replace(displaces=_speculative_in_its_way(context, pending, queue))
+        if isinstance(verdict, Inadmissible) and verdict.reason == LACKS_QUOTA and not verdict.preemption:
+            if _is_too_large(context, pending, queue):
+                return verdict._replace(message=f"{_TOO_LARGE} {NEEDS_A_CHANGE} Besides, {verdict.message}")
+            if not queue.is_strict:
+                return verdict._replace(displaces=_speculative_in_its_way(context, pending, queue))
     except FieldError as error:
         return Inadmissible(INADMISSIBLE, f"its pods would be refused: {error}")
     return verdict
@@ -66,6 +68,18 @@ def queue_of(context: AdmissionContext, workload: Workload) -> Queue | Inadmissi
         problem = f"the namespaceSelector of ClusterQueue {queue.name} excludes {workload.namespace}{fix}"
         return Inadmissible(INADMISSIBLE, problem)
     return queue
+
+
+def _is_too_large(context: AdmissionContext, pending: PendingWorkload, queue: Queue) -> bool:
+    """Then a lack of quota would hide that waiting is of no use."""
+    routes = filter(None, map(context.routes.get, context.queues.routing_checks(queue)))
+    is_too_large = False
+    for candidate in (each for route in routes for each in route.candidates):
+        fit = context.look_up(candidate.name)
+        if candidate.elastic or not (isinstance(fit, FitChecker) and fit.is_too_small_for(pending.info)):
+            return False
+        is_too_large = True
+    return is_too_large
 
 
 def _find_quota_and_cluster(context: AdmissionContext, pending: PendingWorkload, queue: Queue) -> Verdict:
