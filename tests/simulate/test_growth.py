@@ -179,3 +179,9 @@ def test_a_group_of_which_nothing_is_known_is_refused(simulate):
         InputError, match="nothing tells what the nodes of MachineDeployment default/g are like"
     ):
         simulate({"a": elastic(20)[:1]}, big())
+
+
+def test_a_policy_among_the_hubs_files_is_refused(tmp_path):
+    (file := tmp_path / "hub.json").write_text(json.dumps(elastic(20)[0]))
+    with pytest.raises(InputError, match="would size nothing; give it with --cluster"):
+        read_fleets([str(file)], [], Scenario(), "default", "kueue-system")
