@@ -11,7 +11,7 @@ from berth.forecast.history import Floats, Indices
 from berth.forecast.seasons import or_zero
 
 _MIN_TO_RANK = 20
-_SHARPNESS = 8
+_SHARPNESS = 12
 """The power of its error with which a method's share falls."""
 _CALIBRATION_WINDOWS = 2
 _PRIOR_MISSES = 30
@@ -29,7 +29,7 @@ class Tests(NamedTuple):
 
 
 def shares(errors: Floats) -> Floats:
-    """Of each method, a row each. One whose error is a tenth higher gets under half as much."""
+    """Of each method, a row each. One whose error is a tenth higher gets a third as much."""
     relative = (errors.min(axis=0) + 1e-12) / (errors + 1e-12)
     weights = relative**_SHARPNESS
     shares: Floats = weights / weights.sum(axis=0)

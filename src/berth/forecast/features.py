@@ -25,6 +25,7 @@ from berth.forecast.seasons import (
 _LAGS = [1, 2, 3, 4, 5, 8, 11]
 _MEDIANS = 5, 15
 _MEANS = 12, 36
+_BASE_LAGS = 7 * np.arange(15)
 _VOLATILITY_ROWS = 3, 12, 48, 288
 _SLOPE_ROWS = 24
 _OUTLIER = 3
@@ -142,6 +143,8 @@ class Features:
         recent = recent.clip(-1, 1)  # After a jump, the old level pulls no further than the usual range.
         fixed = [*recent[_LAGS], *(medians(recent[:rows]) for rows in _MEDIANS)]
         fixed += [(mean_level.up_to(origins, rows) - self.last).clip(-bound, bound) for rows in _MEANS]
+        # The level to which a burst falls back. A mean would count earlier bursts.
+        fixed += [medians(level[(origins - _BASE_LAGS[:, None]).clip(0)] - self.last).clip(-2, 2)]
         self._peak, self._slope = recent.max(axis=0), _slope(level, origins)
         self._height = np.abs(self.last - layout.zero)
         self._strength = np.zeros(len(origins))
