@@ -36,6 +36,7 @@ benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.dispatch.month
 	$(BIN)/python -m benchmarks.dispatch.multikueue
 	$(BIN)/python -m benchmarks.optimize
+	$(BIN)/python -m benchmarks.dashboard
 
 # Both compare berth with the real kube-scheduler. SEED=N starts from another scenario.
 differential: .venv/installed

@@ -12,7 +12,6 @@ import pytest
 import pytest_asyncio
 
 from berth.api.config import ConfigMap, Secret
-from berth.api.events import CoreEvent
 from berth.api.job_kind import JobKind
 from berth.api.job_kinds import JOB_KINDS
 from berth.api.kueue import ClusterQueue, LocalQueue, MultiKueueCluster
@@ -162,10 +161,7 @@ FOR_SOME_POLICIES = [
     Permission(POD_TEMPLATES, ("create", "patch", "delete"), namespace="berth-placeholders"),
     Permission(PriorityClass.resource, ("create",)),
 ]
-FOR_THE_DASHBOARD = [
-    Permission(ConfigMap.resource, ("list",), namespace="kueue-system"),
-    *(Permission(kind.resource, ("list",)) for kind in (CoreEvent, JobKind, *JOB_KINDS)),
-]
+FOR_THE_DASHBOARD = [Permission(kind.resource, ("list",)) for kind in (JobKind, *JOB_KINDS)]
 
 
 class AskedError(Exception): ...

@@ -41,6 +41,7 @@ rules:
   - {apiGroups: [""], resources: [limitranges], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [secrets], verbs: [get], namespace: {{ quote .Values.kueueNamespace }}}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-hub], verbs: [get], namespace: kube-system}
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}

@@ -6,14 +6,16 @@ from dataclasses import replace
 import structlog
 
 from berth.api.batch import Job
-from berth.api.config import Secret
+from berth.api.config import ConfigMap, Secret
+from berth.api.events import CoreEvent
 from berth.api.kueue import MultiKueueCluster
+from berth.api.lease import Lease
 from berth.api.optimize import PlacementBinding
 from berth.api.placement import Placement
 from berth.api.pod import Pod
 from berth.kube.client import ApiError
 from berth.optimize import inputs
-from berth.registration.kueue_namespace import kueue_namespace_of
+from berth.registration.kueue_namespace import HUB_LEASE, kueue_namespace_of
 from berth.runtime import permissions as access
 from berth.runtime.permissions import Permission
 from berth.web.context import Context
@@ -31,6 +33,9 @@ def permissions(context: Context) -> list[Permission]:
         *(Permission(kind.resource, ("list", "watch")) for kind in (*PLACEMENT_KINDS, *JOB_KINDS)),
         *(Permission(kind.resource, ("get",)) for kind in (Job, Placement, Pod, MultiKueueCluster)),
         Permission(Secret.resource, ("get",), namespace=context.kueue_namespace),
+        Permission(ConfigMap.resource, ("list",), namespace=context.kueue_namespace),
+        Permission(CoreEvent.resource, ("list",)),
+        Permission(Lease.resource, ("get",), namespace="kube-system", name=HUB_LEASE),
         *(Permission(kind.resource, ("create", "patch", "delete")) for kind in changed),
     ]
 
