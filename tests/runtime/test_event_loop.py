@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import select
 import socket
@@ -66,6 +67,34 @@ def test_a_connection_cancelled_as_its_handshake_ends_logs_no_error(new_loop, is
     with asyncio.Runner(loop_factory=new_loop) as runner:
         runner.run(main())
     assert ("Fatal error on SSL protocol" in caplog.text) == is_logged
+
+
+@pytest.mark.parametrize(("new_loop", "is_logged"), [(uvloop.new_event_loop, True), (EventLoop, False)])
+def test_a_connection_cancelled_as_its_peer_closes_it_logs_no_error(new_loop, is_logged, caplog):
+    tls = ssl.create_default_context()
+
+    async def main(turns):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            client = socket.create_connection(server.getsockname())
+            peer, _ = server.accept()
+        with peer:
+            peer.shutdown(socket.SHUT_WR)
+            select.select([client], [], [], 30)
+            loop = asyncio.get_running_loop()
+            connecting = asyncio.create_task(
+                loop.create_connection(asyncio.Protocol, sock=client, ssl=tls, server_hostname="localhost")
+            )
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            connecting.cancel()
+            await asyncio.gather(connecting, return_exceptions=True)
+        client.detach()
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        for turns in range(1, 6):
+            runner.run(main(turns))
+        gc.collect()
+    assert ("_on_handshake_complete" in caplog.text) == is_logged
 
 
 def test_any_other_error_is_logged(caplog):

@@ -1,5 +1,6 @@
 """The event loop of controllers. It is uvloop's, as asyncio's own takes 256 KiB for each TLS connection."""
 
+import asyncio
 import socket
 from typing import Any
 
@@ -26,9 +27,13 @@ class EventLoop(uvloop.Loop):
             raise
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:
-        """If a connection is cancelled as its TLS handshake ends, uvloop still writes to it. Nobody waits."""
-        error = context.get("exception")
-        if isinstance(error, RuntimeError) and _WRITE_AFTER_CLOSE in str(error):
+        """Nobody waits for a connection that is cancelled during its TLS handshake.
+
+        uvloop still writes to it if the handshake has just ended, and leaves the peer's closing on a future.
+        """
+        error, future = context.get("exception"), context.get("future")
+        is_unheard = isinstance(error, ConnectionError) and future and not isinstance(future, asyncio.Task)
+        if is_unheard or (isinstance(error, RuntimeError) and _WRITE_AFTER_CLOSE in str(error)):
             log.debug("a connection was closed during its handshake", error=str(error))
         else:
             super().default_exception_handler(context)
