@@ -79,7 +79,13 @@ def planned(options, **documents):
 
 FLEET = [*examples("gpu-fleet/*"), *load_documents(Path(__file__).with_name("fleet.yaml").read_bytes())]
 NODES = [node | {"spec": {}} for node in examples("gpu-fleet/nodes.yaml")]
-HUB = examples("gpu-fleet/[cp]*", "dispatch/*")
+DEFAULT_QUEUE = {
+    "apiVersion": "kueue.x-k8s.io/v1beta2",
+    "kind": "LocalQueue",
+    "metadata": {"name": "default", "namespace": "default"},
+    "spec": {"clusterQueue": "dynamic-gpu-queue"},
+}
+HUB = [*examples("gpu-fleet/[cp]*", "dispatch/*"), DEFAULT_QUEUE]
 DISPATCH = OPTIONS._replace(kueue_namespace="openshift-kueue-operator")
 
 

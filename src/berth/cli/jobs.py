@@ -12,7 +12,6 @@ from berth.cli.connected import run_connected
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.output import print_as
 from berth.cli.terminal import escaped, table
-from berth.errors import BerthError
 from berth.text import span
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ def jobs(
     context: Context = None,
 ) -> None:
     """Show the hub's queued Jobs: the queue, the cluster, the state, when each should start, and why."""
-    from berth.dispatch.lookup import is_named
+    from berth.dispatch.lookup import NoSuchObjectError, is_named
     from berth.dispatch.queries import job_details, unknown_jobs
     from berth.kube.client import Client
     from berth.kube.kubeconfig import load_connection
@@ -77,7 +76,7 @@ def jobs(
             lister = JobLister(client, scope, asker, _warn, names, selector)
             await show(found := await lister.jobs(datetime.now(UTC)))
             if absent := [name for name in names if not any(is_named(each.key, name) for each in found)]:
-                raise BerthError(
+                raise NoSuchObjectError(
                     f"no Job named {' or '.join(absent)} has a queue{where}; `berth jobs -A` lists all"
                 )
             if is_first := is_table and not found:

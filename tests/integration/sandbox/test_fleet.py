@@ -76,12 +76,12 @@ def test_jobs_are_chosen_by_name_or_label_and_shown_wide(berth, status):
         "NAME",
         second,
     ]
-    assert "no Job named trian has a queue in namespace default" in berth("jobs", "trian", status=1)
+    assert "no Job named trian has a queue in namespace default" in berth("jobs", "trian", status=2)
 
 
 def test_a_paused_job_is_counted_apart_and_cancel_goes_on_past_a_wrong_name(berth, status):
     *running, waiting = berth.jobs
     berth("pause", waiting)
     assert "Jobs: 2 Running, 1 Paused." in berth("status")
-    said = berth("cancel", "trian", *running, status=1)
+    said = berth("cancel", "trian", *running, status=2)
     assert (said.count("is deleted"), "there is no Job default/trian" in said) == (2, True)

@@ -15,6 +15,7 @@ from benchmarks.scheduler.loading import for_each
 from berth.api.lease import Lease
 from berth.api.meta import Namespace
 from berth.api.pod import Pod
+from berth.api.pod_policies import PriorityClass
 from berth.kube.client import ApiError, Client, Forbidden, NotFound
 from berth.kube.kubeconfig import load_connection
 from berth.runtime.events import EVENTS
@@ -157,6 +158,19 @@ class Stage:
 
     async def add(self, *manifests):
         await for_each(manifests, self._create)
+
+    async def add_priority_class(self, name, value):
+        """Returns once pods may name it, which is a moment after it is stored."""
+        await self.client.create(PriorityClass.resource, {"metadata": {"name": name}, "value": value})
+        spec = {"priorityClassName": name, "containers": [{"name": "main", "image": "app"}]}
+
+        async def is_known():
+            with suppress(Forbidden):
+                return await self.client.apply(
+                    Pod.resource, {"metadata": {"name": "probe"}, "spec": spec}, self.name, dry_run=True
+                )
+
+        await eventually(is_known)
 
     async def _create(self, manifest):
         resource, metadata = MODELS[manifest["kind"]].resource, manifest["metadata"]

@@ -77,13 +77,7 @@ async def test_a_wrong_set_up_is_one_message_without_the_password(broker, cluste
 
 async def test_gangs_shares_and_preemption_work_under_a_coordinator(stage):
     gpu = node(name := f"{stage.name}-gpu", "2", has={"nvidia.com/gpu": "1"})
-    top = {
-        "apiVersion": "scheduling.k8s.io/v1",
-        "kind": "PriorityClass",
-        "metadata": {"name": stage.name},
-        "value": 9,
-    }
-    await stage.cluster.apply(top)
+    await stage.add_priority_class(stage.name, 9)
     coordinator = stage.start(command="coordinator")
     stage.start(command="worker")
     await until_workers(coordinator, f"{stage.name}.work", 1)

@@ -50,14 +50,7 @@ async def test_it_binds_its_own_pods_and_says_why(stage):
 async def test_room_goes_to_the_highest_priority(stage):
     classes = {f"{stage.name}-{value}": value for value in (1, 2, 3)}
     for name, value in classes.items():
-        await stage.cluster.apply(
-            {
-                "apiVersion": "scheduling.k8s.io/v1",
-                "kind": "PriorityClass",
-                "metadata": {"name": name},
-                "value": value,
-            }
-        )
+        await stage.add_priority_class(name, value)
         await stage.add(pod(f"p{value}", "1", priorityClassName=name))
     await stage.add(node("first", "1"))
     stage.start()
