@@ -39,7 +39,7 @@ async def queued_jobs(hub: Client, namespace: str, selector: str = "") -> tuple[
             kinds.add(model.resource.kind)
 
     await asyncio.gather(*map(read, models))
-    return [adapted(each) for each in jobs if not _is_part_of_another(each)], kinds
+    return [adapted(each) for each in jobs if not is_part_of_another(each)], kinds
 
 
 async def find_job(hub: Client, argument: str, namespace: str) -> Object:
@@ -92,6 +92,6 @@ def _word(kind: str) -> str:
     return _SHORT_NAMES.get(word, word)
 
 
-def _is_part_of_another(item: Object) -> bool:
+def is_part_of_another(item: Object) -> bool:
     owner = item.metadata.controller
     return bool(owner and owner.kind in ADAPTERS) and not adapted(item).is_dispatched

@@ -13,7 +13,11 @@ from berth.dispatch import other_namespaces
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import adapted, owner_of
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted, summary_of_workload
+from berth.dispatch.lifecycle.states import (
+    JobSummary,
+    summaries_of,
+    summary_of,
+)
 from berth.dispatch.lookup import find_job, queued_jobs
 from berth.dispatch.state import info_of
 from berth.errors import BerthError
@@ -32,17 +36,12 @@ async def job_summaries(client: Client, namespace: str, selector: str = "") -> l
     """Of the Jobs with a queue, oldest first. No namespace means all. `selector` is for their labels."""
     await installer.require_served(client, [Workload.resource], "berth install --standalone")
     jobs, kinds = await queued_jobs(client, namespace, selector)
-    workloads = {each.key: each for each in await client.list(Workload, namespace)}
+    workloads = await client.list(Workload, namespace)
     clusters = {}
     with suppress(Forbidden):  # Those who submit Jobs may seldom read these.
         clusters = {each.name: each for each in await client.list(MultiKueueCluster)}
-    found = [summary_of(job, workloads.pop(job.workload_key, None), clusters) for job in jobs]
-    if selector:  # A Workload lacks its job's labels.
-        workloads = {}
-    unread = [each for each in workloads.values() if each.is_berths and each.job_key.kind not in kinds]
-    found += [summary_of_workload(workloads.pop(each.key), clusters) for each in unread]
-    deleted = (each for each in workloads.values() if each.is_berths and each.status.holds("Evicted"))
-    found += [summary_of_deleted(each, clusters) for each in deleted if each.cluster]
+    # A Workload lacks its job's labels, so no selector matches one without a job.
+    found = [each for each, job, _ in summaries_of(jobs, workloads, clusters, kinds) if job or not selector]
     found.sort(key=lambda each: (each.namespace, each.created, each.name))
     return found if namespace else await with_names(client, found)
 

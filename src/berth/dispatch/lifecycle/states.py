@@ -1,6 +1,6 @@
 """Where each Job stands, in a word and a reason, from what is written on the hub."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -43,6 +43,24 @@ class JobSummary(NamedTuple):
     @property
     def argument(self) -> str:
         return self.key.argument
+
+
+def summaries_of(
+    jobs: Iterable[GenericJob],
+    workloads: Iterable[Workload],
+    clusters: Mapping[str, MultiKueueCluster],
+    kinds_read: Container[str],
+) -> Iterator[tuple[JobSummary, GenericJob | None, Workload | None]]:
+    """First of the jobs. Then of the Workloads whose job could not be read, or has gone before its copy."""
+    by_key = {each.key: each for each in workloads}
+    for job in jobs:
+        workload = by_key.pop(job.workload_key, None)
+        yield summary_of(job, workload, clusters), job, workload
+    for workload in (each for each in by_key.values() if each.is_berths):
+        if workload.job_key.kind not in kinds_read:
+            yield summary_of_workload(workload, clusters), None, workload
+        elif workload.cluster and workload.status.holds("Evicted"):
+            yield summary_of_deleted(workload, clusters), None, workload
 
 
 def summary_of(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import starmap
 from typing import NamedTuple
 
 from berth.api.codec import FieldError
@@ -17,9 +18,13 @@ from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.configuration import QUEUE_KINDS
 from berth.dispatch.jobs.generic import GenericJob
-from berth.dispatch.jobs.kinds import ADAPTERS, adapted
+from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.workload_info import WorkloadInfo
-from berth.dispatch.lifecycle.states import JobSummary, summary_of, summary_of_deleted, summary_of_workload
+from berth.dispatch.lifecycle.states import (
+    JobSummary,
+    summaries_of,
+)
+from berth.dispatch.lookup import is_part_of_another
 from berth.dispatch.queue.durations import RECALLED_SECONDS
 from berth.dispatch.settings import DispatchSettings
 from berth.dispatch.starts import starts
@@ -97,17 +102,8 @@ def figures_of(inputs: Inputs) -> Figures:
 
 
 def _rows(inputs: Inputs, accesses: Mapping[str, MultiKueueCluster]) -> Iterator[JobRow]:
-    """The same jobs as `berth jobs` lists."""
-    workloads = {each.key: each for each in inputs.workloads}
-    for job in map(adapted, inputs.jobs):
-        if job.is_dispatched or not ((owner := job.metadata.controller) and owner.kind in ADAPTERS):
-            workload = workloads.pop(job.workload_key, None)
-            yield JobRow(summary_of(job, workload, accesses), job, workload)
-    for workload in (each for each in workloads.values() if each.is_berths):
-        if workload.job_key.kind not in inputs.job_kinds:
-            yield JobRow(summary_of_workload(workload, accesses), None, workload)
-        elif workload.cluster and workload.status.holds("Evicted"):
-            yield JobRow(summary_of_deleted(workload, accesses), None, workload)
+    jobs = (adapted(each) for each in inputs.jobs if not is_part_of_another(each))
+    return starmap(JobRow, summaries_of(jobs, inputs.workloads, accesses, inputs.job_kinds))
 
 
 def _cache(inputs: Inputs, rows: Sequence[JobRow], recent: Sequence[Run]) -> DispatchCache:
