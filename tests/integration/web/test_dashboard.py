@@ -183,6 +183,9 @@ async def env(sandbox, tmp_path_factory):
             await env.reaches(await env.submit("unbound", gpus=2, labels=limit), "Starting", "west")
             for name in ("next-12", LONG):
                 await env.reaches(await env.submit(name, gpus=2), "Waiting", saying="quota")
+                # Times are whole seconds, and within one the line is in the order of the server's list.
+                second = int(time.time())
+                await eventually(lambda second=second: time.time() >= second + 1)
             metadata = {"name": "foreign", "labels": {QUEUE_LABEL: "other"}}
             await env.hub.create(
                 Job.resource, {"metadata": metadata, "spec": {"template": pod_template()}}, "other"
