@@ -179,7 +179,7 @@ async def until_drawn(page: Page, view: str, selector: str = "main h1") -> float
     return time.monotonic() - started
 
 
-async def browse(page: Page, server: psutil.Process, clusters: int) -> float:
+async def browse(page: Page, server: psutil.Process, clusters: int, jobs: int) -> float:
     """Gives the slowest median."""
     await until_drawn(page, "jobs", "tbody tr")
     print(f"First Jobs drawn {time.time() - server.create_time():.0f} s after the start")
@@ -196,7 +196,7 @@ async def browse(page: Page, server: psutil.Process, clusters: int) -> float:
             await asyncio.sleep(2)
     share = (sum(server.cpu_times()[:2]) - cpu) / (time.monotonic() - started)
     memory = server.memory_info().rss / 2**20
-    seconds["one Job"] = [await until_drawn(page, "job/Job/team7/job7")]
+    seconds["one Job"] = [await until_drawn(page, f"job/Job/team7/job{jobs - TEAMS + 7}")]
     for view, taken in seconds.items():
         print(f"{view}: median {statistics.median(taken):.2f} s, slowest {max(taken):.2f} s")
     print(f"Age of the figures: median {statistics.median(ages):.0f} s, most {max(ages):.0f} s")
@@ -241,7 +241,7 @@ async def measure(clusters: int, jobs: int) -> None:
             page = await (await playwright.chromium.launch(executable_path=chromium)).new_page()
             page.set_default_timeout(600_000 * SCALE)
             await page.goto(found[0])
-            slowest = await browse(page, psutil.Process(server.pid), clusters)
+            slowest = await browse(page, psutil.Process(server.pid), clusters, jobs)
     if slowest >= TARGET_SECONDS * SCALE:
         raise SystemExit(f"Missed the target: each view drawn in under {TARGET_SECONDS:g} s.")
 

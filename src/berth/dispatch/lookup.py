@@ -1,8 +1,9 @@
 """Finding jobs of any kind on the hub, as far as the user may read them."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from berth.api.batch import Job
 from berth.api.kueue import QUEUE_LABEL, JobKey, Workload
@@ -18,6 +19,20 @@ from berth.kube.client import Client, Forbidden, NotFound
 class NoSuchObjectError(InputError): ...
 
 
+class Queued(NamedTuple):
+    jobs: Sequence[GenericJob]
+    kinds: set[str]
+    """Those that could be listed."""
+    workloads: Sequence[Workload]
+
+
+class Watched(NamedTuple):
+    """All of a hub's batch Jobs with a queue, and all of its Workloads."""
+
+    jobs: Sequence[Job]
+    workloads: Sequence[Workload]
+
+
 _SHORT_NAMES = {"deploy": "deployment", "js": "jobset", "lws": "leaderworkerset"}
 
 
@@ -27,11 +42,13 @@ async def other_models(hub: Client) -> list[type[Object]]:
     return [each.model for each in (*OTHER_KINDS, *declared) if each.model.resource.api_version in served]
 
 
-async def queued_jobs(hub: Client, namespace: str, selector: str = "") -> tuple[list[GenericJob], set[str]]:
-    """With the kinds that were read. No namespace means all."""
+async def list_queued(
+    hub: Client, namespace: str = "", selector: str = "", watched: Watched | None = None
+) -> Queued:
+    """No namespace means all. `selector` is for the jobs' labels. What is `watched` is not listed again."""
     selector = f"{QUEUE_LABEL},{selector}" if selector else QUEUE_LABEL
-    jobs, models = list[Object](await hub.list(Job, namespace, selector)), await other_models(hub)
-    kinds = {Job.resource.kind}
+    jobs = list[Object](watched.jobs if watched else await hub.list(Job, namespace, selector))
+    kinds, models = {Job.resource.kind}, await other_models(hub)
 
     async def read(model: type[Object]) -> None:
         with suppress(NotFound, Forbidden):
@@ -39,7 +56,8 @@ async def queued_jobs(hub: Client, namespace: str, selector: str = "") -> tuple[
             kinds.add(model.resource.kind)
 
     await asyncio.gather(*map(read, models))
-    return [adapted(each) for each in jobs if not is_part_of_another(each)], kinds
+    workloads = watched.workloads if watched else await hub.list(Workload, namespace)
+    return Queued([adapted(each) for each in jobs if not is_part_of_another(each)], kinds, workloads)
 
 
 async def find_job(hub: Client, argument: str, namespace: str) -> Object:

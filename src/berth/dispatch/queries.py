@@ -18,7 +18,7 @@ from berth.dispatch.lifecycle.states import (
     summaries_of,
     summary_of,
 )
-from berth.dispatch.lookup import find_job, queued_jobs
+from berth.dispatch.lookup import find_job, list_queued
 from berth.dispatch.state import info_of
 from berth.errors import BerthError
 from berth.kube import installer
@@ -35,8 +35,7 @@ class NoCredentialError(BerthError):
 async def job_summaries(client: Client, namespace: str, selector: str = "") -> list[JobSummary]:
     """Of the Jobs with a queue, oldest first. No namespace means all. `selector` is for their labels."""
     await installer.require_served(client, [Workload.resource], "berth install --standalone")
-    jobs, kinds = await queued_jobs(client, namespace, selector)
-    workloads = await client.list(Workload, namespace)
+    jobs, kinds, workloads = await list_queued(client, namespace, selector)
     clusters = {}
     with suppress(Forbidden):  # Those who submit Jobs may seldom read these.
         clusters = {each.name: each for each in await client.list(MultiKueueCluster)}

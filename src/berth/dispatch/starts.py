@@ -1,6 +1,6 @@
 """The place in line and the start of every waiting Workload, from the hub's queues and Workloads alone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from datetime import datetime
 
 from berth.api.kueue import JobKey, Workload
@@ -18,25 +18,43 @@ def starts(
     now: datetime,
     reasons: Mapping[str, Inadmissible | None] | None = None,
     history: Iterable[Run] = (),
+    wanted: Container[JobKey] | None = None,
 ) -> dict[JobKey, Estimate]:
     """`reasons`, by a Workload's key, stand in place of those that are written on it."""
     cache = DispatchCache(DispatchSettings(by_quota_alone=True, reports=False))
     for item in queues:
         cache.put(item)
     cache.advance(now)
-    in_order = sorted(workloads, key=lambda each: each.status.since("Finished") or now)
+    put_workloads(cache, workloads, history)
+    return starts_in(cache, reasons, wanted)
+
+
+def put_workloads(cache: DispatchCache, workloads: Iterable[Workload], history: Iterable[Run]) -> None:
+    """So that durations are learnt in the order in which the jobs ended."""
+    in_order = sorted(workloads, key=lambda each: each.status.since("Finished") or cache.now)
     cache.queue.durations.recall(history, {each.metadata.uid for each in in_order})
     for workload in in_order:
         cache.put(workload)
-    waiting = [state for state in cache.workloads.values() if _waits(state.workload)]
+
+
+def starts_in(
+    cache: DispatchCache,
+    reasons: Mapping[str, Inadmissible | None] | None = None,
+    wanted: Container[JobKey] | None = None,
+) -> dict[JobKey, Estimate]:
+    """For a cache that has taken no step. This puts its Workloads in line."""
+    waiting = [state for state in cache.workloads.values() if waits(state.workload)]
     for state in waiting:
         cache.queue.add(state, {})
         state.reason = reasons.get(state.key) if reasons else None
-    estimator = Estimator(cache.queue)
-    return {state.job: found for state in waiting if (found := estimator.of(state))}
+    estimator, asked = (
+        Estimator(cache.queue),
+        (each for each in waiting if wanted is None or each.job in wanted),
+    )
+    return {state.job: found for state in asked if (found := estimator.of(state))}
 
 
-def _waits(workload: Workload) -> bool:
+def waits(workload: Workload) -> bool:
     return workload.spec.active and not (
         workload.finished or workload.cluster or workload.status.holds("Admitted")
     )

@@ -16,16 +16,16 @@ from berth.api.pod import Pod
 from berth.api.sizing import SizingPolicy
 from berth.dispatch.clusters import claims
 from berth.dispatch.clusters.choice import Unavailable
-from berth.dispatch.controller.declarations import declared_kinds
-from berth.dispatch.jobs.custom import OUTCOME_ANNOTATION
 from berth.dispatch.jobs.kinds import adapted, not_served, owner_of
 from berth.dispatch.jobs.references import Reference, needed_by
 from berth.dispatch.lifecycle.states import summary_of
+from berth.dispatch.lookup import Queued, Watched, list_queued
 from berth.dispatch.queries import client_for
 from berth.errors import BerthError
 from berth.explain.job import JobInputs
 from berth.explain.starts import with_starts
-from berth.kube.client import Client, Forbidden
+from berth.explain.turns import as_if_submitted
+from berth.kube.client import Client, Forbidden, NotFound
 from berth.kube.paths import named
 from berth.manifests.reader import Manifest
 from berth.plan import collect
@@ -42,12 +42,15 @@ class Collector:
         self._references: set[Reference] = set()
         self._sizers: dict[str, list[SizingPolicy]] = {}
 
-    async def collect_inputs(self, now: datetime) -> tuple[JobInputs, Placement | None]:
+    async def collect_inputs(
+        self, now: datetime, watched: Watched | None
+    ) -> tuple[JobInputs, Placement | None]:
         """With the Placement that its queue follows."""
-        workload = await self._read_hub()
+        queued = await list_queued(self._client, watched=watched)
+        workload = await self._read_hub(queued)
         accesses = {each.name: each for each in await collect.if_allowed(self._client, MultiKueueCluster)}
         [found] = await with_starts(
-            self._client, [summary_of(adapted(self._subject), workload, accesses)], now
+            self._client, [summary_of(adapted(self._subject), workload, accesses)], now, queued.workloads
         )
         check, best = collect.route_of(
             self._fleet.configuration(now), object_key(found.namespace, found.queue)
@@ -65,19 +68,15 @@ class Collector:
         key = object_key(self._kueue_namespace, check.spec.parameters.name)
         return inputs, next((each for each in self.hub.objects(Placement) if each.key == key), None)
 
-    async def _read_hub(self) -> Workload | None:
-        subject, workload = self._subject, None
-        own = (subject.resource.kind, subject.key), (Workload.resource.kind, adapted(subject).workload_key)
-        self._fleet.declare(declared := await declared_kinds(self._client))
-        for manifest in await collect.of_hub(self._client, (each.model for each in declared)):
-            if (manifest.kind, collect.key_of(manifest)) in own:
-                workload = manifest.to(Workload) if manifest.kind == Workload.resource.kind else workload
-                if manifest.kind == subject.resource.kind or (
-                    workload and (workload.cluster or workload.finished)
-                ):
-                    manifest.body.pop("status", None)
-                    manifest.body["metadata"].get("annotations", {}).pop(OUTCOME_ANNOTATION, None)
-            self._fleet.add(manifest)
+    async def _read_hub(self, queued: Queued) -> Workload | None:
+        subject, workload = adapted(self._subject), None
+        with suppress(NotFound):
+            workload = await self._client.get(Workload, subject.workload_name, subject.key.namespace)
+        await collect.read_hub(self._client, self._fleet)
+        # A watch may be behind, so the subject is taken as it was just read.
+        others = [each for each in queued.workloads if each.job_key != subject.key]
+        turns = as_if_submitted({subject.key}, [*queued.jobs, subject], [*others, *filter(None, [workload])])
+        self._fleet.add_queued(turns, self._client.connection.server)
         with suppress(Forbidden):
             async for manifest in collect.of_kinds(self._client, claims.HUB_KINDS):
                 self._fleet.add(manifest)

@@ -3,12 +3,14 @@
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from berth.api.kueue import JobKey, MultiKueueCluster, Workload
+from berth.api.kueue import MultiKueueCluster, Workload
 from berth.dispatch.clusters import claims
-from berth.dispatch.controller.declarations import declared_kinds
 from berth.dispatch.dry_run import dry_run
 from berth.dispatch.lifecycle.maintenance import CORDON_ANNOTATION
+from berth.dispatch.lookup import list_queued
+from berth.explain.turns import as_if_submitted
 from berth.kube.client import Client
 from berth.plan import collect
 from berth.plan.jobs import Fleet
@@ -63,18 +65,12 @@ async def preview(
 
 async def _fleet_without(hub: Client, cluster: str, moved: list[Workload], kueue_namespace: str) -> Fleet:
     """The hub as it would be with that cluster cordoned, and these Workloads back in line."""
-    requeued = {
-        key for each in moved for key in (each.job_key, JobKey(each.resource.kind, each.namespace, each.name))
-    }
-    fleet = Fleet(Snapshot(), "default", kueue_namespace)
-    fleet.declare(declared := await declared_kinds(hub))
-    listed = await collect.of_hub(hub, (each.model for each in declared))
-    listed += [each async for each in collect.of_optional_kinds(hub, claims.HUB_KINDS)]
-    for manifest in listed:
-        metadata = manifest.body["metadata"]
-        if (manifest.kind, metadata.get("namespace"), metadata["name"]) in requeued:
-            manifest.body.pop("status", None)
-        elif (manifest.kind, metadata["name"]) == (MultiKueueCluster.resource.kind, cluster):
-            metadata["annotations"] = metadata.get("annotations", {}) | {CORDON_ANNOTATION: "true"}
+    fleet, (jobs, _, workloads) = Fleet(Snapshot(), "default", kueue_namespace), await list_queued(hub)
+    await collect.read_hub(hub, fleet)
+    async for manifest in collect.of_optional_kinds(hub, claims.HUB_KINDS):
         fleet.add(manifest)
+    access = await hub.get(MultiKueueCluster, cluster)
+    cordoned = replace(access.metadata, annotations=access.metadata.annotations | {CORDON_ANNOTATION: "true"})
+    turns = as_if_submitted({each.job_key for each in moved}, jobs, workloads)
+    fleet.add_queued([replace(access, metadata=cordoned), *turns], hub.connection.server)
     return fleet

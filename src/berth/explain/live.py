@@ -10,7 +10,7 @@ from berth.api.placement import Placement, PlacementDecision
 from berth.api.pod import Pod
 from berth.api.scoring import DynamicScorer, MetricScore, object_name
 from berth.api.sizing import SizingPolicy
-from berth.dispatch.lookup import NoSuchObjectError, find_job
+from berth.dispatch.lookup import NoSuchObjectError, Watched, find_job
 from berth.errors import InputError
 from berth.explain import groups, job, nodes, ranking
 from berth.explain.collector import Collector
@@ -36,7 +36,12 @@ _NAMES_SHOWN = 10
 
 
 async def explain(
-    client: Client, kind: Kind, name: str, namespace: str, kueue_namespace: str = ""
+    client: Client,
+    kind: Kind,
+    name: str,
+    namespace: str,
+    kueue_namespace: str = "",
+    watched: Watched | None = None,
 ) -> Explanation:
     """A Job or Placement is looked for on a hub; a pod or node group in the cluster that has it.
 
@@ -45,7 +50,7 @@ async def explain(
     now, within = datetime.now(UTC), namespace or client.connection.namespace
     match kind:
         case "job":
-            return await _job(client, await find_job(client, name, within), kueue_namespace, now)
+            return await _job(client, await find_job(client, name, within), kueue_namespace, now, watched)
         case "placement":
             return await _placement(client, await _get(client, Placement, name, within), now)
         case "pod":
@@ -53,12 +58,14 @@ async def explain(
     return await _group(client, name, namespace)
 
 
-async def _job(client: Client, subject: Object, kueue_namespace: str, now: datetime) -> Explanation:
+async def _job(
+    client: Client, subject: Object, kueue_namespace: str, now: datetime, watched: Watched | None
+) -> Explanation:
     if QUEUE_LABEL not in subject.metadata.labels:
         problem = f"has no label {QUEUE_LABEL}, so it is not sent; explain its pod"
         raise InputError(f"{subject.resource.kind} {subject.key} {problem}")
     collector = Collector(client, subject, await kueue_namespace_of(client, kueue_namespace))
-    inputs, placement = await collector.collect_inputs(now)
+    inputs, placement = await collector.collect_inputs(now, watched)
     if placement:
         inputs = inputs._replace(
             decision=decide(placement, collector.hub.fleet(), now),

@@ -16,11 +16,17 @@ from berth.registration.kueue_namespace import kueue_namespace_of
 from berth.usage.history import recent_runs
 
 
-async def with_starts(hub: Client, jobs: Sequence[JobSummary], now: datetime) -> list[JobSummary]:
-    """As they are, for a caller who may not list all queues and Workloads."""
-    if not any(each.state == "Waiting" for each in jobs):
+async def with_starts(
+    hub: Client, jobs: Sequence[JobSummary], now: datetime, workloads: Sequence[Workload] = ()
+) -> list[JobSummary]:
+    """As they are, for a caller who may not list all queues and Workloads.
+
+    `workloads` are all that the hub has, if they have been read already.
+    """
+    if not (wanted := {each.key for each in jobs if each.state == "Waiting"}):
         return list(jobs)
     queues: list[Object] = [item for model in QUEUE_KINDS for item in await if_allowed(hub, model)]
     history = await recent_runs(hub, await kueue_namespace_of(hub), now.timestamp() - RECALLED_SECONDS)
-    found = await asyncio.to_thread(starts, queues, await if_allowed(hub, Workload), now, history=history)
+    workloads = workloads or await if_allowed(hub, Workload)
+    found = await asyncio.to_thread(starts, queues, workloads, now, history=history, wanted=wanted)
     return [each._replace(estimate=found.get(each.key)) if each.state == "Waiting" else each for each in jobs]

@@ -7,15 +7,16 @@ from datetime import datetime
 from msgspec import Struct
 
 from berth.api.gpu import GPUS
-from berth.api.kueue import MultiKueueCluster
+from berth.api.kueue import MultiKueueCluster, Workload
 from berth.api.managed_clusters import ManagedCluster
 from berth.api.meta import Object
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.resource import ResourceClaim, ResourceSlice
-from berth.dispatch.controller.declarations import declared_kinds
-from berth.dispatch.queries import job_summaries
+from berth.dispatch.lifecycle.states import summaries_of
+from berth.dispatch.lookup import list_queued
 from berth.explain import overview
+from berth.kube import installer
 from berth.kube.client import Client
 from berth.plan import collect
 from berth.plan.jobs import Fleet
@@ -61,12 +62,13 @@ class FleetStatus(Struct, rename="camel"):
 
 
 async def fleet_status(hub: Client, kueue_namespace: str, lease_namespace: str, now: datetime) -> FleetStatus:
-    jobs, kueue_namespace = await job_summaries(hub, ""), await kueue_namespace_of(hub, kueue_namespace)
+    await installer.require_served(hub, [Workload.resource], "berth install --standalone")
+    queued, kueue_namespace = await list_queued(hub), await kueue_namespace_of(hub, kueue_namespace)
     fleet = Fleet(Snapshot(), "default", kueue_namespace)
-    fleet.declare(declared := await declared_kinds(hub))
-    for manifest in await collect.of_hub(hub, (each.model for each in declared)):
-        fleet.add(manifest)
+    await collect.read_hub(hub, fleet)
+    fleet.add_queued((*(each.item for each in queued.jobs), *queued.workloads), hub.connection.server)
     accesses = {each.name: each for each in await hub.list(MultiKueueCluster)}
+    jobs = [each for each, _, _ in summaries_of(queued.jobs, queued.workloads, accesses, queued.kinds)]
     await add_clusters(hub, fleet, sorted(accesses)[:MAX_CLUSTERS], kueue_namespace)
 
     cache = await asyncio.to_thread(fleet.cache, now)

@@ -7,7 +7,7 @@ from berth.api.batch import Job
 from berth.api.dependencies import ServiceDependency
 from berth.api.job_kind import JobKind
 from berth.api.job_kinds import JOB_KINDS, RUNTIME_KINDS, ClusterTrainingRuntime, Deployment, TrainingRuntime
-from berth.api.kueue import QUEUE_LABEL, AdmissionCheck, MultiKueueCluster
+from berth.api.kueue import QUEUE_LABEL, AdmissionCheck, MultiKueueCluster, Workload
 from berth.api.lease import Lease
 from berth.api.meta import Namespace, Object, object_key
 from berth.api.multikueue import FIT_KINDS, NAMED_KINDS, OPTIONAL_FIT_KINDS, ORIGIN_LABEL, SCHEDULER_LEASE
@@ -20,7 +20,7 @@ from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden, NotFound, ObjectT
 from berth.manifests.reader import Manifest
 from berth.place.core import cache
-from berth.plan.jobs import QUEUE_KINDS
+from berth.plan.jobs import QUEUE_KINDS, Fleet
 from berth.plan.listing import listed
 
 PLACEMENT_KINDS: tuple[type[Object], ...] = (*cache.KINDS, Placement)
@@ -63,27 +63,26 @@ async def of_optional_kinds(
                 yield Manifest(client.connection.server, body)
 
 
-async def _of_other_jobs(hub: Client, models: Iterable[type[Object]]) -> AsyncIterator[Manifest]:
-    """The queued jobs of other kinds than the batch Job, and the runtimes that some of them need."""
-    async for manifest in of_optional_kinds(hub, models, label=QUEUE_LABEL):
+async def of_custom_jobs(hub: Client) -> AsyncIterator[Manifest]:
+    """With their JobKinds and runtimes, for a reader that has listed Deployments and Jobs."""
+    async for manifest in of_optional_kinds(hub, [JobKind]):
+        yield manifest
+    models = *JOB_KINDS, *(each.model for each in await declared_kinds(hub))
+    async for manifest in of_optional_kinds(
+        hub, (each for each in models if each is not Deployment), label=QUEUE_LABEL
+    ):
         yield manifest
     async for manifest in of_optional_kinds(hub, RUNTIME_KINDS):
         yield manifest
 
 
-async def of_custom_jobs(hub: Client) -> AsyncIterator[Manifest]:
-    """With the JobKinds that declare some of them, for a reader that has listed Deployments and Jobs."""
-    async for manifest in of_optional_kinds(hub, [JobKind]):
-        yield manifest
-    models = *JOB_KINDS, *(each.model for each in await declared_kinds(hub))
-    async for manifest in _of_other_jobs(hub, (each for each in models if each is not Deployment)):
-        yield manifest
-
-
-async def of_hub(hub: Client, declared: Iterable[type[Object]]) -> list[Manifest]:
-    """Its queues, clusters and Workloads, and its jobs of the built-in kinds and of those `declared`."""
-    listed = [each async for each in of_kinds(hub, HUB_KINDS)]
-    return listed + [each async for each in _of_other_jobs(hub, (*JOB_KINDS, *declared))]
+async def read_hub(hub: Client, fleet: Fleet) -> None:
+    """Its queues, clusters and runtimes. Its jobs and Workloads are left to `Fleet.add_queued`."""
+    fleet.declare(await declared_kinds(hub))
+    async for manifest in of_kinds(hub, (each for each in HUB_KINDS if each not in (Job, Workload))):
+        fleet.add(manifest)
+    async for manifest in of_optional_kinds(hub, RUNTIME_KINDS):
+        fleet.add(manifest)
 
 
 async def of_cluster(

@@ -130,6 +130,11 @@ class Fleet:
         else:
             (self._queued if kueue.QUEUE_LABEL in labels else self.hub).add(manifest)
 
+    def add_queued(self, items: Iterable[Object], server: str) -> None:
+        """Jobs and Kueue's kinds as the hub has given them, each in place of any earlier one of its name."""
+        for item in items:
+            self._queued.add_stored(item, server)
+
     def add_dependency(self, manifest: Manifest, cluster: str = "") -> None:
         """In place of an earlier one of its name, whose content may not have been read."""
         self._dependencies[cluster].add(manifest)

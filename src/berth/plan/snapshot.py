@@ -129,6 +129,11 @@ class Snapshot:
         entries[item.key] = entry
         self.size += 1
 
+    def add_stored(self, item: Object, source: str) -> None:
+        """One that a server has given, and that so needs no checks."""
+        self._entries[item.resource][item.key] = Entry(item, source, self.size, stored=True)
+        self.size += 1
+
     def entries(self, model: type[ObjectT]) -> list[Entry[ObjectT]]:
         return list(self._entries[model.resource].values())
 

@@ -1,6 +1,7 @@
 """All that the server can do. Routes and MCP tools are two ways to call these."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from berth.api.optimize import OptimizeRequest, PlacementBinding
 from berth.api.placement import Placement
 from berth.api.scoring import GROUP, DynamicScorer, MetricScore, object_name
 from berth.api.sizing import SizingPolicy
+from berth.dispatch.lookup import Watched
 from berth.dispatch.queries import client_for, job_summaries
 from berth.errors import BerthError, InputError
 from berth.explain import live as explaining
@@ -59,8 +61,8 @@ FOR_EXPLAINING: dict[Kind, tuple[type[Object], ...]] = {
 class Operations:
     """Each first checks that the caller could have read, or written, the same with kubectl."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._client = context, context.client
+    def __init__(self, context: Context, watched: Callable[[], Watched | None] = lambda: None) -> None:
+        self._context, self._client, self._watched = context, context.client, watched
         self._heavy = asyncio.Semaphore(_HEAVY_AT_ONCE)
         self._writing = asyncio.Lock()
 
@@ -153,13 +155,13 @@ class Operations:
         if not is_researcher:
             await context.check(caller, needed)
 
-        async def read() -> Explanation:
+        async def read(watched: Watched | None) -> Explanation:
             async with asyncio.timeout(_EXPLAIN_SECONDS), Client(self._client.connection) as hub:
                 kueue_namespace = await kueue_namespace_of(hub, context.kueue_namespace)
                 if cluster:
                     async with await client_for(hub, cluster, kueue_namespace) as member:
                         return await explaining.explain(member, kind, name, namespace)
-                whole = await explaining.explain(hub, kind, name, namespace, kueue_namespace)
+                whole = await explaining.explain(hub, kind, name, namespace, kueue_namespace, watched)
                 if not is_researcher:
                     return whole
                 others = {each.name for each in await hub.list(Namespace)} - {namespace, kueue_namespace}
@@ -167,7 +169,7 @@ class Operations:
 
         try:
             async with self._heavy:  # Deciding for a whole fleet must not hold up the other requests.
-                return await asyncio.to_thread(lambda: asyncio.run(read()))
+                return await asyncio.to_thread(asyncio.run, read(self._watched()))
         except TimeoutError:
             raise BerthError(f"found no explanation in {_EXPLAIN_SECONDS} s; try `berth explain`") from None
 

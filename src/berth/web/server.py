@@ -19,6 +19,7 @@ from berth.runtime.runnables import keep_running
 from berth.web import routes, tools
 from berth.web.context import Context
 from berth.web.dashboard import install as install_dashboard
+from berth.web.dashboard.watches import Watches
 from berth.web.guard import MAX_BODY_BYTES, Guard, answer_for
 from berth.web.operations import Operations
 from berth.web.permissions import warn_of_missing
@@ -31,7 +32,8 @@ log = structlog.get_logger()
 
 async def serve(context: Context, host: str, port: int, certificate: Certificate | None = None) -> None:
     """Runs until cancelled."""
-    operations = Operations(context)
+    watches = Watches(context.client, context.kueue_namespace)
+    operations = Operations(context, watches.queued)
     # The pages that show OpenAPI come from a CDN, so only the document is served.
     app = FastAPI(title="berth", version=version("berth-scheduler"), docs_url=None, redoc_url=None)
     app.add_exception_handler(BerthError, _answer)
@@ -45,7 +47,7 @@ async def serve(context: Context, host: str, port: int, certificate: Certificate
         transport_security=guarded_already,
     )
     app.router.routes += over_http.routes
-    dashboard_tasks = install_dashboard(app, context)
+    dashboard_tasks = install_dashboard(app, context, watches)
 
     config = uvicorn.Config(
         Guard(app, context),

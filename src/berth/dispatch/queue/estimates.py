@@ -69,10 +69,14 @@ class _Running(NamedTuple):
     """The holders of one scope, the soonest to end first."""
 
     sizes: Floats
+    freed: Floats
+    """By each and those before it."""
     seconds_left: Floats
     ages: Floats
-    is_declared: NDArray[np.bool_]
-    is_known: NDArray[np.bool_]
+    declared: int
+    """How many, from the first on, have a time limit."""
+    known: int
+    """The same for any duration."""
 
 
 class _Ahead(NamedTuple):
@@ -139,14 +143,14 @@ class Estimator:
         sizes, left = running.sizes, running.seconds_left
         if not len(sizes):
             return NOTHING_IN_ITS_WAY
-        needed = min(int(sizes.cumsum().searchsorted(size)), len(sizes) - 1)
+        needed = min(int(running.freed.searchsorted(size)), len(sizes) - 1)
         place, history = ahead.places.item(row), self._queue.durations.overall()
         before, known = ahead.sizes.item(place), ahead.known.item(place)
-        if not (history or (running.is_known[: needed + 1].all() and known == before)):
+        if not (history or (needed < running.known and known == before)):
             return TOO_LITTLE_HISTORY
         own, others = left.item(needed), 0.0
         # A job that is larger than most needs ends that lie together.
-        doublings = math.log2(max(size * len(sizes) / sizes.sum(), 1))
+        doublings = math.log2(max(size * len(sizes) / running.freed.item(-1), 1))
         if before:
             unknown = (before - known) * math.log1p(history.mean) if history else 0
             typical = max(math.expm1((ahead.log_seconds.item(place) + unknown) / before), 1)
@@ -154,7 +158,7 @@ class Estimator:
         if doublings:
             own = max(own, min(doublings / 2, 1) * left.item(len(left) // 2))
         spread = history.spread if history else 0.0
-        if running.is_declared[: needed + 1].all():
+        if needed < running.declared:
             return own + others * (1 - _LIKELY * spread), own + others * (1 + _LATEST * spread)
         latest = (own + others) * (1 + spread * (_LATEST + _OF_FEW / len(sizes)))
         return own + others * (1 - _LIKELY * spread), latest
@@ -248,8 +252,9 @@ def _soonest_first(holders: Sequence[Holder], now: float, *, by_devices: bool) -
         for each in holders
     ]
     table = np.array(rows, np.float64).reshape(-1, 5)
-    sizes, left, ages, is_declared, seconds = table[table[:, 1].argsort(kind="stable")].T
-    return _Running(sizes, left, ages, is_declared > 0, seconds < math.inf)
+    sizes, left, ages, is_declared, seconds = table[table[:, 1].argsort(kind="stable")].T.copy()
+    declared, known = (int(np.append(each, False).argmin()) for each in (is_declared > 0, seconds < math.inf))
+    return _Running(sizes, sizes.cumsum(), left, ages, declared, known)
 
 
 def _recorded_reason(state: WorkloadState) -> tuple[str, str]:

@@ -38,9 +38,9 @@ View = dict[str, object]
 Hours = Annotated[int, Query(ge=1, le=90 * 24)]
 
 
-def install(app: FastAPI, context: Context) -> list[Callable[[], Awaitable[None]]]:
+def install(app: FastAPI, context: Context, watches: Watches) -> list[Callable[[], Awaitable[None]]]:
     """Gives what must run for as long as the server does."""
-    dashboard, routes = Dashboard(context), APIRouter(prefix="/api/v1/dashboard")
+    dashboard, routes = Dashboard(context, watches), APIRouter(prefix="/api/v1/dashboard")
     for name in ("session", "clusters", "teams", "jobs", "gpus", "usage", "sizing", "placements"):
         routes.add_api_route(f"/{name}", getattr(dashboard, name))
     for name in ("job", "logs"):
@@ -56,9 +56,8 @@ def install(app: FastAPI, context: Context) -> list[Callable[[], Awaitable[None]
 
 
 class Dashboard:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._watches = watches = Watches(context.client, context.kueue_namespace)
+    def __init__(self, context: Context, watches: Watches) -> None:
+        self._context, self._watches = context, watches
         self._members: Members = Members(context.client, watches, lambda name: self._sizers.follow(name))
         self._sizers: Sizers = Sizers(self._members.client)
         self._refresher = Refresher(context.client, watches, self._members)

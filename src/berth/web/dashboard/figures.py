@@ -16,7 +16,6 @@ from berth.api.multikueue import NAMED_KINDS
 from berth.api.pod import Pod
 from berth.dispatch.cache import DispatchCache
 from berth.dispatch.clusters.fit import FitChecker
-from berth.dispatch.configuration import QUEUE_KINDS
 from berth.dispatch.jobs.generic import GenericJob
 from berth.dispatch.jobs.kinds import adapted
 from berth.dispatch.jobs.workload_info import WorkloadInfo
@@ -27,7 +26,7 @@ from berth.dispatch.lifecycle.states import (
 from berth.dispatch.lookup import is_part_of_another
 from berth.dispatch.queue.durations import RECALLED_SECONDS
 from berth.dispatch.settings import DispatchSettings
-from berth.dispatch.starts import starts
+from berth.dispatch.starts import put_workloads, starts_in
 from berth.explain import overview
 from berth.usage.runs import Run, each_once, run_of
 from berth.web.dashboard.members import Reading
@@ -75,11 +74,13 @@ def figures_of(inputs: Inputs) -> Figures:
     accesses = {each.name: each for each in inputs.configuration if isinstance(each, MultiKueueCluster)}
     rows = sorted(_rows(inputs, accesses), key=lambda each: each.summary.created or now, reverse=True)
     recent = [each for each in inputs.stored_runs if each.end >= seconds - RECALLED_SECONDS]
-    queues = [each for each in inputs.configuration if isinstance(each, QUEUE_KINDS)]
-    estimates = starts(queues, inputs.workloads, now, history=each_once(recent))
+    cache = _cache(inputs, rows, each_once(recent))
+    teams, holds = overview.teams(cache), overview.node_holds(cache)
+    nodes = {
+        name: overview.node_gpus(cache, name, inputs.readings[name].objects, holds) for name in cache.remotes
+    }
 
-    cache = _cache(inputs, rows, recent)
-    jobs = {}
+    jobs, estimates = {}, starts_in(cache)
     for summary, job, workload, _ in rows:
         info = cache.workloads[workload.key].info if workload else None
         estimate = estimates.get(summary.key) if summary.state == "Waiting" else None
@@ -87,10 +88,6 @@ def figures_of(inputs: Inputs) -> Figures:
         jobs[summary.key] = JobRow(
             summary._replace(estimate=estimate) if estimate else summary, job, workload, gpus
         )
-    teams, holds = overview.teams(cache), overview.node_holds(cache)
-    nodes = {
-        name: overview.node_gpus(cache, name, inputs.readings[name].objects, holds) for name in cache.remotes
-    }
 
     local = cache.configuration.queues
     queue_of = {key: queue.name for key in local.local if (queue := local.behind(key))}
@@ -115,12 +112,10 @@ def _cache(inputs: Inputs, rows: Sequence[JobRow], recent: Sequence[Run]) -> Dis
         if not reading.failure:
             cache.add_cluster(name, _fit_checker(reading.objects))
             cache.set_unavailable(name, None)
-    cache.queue.durations.recall(recent, {each.metadata.uid for each in inputs.workloads})
     for _, job, workload, _ in rows:  # A job tells how many of its pods are still to come.
         if job and workload and workload.cluster and not workload.finished:
             cache.put(job.item)
-    for workload in inputs.workloads:
-        cache.put(workload)
+    put_workloads(cache, inputs.workloads, recent)
     return cache
 
 

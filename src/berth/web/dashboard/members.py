@@ -28,7 +28,9 @@ REQUEST_SECONDS = 5.0
 _READ_SECONDS, _AGAIN_SECONDS, _TICK_SECONDS = 60.0, 3.0, 0.25
 _REST = 10
 """A cluster is left alone for so many times as long as it took to read."""
-_AT_ONCE = 4
+_AT_ONCE = 16
+_READS_A_SECOND = 10
+"""Of the clusters that have been read once, and that nobody is looking at."""
 _SHOWN_KINDS: tuple[type[Object], ...] = (ResourceSlice, ResourceClaim, Topology)
 _FURTHER_KINDS = [
     each for each in (*FIT_KINDS, *OPTIONAL_FIT_KINDS) if each not in (Node, Pod, *_SHOWN_KINDS)
@@ -88,10 +90,11 @@ class Members:
                     for gone in self.readings.keys() - names.keys():
                         del self.readings[gone], self._due[gone]
                     running = {turn: task for turn, task in running.items() if not task.done()}
+                    spread = max(len(names) / _READS_A_SECOND - _AGAIN_SECONDS, 0)
                     for name in names:
                         turn = name, name in self._urgent
                         is_read = turn in running or (name, True) in running
-                        if self._due.get(name, -math.inf) <= now and not is_read:
+                        if self._due.get(name, -math.inf) + spread * (not turn[1]) <= now and not is_read:
                             running[turn] = tasks.create_task(self._take_turn(*turn))
                     await asyncio.sleep(_TICK_SECONDS)
         finally:

@@ -17,6 +17,7 @@ from berth.api.managed_clusters import ManagedCluster, ManagedClusterSet, Manage
 from berth.api.meta import Object
 from berth.api.multikueue import KUEUE_NAMESPACE_ANNOTATION
 from berth.api.placement import Placement, PlacementDecision
+from berth.dispatch.lookup import Watched
 from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden, NotFound, ObjectT
 from berth.place.core.cache import ClusterCache
@@ -69,6 +70,12 @@ class Watches:
 
     def all(self, kind: type[ObjectT]) -> Mapping[str, ObjectT]:
         return self._objects[kind]
+
+    def queued(self) -> Watched | None:
+        """None unless the watches are current."""
+        if self._is_silent or not all(self._reflectors[kind].connected for kind in (Job, Workload)):
+            return None
+        return Watched(list(self.all(Job).values()), list(self.all(Workload).values()))
 
     @property
     def kueue_namespace(self) -> str:
