@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, KeysView, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Self
@@ -79,6 +79,16 @@ class ResourceList(Mapping[str, int]):
 
     def __len__(self) -> int:
         return len(self._thousandths)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._thousandths
+
+    def keys(self) -> KeysView[str]:
+        """Like `items`, several times quicker than what Mapping supplies."""
+        return self._thousandths.keys()
+
+    def items(self) -> ItemsView[str, int]:
+        return self._thousandths.items()
 
     def __hash__(self) -> int:
         return self._hash

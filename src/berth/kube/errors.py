@@ -19,7 +19,7 @@ import msgspec
 
 from berth.errors import BerthError
 from berth.http.errors import describe, printable
-from berth.kube.post_client import NotHttpError
+from berth.kube.write_client import NotHttpError
 
 _MESSAGE_LIMIT = 2000
 _DENIAL = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"( in the namespace)?')

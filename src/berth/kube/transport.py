@@ -23,7 +23,7 @@ from berth.kube import errors
 from berth.kube.connection import Connection
 from berth.kube.credentials import Credential
 from berth.kube.errors import TooLarge, Unauthorized
-from berth.kube.post_client import PostClient, Reply, ReplyTooLargeError
+from berth.kube.write_client import Reply, ReplyTooLargeError, WriteClient
 
 TIMEOUT_SECONDS = 30.0
 SIZE_LIMIT = 64 << 20
@@ -43,7 +43,7 @@ class _Login:
     credential: Credential
     headers: CIMultiDict[str]
     tls: ssl.SSLContext
-    posts: PostClient
+    writes: WriteClient
 
 
 class Transport:
@@ -68,7 +68,7 @@ class Transport:
             self._refreshing.cancel()
             await asyncio.wait([self._refreshing])
         if self._login:
-            self._login.posts.close()
+            self._login.writes.close()
         await self._session.close()
 
     async def request(
@@ -169,10 +169,11 @@ class Transport:
         stream: bool,
     ) -> Reply | aiohttp.ClientResponse:
         """A stream that has opened is returned unread."""
-        # Where the PostClient cannot connect, aiohttp tries too: its errors say why.
-        is_plain_post = method == "POST" and content_type == JSON and not (query or self._proxy)
-        if is_plain_post and (reply := await login.posts.post(self._prefix + path, body or b"")):
-            return reply
+        # Where the WriteClient cannot connect, aiohttp tries too: its errors say why.
+        if method in ("POST", "PATCH") and accept == JSON and not self._proxy:
+            target = self._prefix + path + (f"?{urlencode(query)}" if query else "")
+            if reply := await login.writes.send(method, target, content_type, body or b""):
+                return reply
         url = URL.build(
             scheme=self._server.scheme,
             authority=self._server.raw_authority,
@@ -256,12 +257,12 @@ class Transport:
         else:
             tls = self._connection.tls_context(credential)
         headers = CIMultiDict(self._connection.impersonation)
-        headers["Accept"] = headers["Content-Type"] = JSON
+        headers["Accept"] = JSON
         headers["Accept-Encoding"] = "gzip" if self._connection.compression else "identity"
         headers["User-Agent"] = "berth"
         if credential.token:
             headers["Authorization"] = f"Bearer {credential.token}"
         if old:
-            old.posts.close()
-        posts = PostClient(self._server, headers, tls, self._connection.tls_server_name, self._size_limit)
-        return _Login(credential, headers, tls, posts)
+            old.writes.close()
+        writes = WriteClient(self._server, headers, tls, self._connection.tls_server_name, self._size_limit)
+        return _Login(credential, headers, tls, writes)

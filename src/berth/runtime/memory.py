@@ -7,6 +7,8 @@ connection is a few objects and a large buffer, and an outage leaves hundreds.
 import asyncio
 import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 SHORTEST_PAUSE_SECONDS = 10.0
 _SHARE_OF_TIME = 0.005
@@ -21,6 +23,17 @@ async def release_regularly() -> None:
         gc.collect()
         _trim()
         took = time.thread_time() - started
+
+
+@contextmanager
+def collected_afterwards() -> Iterator[None]:
+    """For work that builds much and keeps little, whose garbage would wait for a walk of the whole heap."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        gc.enable()
 
 
 def _trim() -> None:

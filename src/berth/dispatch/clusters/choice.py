@@ -6,10 +6,13 @@ from datetime import timedelta
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from berth.api.gang import gang_key
 from berth.api.kueue import OVERFLOW_ANNOTATION, Workload
-from berth.dispatch.clusters.fit import FitChecker, FitFailure
+from berth.dispatch.clusters.fit import FitChecker
 from berth.dispatch.clusters.growth import Growth
+from berth.dispatch.clusters.refusals import FitFailure
 from berth.dispatch.jobs.workload_info import WorkloadInfo
 from berth.text import some_of, span
 
@@ -223,7 +226,7 @@ def _grow_or_wait(
         elif candidate.elastic and fit.has_other_autoscaler:
             scale_ups.append(ScaleUp(candidate, None, failure.needs_unknown_nodes))
         else:
-            failures[candidate.name] = failure._replace(reason=f"{failure.reason}; {growth}")
+            failures[candidate.name] = replace(failure, reason=f"{failure.reason}; {growth}")
     scale_ups.sort(key=lambda each: each.cost)
     wait = likely_wait() if choice.ends_may_help and any(each.seconds for each in scale_ups) else math.inf
     choice = choice._replace(passed_over=tuple(failures.items()), scale_ups=tuple(scale_ups), wait=wait)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from berth.api.resource_quota import ONE, PodUsage, ResourceQuota
 from berth.dispatch.clusters.assumed import AssumedPods
 from berth.dispatch.clusters.growth import Growth, GrowthPlanner
 from berth.dispatch.clusters.pods import PodTracker
+from berth.dispatch.clusters.refusals import FitFailure, Refusal, Refusals, likeness
 from berth.dispatch.jobs.dependencies import Dependencies, Key, do_not_exist, key_of
 from berth.dispatch.jobs.kinds import Unread
 from berth.dispatch.jobs.workload_info import (
@@ -46,22 +47,8 @@ from berth.schedule.core.scheduler import Scheduler
 
 _NAMED = {kind.resource.kind for kind in NAMED_KINDS}
 NAME_THE_SCHEDULER = f"write `schedulerName: {SCHEDULER_NAME}` in the Job, since Kueue cannot add it"
-_REMEMBERED_FAILURES = 256
 _ONE_JOB = {"count/jobs.batch": ONE}
 _OF_PODS = Change.POD_ARRIVED | Change.POD_LEFT | Change.GANG
-
-
-class FitFailure(NamedTuple):
-    reason: str
-    depends_on_pods: bool = False
-    """Whether it may pass as pods come and go."""
-    more_nodes_may_help: bool = False
-    needs_unknown_nodes: bool = False
-    """No node there would hold a pod even when empty."""
-    lacks_room: bool = False
-    """Whether it may pass once other pods have left the nodes."""
-    is_too_large: bool = False
-    """Its nodes would not hold the pods even if they were empty."""
 
 
 @dataclass(slots=True)
@@ -110,7 +97,7 @@ class FitChecker:
         """Of its SizingPolicies."""
         self._node_groups: dict[str, NodeGroups] = {}
         self._planner: GrowthPlanner | None = None
-        self._failures: dict[WorkloadInfo, tuple[FitFailure, Change]] = {}
+        self._refusals = Refusals()
         self._looseness: dict[WorkloadInfo, tuple[int, int]] = {}
         """Of the last job that fitted."""
         self._changes = Changes()
@@ -300,7 +287,7 @@ class FitChecker:
             with suppress(FieldError):
                 pod = self._pod(info.namespace, claiming[0])
                 return self.scheduler(pod).capacity(pod, MAX_AMOUNT)
-        return int(self.nodes.free[info.device].sum()) if info.device in self.nodes.free else 0
+        return 0 if (free := self.nodes.free.get(info.device)) is None else int(np.add.reduce(free))
 
     def has_quota(self, namespace: str) -> bool:
         return namespace in self._quotas
@@ -349,31 +336,37 @@ class FitChecker:
 
     def _check_nodes(self, info: WorkloadInfo) -> FitFailure | None:
         self._assumed.settle()
-        if known := self._failures.get(info):
-            return known[0]
-        if lack := self._lack(info):
-            failure, retry_on = FitFailure(lack), Change.NODE
-        else:
-            pod_sets = self.pod_sets(info)
-            answer = fit.check(self.scheduler(pod_sets[0].template), pod_sets) if pod_sets else None
-            if not answer or answer.fits:
-                self._looseness = {info: answer.looseness if answer else (0, 0)}
+        if not (refusal := self._refusals.get(info)):
+            lack = self._lack(info)
+            if not (refusal := Refusal(FitFailure(lack), Change.NODE) if lack else self._refusal(info)):
                 return None
-            wanted = sum(each.size for each in pod_sets)
-            fitting = f"only {answer.found} of the {wanted} pods fit; then " if answer.found else ""
-            retry_on, capacities = answer.retry_on, [self._capacity(pod) for pod, _ in pod_sets]
-            failure = FitFailure(
-                fitting + answer.message.rstrip("."),
-                depends_on_pods=bool(retry_on & _OF_PODS),
-                more_nodes_may_help=True,
-                needs_unknown_nodes=not all(capacities),
-                is_too_large=any(most < each.size for most, each in zip(capacities, pod_sets, strict=True)),
-                lacks_room=Change.POD_LEFT in retry_on,
-            )
-        if len(self._failures) >= _REMEMBERED_FAILURES:
-            del self._failures[next(iter(self._failures))]
-        self._failures[info] = failure, retry_on
-        return failure
+            self._refusals.add(info, refusal)
+        return refusal.failure
+
+    def _refusal(self, info: WorkloadInfo) -> Refusal | None:
+        self._looseness = {info: (0, 0)}
+        if not (pod_sets := self.pod_sets(info)):
+            return None
+        scheduler = self.scheduler(pod_sets[0].template)
+        if (alike := likeness(scheduler, pod_sets)) and (known := self._refusals.get(alike)):
+            return known
+        if (answer := fit.check(scheduler, pod_sets)).fits:
+            self._looseness = {info: answer.looseness}
+            return None
+        wanted = sum(each.size for each in pod_sets)
+        fitting = f"only {answer.found} of the {wanted} pods fit; then " if answer.found else ""
+        retry_on, capacities = answer.retry_on, [self._capacity(pod) for pod, _ in pod_sets]
+        failure = FitFailure(
+            fitting + answer.message.rstrip("."),
+            depends_on_pods=bool(retry_on & _OF_PODS),
+            more_nodes_may_help=True,
+            needs_unknown_nodes=not all(capacities),
+            is_too_large=any(most < each.size for most, each in zip(capacities, pod_sets, strict=True)),
+            lacks_room=Change.POD_LEFT in retry_on,
+        )
+        if alike:
+            self._refusals.add(alike, Refusal(failure, retry_on))
+        return Refusal(failure, retry_on)
 
     def _lack(self, info: WorkloadInfo) -> str:
         namespace = info.namespace
@@ -453,7 +446,7 @@ class FitChecker:
                 self._changed(Change.NODE)
         if Change.POD_ARRIVED in change:
             self._changes.of_pods = True
-            self._forget_failures(Change.POD_ARRIVED)
+            self._refusals.forget(Change.POD_ARRIVED)
 
     def _set_claim(self, key: str, claim: ResourceClaim | None) -> None:
         """A pod's own claim comes and goes with the pod, so it is news only for the nodes of its devices."""
@@ -473,18 +466,14 @@ class FitChecker:
     def _freed(self, node: str) -> None:
         self._changes.freed_nodes[node], self._changes.of_pods = None, True
         self._assumed.room_grew()
-        self._forget_failures(Change.POD_LEFT)
+        self._refusals.forget(Change.POD_LEFT)
 
     def _changed(self, change: Change) -> None:
         if change:
             self.layout, self._planner = self.layout + 1, None
             self._changes.of_others = True
             self._assumed.room_grew()
-            self._failures.clear()
-
-    def _forget_failures(self, change: Change) -> None:
-        if self._failures:
-            self._failures = {info: each for info, each in self._failures.items() if change not in each[1]}
+            self._refusals.clear()
 
     def _policy_changed(self) -> None:
         vars(self).pop("_admission", None)

@@ -24,8 +24,9 @@ T = TypeVar("T", bound=Hashable)
 
 _MAX_RESOURCES, _MAX_SELECTORS = 8, 64
 """Further ones are not indexed, which only lets more rows be examined."""
+_MANY_ROWS = 8192
 _SLACK = 1 + 1e-6
-"""For the rounding of 32-bit floats."""
+"""For the rounding of 32-bit floats. Compare those with a Python float, or NumPy widens the whole column."""
 
 
 class Line(NamedTuple):
@@ -117,6 +118,8 @@ class PendingWorkloads(Generic[T]):
         self._pods = self._seconds = self._devices = np.zeros(0, np.float32)
         self._requests: dict[str, NDArray[np.float32]] = {}
         self._totals: dict[str, NDArray[np.float32]] = {}
+        self._largest: dict[str, float] = {}
+        """No request or total of a resource is above this, so a limit beyond it needs no comparison."""
         self._untried: dict[str, Mask] = {}
         self._helped_by_pods: dict[str, Mask] = {}
         """Both by cluster."""
@@ -233,6 +236,7 @@ class PendingWorkloads(Generic[T]):
         for resource, column in self._requests.items():
             column[row] = amount = requests.get(resource, 0)
             self._totals[resource][row] = amount * pods.count
+            self._largest[resource] = max(self._largest.get(resource, 0), amount * max(pods.count, 1))
         selector = pods.spec.node_selector, pods.spec.affinity.node_affinity.required
         if len(self._selectors) < _MAX_SELECTORS:
             self._selectors.setdefault(selector, len(self._selectors))
@@ -262,8 +266,8 @@ class PendingWorkloads(Generic[T]):
 
     def in_order(self, queues: Collection[str] | None) -> tuple[NDArray[np.intp], Any, Any]:
         """Of those that wait in these queues, or in any: each row's place, and their devices and seconds."""
-        is_wanted = self._by_line([queues is None or line.queue in queues for line in self._lines])
-        rows = (self._used & is_wanted).nonzero()[0]
+        is_wanted = [queues is None or line.queue in queues for line in self._lines]
+        rows = self._in_lines(self._used, is_wanted).nonzero()[0]
         keys = [self._arrival[rows], self._order[rows]]
         rows = rows[np.lexsort([*keys, self._usage.take(self._local[rows])] if self._is_fair else keys)]
         places = np.zeros(len(self._used), np.intp)
@@ -365,7 +369,8 @@ class PendingWorkloads(Generic[T]):
                 continue
             helped = self._helped_by_pods[cluster] & self._waits
             for resource, column in self._requests.items():
-                helped &= column <= _free(nodes, resource, row)
+                if (free := float(_free(nodes, resource, row))) < self._largest[resource]:
+                    helped &= column <= free
             if len(self._selectors) > 1:
                 helped &= np.array([nodes.matching(*each)[row] for each in self._selectors]).take(
                     self._selector
@@ -421,10 +426,8 @@ class PendingWorkloads(Generic[T]):
             if not _any(untried & self._waits):
                 del self._changed_clusters[cluster]
                 continue
-            rows = (
-                possible
-                & untried
-                & self._by_line([bool(each and cluster in each.clusters) for each in limits])
+            rows = self._in_lines(
+                possible & untried, [bool(each and cluster in each.clusters) for each in limits]
             )
             if _any(rows) and (nodes := self._nodes_of(cluster)):
                 usable = nodes.present > nodes.unschedulable
@@ -440,14 +443,16 @@ class PendingWorkloads(Generic[T]):
         within = np.ones(len(self._used), np.bool_)
         for resource, totals in self._totals.items():
             most = [-1 if each is None else each.get(resource, np.inf) * _SLACK for each in quotas]
-            within &= totals <= self._by_line(most, np.float32)
+            if min(most) < self._largest[resource]:
+                within &= totals <= self._by_line(most, np.float32)
         return within
 
     def _keep_fitting(self, nodes: Nodes, usable: Mask, among: Mask, kept: Mask) -> None:
         """The quick bound: no request above the most that a node has, and no total above the sum."""
         for resource, column in self._requests.items():
             free = np.maximum(_free(nodes, resource, usable), 0)
-            kept &= (column <= free.max(initial=0)) & (self._totals[resource] <= free.sum())
+            if (most := float(free.max(initial=0))) < self._largest[resource]:
+                kept &= (column <= most) & (self._totals[resource] <= float(free.sum()))
         if self._is_exact and self._requests and len(rows := (among & kept).nonzero()[0]):
             kept[rows] = self._count_pods(nodes, usable, rows) >= self._pods[rows]
 
@@ -464,10 +469,16 @@ class PendingWorkloads(Generic[T]):
                 )
         return pods
 
-    def _by_line(self, values: list[Any], dtype: Any = np.bool_) -> Any:
-        return values[0] if len(values) == 1 else np.array(values, dtype).take(self._line)
+    def _by_line(self, values: list[Any], dtype: Any) -> Any:
+        return values[0] if len(set(values)) == 1 else np.array(values, dtype).take(self._line)
+
+    def _in_lines(self, among: Mask, wanted: list[bool]) -> Mask:
+        return among if all(wanted) else among & np.array(wanted).take(self._line)
 
     def _first(self, among: Mask) -> int | None:
+        if not self._is_fair and np.count_nonzero(among) > _MANY_ROWS:
+            row = among.argmax()  # Rows are mostly in order of arrival, so few can come before this one.
+            among = among & ((self._order < self._order[row]) | (self._arrival <= self._arrival[row]))
         rows = among.nonzero()[0]
         if len(rows) > 1 and self._is_fair:
             usage, lines, least = (

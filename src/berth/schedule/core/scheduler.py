@@ -48,7 +48,7 @@ class Scheduler:
         self.cluster = cluster
         self.profile = profile
         preparer = Preparer(cluster, profile)
-        self._prepare, self._reads_any_label = preparer.prepare, preparer.reads_any_label
+        self._prepare, self.reads_any_label = preparer.prepare, preparer.reads_any_label
         self._random = random.Random(seed)
         self._preemptor = Preemptor(cluster, profile.preemption, self._random) if profile.preemption else None
 
@@ -86,7 +86,7 @@ class Scheduler:
 
     def room_is_exact(self, pod: Pod) -> bool:
         """Whether pods of its shape that have no volumes can be put wherever its `limits` leave room."""
-        if self.cluster.nominated_pods or self._reads_any_label or pod.spec.scheduling_gates:
+        if self.cluster.nominated_pods or self.reads_any_label or pod.spec.scheduling_gates:
             return False
         prepared = self._prepare(pod)
         return not prepared.refusal and all(plugin.room_is_exact(state) for plugin, state in prepared.filters)

@@ -22,6 +22,7 @@ from berth.api.meta import Object
 from berth.dispatch.lookup import other_models
 from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden, NotFound
+from berth.runtime.memory import collected_afterwards
 from berth.usage.history import stored_runs
 from berth.usage.runs import Run
 from berth.web.dashboard.figures import Figures, Inputs, figures_of
@@ -100,7 +101,8 @@ class Refresher:
             self._runs,
             dict(self._members.readings),
         )
-        self.figures, self.as_of = await asyncio.to_thread(figures_of, inputs), as_of
+        with collected_afterwards():
+            self.figures, self.as_of = await asyncio.to_thread(figures_of, inputs), as_of
         self._members.in_detail = self.figures.placing_on
         self._ready.set()
 

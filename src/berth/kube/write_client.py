@@ -1,4 +1,4 @@
-"""POST over kept connections, for a third of the CPU that aiohttp takes. A backlog is one POST for each pod.
+"""POST and PATCH over kept connections, for a third of aiohttp's CPU. A backlog is a write for each pod.
 
 It does nothing else: no proxy, redirect, compression or streaming. `transport` uses aiohttp for those.
 """
@@ -33,7 +33,7 @@ class ReplyTooLargeError(Exception):
 class NotHttpError(OSError): ...
 
 
-class PostClient:
+class WriteClient:
     """To one server, with one set of credentials."""
 
     def __init__(
@@ -44,19 +44,16 @@ class PostClient:
         self._tls_name = (tls_name or server.raw_host) if self._tls else None
         self._size_limit = size_limit
         lines = [f"{name}: {value}" for name, value in headers.items() if name != "Accept-Encoding"]
-        self._head = "\r\n".join([f"Host: {server.host_port_subcomponent}", *lines]).encode()
+        self._head = "\r\n".join([f"Host: {server.host_port_subcomponent}", *lines])
         self._idle: deque[tuple[float, _Connection]] = deque()
         self._closed = False
 
-    async def post(self, path: str, body: bytes) -> Reply | None:
+    async def send(self, method: str, path: str, content_type: str, body: bytes) -> Reply | None:
         """None if there is no connection to be had, so nothing was sent. Raises OSError if one breaks."""
         if (connection := self._kept() or await self._connect()) is None:
             return None
-        request = b"POST %b HTTP/1.1\r\n%b\r\nContent-Length: %d\r\n\r\n" % (
-            path.encode(),
-            self._head,
-            len(body),
-        )
+        content = f"Content-Type: {content_type}\r\nContent-Length: {len(body)}"
+        request = f"{method} {path} HTTP/1.1\r\n{self._head}\r\n{content}\r\n\r\n".encode()
         try:
             reply = await connection.send(request + body)
         except BaseException:  # A cancellation too: the next caller must not get this reply.
