@@ -31,6 +31,7 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-sizer], verbs: [list]}
   # Kueue watches these two in all namespaces. For a standalone hub, leave them out.
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - apiGroups: [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org, leaderworkerset.x-k8s.io]

@@ -8,6 +8,7 @@ from berth.api.conditions import condition
 from berth.api.gpu import GPU
 from berth.api.kueue import MultiKueueCluster, WorkloadStatus
 from berth.api.managed_clusters import ManagedCluster
+from berth.api.quantity import ResourceList
 from berth.dispatch.lifecycle.maintenance import CORDON_ANNOTATION
 from berth.explain import overview
 from berth.explain.overview import GpuCount, Quota
@@ -132,3 +133,12 @@ def test_health(available, active, marks, failure, expected):
     managed = with_condition(ManagedCluster, AVAILABLE, available)
     access = with_condition(MultiKueueCluster, "Active", active, annotations=marks)
     assert overview.health(managed, access, failure).state == expected
+
+
+@pytest.mark.parametrize(
+    ("resource", "guarantee", "expected"),
+    [(GPU, "1M", True), (GPU, "4096", False), ("memory", "1Pi", True), ("memory", "64Ti", False)],
+)
+def test_the_starter_queues_quota_is_no_limit(resource, guarantee, expected):
+    amount = ResourceList.from_json({resource: guarantee})[resource]
+    assert Quota("any", resource, amount, 0, 0, amount).is_unlimited is expected

@@ -13,6 +13,8 @@ from berth.api.schema import NamespaceName, keyed_by
 
 CPU, MEMORY, GPU = RESOURCES = "cpu", "memory", "gpu"
 UNITS = {CPU: "millicores", MEMORY: "MiB", GPU: "GPUs"}
+SIZER_NAME = "berth-sizer"
+"""Of its Lease, and in its Events."""
 MAX_REPLICAS = 5000
 DAY = 86_400
 _ONE_TARGET = "give either groups or pool"

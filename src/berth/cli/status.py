@@ -39,6 +39,8 @@ def status(
 
 
 def lines(found: "FleetStatus") -> Iterator[str]:
+    from berth.explain.overview import UNLIMITED
+
     if not found.hub_runs:
         yield "berth hub is not running, so no Job is sent and these states may be old.\n"
     rows = []
@@ -50,7 +52,8 @@ def lines(found: "FleetStatus") -> Iterator[str]:
 
     rows = []
     for team in sorted(found.queues, key=lambda each: (not each.problem, -each.waiting)):
-        amounts = f"{team.used:g} of {team.guarantee:g}", f"{team.borrowed:g}"
+        limit = ", no limit" if team.guarantee >= UNLIMITED else f" of {team.guarantee:g}"
+        amounts = f"{team.used:g}{limit}", f"{team.borrowed:g}"
         rows.append(
             (team.name, team.cohort or "-", *amounts, str(team.admitted), str(team.waiting), team.problem)
         )

@@ -31,6 +31,8 @@ from berth.score.core.claimed_gpus import ClaimedGpus
 
 NODES_HELD = "Some nodes are held for "
 """In the reason of a Workload that a hold keeps off some nodes."""
+UNLIMITED = 1_000_000
+_IN_BYTES = "memory", "ephemeral-storage", "hugepages-"
 _OWN_TAINTS = tuple(Toleration(each, "Exists") for each in GPUS)
 
 HealthState: TypeAlias = Literal["Healthy", "Cordoned", "No agent", "Unreachable"]
@@ -77,6 +79,11 @@ class Quota(NamedTuple):
     borrowed: int
     available: int
     """What it could still take, with what it may borrow."""
+
+    @property
+    def is_unlimited(self) -> bool:
+        """Kueue's kinds cannot say so, and the starter queue gives more than any fleet has."""
+        return self.guarantee >= 1000 * (2**50 if self.resource.startswith(_IN_BYTES) else UNLIMITED)
 
 
 class Team(NamedTuple):

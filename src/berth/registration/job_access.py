@@ -29,6 +29,7 @@ from berth.api.registration import (
     JOINED_SELECTOR,
     check_namespace_name,
 )
+from berth.api.sizing import SIZER_NAME
 from berth.errors import BerthError, InputError
 from berth.kube import installer
 from berth.kube.client import Client, Document, Forbidden, NotFound
@@ -111,6 +112,7 @@ def permissions(
     yield from (Permission(kind.resource, follow) for kind in FIT_KINDS + OPTIONAL_FIT_KINDS)
     yield Permission(_CLUSTER_QUEUES, ("list",))  # for `berth doctor`
     yield Permission(Lease.resource, ("get", *follow), "", *_SCHEDULER_LEASE)
+    yield Permission(Lease.resource, ("list",), "", "", SIZER_NAME)  # for the dashboard
     if beside_kueue:  # It watches these in all namespaces, or takes the cluster for unreachable.
         yield from (Permission(resource, follow) for resource in (JOBS, WORKLOADS, *others))
     for namespace in namespaces:

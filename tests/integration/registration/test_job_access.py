@@ -99,7 +99,9 @@ async def test_the_hub_gets_the_listed_namespaces_and_loses_them_again(
         assert (
             await user.list(Lease, "kube-system", field_selector="metadata.name=berth-scheduler") is not None
         )
+        assert await user.list(Lease, field_selector="metadata.name=berth-sizer") == []
         for denied in (
+            Permission(Lease.resource, ("list",)),
             Permission(JOBS, ("create",), "", "default"),
             Permission(JOBS, ("create",), "", "kube-system"),
             Permission(Secret.resource, ("list",), "", name),

@@ -375,6 +375,20 @@ async def test_teams_have_the_quota_and_the_counts_that_the_hub_wrote(env, page)
     await expect(names(page)).to_have_text(["foreign"])
 
 
+async def test_a_quota_beyond_any_fleet_is_shown_as_no_limit(env, page):
+    flavors = [{"name": "any", "resources": [{"name": GPU, "nominalQuota": "1M"}]}]
+    spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": [GPU], "flavors": flavors}]}
+    await env.hub.apply(ClusterQueue.resource, {"metadata": {"name": "starter"}, "spec": spec})
+    try:
+        await visit(page, "teams")
+        team = page.get_by_role("region", name="starter")
+        await expect(team.get_by_role("group")).to_have_text(f"any {GPU}0, no limit")
+        await expect(team).not_to_contain_text("guarantee now")
+        assert re.search(r"starter +- +0, no limit", (await env.berth("status")).stdout)
+    finally:
+        await env.hub.delete(ClusterQueue.resource, "starter")
+
+
 async def test_jobs_have_the_places_and_starts_of_the_command_and_keep_what_was_chosen(env, page):
     listed = json.loads((await env.berth("jobs", "-A", "-o", "json")).stdout)["jobs"]
     await visit(page, "jobs")
@@ -474,6 +488,10 @@ async def test_sizing_has_each_resize_with_its_reason_and_says_when_the_sizer_ha
     policy = page.get_by_role("region", name="p on west")
     await expect(policy).to_contain_text("Forecast 0")
     await expect(policy).to_contain_text("Demand 12,100")
+    await expect(policy).to_contain_text("No sizer runs on this cluster")
+    role = await west.get_dict(CLUSTER_ROLES, "berth:dispatch:west")
+    of_an_old_join = [each for each in role["rules"] if each["resources"] != ["leases"]]
+    await west.patch(CLUSTER_ROLES, "berth:dispatch:west", {"rules": of_an_old_join})
     await expect(policy).to_contain_text("may have stopped")
     await report(1, 3, "2 pods wait", now := ago(seconds=0))
     await report(3, 3, "enough", now)
@@ -481,28 +499,13 @@ async def test_sizing_has_each_resize_with_its_reason_and_says_when_the_sizer_ha
         [re.compile("^From 1 to 3 .*2 pods wait"), re.compile("^To 1 ")]
     )
 
-    rule = {"apiGroups": [Lease.resource.group], "resources": ["leases"], "verbs": ["list"]}
-    await env.spoke_clusters["west"].apply(*everyone_may(rule))
+    await west.patch(CLUSTER_ROLES, "berth:dispatch:west", {"rules": role["rules"]})
     await expect(policy).to_contain_text("No sizer runs on this cluster")
     spec = {"holderIdentity": "sizer", "renewTime": ago(hours=-1).replace("Z", ".000000Z")}
     await west.apply(Lease.resource, {"metadata": {"name": "berth-sizer"}, "spec": spec}, env.name)
     await expect(policy.get_by_role("heading").first).to_contain_text("Running")
     await policy.get_by_role("link", name="gpu").click()
     await expect(page.locator("main")).to_contain_text("It has 3 replicas and should have 3")
-
-
-def everyone_may(rule):
-    header = {"apiVersion": ROLE_BINDINGS.api_version, "metadata": {"name": "more"}}
-    subjects = [{"kind": "Group", "name": "system:serviceaccounts"}]
-    return (
-        header | {"kind": "ClusterRole", "rules": [rule]},
-        header
-        | {
-            "kind": "ClusterRoleBinding",
-            "roleRef": {"kind": "ClusterRole", "name": "more"},
-            "subjects": subjects,
-        },
-    )
 
 
 async def test_every_view_is_reached_by_keyboard_and_fits_a_phone(page):

@@ -10,14 +10,13 @@ from berth.api.machines import CLUSTER_API
 from berth.api.meta import Resource
 from berth.api.node import Node
 from berth.api.pod import Pod
-from berth.api.sizing import SizingPolicy
+from berth.api.sizing import SIZER_NAME, SizingPolicy
 from berth.kube.client import Client, NotFound
 from berth.kube.kubeconfig import load_connection
 from berth.sandbox.cluster import Cluster
 from berth.sandbox.demo.manifests import Manifest
 from berth.sandbox.demo.runner import Runner, expect, say
 from berth.sandbox.machines.manifests import group_manifest
-from berth.size.controller.service import NAME
 
 PERIOD, BOOT_SECONDS, MOST_PODS = 48, 3, 4
 _STEP, _CYCLES, _TRIES = 2, 20, 3
@@ -71,7 +70,7 @@ async def ride(stage: Runner, cluster: Cluster) -> WaveResult:
 
         async def leading() -> Lease | None:
             try:
-                return await client.get(Lease, NAME, "kube-system")
+                return await client.get(Lease, SIZER_NAME, "kube-system")
             except NotFound:
                 return None
 

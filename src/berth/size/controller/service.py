@@ -5,7 +5,7 @@ from berth.api.config import ConfigMap
 from berth.api.foreign_groups import GROUP_KINDS
 from berth.api.lease import Lease
 from berth.api.machines import CLUSTER_API, MACHINE_POOLS, SCALED
-from berth.api.sizing import SizingPolicy
+from berth.api.sizing import SIZER_NAME, SizingPolicy
 from berth.kube.client import Client, NotFound
 from berth.runtime.events import EventRecorder
 from berth.runtime.leader_election import Leadership
@@ -18,8 +18,6 @@ from berth.size.controller.loop import SizingLoop
 from berth.size.controller.placeholders import PlaceholderSettings
 from berth.size.controller.sources import Sources
 from berth.size.core.snapshot import KINDS, NodeMetrics, NodeView
-
-NAME = "berth-sizer"
 
 
 def permissions(namespace: str) -> list[Permission]:
@@ -42,7 +40,7 @@ def permissions(namespace: str) -> list[Permission]:
         *(Permission(api.resource(api.kind), ("patch",), "scale") for api in SCALED),
         Permission(CLUSTER_API.resource("MachineSet"), ("list",)),
         Permission(ConfigMap.resource, ("get", "create", "patch"), namespace=namespace),
-        *leader_permissions(namespace, NAME),
+        *leader_permissions(namespace, SIZER_NAME),
     ]
 
 
@@ -55,7 +53,7 @@ class SizerService(LeaderElectedService):
         placeholders: PlaceholderSettings | None = None,
     ) -> None:
         """`namespace` has its Lease and its histories."""
-        super().__init__(client, namespace, NAME, EventRecorder(client, NAME), metrics.LEADING)
+        super().__init__(client, namespace, SIZER_NAME, EventRecorder(client, SIZER_NAME), metrics.LEADING)
         self._sources, self._placeholders = sources, placeholders or PlaceholderSettings()
         self._loop: SizingLoop | None = None
 

@@ -10,12 +10,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from berth.api.lease import Lease
-from berth.api.sizing import GroupKey, GroupStatus, PolicyStatus, SizingPolicy
+from berth.api.sizing import SIZER_NAME, GroupKey, GroupStatus, PolicyStatus, SizingPolicy
 from berth.errors import BerthError
 from berth.kube.client import Client, Forbidden
 from berth.kube.paths import named
 from berth.runtime.informer import Reflector
-from berth.size.controller.service import NAME as SIZER_LEASE
 
 MAX_CLUSTERS = 200
 _SAMPLES, _SAMPLE_SECONDS, _RESIZES = 720, 5, 20
@@ -135,7 +134,7 @@ class Sizers:
 
 async def _is_running(client: Client) -> bool | None:
     with suppress(Forbidden):
-        leases = await client.list(Lease, field_selector=named(SIZER_LEASE))
+        leases = await client.list(Lease, field_selector=named(SIZER_NAME))
         return any(each.seems_held(datetime.now(UTC)) for each in leases)
     return None
 

@@ -54,6 +54,7 @@ def _quota(quota: Quota) -> dict[str, object]:
         "flavor": quota.flavor,
         "resource": quota.resource,
         "isGpu": quota.resource in GPUS,
+        "isUnlimited": quota.is_unlimited,
         **{name: amount / 1000 for name, amount in amounts.items()},
         "spelt": {name: spell(amount) for name, amount in amounts.items()},
     }

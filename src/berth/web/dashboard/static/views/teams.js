@@ -6,14 +6,14 @@ import { bar, heading, key, period, quiet, search, state, tag } from "../parts.j
 import { address, link } from "../route.js";
 import { paged } from "../table.js";
 
-function quota({ flavor, resource, isGpu, guarantee, used, borrowed, available, spelt }) {
+function quota({ flavor, resource, isGpu, isUnlimited, guarantee, used, borrowed, available, spelt }) {
   const said = (name, amount) => (resource === "cpu" || isGpu ? number(amount) : spelt[name]);
   const more = available ? `${said("available", available)} more available` : "no more available";
   return h("div", { class: "quota", role: "group", "aria-label": `${resource} of ${flavor}` },
     h("span", {}, h("b", {}, flavor), " ", h("span", { class: "quiet" }, resource)),
-    h("span", {}, h("b", {}, `${said("used", used)} of ${said("guarantee", guarantee)}`),
+    isUnlimited ? h("span", {}, h("b", {}, said("used", used)), h("span", { class: "quiet" }, ", no limit")) : h("span", {}, h("b", {}, `${said("used", used)} of ${said("guarantee", guarantee)}`),
       borrowed > 0 && `, ${said("borrowed", borrowed)} borrowed`, h("span", { class: "quiet" }, `, ${more}`)),
-    bar([["used", used - borrowed], ["borrowed", borrowed]], Math.max(guarantee, used), guarantee));
+    !isUnlimited && bar([["used", used - borrowed], ["borrowed", borrowed]], Math.max(guarantee, used), guarantee));
 }
 
 function history({ quotas, gpuHistory, waitHistory }, times) {
@@ -22,8 +22,10 @@ function history({ quotas, gpuHistory, waitHistory }, times) {
   return [
     chart("GPUs", times, [
       { kind: "used", label: "used", area: true, values: gpuHistory.map((each) => Math.min(each, guarantee)) },
-      { kind: "borrowed", label: "above", area: true, values: gpuHistory.map((each) => Math.max(each - guarantee, 0)) },
-      { kind: "guarantee", label: "guarantee now", values: gpuHistory.map(() => guarantee) },
+      ...(quotas.some((each) => each.isGpu && each.isUnlimited) ? [] : [
+        { kind: "borrowed", label: "above", area: true, values: gpuHistory.map((each) => Math.max(each - guarantee, 0)) },
+        { kind: "guarantee", label: "guarantee now", values: gpuHistory.map(() => guarantee) },
+      ]),
     ]),
     chart("Jobs", times, [{ kind: "held", label: "waiting", area: true, values: waitHistory }]),
   ];
