@@ -87,6 +87,12 @@ def test_the_place_is_by_priority_and_then_age_and_each_waits_longer_than_the_on
     assert told(jobs) == {"urgent": (1, (40, 40)), "old": (2, (70, 70)), "new": (3, (100, 100))}
 
 
+def test_a_job_that_can_never_start_delays_nobody():
+    jobs = [*ended(60, 60, 60), running("r1", 10), running("r2", 20), waiting("good")]
+    jobs.append(waiting("typo", age=9, said=("NoClusterFits", NEEDS_A_CHANGE)))
+    assert told(jobs) == {"typo": (1, NOT_BY_WAITING), "good": (2, (40, 40))}
+
+
 def test_the_record_of_runs_stands_in_for_workloads_that_are_gone():
     history = [
         run_of(replace(each, metadata=replace(each.metadata, uid=each.name)), 0) for each in ended(60, 60, 60)

@@ -6,7 +6,7 @@ from datetime import datetime
 from berth.api.kueue import JobKey, Workload
 from berth.api.meta import Object
 from berth.dispatch.cache import DispatchCache
-from berth.dispatch.queue.estimates import Estimate, Estimator
+from berth.dispatch.queue.estimates import Estimate, Estimator, needs_a_change
 from berth.dispatch.queue.verdicts import Inadmissible
 from berth.dispatch.settings import DispatchSettings
 from berth.usage.runs import Run
@@ -48,7 +48,7 @@ def starts_in(
         cache.queue.add(state, {})
         state.reason = reasons.get(state.key) if reasons else None
     estimator, asked = (
-        Estimator(cache.queue),
+        Estimator(cache.queue, filter(needs_a_change, waiting)),
         (each for each in waiting if wanted is None or each.job in wanted),
     )
     return {state.job: found for state in asked if (found := estimator.of(state))}

@@ -81,7 +81,10 @@ def changes(context: AdmissionContext, pending: PendingWorkload, wait: Inadmissi
             each = ", ".join(f"{spell(amount)} {name}" for name, amount in pods.requests().items())
             sizes.append(f"{pods.count} x ({each})")
         room = f"{best} would need room for {' and '.join(sizes)}"
-        reason = fit.reason if isinstance(fit := context.look_up(best), Unavailable) else ""
+        is_unread = isinstance(context.look_up(best), Unavailable)
+        reason = (
+            wait.choice.reasons.get(best, "") if is_unread or info.has_claims or info.has_topology else ""
+        )
         found.append(f"Resolve the reason of one cluster. {f'{best}: {reason}' if reason else room}.")
     if wait.choice and wait.choice.ends_may_help:
         found.append("Or wait for other Jobs to end, and free their nodes.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeAlias
 
 from berth.api.codec import FieldError
@@ -262,7 +263,9 @@ def _find(manifests: list[Manifest], kind: str, name: str, flag: str) -> int:
     for index in reversed(range(len(manifests))):
         if (manifests[index].kind, _name(manifests[index])) == (kind, name):
             return index
+    near = get_close_matches(name, [_name(each) for each in manifests if each.kind == kind], 1)
     hint = "; for a node of a --cluster, write CLUSTER/NODE" if kind == "Node" else ""
+    hint = f"; did you mean {near[0]}?" if near else hint
     raise InputError(f"{flag}: the input has no {kind} {name!r}{hint}")
 
 

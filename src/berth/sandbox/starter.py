@@ -5,8 +5,10 @@ from typing import Any
 
 from berth.api.gpu import GPU
 from berth.api.kueue import QUEUE_LABEL, ClusterQueue, LocalQueue, MultiKueueCluster
+from berth.api.managed_clusters import ManagedCluster
 from berth.api.node import Node
 from berth.api.requests import in_units
+from berth.explain.overview import health
 from berth.kube.client import Client
 from berth.kube.kubeconfig import load_connection
 from berth.manifests import yaml
@@ -25,12 +27,10 @@ async def start_fleet(hub: Cluster, *clusters: Cluster) -> None:
     """Returns once a Job can be sent to each cluster."""
 
     async def join(cluster: Cluster) -> None:
-        assert cluster.prometheus
         cluster.start_berth("scheduler")
         await cluster.berth(
             "join", cluster.name, f"--hub-kubeconfig={hub.kubeconfig}", "--job-namespace=default"
         )
-        cluster.start_berth("agent", f"--prometheus={cluster.prometheus.url}")
 
     await hub.berth("install", "--standalone", "--starter-queue=default")
     service = hub.start_berth("hub", "--standalone")
@@ -47,7 +47,15 @@ async def start_fleet(hub: Cluster, *clusters: Cluster) -> None:
             )
             return queue.status.holds("Active") and all(each.status.holds("Active") for each in accesses)
 
+        async def is_available() -> bool:
+            members = await client.list(ManagedCluster)
+            return all(health(each, None).state == "Healthy" for each in members)
+
         await service.wait_until(is_active)
+        for cluster in clusters:  # The hub trusts only a heartbeat that it has seen arrive.
+            assert cluster.prometheus
+            cluster.start_berth("agent", f"--prometheus={cluster.prometheus.url}")
+        await service.wait_until(is_available)
 
 
 async def _allocatable(cluster: Cluster) -> Counter[str]:

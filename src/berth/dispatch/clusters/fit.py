@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from berth.api.codec import FieldError
-from berth.api.gpu import PACKED_LABEL
+from berth.api.gpu import GPU, GPU_SHARE, PACKED_LABEL, WHOLE
 from berth.api.kueue import JobKey
 from berth.api.lease import Lease
 from berth.api.meta import Labels, Namespace, Object, ObjectMeta, object_key
@@ -24,7 +24,9 @@ from berth.api.pod_policies import RuntimeClass
 from berth.api.requests import pod_requests
 from berth.api.resource import InlineClaim, ResourceClaim
 from berth.api.resource_quota import ONE, PodUsage, ResourceQuota
+from berth.columns import Mask
 from berth.dispatch.clusters.assumed import AssumedPods
+from berth.dispatch.clusters.empty import EmptyCluster, in_words
 from berth.dispatch.clusters.growth import Growth, GrowthPlanner
 from berth.dispatch.clusters.pods import PodTracker
 from berth.dispatch.clusters.refusals import FitFailure, Refusal, Refusals, likeness
@@ -47,6 +49,7 @@ from berth.schedule.core.scheduler import Scheduler
 
 _NAMED = {kind.resource.kind for kind in NAMED_KINDS}
 NAME_THE_SCHEDULER = f"write `schedulerName: {SCHEDULER_NAME}` in the Job, since Kueue cannot add it"
+_TOO_FEW_RESOURCES = "the nodes that it may use are too few or too small"
 _ONE_JOB = {"count/jobs.batch": ONE}
 _OF_PODS = Change.POD_ARRIVED | Change.POD_LEFT | Change.GANG
 
@@ -98,6 +101,8 @@ class FitChecker:
         self._node_groups: dict[str, NodeGroups] = {}
         self._planner: GrowthPlanner | None = None
         self._refusals = Refusals()
+        self._empty: EmptyCluster | None = None
+        """Made once a job needs it."""
         self._looseness: dict[WorkloadInfo, tuple[int, int]] = {}
         """Of the last job that fitted."""
         self._changes = Changes()
@@ -120,6 +125,7 @@ class FitChecker:
         marks = [each and each.metadata.annotations for each in (lease, self._lease)]
         if marks[0] != marks[1] or self.berth_schedules != bool(lease):
             self._lease, self.berth_schedules, self._schedulers = lease, bool(lease), {}
+            self._empty = None
             self._changed(Change.NODE)
 
     def put_pod(self, pod: Pod) -> JobKey | None:
@@ -139,6 +145,8 @@ class FitChecker:
     def put(self, item: Object) -> None:
         """Add or update an object of any other kind."""
         kind = item.resource.kind
+        if self._empty:
+            self._empty.put(item)
         if isinstance(item, ResourceQuota):
             self._changes.first_quota |= item.namespace not in self._quotas
             self._quotas.setdefault(item.namespace, {})[item.name] = item
@@ -164,6 +172,8 @@ class FitChecker:
             self._changed(change)
 
     def delete(self, model: type[Object], key: str) -> None:
+        if self._empty:
+            self._empty.delete(model, key)
         if model is ResourceClaim:
             self._set_claim(key, None)
             return
@@ -260,14 +270,14 @@ class FitChecker:
         return allowed, math.inf if may_grow or self.offers else self._capacity(pod)
 
     def is_too_small_for(self, info: WorkloadInfo) -> bool:
-        """By resources alone, for the fewest pods with which the job may start. Raises FieldError."""
+        """Even when empty, for the fewest pods with which the job may start. Raises FieldError."""
+        if self.offers:
+            return False
         may_be_narrowed = self.has_quota(info.namespace)
-        return not self.offers and any(
-            self._capacity(self._pod(info.namespace, each))
-            < (1 if may_be_narrowed else each.min_count or each.count)
-            for each in info.pod_sets
-            if each.count
-        )
+        counts = [
+            min(each.count, 1 if may_be_narrowed else each.min_count or each.count) for each in info.pod_sets
+        ]
+        return bool(self._refusal_when_empty(info.with_counts(counts)))
 
     def pod_sets(self, info: WorkloadInfo) -> list[fit.PodSet]:
         """As the cluster's API server would make them. Raises FieldError."""
@@ -353,20 +363,30 @@ class FitChecker:
         if (answer := fit.check(scheduler, pod_sets)).fits:
             self._looseness = {info: answer.looseness}
             return None
-        wanted = sum(each.size for each in pod_sets)
-        fitting = f"only {answer.found} of the {wanted} pods fit; then " if answer.found else ""
-        retry_on, capacities = answer.retry_on, [self._capacity(pod) for pod, _ in pod_sets]
+        reason, retry_on = in_words(answer, pod_sets), answer.retry_on
+        when_empty = self._refusal_when_empty(info)
         failure = FitFailure(
-            fitting + answer.message.rstrip("."),
+            reason if when_empty in ("", reason, _TOO_FEW_RESOURCES) else f"even when empty, {when_empty}",
             depends_on_pods=bool(retry_on & _OF_PODS),
             more_nodes_may_help=True,
-            needs_unknown_nodes=not all(capacities),
-            is_too_large=any(most < each.size for most, each in zip(capacities, pod_sets, strict=True)),
+            needs_unknown_nodes=not all(self._capacity(pod) for pod, _ in pod_sets),
+            is_too_large=bool(when_empty),
             lacks_room=Change.POD_LEFT in retry_on,
         )
         if alike:
             self._refusals.add(alike, Refusal(failure, retry_on))
         return Refusal(failure, retry_on)
+
+    def _refusal_when_empty(self, info: WorkloadInfo) -> str:
+        """Empty unless it is certain that the job would not fit if nothing ran here."""
+        pod_sets = self.pod_sets(info)
+        if pod_sets and (info.has_claims or info.has_topology):
+            self._empty = self._empty or EmptyCluster(self.cluster, lambda pod: self.scheduler(pod).profile)
+            return self._empty.refusal(info, pod_sets)
+        for pod, size in pod_sets:
+            if self._capacity(pod, self.scheduler(pod).limits(pod, rules_only=True)[1] > 0) < size:
+                return _TOO_FEW_RESOURCES
+        return ""
 
     def _lack(self, info: WorkloadInfo) -> str:
         namespace = info.namespace
@@ -406,14 +426,17 @@ class FitChecker:
             self._schedulers[name] = Scheduler(self.cluster, profile_for(filter(None, [self._lease]), name))
         return self._schedulers[name]
 
-    def _capacity(self, pod: Pod) -> int:
+    def _capacity(self, pod: Pod, among: Mask | None = None) -> int:
         """Of empty nodes, by resources alone, so an upper bound."""
         amounts = self.nodes.allocatable
-        pods = amounts["pods"] * self.nodes.present
+        pods = amounts["pods"] * (self.nodes.present if among is None else among)
         for resource, amount in pod_requests(pod).amounts:
-            if resource not in amounts or amount > np.iinfo(np.int64).max:
+            if resource == GPU_SHARE and GPU in amounts:
+                pods = np.minimum(pods, amounts[GPU].clip(max=MAX_AMOUNT // WHOLE) * (WHOLE // amount))
+            elif resource not in amounts or amount > np.iinfo(np.int64).max:
                 return 0
-            pods = np.minimum(pods, amounts[resource] // amount)
+            else:
+                pods = np.minimum(pods, amounts[resource] // amount)
         return int(pods.clip(min=0).sum())
 
     def _read_offers(self) -> None:
@@ -477,6 +500,7 @@ class FitChecker:
 
     def _policy_changed(self) -> None:
         vars(self).pop("_admission", None)
+        self._empty = None
         self._changed(Change.NODE)
 
     @cached_property

@@ -6,8 +6,11 @@ another controller's check makes it take quota first.
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from berth.api.codec import FieldError
 from berth.api.kueue import Admission, Workload
+from berth.api.meta import NO_LABELS
 from berth.api.selectors import matches
 from berth.dispatch.clusters.choice import NEEDS_A_CHANGE, choose, narrowed_to_quotas
 from berth.dispatch.clusters.fit import FitChecker
@@ -71,12 +74,16 @@ def queue_of(context: AdmissionContext, workload: Workload) -> Queue | Inadmissi
 
 
 def _is_too_large(context: AdmissionContext, pending: PendingWorkload, queue: Queue) -> bool:
-    """Then a lack of quota would hide that waiting is of no use."""
+    """With any flavor. Then a lack of quota would hide that waiting is of no use."""
+    flavors = (context.queues.flavors[name] for name in dict(queue.limits.keys()))
+    tolerations = tuple(each for flavor in flavors for each in flavor.tolerations)
+    pod_sets = tuple(each.with_flavor(NO_LABELS, tolerations) for each in pending.info.pod_sets)
+    info = replace(pending.info, pod_sets=pod_sets) if tolerations else pending.info
     routes = filter(None, map(context.routes.get, context.queues.routing_checks(queue)))
     is_too_large = False
     for candidate in (each for route in routes for each in route.candidates):
         fit = context.look_up(candidate.name)
-        if candidate.elastic or not (isinstance(fit, FitChecker) and fit.is_too_small_for(pending.info)):
+        if candidate.elastic or not (isinstance(fit, FitChecker) and fit.is_too_small_for(info)):
             return False
         is_too_large = True
     return is_too_large
@@ -146,12 +153,27 @@ def _beside(
         verdicts.append(_ranked(context, queue, each, verdict))
         if not _delay(verdict):
             return verdicts[-1]
-    best = min(verdicts, key=_delay)
+    best = min(verdicts, key=lambda each: (_delay(each), not (each.choice and each.choice.ends_may_help)))
     if search and isinstance(best, Inadmissible) and best.choice and not best.choice.premature:
         for each in (each for each in assignments if not each.contested):  # It lacks only nodes.
             if (verdict := search.verdict(each)).preemption:
                 return _ranked(context, queue, each, verdict)
-    return best
+    return (
+        best if len(queue.limits) == len(queue.resources) else _for_any_flavor(context, pending, queue, best)
+    )
+
+
+def _for_any_flavor(
+    context: AdmissionContext, pending: PendingWorkload, queue: Queue, verdict: Verdict
+) -> Verdict:
+    """The nodes of one flavor may be too small for it, while it waits for the quota of another."""
+    if not (isinstance(verdict, Inadmissible) and (choice := verdict.choice)) or choice.ends_may_help:
+        return verdict
+    if _is_too_large(context, pending, queue):
+        return verdict
+    passed_over = tuple((name, replace(each, is_too_large=False)) for name, each in choice.passed_over)
+    choice = choice._replace(passed_over=passed_over)
+    return verdict._replace(message=choice.summary(), choice=choice)
 
 
 def _with_quota(

@@ -5,7 +5,7 @@ It changes with every event, so it is never stored. docs/reference/queues.md has
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
 
@@ -91,10 +91,14 @@ class _Ahead(NamedTuple):
 
 
 class Estimator:
-    """It may be kept while the cache changes. What it knows of running jobs is at most a minute old."""
+    """It may be kept while the cache changes. What it knows of running jobs is at most a minute old.
 
-    def __init__(self, queue: QueueManager) -> None:
+    The `hopeless` Workloads have their places in line, and delay nobody.
+    """
+
+    def __init__(self, queue: QueueManager, hopeless: Iterable[WorkloadState] = ()) -> None:
         self._queue = queue
+        self._hopeless = [queue.pending.row_of[each] for each in hopeless if each.line]
         self._running: dict[tuple[Scope, bool], _Running] = {}
         self._ahead: dict[tuple[Scope, float], _Ahead] = {}
         self._scopes: dict[tuple[Line, WorkloadInfo, bool], tuple[Scope, Scope] | None] = {}
@@ -111,11 +115,11 @@ class Estimator:
         self._forget_what_is_old()
         row = queue.pending.row_of[state]
         place = 1 + self._before(queue.context.queues.nodes[state.line.queue], 0).places.item(row)
-        reason, message = state.reason[:2] if state.reason else _recorded_reason(state)
+        reason, message = _reason_of(state)
         if message.startswith(AWAITS_VICTIMS):
             return self._in(place, _GRACE_SECONDS, 2 * _GRACE_SECONDS)
         scopes = self._scopes_of(state.line, info, lacks_quota=reason in (LACKS_QUOTA, ""))
-        if not scopes or reason == INADMISSIBLE or NEEDS_A_CHANGE in message:
+        if not scopes or needs_a_change(state):
             return self._unknown(place, NOT_BY_WAITING)
         seconds = self._seconds(
             self._holders(scopes[0], bool(info.devices)),
@@ -232,8 +236,10 @@ class Estimator:
         """A larger job ahead counts only as much as this one, since it lets this one pass."""
         if (key := (scope, devices)) not in self._ahead:
             names = {each.name for each in scope.queues} if scope else None
-            places, sizes, seconds = self._queue.pending.in_order(names)
+            places, rows, sizes, seconds = self._queue.pending.in_order(names)
             sizes = np.minimum(sizes, devices) if devices else np.ones(len(sizes))
+            if self._hopeless:
+                sizes[np.isin(rows, self._hopeless)] = 0
             known = sizes * (seconds < math.inf)
             columns = sizes, known * np.log1p(np.minimum(seconds, 1e9)), known
             self._ahead[key] = _Ahead(places, *(np.concatenate(([0.0], each.cumsum())) for each in columns))
@@ -257,6 +263,11 @@ def _soonest_first(holders: Sequence[Holder], now: float, *, by_devices: bool) -
     return _Running(sizes, sizes.cumsum(), left, ages, declared, known)
 
 
-def _recorded_reason(state: WorkloadState) -> tuple[str, str]:
-    said = state.workload.status.condition("QuotaReserved")
+def needs_a_change(state: WorkloadState) -> bool:
+    reason, message = _reason_of(state)
+    return reason == INADMISSIBLE or NEEDS_A_CHANGE in message
+
+
+def _reason_of(state: WorkloadState) -> tuple[str, str]:
+    said = state.reason or state.workload.status.condition("QuotaReserved")
     return (said.reason, said.message) if said else ("", "")

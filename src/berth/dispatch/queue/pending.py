@@ -264,15 +264,15 @@ class PendingWorkloads(Generic[T]):
         row = self.row_of[item]
         return self._order.item(row), self._arrival.item(row)
 
-    def in_order(self, queues: Collection[str] | None) -> tuple[NDArray[np.intp], Any, Any]:
-        """Of those that wait in these queues, or in any: each row's place, and their devices and seconds."""
+    def in_order(self, queues: Collection[str] | None) -> tuple[NDArray[np.intp], Any, Any, Any]:
+        """Of those in these queues, or in any: each row's place, and their rows, devices and seconds."""
         is_wanted = [queues is None or line.queue in queues for line in self._lines]
         rows = self._in_lines(self._used, is_wanted).nonzero()[0]
         keys = [self._arrival[rows], self._order[rows]]
         rows = rows[np.lexsort([*keys, self._usage.take(self._local[rows])] if self._is_fair else keys)]
         places = np.zeros(len(self._used), np.intp)
         places[rows] = np.arange(len(rows))
-        return places, self._devices[rows].astype(float), self._seconds[rows].astype(float)
+        return places, rows, self._devices[rows].astype(float), self._seconds[rows].astype(float)
 
     def first_to_hold(self, overtaker: T, latest: Callable[[Line], tuple[int, int] | None]) -> T | None:
         """Of the parked ones without a hold, and before the order that `latest` gives for their line."""

@@ -13,11 +13,11 @@ from berth.api.codec import FieldError
 from berth.api.disruption_budget import PodDisruptionBudget
 from berth.api.fit_kinds import fit_kinds
 from berth.api.foreign_groups import GROUP_KINDS, AnyPodGroup, gang_of, group_key, group_size
-from berth.api.meta import Labels, Namespace, Object
+from berth.api.meta import Labels, Namespace, Object, ObjectMeta
 from berth.api.node import Node
 from berth.api.node_scores import NodeSample, NodeScores
 from berth.api.pod import Pod
-from berth.api.resource import DEVICE_KINDS
+from berth.api.resource import DEVICE_KINDS, ResourceSlice
 from berth.api.topology import Topology
 from berth.schedule.core.budgets import Budgets
 from berth.schedule.core.change import Change
@@ -105,6 +105,16 @@ class Cluster:
         self._namespaces: dict[str, Labels] = {}
         for item in objects:
             self.put(item)
+
+    def without_pods(self) -> "Cluster":
+        """A new one with the same nodes, devices and topologies, and no pod, claim or volume."""
+        devices, empty = self.devices, Cluster()
+        empty.nodes.copy_from(self.nodes)
+        slices = (ResourceSlice(ObjectMeta(each.name), each.spec) for each in devices.slices.by_name.values())
+        topologies = self.topologies.by_name.values()
+        for item in (*devices.classes.values(), *devices.templates.values(), *slices, *topologies):
+            empty.put(item)
+        return empty
 
     def put(self, item: Object) -> Change:
         """Add or update an object. A pod counts while it has a node and has not finished."""

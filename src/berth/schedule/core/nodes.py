@@ -148,6 +148,12 @@ class Nodes:
             self.times_chosen[row] = 0
             self.release_if_unused(row)
 
+    def copy_from(self, other: "Nodes") -> None:
+        """Its nodes, without their pods or what DeviceClasses serve."""
+        for name, row in other.row_of.items():
+            if other.present[row]:
+                self._write(self.row(name), other._traits[row]._replace(served=()), present=True)
+
     def serve(self, name: str, amounts: tuple[tuple[str, int], ...]) -> None:
         """What DeviceClasses serve on a node, which need not be known yet."""
         before = self._served.pop(name, ())

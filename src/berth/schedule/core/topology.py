@@ -78,20 +78,21 @@ class Topologies:
         """The placed pods of each pod set, group and slice that asks for a topology."""
         self.levels = nodes.cached(self._find_levels, size=32)
         self._nodes = nodes
-        self._labels: dict[str, tuple[str, ...]] = {}
+        self.by_name: dict[str, Topology] = {}
 
     def put(self, topology: Topology) -> None:
-        self._labels[topology.name] = tuple([each.node_label for each in topology.spec.levels])
+        self.by_name[topology.name] = topology
         self._nodes.clear_caches()
 
     def delete(self, name: str) -> None:
-        self._labels.pop(name, None)
+        self.by_name.pop(name, None)
         self._nodes.clear_caches()
 
     def _find_levels(self, *named: str, alone: bool = False) -> Levels:
         """Of the first Topology that has these labels and some nodes. If none has, or `alone`, just these."""
         wanted = tuple(filter(None, named))
-        for name, labels in sorted({} if alone else self._labels.items()):
+        for name in () if alone else sorted(self.by_name):
+            labels = tuple([each.node_label for each in self.by_name[name].spec.levels])
             if {*wanted} <= {*labels, HOSTNAME} and (levels := self._number(name, labels)).codes[0].any():
                 return levels
         return self._number(wanted[0] if wanted else HOSTNAME, wanted)
