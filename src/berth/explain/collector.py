@@ -25,7 +25,7 @@ from berth.errors import BerthError
 from berth.explain.job import JobInputs
 from berth.explain.starts import with_starts
 from berth.explain.turns import as_if_submitted
-from berth.kube.client import Client, Forbidden, NotFound
+from berth.kube.client import Client, Forbidden
 from berth.kube.paths import named
 from berth.manifests.reader import Manifest
 from berth.plan import collect
@@ -69,13 +69,16 @@ class Collector:
         return inputs, next((each for each in self.hub.objects(Placement) if each.key == key), None)
 
     async def _read_hub(self, queued: Queued) -> Workload | None:
-        subject, workload = adapted(self._subject), None
-        with suppress(NotFound):
-            workload = await self._client.get(Workload, subject.workload_name, subject.key.namespace)
+        subject = adapted(self._subject)
+        # An explanation needs no right to get a Workload.
+        own = await self._client.list(
+            Workload, subject.key.namespace, field_selector=named(subject.workload_name)
+        )
+        workload = own[0] if own else None
         await collect.read_hub(self._client, self._fleet)
         # A watch may be behind, so the subject is taken as it was just read.
         others = [each for each in queued.workloads if each.job_key != subject.key]
-        turns = as_if_submitted({subject.key}, [*queued.jobs, subject], [*others, *filter(None, [workload])])
+        turns = as_if_submitted({subject.key}, [*queued.jobs, subject], [*others, *own])
         self._fleet.add_queued(turns, self._client.connection.server)
         with suppress(Forbidden):
             async for manifest in collect.of_kinds(self._client, claims.HUB_KINDS):

@@ -12,6 +12,7 @@ from berth.logs.sources import JobLogs, LogSource, PodLog
 LOOK_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 5.0
 _MAX_FOLLOWED = 64
+_NO_KUBELET = "its node has no address at which a kubelet could give its log, as in a sandbox"
 
 
 class LogRequest(NamedTuple):
@@ -117,7 +118,8 @@ class LogPrinter:
             async for line in self._reader.lines(source, tail, follow=follow):
                 self._on_line(f"[{source.pod}] " if len(self._names) > 1 else "", line)
         except BerthError as error:
-            self._failures.append(f"pod {source.pod}: {error}")
+            problem = _NO_KUBELET if "no preferred addresses found" in str(error) else error
+            self._failures.append(f"pod {source.pod}: {problem}")
 
     def _note(self, subject: str, note: str) -> None:
         if note and self._said.get(subject) != note:
