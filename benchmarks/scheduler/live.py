@@ -64,7 +64,10 @@ async def measure(contender: str, nodes: list[Manifest], pods: list[Manifest]) -
             bound = await client.list_dicts(Pod.resource)
             claims = await client.list_dicts(ResourceClaim.resource) if has_claims else []
             if broken := [*violations(nodes, bound), *device_violations(claims, bound)]:
-                raise SystemExit(f"{contender} broke {len(broken)} hard constraints, such as: {broken[0]}")
+                problem = f"{contender} broke {len(broken)} hard constraints, such as: {broken[0]}"
+                if contender == BERTH:
+                    raise SystemExit(problem)
+                print(problem, file=sys.stderr)
             return result
 
 
