@@ -29,6 +29,7 @@ class Categorical(Generic[T]):
         self.codes = np.array([code_of.setdefault(value, len(code_of)) for value in values], dtype=np.intp)
         self._in_use: list[bool] | None = None
         self._bytes: NDArray[np.uint8] | None = None
+        self._masks: Mask | None = None
         self._by_code: tuple[NDArray[np.intp], NDArray[np.intp]] | None = None
 
     @property
@@ -39,7 +40,7 @@ class Categorical(Generic[T]):
     def __setitem__(self, row: int, value: T) -> None:
         """May renumber every code."""
         self.codes[row] = self._code_of.setdefault(value, len(self._code_of))
-        self._in_use = self._bytes = self._by_code = None
+        self._in_use = self._bytes = self._masks = self._by_code = None
         if self.size > 2 * len(self.codes):  # forget the values that no row has any more
             values = list(self._code_of)
             self._intern([values[code] for code in self.codes])
@@ -80,7 +81,11 @@ class Categorical(Generic[T]):
     def among(self, rows: Mask) -> Mask:
         """By code, whether any of these rows has it."""
         if self.size <= _FEW_CODES and len(rows) >= _MANY_ROWS:
-            return np.array([(self.having(code) & rows).any() for code in range(self.size)])
+            if self._masks is None:
+                self._masks = np.array([self.having(code) for code in range(self.size)])
+            both = self._masks & rows
+            firsts: Mask = both[np.arange(self.size), both.argmax(axis=1)]  # quicker than `any`
+            return firsts
         found = np.zeros(self.size, np.bool_)
         found[self.codes[rows]] = True
         return found
