@@ -23,6 +23,10 @@ def test_no_work_is_lost_repeated_or_stuck(first):
         check(seed)
 
 
+def test_a_restored_hub_reads_every_cluster_before_it_sends_a_nominated_job():
+    check(3490)
+
+
 def with_timeouts(patch, **seconds):
     patch.setattr(
         world, "SETTINGS", world.SETTINGS._replace(timeouts=world.SETTINGS.timeouts._replace(**seconds))

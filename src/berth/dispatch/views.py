@@ -33,6 +33,7 @@ def view_of(cache: DispatchCache, key: JobKey, job: GenericJob | None, state: Wo
         ),
         cache.adapters[key.kind].model,
         nomination=nomination,
+        has_read_all=cache.has_read_all,
     )
     if key in cache.copies_of:
         _add_copies(cache, view, cluster)

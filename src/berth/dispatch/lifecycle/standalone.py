@@ -3,6 +3,7 @@
 Four rules keep work from being lost or repeated.
 
 1. A copy is created suspended, and is resumed only once its cluster is written on the Workload as admitted.
+   Neither happens before this hub has tried to read every cluster.
 2. The cluster stays written until that copy and its pods are gone, or the owner has given the cluster up.
 3. A started copy that has not ended is deleted only for a cause that is written on the hub: an eviction, the
    end of its job, or another copy that has started. Any other is adopted or left alone.
@@ -57,6 +58,7 @@ from berth.dispatch.queue.verdicts import INADMISSIBLE, LACKS_QUOTA
 from berth.errors import InputError
 
 _TRY_AGAIN = (0, 401, 429)
+_READ_AGAIN_SECONDS = 1.0
 
 
 def reconcile(view: View, now: datetime) -> Actions:
@@ -158,6 +160,8 @@ class _Step(Reporting):
             yield from self._wait_for_cluster(outage)
         elif workload.outage:
             yield self._set(UNREACHABLE, False, "Connected", f"{workload.cluster} answers again")
+        elif not view.has_read_all and (not view.copy or view.copy.is_unstarted):
+            yield StepAgain(_READ_AGAIN_SECONDS)
         elif view.is_overdrawn and not (view.copy and view.copy.is_live):
             yield from self._evict("Pending", "Its quota went to another Workload first")
         elif (seconds := self._until_drained()) <= 0:

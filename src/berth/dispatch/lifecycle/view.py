@@ -104,6 +104,8 @@ class View(Struct, gc=False):
     preemption: Preemption | None = None
     resize: Resize | str = ""
     """Or what hinders one."""
+    has_read_all: bool = True
+    """Until each cluster has been tried, any may have a copy that a restored hub does not know."""
     is_overdrawn: bool = False
     """Whether it is nominated for quota that others hold."""
     displaced_by: str = ""
