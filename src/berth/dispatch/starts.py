@@ -47,10 +47,8 @@ def starts_in(
     for state in waiting:
         cache.queue.add(state, {})
         state.reason = reasons.get(state.key) if reasons else None
-    estimator, asked = (
-        Estimator(cache.queue, filter(needs_a_change, waiting)),
-        (each for each in waiting if wanted is None or each.job in wanted),
-    )
+    estimator = Estimator(cache.queue, filter(needs_a_change, waiting))
+    asked = (each for each in waiting if wanted is None or each.job in wanted)
     return {state.job: found for state in asked if (found := estimator.of(state))}
 
 

@@ -1,7 +1,6 @@
 """Which of a hub's jobs and Workloads take their turns in a dry run that is about a few of them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,11 +9,11 @@ from berth.api.kueue import JobKey, Workload, WorkloadStatus
 from berth.api.meta import Object
 from berth.dispatch.jobs.custom import OUTCOME_ANNOTATION
 from berth.dispatch.jobs.generic import GenericJob
+from berth.dispatch.queue.manager import UNDATED
 from berth.dispatch.starts import waits
 
 MAX_TURNS = 1_000
 """Each is a verdict over the whole fleet. A running hub has found that none of those behind can start."""
-_UNDATED = datetime.max.replace(tzinfo=UTC)
 
 
 def as_if_submitted(
@@ -36,7 +35,7 @@ def _far_back(workloads: Sequence[Workload]) -> set[JobKey]:
     """The first of each LocalQueue is not among them, since under StrictFIFO it holds up the rest."""
     waiting = sorted(
         (each for each in workloads if waits(each) and not each.status.admission),
-        key=lambda each: (-each.spec.priority, each.metadata.creation_timestamp or _UNDATED),
+        key=lambda each: (-each.spec.priority, each.metadata.creation_timestamp or UNDATED),
     )
     first = {each.local_queue: each for each in reversed(waiting)}
     return {each.job_key for each in waiting[MAX_TURNS:] if first[each.local_queue] is not each}

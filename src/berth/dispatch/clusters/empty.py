@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.api.meta import Object
 from berth.api.node import HOSTNAME, Node
-from berth.api.pod import Pod
+from berth.api.pod import Pod, PodSpec
 from berth.api.resource import DeviceClass, ResourceClaimTemplate, ResourceSlice
 from berth.api.selectors import Requirement
 from berth.api.topology import Topology, TopologyRequest
@@ -56,7 +56,10 @@ class EmptyCluster:
         first = pod_sets[0].template
         if (name := first.spec.scheduler_name) not in self._schedulers:
             self._schedulers[name] = Scheduler(self._cluster, self._profile_for(first))
-        answer = fit.check(self._schedulers[name], [fit.PodSet(_alone(pod), size) for pod, size in pod_sets])
+        answer = fit.check(
+            self._schedulers[name],
+            [fit.PodSet(replace(pod, spec=alone(pod.spec)), size) for pod, size in pod_sets],
+        )
         return "" if answer.fits else in_words(answer, pod_sets)
 
 
@@ -66,7 +69,7 @@ def in_words(refused: fit.Fit, pod_sets: Sequence[fit.PodSet]) -> str:
     return fitting + refused.message.rstrip(".")
 
 
-def _alone(pod: Pod) -> Pod:
-    """Without what it needs of other pods, of volumes and of shared claims, which the copy lacks."""
-    own = tuple(each for each in pod.spec.resource_claims if each.resource_claim_template_name)
-    return replace(pod, spec=replace(pod.spec.without_neighbours(), resource_claims=own))
+def alone(spec: PodSpec) -> PodSpec:
+    """Without what it needs of other pods, of volumes and of shared claims, which empty nodes lack."""
+    own = tuple(each for each in spec.resource_claims if each.resource_claim_template_name)
+    return replace(spec.without_neighbours(), resource_claims=own)

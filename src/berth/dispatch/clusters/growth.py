@@ -14,6 +14,7 @@ from berth.api.node import HOSTNAME, Node, NodeSpec, NodeStatus
 from berth.api.node_groups import GroupOffer
 from berth.api.pod import Pod, PodAffinity
 from berth.api.resource import ResourceSlice
+from berth.dispatch.clusters.empty import alone
 from berth.schedule.core.cluster import Cluster
 from berth.schedule.core.fit import Fit, NewNodes, PodSet, largest_first, place
 from berth.schedule.core.scheduler import Scheduler
@@ -137,17 +138,11 @@ class GrowthPlanner:
 
     def _alone(self, pod: Pod) -> Pod:
         """Under a new name, and without what depends on the cluster's present pods, volumes and claims."""
-        spec = pod.spec.without_neighbours()
+        spec = alone(pod.spec)
         apart = tuple(
             each for each in pod.spec.affinity.pod_anti_affinity.required if each.topology_key == HOSTNAME
         )
-        spec = replace(
-            spec,
-            affinity=replace(spec.affinity, pod_anti_affinity=PodAffinity(apart)),
-            resource_claims=tuple(
-                each for each in pod.spec.resource_claims if each.resource_claim_template_name
-            ),
-        )
+        spec = replace(spec, affinity=replace(spec.affinity, pod_anti_affinity=PodAffinity(apart)))
         return Pod(replace(pod.metadata, name=next(self._names("pod"))), spec)
 
     def _names(self, kind: str) -> Iterator[str]:

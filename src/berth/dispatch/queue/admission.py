@@ -158,9 +158,7 @@ def _beside(
         for each in (each for each in assignments if not each.contested):  # It lacks only nodes.
             if (verdict := search.verdict(each)).preemption:
                 return _ranked(context, queue, each, verdict)
-    return (
-        best if len(queue.limits) == len(queue.resources) else _for_any_flavor(context, pending, queue, best)
-    )
+    return best if queue.has_one_flavor else _for_any_flavor(context, pending, queue, best)
 
 
 def _for_any_flavor(

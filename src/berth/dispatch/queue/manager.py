@@ -35,7 +35,7 @@ _REFRESHED_A_SECOND = 20
 """After a change, so many parked Workloads are examined to keep their reasons true."""
 _HELD = re.compile(r"\. Some quota is held for .*")
 """Holds pass from one Workload to the next, and that is no cause to rewrite all others."""
-_UNDATED = datetime.max.replace(tzinfo=UTC)
+UNDATED = datetime.max.replace(tzinfo=UTC)
 _SHORTEST_FIRST_SHARE, _LONGEST_DELAY = 0.2, 86_400.0
 """Under shortest-first a job queues as if it had come later, by this share of its device-seconds."""
 
@@ -204,7 +204,7 @@ class QueueManager:
     def _join(self, state: WorkloadState, line: Line) -> None:
         workload, info, state.line = state.workload, state.info, line
         assert isinstance(info, WorkloadInfo)
-        time = (workload.metadata.creation_timestamp or _UNDATED).timestamp()
+        time = (workload.metadata.creation_timestamp or UNDATED).timestamp()
         state.seconds = self.durations.expected(workload, info)
         queue = self.context.queues.by_name.get(line.queue)
         if queue and queue.policies.is_shortest_first and state.seconds < math.inf:

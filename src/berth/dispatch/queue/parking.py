@@ -32,7 +32,7 @@ def parking_of(context: AdmissionContext, info: WorkloadInfo, line: Line, verdic
     if verdict.reason == LACKS_QUOTA and not context.speculative():
         return Parking(pods, lacks_quota=True, needs_nodes=needs_nodes, may_hold=needs_nodes)
     may_hold = needs_nodes and not line.has_quota
-    has_one_flavor = queue is not None and len(queue.limits) == len(queue.resources)
+    has_one_flavor = queue is not None and queue.has_one_flavor
     if not (verdict.choice and (has_one_flavor or line.has_quota)):
         return Parking(pods, refused_by=dict.fromkeys(clusters, True), is_indexed=False, may_hold=may_hold)
     refused_by = dict.fromkeys(clusters, False)

@@ -69,6 +69,11 @@ class Queue:
     def is_strict(self) -> bool:
         return self.spec.queueing_strategy == "StrictFIFO"
 
+    @property
+    def has_one_flavor(self) -> bool:
+        """For each resource."""
+        return len(self.limits) == len(self.resources)
+
     def checks_for(self, flavors: Iterable[str]) -> list[str]:
         rules = self.spec.admission_checks_strategy.admission_checks
         return [
